@@ -1,0 +1,1 @@
+"""The bounded, durable loop between a model and its tools."""

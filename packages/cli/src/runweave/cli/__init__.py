@@ -1,0 +1,1 @@
+"""The runweave command and the local viewer."""

@@ -1,0 +1,1 @@
+"""Versioned artifacts that know their sources and recompute themselves."""

@@ -1,0 +1,136 @@
+"""Runs, grants, budgets, events and the store protocol."""
+
+from ._budget import Budget, Usage, money
+from ._cancellation import Cancellation
+from ._checkpoint import Checkpoint
+from ._clock import SYSTEM_CLOCK, Clock
+from ._errors import (
+    BudgetExceeded,
+    Cancelled,
+    CapabilityDenied,
+    Conflict,
+    CorruptData,
+    DeadlineExceeded,
+    Escalation,
+    Fact,
+    IdempotencyConflict,
+    InProgress,
+    InvalidInput,
+    InvalidPayload,
+    LeaseLost,
+    NotFound,
+    ObservabilityError,
+    RetrySafety,
+    RunweaveError,
+    StorageError,
+    StoreError,
+    error_kind,
+    parsing,
+    unwrap_lone_error,
+)
+from ._events import Capture, Event, Journal, MemoryJournal
+from ._execution import Execution, Log
+from ._grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk
+from ._ids import EffectId, EventId, InvocationId, RunId, new_id, segment, uuid7
+from ._journal import JournalReader, read_journal, require_format
+from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
+from ._lease import HeldLease, Leasing
+from ._memory import MemoryStore
+from ._meter import Meter, Reservation
+from ._operator import (
+    StoredExecution,
+    delete_execution,
+    get_execution,
+    list_executions,
+    request_cancel,
+    send_control,
+)
+from ._run import Run
+from ._store import Append, Header, Lease, Store
+from ._stream import EventStream, Send
+from ._verbs import Outcome, RunOptions, block_on, execute
+from ._waiting import InboxItem, Waiting
+
+__all__ = [
+    "HARMLESS",
+    "SYSTEM_CLOCK",
+    "Append",
+    "Budget",
+    "BudgetExceeded",
+    "Cancellation",
+    "Cancelled",
+    "Capability",
+    "CapabilityDenied",
+    "Capture",
+    "Checkpoint",
+    "Clock",
+    "Conflict",
+    "CorruptData",
+    "DeadlineExceeded",
+    "EffectClass",
+    "EffectId",
+    "Escalation",
+    "Event",
+    "EventId",
+    "EventStream",
+    "Execution",
+    "Fact",
+    "Grant",
+    "Grantable",
+    "Header",
+    "HeldLease",
+    "IdempotencyConflict",
+    "InProgress",
+    "InboxItem",
+    "InvalidInput",
+    "InvalidPayload",
+    "InvocationId",
+    "Journal",
+    "JournalReader",
+    "JsonObject",
+    "Lease",
+    "LeaseLost",
+    "Leasing",
+    "Log",
+    "MemoryJournal",
+    "MemoryStore",
+    "Meter",
+    "NotFound",
+    "ObservabilityError",
+    "Outcome",
+    "Reservation",
+    "RetrySafety",
+    "Risk",
+    "Run",
+    "RunId",
+    "RunOptions",
+    "RunweaveError",
+    "Send",
+    "StorageError",
+    "Store",
+    "StoreError",
+    "StoredExecution",
+    "Usage",
+    "Waiting",
+    "block_on",
+    "canonical_json",
+    "copy_json",
+    "delete_execution",
+    "digest",
+    "dump_json",
+    "error_kind",
+    "execute",
+    "get_execution",
+    "list_executions",
+    "load_entry",
+    "money",
+    "new_id",
+    "parsing",
+    "read_journal",
+    "request_cancel",
+    "require_format",
+    "segment",
+    "send_control",
+    "unwrap_lone_error",
+    "uuid7",
+]

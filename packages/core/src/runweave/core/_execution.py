@@ -1,0 +1,308 @@
+"""One execution's tie to its store: the lease, the gathered records and the flush.
+
+Invariants:
+
+- Records gather in order, and a flush makes all that have gathered durable in one fenced append.
+  Code that does not await between two records therefore stores both or neither.
+- One flush is in flight at a time, in a task of its own, so no cancellation can leave it unknown
+  whether a write happened.
+- After a failed flush nothing more is written, and the whole run tree is cancelled.
+- Every commit appends one entry to `run:ID`, and entries of other streams carry its offset as
+  `at`. Cutting all streams at one `at` gives a state that really was stored.
+"""
+
+import asyncio
+import threading
+from collections.abc import Collection
+from contextlib import suppress
+from copy import copy
+from typing import Any
+
+import anyio
+
+from ._budget import Budget, Usage
+from ._cancellation import Cancellation
+from ._errors import Cancelled, InvalidInput, RunweaveError, StorageError, StoreError, parsing
+from ._events import Event
+from ._journal import FORMAT, pack, require_format
+from ._json import JsonObject, dump_json
+from ._lease import GRACE, HeldLease, Leasing
+from ._meter import Meter
+from ._store import Append, Store
+
+_LINGERING: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
+
+
+class Log:
+    """One stream of an execution. Appending gathers, and `Execution.flush` makes it durable."""
+
+    def __init__(self, execution: "Execution", stream: str, kind: str, length: int) -> None:
+        self.stream = stream
+        self.length = length
+        """The number of entries, the gathered ones included."""
+        self.status: str | None = None
+        """What the next flush of this stream puts in its header."""
+        self._execution = execution
+        self._kind = kind
+        self._rows: list[str] = []
+
+    def append(self, entry: JsonObject) -> None:
+        """Gather an entry, which must be JSON. The keys `v` and `at` are added to it."""
+        self.length += 1
+        execution = self._execution
+        if execution.store is not None:
+            self._rows.append(dump_json({"v": FORMAT, "at": execution._commits, **entry}))
+            execution._dirty[self] = None
+
+    def _take(self) -> Append:
+        expected, root = self.length - len(self._rows), self._execution.id
+        append = Append(self.stream, expected, kind=self._kind, root=root, status=self.status)
+        append.rows, self._rows = self._rows, []
+        return append
+
+
+class Execution:
+    """What the runs of one tree share. Packages that build on the kernel reach it through a run."""
+
+    def __init__(
+        self,
+        id: str,
+        store: Store | None,
+        cancellation: Cancellation,
+        meter: Meter | None = None,
+        *,
+        kind: str = "run",
+    ) -> None:
+        if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id) > 256:
+            raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
+        self.id = id
+        self.store = store
+        self.cancellation = cancellation
+        self.clock = cancellation.clock
+        self.lock = threading.RLock()
+        self.events: list[Event] = []
+        """Events that have gathered since the last flush."""
+        self.control: list[JsonObject] = []
+        """Answers, settlements and cancel requests, as of the last `refresh`."""
+        self.continues: str | None = None
+        """The id of the root run that this one resumes."""
+        self.answered_meanwhile = False
+        """Whether something that it ended waiting for was answered while it ran."""
+        self.shared: dict[object, Any] = {}
+        """State that a package keeps for the whole tree, under a key of its own."""
+        self._kind = kind
+        self._meter = meter or Meter()
+        self._began = self.clock.monotonic()
+        self._micros = 0
+        self._commits = 0  # begun
+        self._durable = 0  # acknowledged
+        self._again = False  # whether more was asked for while a flush was in flight
+        self._known = 0  # the control stream's length at the start
+        self._dirty: dict[Log, None] = {}
+        self._summary: JsonObject = {"v": FORMAT, "control": 0}
+        self._stored_meter: tuple[Usage, Usage] | None = None
+        self._notes: JsonObject = {}
+        self._status = "running"
+        self._flushing: asyncio.Task[None] | None = None
+        self._failure: RunweaveError | None = None
+        self._holds: set[asyncio.Future[Any]] = set()
+
+    @property
+    def usage(self) -> Usage:
+        """What the whole tree has spent, over all its resumes."""
+        usage = self._meter.usage
+        usage._amounts["duration"] = round(self.clock.monotonic() - self._began, 3)
+        return usage
+
+    def stamp(self) -> int:
+        """Give the time for an event, later than any before it. Hold `lock`."""
+        self._micros = max(int(self.clock.time() * 1_000_000), self._micros + 1)
+        return self._micros
+
+    async def open(
+        self,
+        run_id: str,
+        *,
+        name: str,
+        policy: Leasing | None = None,
+        budget: Budget | None = None,
+        metadata: JsonObject | None = None,
+    ) -> None:
+        """Take the lease and restore usage, forfeiting what a dead owner had reserved."""
+        if self.store is None:
+            self._began = self.clock.monotonic()
+            return
+        self._held = HeldLease(
+            self.store,
+            self.id,
+            policy=policy,
+            clock=self.clock,
+            on_lost=self._fail,
+            on_tick=self._tick,
+        )
+        await self._held.__aenter__()
+        try:
+            await self._restore(self.store)
+        except BaseException:
+            await self._held.__aexit__()
+            raise
+        self._summary |= {"name": name, "run": run_id, "limits": (budget or Budget()).to_json()}
+        self._notes = {"status": "running", "metadata": metadata or {}}
+
+    async def _restore(self, store: Store) -> None:
+        header = await store.header(f"run:{self.id}")
+        self._began = self.clock.monotonic()
+        if header is None:
+            return
+        what, summary = f"The execution {self.id!r}", header.summary
+        require_format(summary, what)
+        self.control = await store.read(f"control:{self.id}")
+        self._commits = self._durable = header.length
+        self._known = len(self.control)
+        with parsing(what):
+            spent = Usage.from_json(summary["usage"]) + Usage.from_json(summary["reserved"])
+            self.continues, self._micros = summary["run"], int(summary["time"])
+            # A cancel request that lost the race with completion has nothing left to stop.
+            done = header.status == "completed"
+            self._summary["control"] = self._known if done else int(summary["control"])
+        self._meter.carry(spent)
+        self._began -= spent.duration
+        self._obey()
+
+    async def log(self, stream: str, *, kind: str) -> tuple[Log, list[JsonObject]]:
+        """Open one of this execution's streams, once in its life, and give the stored entries."""
+        resumed = self.store is not None and self.continues is not None
+        entries = await self.store.read(stream) if self.store and resumed else []
+        for entry in entries:
+            require_format(entry, f"The stream {stream!r}")
+        return Log(self, stream, kind, len(entries)), entries
+
+    async def refresh(self) -> None:
+        """Read what has been added to the control stream, and obey a cancel request."""
+        if self.store is not None:
+            start = len(self.control)
+            added = await self.store.read(f"control:{self.id}", start)
+            self.control += added[len(self.control) - start :]  # another task may have been faster
+            self._obey()
+
+    def _obey(self) -> None:
+        for entry in self.control[self._summary["control"] :]:
+            require_format(entry, f"The control stream of {self.id!r}")
+            if entry.get("t") == "cancel":
+                self.cancellation.cancel(Cancelled(f"{self.id!r} was cancelled on request."))
+        self._summary["control"] = len(self.control)
+
+    async def _tick(self) -> None:
+        if self._status == "running" and "run" in self._summary:
+            self.flush_soon()
+            await self.refresh()
+
+    def flush_soon(self) -> None:
+        """Flush when the caller next waits, together with all that it gathers until then."""
+        self._again = self._flushing is not None
+        if self._flushing is None and self._failure is None and self._gathered():
+            self._flushing = asyncio.create_task(self._commit())
+
+    async def flush(self) -> None:
+        """Return once all that has gathered is durable; raise if that can no longer happen."""
+        if self.store is None:
+            return
+        wanted = self._commits + self._gathered()
+        while self._failure is None and self._durable < wanted:
+            self._flushing = self._flushing or asyncio.create_task(self._commit())
+            await asyncio.shield(self._flushing)
+        if self._failure is not None:
+            raise copy(self._failure) from self._failure.__cause__
+
+    def _gathered(self) -> bool:
+        return self.store is not None and bool(
+            self._dirty
+            or self.events
+            or self._notes
+            or self._stored_meter != (self._meter.usage, self._meter.reserved)
+        )
+
+    async def _commit(self) -> None:
+        assert self.store is not None
+        try:
+            if self._failure is None:
+                await self.store.append(self._take(), lease=self._held.lease)
+                self._durable = self._commits
+        except StoreError as error:
+            self._fail(error)
+        except BaseException as error:
+            failure = StorageError(f"The store failed while {self.id!r} was writing. Run it again.")
+            failure.__cause__ = error
+            self._fail(failure)
+        finally:
+            self._flushing = None
+        if self._again:
+            self.flush_soon()
+
+    def _take(self) -> list[Append]:
+        with self._meter._lock:
+            self._stored_meter = self._meter.usage, self._meter.reserved
+            spent = {"usage": self.usage.to_json(), "reserved": self._stored_meter[1].to_json()}
+        with self.lock:
+            events, self.events = self.events, []
+            now = self.stamp()
+        time = events[0].micros if events else now
+        entry = {"v": FORMAT, "time": time, "usage": spent["usage"], **self._notes}
+        head = Append(
+            f"run:{self.id}", self._commits, kind=self._kind, root=self.id, status=self._status
+        )
+        head.rows = [dump_json(entry | {"runs": pack(events, time)})]
+        head.summary = dump_json(self._summary | spent | {"time": now})
+        appends = [head, *(log._take() for log in self._dirty)]
+        self._commits += 1
+        self._dirty, self._notes, self._again = {}, {}, False
+        return appends
+
+    def _fail(self, error: RunweaveError) -> None:
+        self._failure = self._failure or error
+        self.cancellation.cancel(error)
+
+    def hold_until(self, work: asyncio.Future[Any]) -> None:
+        """Keep the lease, even past the root's end, while abandoned work may still act."""
+        self._holds.add(work)
+        work.add_done_callback(self._holds.discard)
+
+    async def close(self, status: str, *, waiting_for: Collection[str] = ()) -> None:
+        """Store the last records and the status, then give up the lease."""
+        if self.store is None:
+            return
+        self._status, self._notes = status, self._notes | {"status": status}
+        try:
+            if status in ("completed", "waiting"):
+                await self.flush()
+        finally:
+            await self._let_go()
+        if self.control or waiting_for:
+            await self._take_up_answers(self.store, waiting_for)
+
+    async def _let_go(self) -> None:
+        try:
+            with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
+                await self.flush()
+        finally:
+            self._failure = self._failure or StorageError(f"{self.id!r} has ended.")
+            if self._holds:
+                _LINGERING.add(task := asyncio.create_task(self._linger()))
+                task.add_done_callback(_LINGERING.discard)
+            else:
+                await self._held.__aexit__()
+
+    async def _linger(self) -> None:
+        if self._holds:
+            await asyncio.wait(self._holds)
+        await self._held.__aexit__()
+
+    async def _take_up_answers(self, store: Store, waiting_for: Collection[str]) -> None:
+        # The lease is free by now, so a later answer finds a waiting run and not a live one.
+        with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
+            self.control += await store.read(f"control:{self.id}", len(self.control))
+            late = self.control[self._known :]
+            self.answered_meanwhile = any(entry.get("item") in waiting_for for entry in late)
+            unseen = len(self.control) > self._summary["control"]
+            if self.control and not self.answered_meanwhile and not unseen:
+                await store.append([Append(f"control:{self.id}", len(self.control), status="read")])

@@ -1,0 +1,35 @@
+"""Time-ordered ids, and the addresses that a restart cannot shift."""
+
+import os
+import threading
+import time
+from typing import NewType
+
+RunId = NewType("RunId", str)
+EventId = NewType("EventId", str)
+EffectId = NewType("EffectId", str)
+InvocationId = NewType("InvocationId", str)
+
+_lock = threading.Lock()
+_last_tick = 0
+
+
+def uuid7(millis: int, rest: int) -> str:
+    """Lay out a UUIDv7 from a Unix time in milliseconds and 74 further bits."""
+    text = f"{millis << 80 | 7 << 76 | (rest >> 62) << 64 | 2 << 62 | rest & (1 << 62) - 1:032x}"
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+
+def new_id() -> str:
+    """Give a UUIDv7 that sorts after every earlier one of this process."""
+    global _last_tick
+    with _lock:
+        tick = _last_tick = max(time.time_ns() // 1_000_000 << 12, _last_tick + 1)
+    return uuid7(tick >> 12, (tick & 0xFFF) << 62 | int.from_bytes(os.urandom(8)) >> 2)
+
+
+def segment(text: str) -> str:
+    """Escape any text for use as one part of an address, so that no two texts collide."""
+    if text.isprintable() and "/" not in text and "%" not in text and "~" not in text:
+        return text
+    return "".join(c if c.isprintable() and c not in "/%~" else f"%{ord(c):06X}" for c in text)

@@ -1,0 +1,233 @@
+"""The accounts behind a budget: a tree of meters, one for each run and each reservation.
+
+A meter's `committed` amount is what it has used plus what is set aside below it. It claims that
+much from its parent, except that an open reservation claims its whole size. Every operation is
+a change of one meter's claim carried up the tree, under the tree's one lock.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from ._budget import Amounts, Budget, Usage
+from ._errors import BudgetExceeded, InvalidInput
+
+
+class Meter:
+    """Counts what is spent at and below one point of a run tree, and refuses what will not fit."""
+
+    __slots__ = ("_committed", "_limits", "_lock", "_nested", "_notify", "_parent", "_used")
+
+    def __init__(
+        self,
+        budget: Budget | None = None,
+        *,
+        parent: "Meter | None" = None,
+        notify: Callable[[], None] | None = None,
+    ) -> None:
+        self._limits: Amounts = budget._amounts if budget else {}
+        self._parent = parent
+        self._lock: threading.RLock = parent._lock if parent else threading.RLock()
+        self._notify = notify
+        self._used: Amounts = {}
+        self._committed: Amounts = {}
+        self._nested: dict[Reservation, None] = {}
+
+    @property
+    def usage(self) -> Usage:
+        """What has been spent here and below."""
+        with self._lock:
+            return Usage._of(dict(self._used))
+
+    @property
+    def reserved(self) -> Usage:
+        """What is set aside below and not yet spent."""
+        with self._lock:
+            held = {r: n - self._used.get(r, 0) for r, n in self._committed.items()}
+        return Usage._of({r: n for r, n in held.items() if n})
+
+    def remaining(self, resource: str) -> Any:
+        """Give the largest charge of a resource that would pass, or None if nothing limits it."""
+        least = None
+        with self._lock:
+            meter: Meter | None = self
+            while meter is not None:
+                if (limit := meter._limit(resource)) is not None:
+                    left = max(limit - meter._committed.get(resource, 0), limit * 0)
+                    least = left if least is None else min(least, left)
+                    if isinstance(meter, Reservation):
+                        break
+                meter = meter._parent
+        return least
+
+    def charge(self, usage: Usage) -> None:
+        """Pay ahead of work. If any resource will not fit, raise `BudgetExceeded` and pay none."""
+        with self._lock:
+            self._admit(usage._amounts)
+            self._spend(usage._amounts)
+        if self._notify:
+            self._notify()
+
+    def record(self, usage: Usage) -> None:
+        """Count what was spent already, then raise `BudgetExceeded` if it passed a limit."""
+        with self._lock:
+            self._spend(usage._amounts)
+        if self._notify:
+            self._notify()
+        self.check()
+
+    def check(self) -> None:
+        """Raise `BudgetExceeded` if usage is above a limit, here or further up."""
+        meter: Meter | None = self
+        while meter is not None:
+            for resource in meter._limits:
+                limit, used = meter._limit(resource), meter._used.get(resource, 0)
+                if limit is not None and used > limit:
+                    raise exceeded(resource, limit, used)
+            meter = meter._parent
+
+    def carry(self, usage: Usage) -> None:
+        """Count earlier spending against this meter's own limits; those above have it already."""
+        with self._lock:
+            for resource, amount in usage._amounts.items():
+                if resource != "duration":
+                    self._used[resource] = self._used.get(resource, 0) + amount
+                    self._committed[resource] = self._committed.get(resource, 0) + amount
+
+    def reserve(self, usage: Usage) -> "Reservation":
+        """Set capacity aside, or raise `BudgetExceeded`. Use the result in a `with` block."""
+        return self.reserve_all([usage])[0]
+
+    def reserve_all(self, usages: Sequence[Usage]) -> "list[Reservation]":
+        """Make every reservation, in order, or none."""
+        with self._lock:
+            total = sum(usages, Usage())._amounts
+            self._admit(total)
+            for resource, amount in total.items():
+                self._commit(resource, amount)
+            return [Reservation(usage, self) for usage in usages]
+
+    def shares_tree(self, other: "Meter") -> bool:
+        """Say whether both meters draw on one root budget."""
+        return self._lock is other._lock
+
+    def _limit(self, resource: str) -> Any:
+        return self._limits.get(resource)
+
+    def _claim(self, resource: str, committed: Any) -> Any:
+        return committed
+
+    def _admit(self, amounts: Amounts) -> None:
+        if "duration" in amounts:
+            raise InvalidInput("Duration is measured, and cannot be charged or reserved.")
+        payer: Meter | None = self
+        while payer is not None and not isinstance(payer, Reservation):
+            payer = payer._parent
+        if payer is not None and not payer._open:
+            raise InvalidInput("The reservation has closed. Charge the run, or reserve again.")
+        for resource, amount in amounts.items():
+            meter: Meter | None = self
+            while meter is not None and amount:
+                before = meter._committed.get(resource, 0)
+                if (limit := meter._limit(resource)) is not None:
+                    if before + amount > limit:
+                        raise exceeded(resource, limit, before + amount)
+                    amount = meter._claim(resource, before + amount) - meter._claim(
+                        resource, before
+                    )
+                meter = meter._parent
+
+    def _commit(self, resource: str, amount: Any) -> None:
+        meter: Meter | None = self
+        while meter is not None and amount:
+            before = meter._committed.get(resource, 0)
+            after = meter._committed[resource] = before + amount
+            if meter._limits:
+                amount = meter._claim(resource, after) - meter._claim(resource, before)
+            meter = meter._parent
+
+    def _spend(self, amounts: Amounts) -> None:
+        for resource, amount in amounts.items():
+            if resource == "duration":
+                continue
+            self._commit(resource, amount)
+            meter: Meter | None = self
+            while meter is not None:
+                meter._used[resource] = meter._used.get(resource, 0) + amount
+                meter = meter._parent
+
+
+class Reservation(Meter):
+    """Capacity set aside for one piece of work. Leaving its `with` block releases the remainder.
+
+    Spending under it is refused beyond its balance. A resource that it does not name draws on the
+    enclosing budget.
+    """
+
+    __slots__ = ("_open",)
+
+    def __init__(self, size: Usage, parent: Meter) -> None:
+        super().__init__(Budget._of(size._amounts), parent=parent, notify=parent._notify)
+        self._open = True
+        for above in self._enclosing():
+            above._nested[self] = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Give back the remainder. Doing so again changes nothing."""
+        with self._lock:
+            if not self._open:
+                return
+            self._open = False
+            for above in self._enclosing():
+                del above._nested[self]
+            assert self._parent is not None
+            for resource, left in self._remainder().items():
+                self._parent._commit(resource, -left)
+
+    def forfeit(self) -> None:
+        """Turn the remainder into usage, nested reservations included, and close."""
+        with self._lock:
+            if not self._open:
+                return
+            for reservation in [*reversed(self._nested), self]:
+                reservation._spend(reservation._remainder())
+                reservation.release()
+        if self._notify:
+            self._notify()
+
+    def _remainder(self) -> Amounts:
+        left = {r: size - self._committed.get(r, 0) for r, size in self._limits.items()}
+        return {r: n for r, n in left.items() if n > 0}
+
+    def _enclosing(self) -> "list[Reservation]":
+        found, meter = [], self._parent
+        while meter is not None:
+            if isinstance(meter, Reservation):
+                found.append(meter)
+            meter = meter._parent
+        return found
+
+    def _limit(self, resource: str) -> Any:
+        return self._limits.get(resource) if self._open else None
+
+    def _claim(self, resource: str, committed: Any) -> Any:
+        return max(committed, self._limits.get(resource, 0)) if self._open else committed
+
+
+def exceeded(resource: str, limit: Any, attempted: Any) -> BudgetExceeded:
+    """Give the error for a resource whose total would be, or is, above its limit."""
+    return BudgetExceeded(
+        f"The budget for {resource} is {limit}, and this work brings it to {attempted}. "
+        "Raise the limit and run again.",
+        metadata={
+            "budget.resource": resource,
+            "budget.limit": str(limit),
+            "budget.attempted": str(attempted),
+        },
+    )

@@ -1,0 +1,315 @@
+"""The run: who acts, with what grant, on what budget, until when."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext, suppress
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import anyio
+
+from ._budget import Budget, Usage
+from ._cancellation import Cancellation
+from ._clock import SYSTEM_CLOCK, Clock
+from ._errors import Cancelled, InvalidInput, RunweaveError, error_kind, require_namespace
+from ._events import Capture, Event, Journal
+from ._execution import Execution
+from ._grant import Grant, Grantable
+from ._ids import RunId, new_id, segment
+from ._json import JsonObject, copy_json
+from ._lease import GRACE, Leasing
+from ._meter import Meter, Reservation, exceeded
+from ._recorder import Recorder
+from ._store import Store
+from ._waiting import Waiting
+
+P = TypeVar("P")
+
+_NO_GRANT = Grant()
+
+
+class Run:
+    """A unit of work, entered once with `async with`. Calling `Run(...)` makes a root.
+
+    With a `store` the run is durable: entering it takes the lease on the execution `id` and
+    restores its usage, so running again is resuming. `policies` are values that packages look up
+    by type, such as `Leasing` or `Capture`, and they hold for all descendants.
+
+    A run that is cancelled, or runs out of time, is interrupted at its next await and raises
+    `Cancelled`, `DeadlineExceeded` or `BudgetExceeded` at the end of its block.
+    """
+
+    id: RunId
+    parent: "Run | None"
+    root: "Run"
+    name: str
+    path: str
+    """The address below the root, which is empty for the root itself."""
+    metadata: JsonObject
+    execution: Execution
+    cancellation: Cancellation
+    meter: Meter
+    """Charges, reservations, and this run's own share of the usage."""
+    recorder: Recorder
+    ids: Callable[[], str]
+    """Makes the ids of runs, effects and invocations in this tree."""
+
+    def __init__(
+        self,
+        *,
+        name: str = "run",
+        id: str | None = None,
+        store: Store | None = None,
+        grant: Iterable[Grantable] = (),
+        budget: Budget | None = None,
+        timeout: float | None = None,
+        journal: Journal | None = None,
+        policies: Iterable[object] = (),
+        metadata: Mapping[str, Any] | None = None,
+        clock: Clock = SYSTEM_CLOCK,
+        ids: Callable[[], str] = new_id,
+    ) -> None:
+        self.parent, self.root, self.path, self.ids = None, self, "", ids
+        self._grant = grant if isinstance(grant, Grant) else Grant(grant)
+        self._policies = tuple(policies)
+        self._prepare(name, budget, metadata)
+        self.cancellation = Cancellation(timeout=timeout, clock=clock)
+        self.meter = Meter(budget, notify=self._charged)
+        self.execution = Execution(
+            self.id if id is None else id, store, self.cancellation, self.meter
+        )
+        self.recorder = Recorder(self.execution, self.id, None, journal)
+
+    def child(
+        self,
+        name: str | None = None,
+        *,
+        grant: Iterable[Grantable] = _NO_GRANT,
+        budget: Budget | None = None,
+        reservation: Reservation | None = None,
+        timeout: float | None = None,
+        journal: Journal | None = None,
+        policies: Iterable[object] = (),
+        metadata: Mapping[str, Any] | None = None,
+        quiet: bool = False,
+    ) -> "Run":
+        """Make a run below this one, holding exactly `grant`; anything more raises `Escalation`.
+
+        `name` extends the address, so it must be the same after a restart (see `segment` and
+        `unique`). `budget` and `timeout` can only tighten, and `journal` is an added observer.
+        A `quiet` child's events are stored only if it makes an effect, waits or fails.
+        """
+        if reservation is not None and not reservation.shares_tree(self.meter):
+            raise InvalidInput(
+                "The reservation belongs to another run tree. Reserve from this one."
+            )
+        child = Run.__new__(Run)
+        child.parent, child.root, child.ids = self, self.root, self.ids
+        child._grant = self._grant.narrow(grant)
+        child._policies = (*policies, *self._policies)
+        child._prepare(name or self.unique("run"), budget, metadata)
+        child.path = self.below(child.name)
+        child.cancellation = self.cancellation.child(timeout=timeout)
+        child.meter = Meter(budget, parent=reservation or self.meter, notify=child._charged)
+        child.execution = self.execution
+        child.recorder = Recorder(self.execution, child.id, self.recorder, journal, quiet=quiet)
+        return child
+
+    def _prepare(
+        self, name: str, budget: Budget | None, metadata: Mapping[str, Any] | None
+    ) -> None:
+        self.id = RunId(self.ids())
+        self.name = name
+        self.metadata = copy_json(dict(metadata), "The run's metadata") if metadata else {}
+        self._budget = budget
+        self._state = "new"
+        self._names: dict[str, int] = {}
+        self._children: set[Run] = set()
+        self._childless: asyncio.Event | None = None
+        self._stop_timer: Callable[[], None] | None = None
+        self._announced: Event | None = None
+        self._started: Event | None = None
+
+    def __repr__(self) -> str:
+        return f"<Run {self.address}>"
+
+    @property
+    def grant(self) -> Grant:
+        """What this run may use, which never changes."""
+        return self._grant
+
+    @property
+    def store(self) -> Store | None:
+        return self.execution.store
+
+    @property
+    def address(self) -> str:
+        """The execution id and the names down to this run, as in `ticket-77/research`."""
+        root = segment(self.execution.id)
+        return f"{root}/{self.path}" if self.path else root
+
+    @property
+    def usage(self) -> Usage:
+        """What the whole tree has spent, over all its resumes."""
+        return self.execution.usage
+
+    def below(self, name: str) -> str:
+        """Give the path of something that this run names."""
+        return f"{self.path}/{name}" if self.path else name
+
+    def unique(self, name: str) -> str:
+        """Give `name` the first time, then `name~2` and so on: stable if the order of asking is."""
+        count = self._names[name] = self._names.get(name, 0) + 1
+        return segment(name) if count == 1 else f"{segment(name)}~{count}"
+
+    def policy(self, kind: type[P]) -> P | None:
+        """Give the nearest policy of a type: this run's, else its parent's, and so on."""
+        for policy in self._policies:
+            if isinstance(policy, kind):
+                return policy
+        return None
+
+    def policies(self, kind: type[P]) -> list[P]:
+        """Give every policy of a type from here to the root, for rules that no child may lift."""
+        return [policy for policy in self._policies if isinstance(policy, kind)]
+
+    def cancel(self) -> None:
+        """Cancel this run and its descendants, from any task or thread."""
+        self.cancellation.cancel()
+
+    def check(self) -> None:
+        """Raise if no more work may start: the run is not open, is cancelled or is overdue."""
+        if self._state != "open":
+            raise InvalidInput(f"{self!r} is not open. Do its work inside `async with run:`.")
+        self.cancellation.check()
+
+    def emit(self, namespace: str, name: str, payload: Mapping[str, Any] | None = None) -> None:
+        """Journal an event of the application's own, such as `("myapp.billing", "charged")`."""
+        require_namespace(namespace, "The event namespace")
+        if namespace.startswith("runweave.") or "/" in namespace:
+            raise InvalidInput(f"The namespace {namespace!r} is reserved. Use one of your own.")
+        self.recorder.record(f"{namespace}/{name}", copy_json(dict(payload or {}), "The payload"))
+
+    async def flush(self) -> None:
+        """Return once all that the execution has recorded is durable."""
+        await self.execution.flush()
+
+    def _charged(self) -> None:
+        if self.recorder.on:
+            self.recorder.record("budget.updated", self.root.meter.usage.to_json())
+
+    async def __aenter__(self) -> Self:
+        if self._state != "new":
+            raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
+        if self.parent is None:
+            with self.cancellation.guard():
+                await self.execution.open(
+                    self.id,
+                    name=self.name,
+                    policy=self.policy(Leasing),
+                    budget=self._budget,
+                    metadata=self.metadata,
+                )
+        else:
+            self.parent.check()
+            self.parent._children.add(self)
+        self._state = "open"
+        try:
+            self._start()
+            if self.parent is None:
+                await self.flush()
+                self.meter.check()
+            self._guard = self.cancellation.guard()
+            self._guard.__enter__()
+        except BaseException as error:
+            await self._finish(error)
+            raise
+        return self
+
+    def _start(self) -> None:
+        data: JsonObject = {"name": self.name}
+        if self.parent is not None:
+            self._announced = self.parent.recorder.record(
+                "child.started", {"child": self.id}, about=self.recorder
+            )
+        elif self.execution.continues:
+            data |= {"checkpoint": self.execution.id, "continues": self.execution.continues}
+        self._started = self.recorder.record("run.started", data, cause=self._announced)
+        if self._budget and (limit := self._budget.limit("duration")) is not None:
+            spent, clock = 0.0 if self.parent else self.usage.duration, self.cancellation.clock
+            error = exceeded("duration", limit, max(limit, spent))
+            if spent >= limit:
+                raise error
+            when = clock.monotonic() + limit - spent
+            self._stop_timer = clock.call_at(when, lambda: self.cancellation.cancel(error))
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            self._guard.__exit__(kind, error, traceback)
+            if error is None:
+                self.cancellation.check()
+        except BaseException as stopped:
+            await self._finish(stopped)
+            raise
+        await self._finish(error)
+
+    async def _finish(self, error: BaseException | None) -> None:
+        self._state = "closed"
+        if self._stop_timer:
+            self._stop_timer()
+        if isinstance(error, asyncio.CancelledError):
+            error = self.cancellation.reason or error
+        status = _status(error)
+        try:
+            try:
+                await self._end_children()
+            finally:
+                self._end(status, error)
+        finally:
+            if self.parent is None:
+                waiting_for = {i.id for i in error.items} if isinstance(error, Waiting) else ()
+                await self.execution.close(status, waiting_for=waiting_for)
+            else:
+                self.parent._children.discard(self)
+                if self.parent._childless and not self.parent._children:
+                    self.parent._childless.set()
+
+    async def _end_children(self) -> None:
+        if self._children:
+            self._childless = asyncio.Event()
+            for child in list(self._children):
+                child.cancel()
+            with anyio.move_on_after(GRACE, shield=True):
+                await self._childless.wait()
+
+    def _end(self, status: str, error: BaseException | None) -> None:
+        data: JsonObject = {}
+        if error is not None and status == "failed":
+            data["error"] = error_kind(error)
+            if (capture := self.policy(Capture)) and capture.errors:
+                data["message"] = str(error)
+        # A failing journal must not hide the error that is already on its way.
+        with suppress(RunweaveError) if error else nullcontext():
+            if self._started:
+                self.recorder.record(f"run.{status}", data, cause=self._started)
+            if self.parent and self._announced:
+                self.parent.recorder.record(
+                    f"child.{status}", data, cause=self._announced, about=self.recorder
+                )
+
+
+def _status(error: BaseException | None) -> str:
+    if error is None:
+        return "completed"
+    if isinstance(error, Waiting):
+        return "waiting"
+    return (
+        "cancelled"
+        if isinstance(error, Cancelled) or not isinstance(error, Exception)
+        else "failed"
+    )

@@ -1,0 +1,136 @@
+"""What `run` and `run_sync` share across agents, workflows and the reactive runtime."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
+
+from ._budget import Budget, Usage
+from ._clock import Clock
+from ._errors import InvalidInput
+from ._events import Journal
+from ._grant import Grantable
+from ._ids import segment
+from ._run import Run
+from ._store import Store
+from ._waiting import InboxItem, Waiting
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of every `run`, `run_sync` and `stream`; see `Run` for each.
+
+    With `run`, the work is a child of that run and has its grant, and `id` names it there.
+    """
+
+    run: Run | None
+    id: str | None
+    store: Store | None
+    grant: Iterable[Grantable]
+    budget: Budget | None
+    timeout: float | None
+    journal: Journal | None
+    policies: Iterable[object]
+    metadata: Mapping[str, Any] | None
+    clock: Clock
+    ids: Callable[[], str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Generic[T_co]):
+    """How a piece of work ended, if it did not raise."""
+
+    id: str
+    """The execution id, under which running again resumes."""
+    status: str
+    """`completed`, or `waiting` for the items in `inbox`."""
+    usage: Usage
+    inbox: tuple[InboxItem, ...] = ()
+    _output: Any = None
+
+    @property
+    def output(self) -> T_co:
+        """The result. While the work waits there is none, and reading it raises `Waiting`."""
+        if self.status == "waiting":
+            raise Waiting(self.inbox)
+        return cast(T_co, self._output)
+
+
+async def execute(
+    work: Callable[[Run], Awaitable[T]],
+    /,
+    name: str = "run",
+    needs: Iterable[Grantable] = (),
+    **options: Unpack[RunOptions],
+) -> Outcome[T]:
+    """Do `work` in a run of its own.
+
+    Without `run=` that is a root, holding `grant` or else `needs`, and `Waiting` becomes an
+    outcome. If its answer arrived while the run was ending, the work is run again instead. With
+    `run=`, `Waiting` is raised, so that it passes up to the root.
+    """
+    if unknown := options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
+    settings: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    if (parent := settings.pop("run", None)) is not None:
+        return await _attached(work, parent, name, settings)
+    settings["policies"] = tuple(settings.get("policies", ()))
+    settings.setdefault("grant", needs)
+    while True:
+        run = Run(name=name, **settings)
+        id = run.execution.id
+        try:
+            async with run:
+                output = await work(run)
+        except Waiting as waiting:
+            if not run.execution.answered_meanwhile:
+                return Outcome(id=id, status="waiting", usage=run.usage, inbox=waiting.items)
+            settings |= {"id": id, "grant": run.grant, "timeout": run.cancellation.remaining}
+        else:
+            return Outcome(id=id, status="completed", usage=run.usage, _output=output)
+
+
+async def _attached(
+    work: Callable[[Run], Awaitable[T]], parent: Run, name: str, settings: dict[str, Any]
+) -> Outcome[T]:
+    if inherited := settings.keys() & {"store", "clock", "ids"}:
+        raise InvalidInput(
+            f"`{min(inherited)}=` comes from the parent. Pass it or `run=`, not both."
+        )
+    id = settings.pop("id", None)
+    settings.setdefault("grant", parent.grant)
+    async with parent.child(segment(id) if id else parent.unique(name), **settings) as run:
+        output = await work(run)
+    return Outcome(id=run.execution.id, status="completed", usage=run.usage, _output=output)
+
+
+def block_on(work: Callable[[], Awaitable[T]], *, store: Store | None = None) -> T:
+    """Run async work to its end from plain code, with `store` open for that long.
+
+    Each call has an event loop of its own. Where one is running already, as in a notebook, the
+    new one runs in another thread, and interrupting the caller cancels it.
+    """
+    cancel: Callable[[], object] | None = None
+
+    async def main() -> T:
+        nonlocal cancel
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task is not None
+        cancel = lambda: loop.call_soon_threadsafe(task.cancel)  # noqa: E731
+        async with store if isinstance(store, AbstractAsyncContextManager) else nullcontext():
+            return await work()
+
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(main())
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(contextvars.copy_context().run, lambda: asyncio.run(main()))
+        try:
+            return result.result()
+        finally:
+            if cancel and not result.done():
+                cancel()

@@ -1,0 +1,73 @@
+"""What is asked of an effect, what its handler is told, and what comes back."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from runweave.core import Cancellation, Capability, EffectId, InvocationId, RunId
+
+EffectKind = Literal["model", "tool", "agent", "step", "extension"]
+
+
+@dataclass(slots=True)
+class EffectRequest:
+    """An action on the outside world, and how to recognise it after a restart.
+
+    It is recognised by `name`, its place below the run's address, and by `key`, the caller's own
+    word for it, such as an order number. With neither, it is named by its turn among the run's
+    effects of that capability.
+    """
+
+    capability: Capability
+    input: Any = field(default=None, repr=False)
+    """JSON. It is stored, and asking again with other input raises `IdempotencyConflict`."""
+    _: KW_ONLY
+    kind: EffectKind = "tool"
+    """Model calls and steps need no grant: the budget bounds one, and its own effects the other."""
+    name: str | None = None
+    key: str | None = field(default=None, repr=False)
+    scope: Literal["execution", "store"] = "execution"
+    """Where `key` holds. A store-wide key outlives the execution that used it."""
+    approval: bool = False
+    """Whether a person must approve this capability and input first."""
+    resumable: bool = False
+    """Whether the handler is durable itself, so that it is entered again and never in doubt."""
+
+
+@dataclass(slots=True)
+class EffectCall:
+    """One attempt at an effect, as its handler or reconciler sees it."""
+
+    id: EffectId
+    """The same for every attempt."""
+    request: EffectRequest
+    key: str = field(repr=False)
+    """The idempotency key to send on: the request's own, or else its address."""
+    attempt: int
+    run_id: RunId
+    cancellation: Cancellation
+    """Below the run's, with its deadline. Cancelling it interrupts this attempt alone."""
+    _ids: Callable[[], str] = field(repr=False)
+    _invocation_id: str | None = None
+    _lingering: "asyncio.Future[Any] | None" = None
+
+    @property
+    def invocation_id(self) -> InvocationId:
+        """Different for every attempt."""
+        self._invocation_id = self._invocation_id or self._ids()
+        return InvocationId(self._invocation_id)
+
+    def hold_until(self, work: "asyncio.Future[Any]") -> None:
+        """Keep the effect started and leased while `work`, a thread say, outlives the handler."""
+        self._lingering = work
+
+
+@dataclass(slots=True)
+class EffectResult:
+    """A completed effect. `output` is the caller's own copy."""
+
+    id: EffectId
+    output: Any = field(repr=False)
+    replayed: bool
+    """Whether the output came from the record, and the handler was not called."""

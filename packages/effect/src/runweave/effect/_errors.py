@@ -1,0 +1,51 @@
+"""What effects raise, and the two ways for a handler to say how it failed."""
+
+from runweave.core import InboxItem, RunweaveError, Waiting
+
+
+class EffectInDoubt(Waiting):
+    """An effect started but recorded no result, so it may or may not have happened."""
+
+    kind = "in_doubt"
+    retry = "unsafe_after_side_effect"
+
+    def __init__(self, item: InboxItem) -> None:
+        super().__init__(
+            [item],
+            f"{item.subject!r} at {item.address} started but recorded no result. Check whether it "
+            f"happened, then resolve {item.id!r} before resuming.",
+        )
+
+
+class ApprovalDenied(RunweaveError):
+    """A person refused the effect, and it did not run. `reply` is what they said."""
+
+    kind = "approval_denied"
+    reply = ""
+
+    def __init__(self, message: str, *, reply: str = "") -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class ReconciliationError(RunweaveError):
+    """A reconciler raised, so the effect is still in doubt."""
+
+    kind = "reconciliation"
+
+
+class Refusal(RunweaveError):
+    """Raised by a handler to end its effect as failed: `error` is stored, raised and replayed.
+
+    With `frees_key`, the failure belongs to the effect's address alone, and its key can be tried
+    again from another.
+    """
+
+    def __init__(self, error: RunweaveError, *, frees_key: bool = False) -> None:
+        super().__init__(error.message)
+        self.error = error
+        self.frees_key = frees_key
+
+
+class OutcomeUnknown(RunweaveError):
+    """Raised by a handler that cannot tell whether it acted: the caller gets `EffectInDoubt`."""

@@ -1,0 +1,151 @@
+"""Listing and answering all that waits for a person, from any process."""
+
+import getpass
+from typing import Any, Literal
+
+from runweave.core import (
+    Conflict,
+    HeldLease,
+    InboxItem,
+    InProgress,
+    InvalidInput,
+    JsonObject,
+    NotFound,
+    Store,
+    canonical_json,
+    copy_json,
+    send_control,
+)
+
+from ._ask import Answer, approves
+from ._ledger import EffectRecord, Ledger
+
+Settlement = Literal["completed", "not_executed", "failed"]
+
+
+class Inbox:
+    """The approvals, questions and effects in doubt of every execution in a store.
+
+    Replying needs neither the program nor its lease, and takes effect when the execution next
+    reaches the item. The same reply again does nothing, and a different one raises `Conflict`.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def items(self, execution_id: str | None = None) -> list[InboxItem]:
+        """List what waits, oldest first: in the whole store, or in one execution."""
+        headers = await self._store.headers(kind="effects", status="open", root=execution_id)
+        found: list[InboxItem] = []
+        for header in headers:
+            found += await self._waiting(header.stream.removeprefix("effects:"))
+        return sorted(found, key=lambda item: item.created)
+
+    async def get(self, id: str) -> InboxItem:
+        """Give one item that waits, or raise `NotFound`."""
+        for item in await self._waiting(_execution_of(id)):
+            if item.id == id:
+                return item
+        raise _no_such_item(id)
+
+    async def answers(self, execution_id: str) -> list[tuple[InboxItem, Answer]]:
+        """List an execution's answered approvals and questions, with who decided and when."""
+        ledger = await _read(self._store, execution_id)
+        items = (question.item for question in ledger.questions.values())
+        return [(i, Answer._read(ledger.replies[i.id])) for i in items if i.id in ledger.replies]
+
+    async def answer(self, id: str, text: str, *, by: str | None = None) -> None:
+        """Answer a question or an approval, as `by` or else as the system's current user.
+
+        Only yes, y, approve, approved or true approves. Any other text refuses, and is passed on.
+        """
+        if not isinstance(text, str):
+            raise InvalidInput("An answer is text, such as 'yes' or 'no'.")
+        await self._reply(id, {"t": "answer", "text": text}, by)
+
+    async def resolve(
+        self, id: str, outcome: Settlement, *, output: Any = None, by: str | None = None
+    ) -> None:
+        """Settle an effect in doubt as `completed`, `not_executed` or `failed`.
+
+        `output` is JSON that stands for a completed effect's result. If the resumed run cannot use
+        it, the effect returns to the inbox and says so.
+        """
+        if outcome not in ("completed", "not_executed", "failed"):
+            raise InvalidInput(f"Settle as completed, not_executed or failed, not {outcome!r}.")
+        if output is not None and outcome != "completed":
+            raise InvalidInput("Only an effect that completed has an output.")
+        reply = {"t": "settlement", "as": outcome, "output": copy_json(output, "The output")}
+        try:
+            # An owner whose lease ran out may only be asleep: taking the lease fences it.
+            async with HeldLease(self._store, _execution_of(id)):
+                await self._reply(id, reply, by, live=False)
+        except InProgress:
+            await self._reply(id, reply, by)
+
+    async def _waiting(self, execution_id: str) -> list[InboxItem]:
+        # Live before or after the read: an owner may start, or finish, in between.
+        live = await self._store.leased_until(execution_id) is not None
+        ledger = await _read(self._store, execution_id)
+        if ledger.started and not live:
+            live = await self._store.leased_until(execution_id) is not None
+        return list(ledger.waiting(live=live))
+
+    async def _reply(self, id: str, reply: JsonObject, by: str | None, live: bool = True) -> None:
+        execution_id = _execution_of(id)
+        while True:
+            ledger = await _read(self._store, execution_id)
+            if (earlier := ledger.replies.get(id)) is not None:
+                return _require_same(ledger, id, earlier, reply)
+            item = next((item for item in ledger.waiting(live=live) if item.id == id), None)
+            if item is None:
+                raise _no_such_item(id)
+            if (item.kind == "in_doubt") != (reply["t"] == "settlement"):
+                verb = "Resolve" if item.kind == "in_doubt" else "Answer"
+                raise InvalidInput(f"{id!r} is of the kind {item.kind}. {verb} it instead.")
+            entry = reply | {"item": id, "by": by or _user()}
+            try:
+                return await send_control(
+                    self._store, execution_id, entry, expected=ledger.control_length
+                )
+            except Conflict:
+                continue
+
+
+async def list_effects(store: Store, execution_id: str) -> list[EffectRecord]:
+    """Give the stored effects of an execution, oldest first."""
+    return (await _read(store, execution_id)).effects
+
+
+async def _read(store: Store, execution_id: str) -> Ledger:
+    ledger = Ledger(execution_id)
+    ledger.load(await store.read(f"effects:{execution_id}"))
+    ledger.hear(await store.read(f"control:{execution_id}"))
+    return ledger
+
+
+def _require_same(ledger: Ledger, id: str, earlier: JsonObject, reply: JsonObject) -> None:
+    if all(canonical_json(earlier.get(k)) == canonical_json(v) for k, v in reply.items()):
+        return
+    approval = any(q.item.id == id and q.item.kind == "approval" for q in ledger.questions.values())
+    if not (approval and approves(earlier.get("text", "")) and approves(reply.get("text", ""))):
+        raise Conflict(f"{id!r} was decided otherwise by {earlier.get('by')}, and that stands.")
+
+
+def _execution_of(item_id: str) -> str:
+    if not (execution_id := item_id.rpartition(":")[0]):
+        raise _no_such_item(item_id)
+    return execution_id
+
+
+def _no_such_item(id: str) -> NotFound:
+    return NotFound(
+        f"Nothing waits under the id {id!r}. List the inbox, and name one of its items."
+    )
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):
+        return "unknown"

@@ -1,0 +1,194 @@
+"""The state of an execution's effects and questions: a pure fold over two streams.
+
+`effects:ID` is written by the lease holder. An effect is numbered by `n`, and moves as follows:
+
+    (none) ── started ──> started ── completed ──> completed      never changes again
+                │  ▲         ├────── failed ─────> failed         never changes again
+                │  │         ├────── doubted ────> started, and listed even while the run is live
+                │  └─────────┴────── abandoned ──> abandoned      nothing happened; may start again
+
+A question is `asked`, then `closed` once its answer is taken up, or `withdrawn`.
+`control:ID` is written by anyone, and holds the answers and settlements, by inbox item id.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from runweave.core import (
+    EffectClass,
+    EffectId,
+    InboxItem,
+    JsonObject,
+    digest,
+    parsing,
+    require_format,
+    segment,
+)
+
+
+@dataclass(slots=True)
+class EffectRecord:
+    """All that is stored of one effect. Input and output may hold sensitive content."""
+
+    number: int
+    id: EffectId
+    path: str
+    """Its address below the root; for one that has only a key, its run's."""
+    named: bool
+    kind: str
+    capability: str
+    effect: EffectClass
+    key: str | None = field(repr=False)
+    input: Any = field(repr=False)
+    resumable: bool
+    state: Literal["started", "completed", "failed", "abandoned"] = "started"
+    output: Any = field(default=None, repr=False)
+    error: JsonObject | None = None
+    attempts: int = 1
+    doubts: int = 0
+    """How often a settlement proved unusable. Each time makes a new inbox item."""
+    doubted: bool = False
+    note: str | None = None
+    """Why it is in doubt, or who settled it."""
+    time: float = 0.0
+    """When its last attempt started."""
+
+
+@dataclass(slots=True)
+class Question:
+    item: InboxItem
+    path: str
+    open: bool = True
+
+
+class Ledger:
+    """Every effect and question of one execution."""
+
+    def __init__(self, execution_id: str) -> None:
+        self.execution_id = execution_id
+        self.effects: list[EffectRecord] = []
+        self.by_path: dict[str, EffectRecord] = {}
+        self.by_key: dict[tuple[str, str], EffectRecord] = {}
+        self.started: dict[int, EffectRecord] = {}
+        self.questions: dict[str, Question] = {}
+        self.unanswered: dict[str, Question] = {}
+        self.replies: dict[str, JsonObject] = {}
+        self.control_length = 0
+        self._asked = 0
+
+    def load(self, entries: Iterable[JsonObject]) -> None:
+        what = f"The record of effects of {self.execution_id!r}"
+        with parsing(what):
+            for entry in entries:
+                require_format(entry, what)
+                self.apply(entry)
+
+    def hear(self, control: list[JsonObject]) -> None:
+        """Take in the control stream. The first reply to an item is the one that counts."""
+        for entry in control[self.control_length :]:
+            require_format(entry, f"The control stream of {self.execution_id!r}")
+            if "item" in entry:
+                self.replies.setdefault(entry["item"], entry)
+        self.control_length = len(control)
+
+    def apply(self, entry: JsonObject) -> None:
+        match entry["t"]:
+            case "started" if "id" in entry:
+                self._begin(entry)
+            case "asked":
+                self._ask(entry)
+            case "closed":
+                self.unanswered.pop(entry["path"]).open = False
+            case "withdrawn":
+                del self.questions[entry["path"]], self.unanswered[entry["path"]]
+            case _:
+                self._advance(self.effects[entry["n"]], entry)
+
+    def _begin(self, entry: JsonObject) -> None:
+        record = EffectRecord(
+            len(self.effects),
+            entry["id"],
+            entry["path"],
+            entry.get("named", True),
+            entry["kind"],
+            entry["capability"],
+            entry["effect"],
+            entry.get("key"),
+            entry["input"],
+            entry.get("resumable", False),
+            time=entry["time"],
+        )
+        self.effects.append(record)
+        self.started[record.number] = record
+        if record.named:
+            self.by_path[record.path] = record
+        if record.key is not None:
+            self.by_key[record.capability, record.key] = record
+
+    def _advance(self, record: EffectRecord, entry: JsonObject) -> None:
+        match record.state, entry["t"]:
+            case "started", "completed":
+                record.state, record.output = "completed", entry["output"]
+            case "started", "failed":
+                record.state, record.error = "failed", entry["error"]
+                if entry.get("frees_key") and record.key is not None:
+                    del self.by_key[record.capability, record.key]
+            case "started", "abandoned":
+                record.state = "abandoned"
+            case "started", "doubted":
+                record.doubted = True
+                record.doubts += entry.get("again", False)
+            case "abandoned", "started":
+                record.state, record.doubted, record.time = "started", False, entry["time"]
+                record.attempts += 1
+            case _:
+                raise ValueError("illegal transition")
+        record.note = entry.get("note")
+        if record.state == "started":
+            self.started[record.number] = record
+        else:
+            del self.started[record.number]
+
+    def _ask(self, entry: JsonObject) -> None:
+        path, self._asked = entry["path"], self._asked + 1
+        item = InboxItem(
+            id=self._item_id([self._asked, path, entry["prompt"], entry["details"]]),
+            kind=entry["kind"],
+            execution_id=self.execution_id,
+            address=self.address(path),
+            subject=entry["subject"],
+            prompt=entry["prompt"],
+            details=entry["details"],
+            created=datetime.fromtimestamp(entry["time"], UTC),
+        )
+        self.questions[path] = self.unanswered[path] = Question(item, path)
+
+    def address(self, path: str) -> str:
+        return f"{segment(self.execution_id)}/{path}" if path else segment(self.execution_id)
+
+    def doubt(self, record: EffectRecord) -> InboxItem:
+        """Give the inbox item for a started effect, which binds its current attempt."""
+        subject = record.capability.split(":", 1)[-1]
+        details = {"effect_id": record.id, "kind": record.kind, "effect": record.effect}
+        return InboxItem(
+            id=self._item_id([record.id, record.attempts, record.doubts]),
+            kind="in_doubt",
+            execution_id=self.execution_id,
+            address=self.address(record.path),
+            subject=subject,
+            prompt=f"Did {subject} happen? {record.note or 'It started but recorded no result.'}",
+            details=details | {"key": record.key, "input": record.input},
+            created=datetime.fromtimestamp(record.time, UTC),
+        )
+
+    def waiting(self, *, live: bool) -> Iterator[InboxItem]:
+        """Give what waits for a person. A live owner's effects in flight are not in doubt."""
+        doubts = (r for r in self.started.values() if not r.resumable and (r.doubted or not live))
+        for item in (*(q.item for q in self.unanswered.values()), *map(self.doubt, doubts)):
+            if item.id not in self.replies:
+                yield item
+
+    def _item_id(self, binding: list[Any]) -> str:
+        return f"{self.execution_id}:{digest(binding)[:10]}"

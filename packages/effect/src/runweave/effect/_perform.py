@@ -1,0 +1,369 @@
+"""Performing an effect: write it down, do it, write down how it ended.
+
+Invariants:
+
+- The handler never runs before `started` is durable, and never for a finished record.
+- From finding no record to gathering `started` nothing is awaited, so one task wins.
+- Whenever it is not known that the handler did nothing, the record stays started.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from runweave.core import (
+    Capture,
+    EffectId,
+    Event,
+    Execution,
+    IdempotencyConflict,
+    InProgress,
+    InvalidInput,
+    JsonObject,
+    Leasing,
+    Meter,
+    ObservabilityError,
+    Run,
+    RunweaveError,
+    Usage,
+    Waiting,
+    canonical_json,
+    copy_json,
+    digest,
+    error_kind,
+    segment,
+)
+
+from ._ask import ask
+from ._book import Book
+from ._effect import EffectCall, EffectRequest, EffectResult
+from ._errors import ApprovalDenied, EffectInDoubt, OutcomeUnknown, ReconciliationError, Refusal
+from ._ledger import EffectRecord
+from ._recovery import Completed, EffectGuard, NotExecuted, Reconciler, Recovery, Unsure, Verdict
+
+Handler = Callable[[EffectCall], Awaitable[Any]]
+_UNGRANTED = frozenset({"model", "step"})
+_ASK_A_PERSON = Recovery()
+
+
+async def perform(
+    run: Run,
+    request: EffectRequest,
+    handler: Handler,
+    *,
+    charge: Usage | None = None,
+    meter: Meter | None = None,
+    reconciler: Reconciler | None = None,
+    validate: Callable[[Any], Any] | None = None,
+    defer: bool = False,
+) -> EffectResult:
+    """Call `handler` once, across any number of crashes, or give back what it returned before.
+
+    The handler returns JSON. What it raises decides the record:
+
+    - `Refusal`: failed for good; its error is raised now and on every replay.
+    - an error marked `safe`, `Waiting`, or any error of a model call: nothing is in doubt, and
+      asking again makes a new attempt.
+    - anything else, cancellation included: the record stays started. Finding it later goes to the
+      inbox's settlement, then `reconciler`, then the run's `Recovery`, else `EffectInDoubt`.
+
+    `charge` is paid from `meter`, by default the run's, and stored with each new attempt.
+    `validate` checks an output that a person or reconciler supplied, and gives what to store.
+    The result is durable on return; with `defer` it goes with the caller's next flush instead, or
+    as soon as the caller waits for anything else.
+    """
+    if request.kind not in _UNGRANTED:
+        run.grant.require(request.capability)
+    run.check()
+    if request.name is None and request.key is None:
+        request = replace(request, name=run.unique(request.capability.name))
+    work = _Performance(run, request, reconciler, validate)
+    if request.scope == "store":
+        return await _store_wide(work, handler, charge, meter)
+    try:
+        result = await work.through(await Book.of(run.execution), handler, charge, meter)
+    finally:
+        run.execution.flush_soon()
+    if not defer:
+        await run.flush()
+    return result
+
+
+async def effects_of(run: Run) -> list[EffectRecord]:
+    """Give the execution's effects so far, oldest first. They are live records: only read them."""
+    return (await Book.of(run.execution)).effects
+
+
+async def _store_wide(
+    work: "_Performance", handler: Handler, charge: Usage | None, meter: Meter | None
+) -> EffectResult:
+    """Perform the effect in an execution of its own, named after its key."""
+    run, request = work.run, work.request
+    if request.key is None or run.store is None:
+        raise InvalidInput('An effect with scope="store" needs a key, and a run with a store.')
+    id = f"key-{digest([request.capability.id, request.key])[:32]}"
+    execution = Execution(id, run.store, run.cancellation.child(), kind="key")
+    await execution.open(run.id, name=request.capability.name, policy=run.policy(Leasing))
+    status = "failed"
+    try:
+        result = await work.through(await Book.of(execution), handler, charge, meter)
+        status = "completed"
+    finally:
+        await execution.close(status)
+    await run.flush()
+    return result
+
+
+class _Performance:
+    """One request on its way through a book."""
+
+    __slots__ = ("book", "input", "named", "path", "reconciler", "request", "run", "validate")
+
+    book: Book
+
+    def __init__(
+        self,
+        run: Run,
+        request: EffectRequest,
+        reconciler: Reconciler | None,
+        validate: Callable[[Any], Any] | None,
+    ) -> None:
+        self.run, self.request, self.reconciler, self.validate = run, request, reconciler, validate
+        self.input = copy_json(request.input, "The effect's input")
+        self.path = run.below(request.name) if request.name is not None else run.path
+        self.named = request.name is not None and request.scope == "execution"
+
+    async def through(
+        self, book: Book, handler: Handler, charge: Usage | None, meter: Meter | None
+    ) -> EffectResult:
+        self.book = book
+        if (record := self._find()) is not None and record.state == "started":
+            await self._recover(record)
+        if record is None or record.state == "abandoned":
+            for guard in self.run.policies(EffectGuard):
+                guard.check(self.request, book.address(self.path))
+            if self.request.approval:
+                await self._approve()
+            record = self._find()
+        if record is not None and record.state == "started":
+            raise EffectInDoubt(book.doubt(record))  # another task's attempt, made meanwhile
+        if record is not None and record.state != "abandoned":
+            return self._replay(record)
+        if charge is not None and not (record and self.request.resumable):
+            (meter or self.run.meter).charge(charge)
+        return await self._attempt(self._start(record), handler)
+
+    def _find(self) -> EffectRecord | None:
+        request, capability = self.request, self.request.capability
+        record = self.book.by_path.get(self.path) if self.named else None
+        if record is None and request.key is not None:
+            record = self.book.by_key.get((capability.id, request.key))
+        if record is None:
+            return None
+        for part, stored, asked in (
+            ("kind", record.kind, request.kind),
+            ("capability", record.capability, capability.id),
+            ("effect class", record.effect, capability.effect),
+            ("key", record.key, request.key),
+            ("input", canonical_json(record.input), canonical_json(self.input)),
+        ):
+            if stored != asked:
+                raise IdempotencyConflict(
+                    f"{self.book.address(record.path)} recorded {record.capability!r}, and now "
+                    f"{capability.id!r} is asked for with another {part}. Restore the code or "
+                    "input that made it, use another key, or start over under another id."
+                )
+        if record.number in self.book.busy:
+            raise InProgress(
+                f"{capability.name!r} is being performed by another task. Wait for it."
+            )
+        return record
+
+    def _replay(self, record: EffectRecord) -> EffectResult:
+        data = {"effect": record.id, "replayed": True}
+        if record.error is not None:
+            self.run.recorder.record("effect.failed", data | {"error": record.error.get("kind")})
+            raise RunweaveError.from_json(record.error)
+        self.run.recorder.record("effect.completed", data)
+        return EffectResult(record.id, copy_json(record.output), replayed=True)
+
+    async def _approve(self) -> None:
+        request, capability = self.request, self.request.capability
+        answer = await ask(
+            self.run,
+            request.name or f"{segment(capability.name)}/{segment(request.key or '')}",
+            f"Allow {capability.name}?",
+            kind="approval",
+            subject=capability.name,
+            details={
+                "capability": capability.id,
+                "version": capability.version,
+                "input": self.input,
+            },
+        )
+        if not answer.approved:
+            raise ApprovalDenied(
+                f"A person refused {capability.name!r}, so it did not run.", reply=answer.text
+            )
+        self.run.check()
+
+    async def _recover(self, record: EffectRecord) -> None:
+        """Move a started record on, or raise `EffectInDoubt`."""
+        self.book.busy.add(record.number)
+        try:
+            entry = {"t": "abandoned"} if record.resumable else await self._judge(record)
+        finally:
+            self.book.busy.discard(record.number)
+        self.book.write({**entry, "n": record.number})
+        if record.state == "started":
+            raise EffectInDoubt(self.book.doubt(record))
+
+    async def _judge(self, record: EffectRecord) -> JsonObject:
+        item = self.book.doubt(record)
+        if reply := await self.book.reply(item.id):
+            return self._settlement(reply)
+        policy = self.run.policy(Recovery) or _ASK_A_PERSON
+        match await self._reconcile(record, self.reconciler or policy.reconciler):
+            case Completed(output):
+                return self._completion(output, "the reconciler")
+            case NotExecuted():
+                return {"t": "abandoned"}
+            case _ if policy.retries(self.request):
+                data = {"effect": record.id, "path": record.path, "subject": item.subject}
+                self.run.recorder.record("runweave.effect/retried", data)
+                return {"t": "abandoned"}
+        raise EffectInDoubt(item)
+
+    def _settlement(self, reply: JsonObject) -> JsonObject:
+        if reply.get("as") == "completed":
+            return self._completion(reply.get("output"), reply.get("by", "a person"))
+        if reply.get("as") == "not_executed":
+            return {"t": "abandoned"}
+        message = f"{self.request.capability.name!r} was interrupted, and a person found it failed."
+        return {"t": "failed", "error": RunweaveError(message, kind="execution").to_json()}
+
+    def _completion(self, output: Any, by: str) -> JsonObject:
+        try:
+            output = copy_json(self.validate(output) if self.validate else output, "The output")
+        except (RunweaveError, ValueError):
+            note = f"It was settled as completed by {by}, but without an output that fits."
+            return {"t": "doubted", "again": True, "note": note}
+        return {"t": "completed", "output": output, "note": f"Settled by {by}."}
+
+    async def _reconcile(self, record: EffectRecord, reconciler: Reconciler | None) -> Verdict:
+        if reconciler is None:
+            return Unsure()
+        try:
+            return await reconciler(self._call(record))
+        except Exception as error:
+            self.run.check()
+            raise ReconciliationError(
+                f"The reconciler for {self.request.capability.name!r} failed, so the effect is "
+                f"still in doubt. Mend it, or resolve {self.book.doubt(record).id!r} in the inbox."
+            ) from error
+
+    def _call(self, record: EffectRecord) -> EffectCall:
+        run, request = self.run, self.request
+        key = self.book.address(self.path) if request.key is None else request.key
+        token = self.book.execution.cancellation if request.scope == "store" else run.cancellation
+        return EffectCall(record.id, request, key, record.attempts, run.id, token.child(), run.ids)
+
+    def _start(self, record: EffectRecord | None) -> EffectRecord:
+        request, time = self.request, round(self.run.execution.clock.time(), 3)
+        if record is not None:
+            self.book.write({"t": "started", "n": record.number, "time": time})
+            return record
+        entry = {
+            "t": "started",
+            "id": EffectId(self.run.ids()),
+            "path": self.path,
+            "kind": request.kind,
+            "capability": request.capability.id,
+            "effect": request.capability.effect,
+            "input": self.input,
+            "time": time,
+        }
+        if request.key is not None:
+            entry |= {"key": request.key, "named": self.named}
+        if request.resumable:
+            entry["resumable"] = True
+        self.book.write(entry)
+        return self.book.effects[-1]
+
+    async def _attempt(self, record: EffectRecord, handler: Handler) -> EffectResult:
+        book, call, number = self.book, self._call(record), record.number
+        book.busy.add(number)
+        requested, entered = None, False
+        try:
+            requested = self._announce(record)
+            await self.run.execution.flush()
+            if book.execution is not self.run.execution:
+                await book.execution.flush()
+            with call.cancellation.guard():
+                entered = True
+                output = await handler(call)
+            stored = copy_json(output, "The effect's output")
+        except BaseException as error:
+            self._interrupted(record, call, error if entered else None)
+            with suppress(ObservabilityError):
+                data = {"error": error_kind(getattr(error, "error", error))}
+                self.run.recorder.record("effect.failed", data, cause=requested)
+            if isinstance(error, Refusal):
+                raise error.error from error.error.__cause__
+            if isinstance(error, OutcomeUnknown):
+                raise EffectInDoubt(book.doubt(record)) from error
+            raise
+        book.busy.discard(number)
+        book.write({"t": "completed", "n": number, "output": stored})
+        if requested is not None:
+            shown = stored if self._captures() else "[redacted]"
+            self.run.recorder.record("effect.completed", {"output": shown}, cause=requested)
+        return EffectResult(record.id, output, replayed=False)
+
+    def _captures(self) -> bool:
+        return (capture := self.run.policy(Capture)) is not None and capture.content
+
+    def _announce(self, record: EffectRecord) -> Event | None:
+        recorder = self.run.recorder
+        if not recorder.on:
+            return None
+        data = {"effect": record.id, "capability": record.capability, "name": self.request.name}
+        if self._captures():
+            data["input"] = self.input
+        requested = recorder.record("effect.requested", data)
+        again = {"attempt": record.attempts} if record.attempts > 1 else None
+        recorder.record("effect.started", again, cause=requested)
+        return requested
+
+    def _interrupted(
+        self, record: EffectRecord, call: EffectCall, error: BaseException | None
+    ) -> None:
+        """Record an attempt that gave no output. `error` is None if its handler never ran."""
+        book, number = self.book, record.number
+        if call._lingering is not None and not call._lingering.done():
+            book.execution.hold_until(call._lingering)
+            call._lingering.add_done_callback(lambda _: self._orphan(record))
+            return
+        book.busy.discard(number)
+        if isinstance(error, Refusal):
+            failure = {"error": error.error.to_json(), "frees_key": error.frees_key}
+            book.write({"t": "failed", "n": number, **failure})
+        elif error is None or self._did_nothing(error, call):
+            book.write({"t": "abandoned", "n": number})
+        else:
+            book.suspect(record, error.message if isinstance(error, OutcomeUnknown) else None)
+
+    def _did_nothing(self, error: BaseException, call: EffectCall) -> bool:
+        if isinstance(error, asyncio.CancelledError) or call.cancellation.cancelled:
+            return False
+        if isinstance(error, Waiting):  # only a step or an agent is written to be entered again
+            return self.request.kind in ("step", "agent")
+        if self.request.kind == "model":
+            return isinstance(error, Exception)
+        return isinstance(error, RunweaveError) and error.retry == "safe"
+
+    def _orphan(self, record: EffectRecord) -> None:
+        self.book.busy.discard(record.number)
+        self.book.suspect(record)

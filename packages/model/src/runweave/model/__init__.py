@@ -1,0 +1,1 @@
+"""Messages, streams, the model protocol and the router."""

@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, metrics, alert rules and a dashboard."""

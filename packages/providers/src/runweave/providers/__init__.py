@@ -1,0 +1,1 @@
+"""Adapters for the OpenAI, Anthropic, Gemini and Ollama wire protocols."""

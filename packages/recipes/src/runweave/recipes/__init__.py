@@ -1,0 +1,1 @@
+"""Sources, agents as reactors, verification and patterns."""

@@ -1,0 +1,1 @@
+"""The default durable store, in one SQLite file."""

@@ -1,0 +1,1 @@
+"""Dispatch of runs to Temporal workers."""

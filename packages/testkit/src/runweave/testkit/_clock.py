@@ -1,0 +1,69 @@
+"""Time and ids that a test controls."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import Callable
+
+from runweave.core import uuid7
+
+__all__ = ["ManualClock", "sequential_ids"]
+
+_NEW_YEAR_2026 = 1_767_225_600.0
+
+
+class ManualClock:
+    """A `Clock` that moves only when it is told to. Give it to a run, a store or a router."""
+
+    def __init__(self, start: float = _NEW_YEAR_2026) -> None:
+        self._start = start
+        self._elapsed = 0.0
+        self._order = itertools.count()
+        self._timers: list[tuple[float, int]] = []
+        self._callbacks: dict[int, Callable[[], None]] = {}
+
+    def time(self) -> float:
+        return self._start + self._elapsed
+
+    def monotonic(self) -> float:
+        return self._elapsed
+
+    def advance(self, seconds: float) -> None:
+        """Move on, firing each timer and ending each sleep that falls due, in order."""
+        end = self._elapsed + seconds
+        while self._timers and self._timers[0][0] <= end:
+            when, number = heapq.heappop(self._timers)
+            if callback := self._callbacks.pop(number, None):
+                self._elapsed = max(self._elapsed, when)
+                callback()
+        self._elapsed = end
+
+    def jump(self, seconds: float) -> None:
+        """Move the wall clock alone, either way, as a correction of the system's time does."""
+        self._start += seconds
+
+    async def sleep(self, seconds: float) -> None:
+        if seconds <= 0:
+            return await asyncio.sleep(0)
+        due = asyncio.Event()
+        call_off = self.call_at(self._elapsed + seconds, due.set)
+        try:
+            await due.wait()
+        finally:
+            call_off()
+
+    def call_at(self, when: float, callback: Callable[[], None]) -> Callable[[], None]:
+        number = next(self._order)
+        self._callbacks[number] = callback
+        heapq.heappush(self._timers, (when, number))
+
+        def call_off() -> None:
+            self._callbacks.pop(number, None)
+
+        return call_off
+
+
+def sequential_ids(start: int = 1) -> Callable[[], str]:
+    """Give an `ids=` function whose UUIDv7s count up, the same in every test run."""
+    numbers = itertools.count(start)
+    return lambda: uuid7(int(_NEW_YEAR_2026 * 1000), next(numbers))

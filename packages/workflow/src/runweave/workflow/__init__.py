@@ -1,0 +1,1 @@
+"""Durable sequences, conditions, parallel nodes and races."""

@@ -1,0 +1,34 @@
+"""Fixtures for what lives outside the repository: shared data and real servers."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Find a folder of outside data, or skip: `shared("ledgers")`."""
+
+    def find(name):
+        folder = Path(os.environ.get("RUNWEAVE_TEST_DATA", ROOT.parent / "shared")) / name
+        if not folder.exists():
+            pytest.skip(f"no {name}: set RUNWEAVE_TEST_DATA to the folder that holds them")
+        return folder
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def server():
+    """Find the address of a server that `.ci/servers` started, or skip: `server("postgres")`."""
+
+    def find(name):
+        variable = f"RUNWEAVE_TEST_{name.upper()}"
+        if variable not in os.environ:
+            pytest.skip(f"no {name} server: start it with .ci/servers, which sets {variable}")
+        return os.environ[variable]
+
+    return find
