@@ -30,7 +30,7 @@ from ._errors import (
 )
 from ._events import Capture, Event, Journal, MemoryJournal
 from ._execution import Execution, Log
-from ._grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk
+from ._grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk, needs
 from ._ids import EffectId, EventId, InvocationId, RunId, new_id, segment, uuid7
 from ._journal import JournalReader, read_journal, require_format
 from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
@@ -124,6 +124,7 @@ __all__ = [
     "list_executions",
     "load_entry",
     "money",
+    "needs",
     "new_id",
     "parsing",
     "read_journal",

@@ -114,6 +114,11 @@ class Execution:
         usage._amounts["duration"] = round(self.clock.monotonic() - self._began, 3)
         return usage
 
+    @property
+    def commit(self) -> int:
+        """The number of the next commit: the `at` of whatever gathers now."""
+        return self._commits
+
     def stamp(self) -> int:
         """Give the time for an event, later than any before it. Hold `lock`."""
         self._micros = max(int(self.clock.time() * 1_000_000), self._micros + 1)

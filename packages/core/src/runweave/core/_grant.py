@@ -1,11 +1,13 @@
 """Capabilities, and the grants that hold them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from ._errors import CapabilityDenied, Escalation, InvalidInput
 from ._json import copy_json
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 EffectClass = Literal[
     "pure", "read_only", "idempotent_write", "non_idempotent_write", "destructive", "unknown"
@@ -128,3 +130,13 @@ class Grant:
             f"holds {wanted.id!r} as {held.effect} version {held.version}, "
             f"not as {wanted.effect} version {wanted.version}"
         )
+
+
+def needs(*items: Grantable) -> Callable[[F], F]:
+    """Declare the grant of a program's `main`: the tools, agents and workflows that it uses."""
+
+    def declare(function: F) -> F:
+        function.capabilities = Grant(items)  # type: ignore[attr-defined]
+        return function
+
+    return declare
