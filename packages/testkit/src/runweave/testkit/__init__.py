@@ -1,6 +1,19 @@
 """Scripted models, cassettes, clocks, the crash sweep and golden runs."""
 
+from ._cassette import CapturedRequest, Cassette, CassetteMismatch, Exchange, HttpReply, Pause
 from ._clock import ManualClock, sequential_ids
 from ._faults import Crash, CrashingStore, FailingJournal
 
-__all__ = ["Crash", "CrashingStore", "FailingJournal", "ManualClock", "sequential_ids"]
+__all__ = [
+    "CapturedRequest",
+    "Cassette",
+    "CassetteMismatch",
+    "Crash",
+    "CrashingStore",
+    "Exchange",
+    "FailingJournal",
+    "HttpReply",
+    "ManualClock",
+    "Pause",
+    "sequential_ids",
+]
