@@ -38,7 +38,7 @@ if TYPE_CHECKING:
         Recovery,
         Unsure,
     )
-    from runweave.tool import Tool, ToolContext, ToolError
+    from runweave.tool import Tool, ToolContext, ToolError, tool
 
 __all__ = [
     "Agent",

@@ -72,6 +72,7 @@ class Execution:
         meter: Meter | None = None,
         *,
         kind: str = "run",
+        after: "Execution | None" = None,
     ) -> None:
         if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id) > 256:
             raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
@@ -91,6 +92,7 @@ class Execution:
         self.shared: dict[object, Any] = {}
         """State that a package keeps for the whole tree, under a key of its own."""
         self._kind = kind
+        self._after = after  # pays for this one, and so is flushed first
         self._meter = meter or Meter()
         self._began = self.clock.monotonic()
         self._micros = 0
@@ -212,6 +214,8 @@ class Execution:
         """Return once all that has gathered is durable; raise if that can no longer happen."""
         if self.store is None:
             return
+        if self._after is not None:
+            await self._after.flush()
         wanted = self._commits + self._gathered()
         while self._failure is None and self._durable < wanted:
             self._flushing = self._flushing or asyncio.create_task(self._commit())

@@ -16,14 +16,14 @@ _NO_DATA: Mapping[str, Any] = MappingProxyType({})
 class Recorder:
     """A run's pen, for packages that build on the kernel. Applications use `Run.emit`."""
 
-    __slots__ = ("_execution", "_held", "_journals", "_parent_id", "_run_id", "_sequence", "on")
+    __slots__ = ("_execution", "_held", "_parent_id", "_run_id", "_sequence", "journals", "on")
 
     def __init__(
         self,
         execution: Execution,
         run_id: RunId,
         parent: "Recorder | None",
-        journal: Journal | None,
+        journals: tuple[Journal, ...],
         *,
         quiet: bool = False,
     ) -> None:
@@ -31,13 +31,11 @@ class Recorder:
         self._run_id = run_id
         self._parent_id = parent._run_id if parent else None
         self._sequence = 0
-        self._journals: tuple[Journal, ...] = parent._journals if parent else ()
-        if journal is not None and journal not in self._journals:
-            self._journals += (journal,)
+        self.journals = journals
         self._held: _Held | None = parent._held if parent else None
         if quiet and (self._held is None or self._held.events is None):
             self._held = _Held()
-        self.on = bool(self._journals) or execution.store is not None
+        self.on = bool(self.journals) or execution.store is not None
         """Whether anything listens; if not, a caller may skip building its data."""
 
     def record(
@@ -63,7 +61,7 @@ class Recorder:
             self._sequence += 1
             if execution.store is not None:
                 self._store(event, (about or self)._held)
-            for journal in self._journals:
+            for journal in self.journals:
                 self._tell(journal, event)
         return event
 

@@ -78,7 +78,9 @@ class Run:
         self.execution = Execution(
             self.id if id is None else id, store, self.cancellation, self.meter
         )
-        self.recorder = Recorder(self.execution, self.id, None, journal)
+        self.recorder = Recorder(
+            self.execution, self.id, None, () if journal is None else (journal,)
+        )
 
     def child(
         self,
@@ -112,8 +114,46 @@ class Run:
         child.cancellation = self.cancellation.child(timeout=timeout)
         child.meter = Meter(budget, parent=reservation or self.meter, notify=child._charged)
         child.execution = self.execution
-        child.recorder = Recorder(self.execution, child.id, self.recorder, journal, quiet=quiet)
+        journals = self.recorder.journals
+        if journal is not None and journal not in journals:
+            journals += (journal,)
+        child.recorder = Recorder(self.execution, child.id, self.recorder, journals, quiet=quiet)
+        child._owner = self
         return child
+
+    def spawn(
+        self,
+        name: str,
+        *,
+        id: str | None = None,
+        grant: Iterable[Grantable] = _NO_GRANT,
+        policies: Iterable[object] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> "Run":
+        """Make the root of a new execution, held to this run's grant, budget, deadline and block.
+
+        It has this run's store, journals and policies. This run keeps nothing of it but its usage,
+        which suits a server that lives for weeks.
+        """
+        run = Run(
+            name=name,
+            grant=self._grant.narrow(grant),
+            policies=(*policies, *self._policies),
+            metadata=metadata,
+            ids=self.ids,
+        )
+        run._owner = self
+        run.cancellation = self.cancellation.child()
+        run.meter = Meter(parent=self.meter, notify=run._charged)
+        run.execution = Execution(
+            run.id if id is None else id,
+            self.store,
+            run.cancellation,
+            run.meter,
+            after=self.execution,
+        )
+        run.recorder = Recorder(run.execution, run.id, None, self.recorder.journals)
+        return run
 
     def _prepare(
         self, name: str, budget: Budget | None, metadata: Mapping[str, Any] | None
@@ -123,6 +163,7 @@ class Run:
         self.metadata = copy_json(dict(metadata), "The run's metadata") if metadata else {}
         self._budget = budget
         self._state = "new"
+        self._owner: Run | None = None  # whose block this run must not outlive
         self._names: dict[str, int] = {}
         self._children: set[Run] = set()
         self._childless: asyncio.Event | None = None
@@ -201,6 +242,8 @@ class Run:
     async def __aenter__(self) -> Self:
         if self._state != "new":
             raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
+        if self._owner is not None:
+            self._owner.check()
         if self.parent is None:
             with self.cancellation.guard():
                 await self.execution.open(
@@ -210,9 +253,8 @@ class Run:
                     budget=self._budget,
                     metadata=self.metadata,
                 )
-        else:
-            self.parent.check()
-            self.parent._children.add(self)
+        if self._owner is not None:
+            self._owner._children.add(self)
         self._state = "open"
         try:
             self._start()
@@ -271,13 +313,18 @@ class Run:
             finally:
                 self._end(status, error)
         finally:
+            await self._close(status, error)
+
+    async def _close(self, status: str, error: BaseException | None) -> None:
+        try:
             if self.parent is None:
                 waiting_for = {i.id for i in error.items} if isinstance(error, Waiting) else ()
                 await self.execution.close(status, waiting_for=waiting_for)
-            else:
-                self.parent._children.discard(self)
-                if self.parent._childless and not self.parent._children:
-                    self.parent._childless.set()
+        finally:
+            if (owner := self._owner) is not None:
+                owner._children.discard(self)
+                if owner._childless and not owner._children:
+                    owner._childless.set()
 
     async def _end_children(self) -> None:
         if self._children:

@@ -104,7 +104,7 @@ async def _store_wide(
     if request.key is None or run.store is None:
         raise InvalidInput('An effect with scope="store" needs a key, and a run with a store.')
     id = f"key-{digest([request.capability.id, request.key])[:32]}"
-    execution = Execution(id, run.store, run.cancellation.child(), kind="key")
+    execution = Execution(id, run.store, run.cancellation.child(), kind="key", after=run.execution)
     await execution.open(run.id, name=request.capability.name, policy=run.policy(Leasing))
     status = "failed"
     try:
@@ -112,8 +112,18 @@ async def _store_wide(
         status = "completed"
     finally:
         await execution.close(status)
-    await run.flush()
     return result
+
+
+class _Unstorable(InvalidInput):
+    """The handler ended well, so whatever it does has happened."""
+
+
+def _storable(output: Any) -> Any:
+    try:
+        return copy_json(output, "The effect's output")
+    except InvalidInput as error:
+        raise _Unstorable(error.message) from None
 
 
 class _Performance:
@@ -295,18 +305,16 @@ class _Performance:
     async def _attempt(self, record: EffectRecord, handler: Handler) -> EffectResult:
         book, call, number = self.book, self._call(record), record.number
         book.busy.add(number)
-        requested, entered = None, False
+        requested, acted = None, False
         try:
             requested = self._announce(record)
-            await self.run.execution.flush()
-            if book.execution is not self.run.execution:
-                await book.execution.flush()
+            await book.execution.flush()
             with call.cancellation.guard():
-                entered = True
+                acted = True
                 output = await handler(call)
-            stored = copy_json(output, "The effect's output")
+            stored = _storable(output)
         except BaseException as error:
-            self._interrupted(record, call, error if entered else None)
+            self._interrupted(record, call, error if acted else None)
             with suppress(ObservabilityError):
                 data = {"error": error_kind(getattr(error, "error", error))}
                 self.run.recorder.record("effect.failed", data, cause=requested)
@@ -361,7 +369,7 @@ class _Performance:
         if isinstance(error, Waiting):  # only a step or an agent is written to be entered again
             return self.request.kind in ("step", "agent")
         if self.request.kind == "model":
-            return isinstance(error, Exception)
+            return isinstance(error, Exception) and not isinstance(error, _Unstorable)
         return isinstance(error, RunweaveError) and error.retry == "safe"
 
     def _orphan(self, record: EffectRecord) -> None:

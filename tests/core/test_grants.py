@@ -1,0 +1,78 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from runweave.core import Capability, CapabilityDenied, Escalation, Grant, InvalidInput, Run, needs
+
+READ = Capability("read", effect="read_only")
+WRITE = Capability("write", effect="destructive")
+
+
+@pytest.mark.contract("K20", "K21")
+def test_a_capability_describes_itself_and_refuses_unknown_choices():
+    described = Capability(
+        "pay", kind="extension", version="2", risk="critical", input_schema={}, metadata={"a": 1}
+    )
+    assert (described.id, described.effect, described.metadata) == (
+        "extension:pay",
+        "unknown",
+        {"a": 1},
+    )
+    for option in ("kind", "effect", "risk"):
+        with pytest.raises(InvalidInput, match=f"{option}='nope'. Choose one of"):
+            Capability("pay", **{option: "nope"})
+    with pytest.raises(InvalidInput, match="needs a name"):
+        Capability(" ")
+
+
+@pytest.mark.contract("K22")
+def test_authority_goes_by_id_version_and_class_and_never_by_name():
+    grant = Grant([READ])
+    grant.require(replace(READ, name="renamed"))
+    for other in ({"id": "other"}, {"version": "2"}, {"effect": "pure"}):
+        with pytest.raises(CapabilityDenied):
+            grant.require(replace(READ, **other))
+    with pytest.raises(InvalidInput, match="Two different"):
+        Grant([READ, replace(READ, risk="high")])
+    with pytest.raises(InvalidInput, match="not a str"):
+        Grant(["read"])
+
+
+@pytest.mark.contract("K23")
+def test_an_id_is_the_same_in_every_process():
+    code = "from runweave.core import Capability; print(Capability('read').id)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == READ.id
+    assert Capability("read", id="mine").id == "mine"
+
+
+@pytest.mark.contract("K24")
+def test_a_grant_is_empty_by_default_and_never_changes():
+    given = [READ]
+    run = Run(grant=given)
+    given.append(WRITE)
+
+    assert len(Run().grant) == 0
+    assert list(run.grant) == [READ]
+    with pytest.raises(AttributeError):
+        run.grant = Grant([WRITE])
+
+
+@pytest.mark.contract("K25")
+async def test_a_child_holds_exactly_what_its_direct_parent_passes_on():
+    async with Run(grant=[READ, WRITE]) as root, root.child(grant=[READ]) as child:
+        assert list(child.grant) == [READ]
+        for wanted in ([WRITE], root.grant):
+            with pytest.raises(Escalation, match="tool:write") as caught:
+                child.child(grant=wanted)
+            assert caught.value.capability == WRITE.id
+        with pytest.raises(Escalation, match="as destructive"):
+            root.child(grant=[replace(WRITE, effect="pure")])
+
+
+def test_a_program_declares_its_grant():
+    @needs(READ, WRITE)
+    async def main(run): ...
+
+    assert list(Grant([main])) == [READ, WRITE]
