@@ -31,6 +31,7 @@ from ._errors import (
 from ._events import Capture, Event, Journal, MemoryJournal
 from ._execution import Execution, Log
 from ._grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk, needs
+from ._group import Database, Group, GroupStore
 from ._ids import EffectId, EventId, InvocationId, RunId, new_id, segment, uuid7
 from ._journal import JournalReader, read_journal, require_format
 from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
@@ -66,6 +67,7 @@ __all__ = [
     "Clock",
     "Conflict",
     "CorruptData",
+    "Database",
     "DeadlineExceeded",
     "EffectClass",
     "EffectId",
@@ -77,6 +79,8 @@ __all__ = [
     "Fact",
     "Grant",
     "Grantable",
+    "Group",
+    "GroupStore",
     "Header",
     "HeldLease",
     "IdempotencyConflict",

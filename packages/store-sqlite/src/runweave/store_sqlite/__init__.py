@@ -1,1 +1,5 @@
 """The default durable store, in one SQLite file."""
+
+from ._store import SqliteStore
+
+__all__ = ["SqliteStore"]
