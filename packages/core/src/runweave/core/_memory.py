@@ -66,10 +66,12 @@ class MemoryStore:
                     stream = self._streams[append.stream] = _Stream(
                         append.stream, append.kind, append.root, next(self._positions), now
                     )
+                    if append.copy_of:
+                        stream.start, stream.created = append.copy_of.start, append.copy_of.created
                 stream.rows += append.rows
                 stream.status = stream.status if append.status is None else append.status
                 stream.summary = append.summary or stream.summary
-                stream.updated = now
+                stream.updated = append.copy_of.updated if append.copy_of else now
 
     async def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[JsonObject]:
         with self._lock:

@@ -253,6 +253,8 @@ class Run:
                     budget=self._budget,
                     metadata=self.metadata,
                 )
+            if self._owner is not None and self._owner._state != "open":
+                self.cancel()
         if self._owner is not None:
             self._owner._children.add(self)
         self._state = "open"

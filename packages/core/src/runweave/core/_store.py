@@ -18,9 +18,12 @@ class Append:
     Entries are checked and encoded here, so a store only ever sees JSON text, in `rows`. A header
     field left as None keeps its value. `kind` and `root` are set by the append that creates the
     stream and never change. An append without entries still checks the length and sets the header.
+
+    With `copy_of` the stream takes that header's `updated`, and if this append creates it, its
+    `created` and `start` too; `expected` is then still 0.
     """
 
-    __slots__ = ("expected", "kind", "root", "rows", "status", "stream", "summary")
+    __slots__ = ("copy_of", "expected", "kind", "root", "rows", "status", "stream", "summary")
 
     def __init__(
         self,
@@ -32,12 +35,14 @@ class Append:
         root: str | None = None,
         status: str | None = None,
         summary: JsonObject | None = None,
+        copy_of: "Header | None" = None,
     ) -> None:
         if not stream or not stream.isprintable():
             raise InvalidInput(f"The stream name {stream!r} must be printable and not empty.")
         self.stream = stream
         self.expected = expected
         self.rows = [_encode(entry) for entry in entries]
+        self.copy_of = copy_of
         self.kind = kind
         self.root = root
         self.status = status
