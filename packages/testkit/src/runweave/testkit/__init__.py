@@ -3,6 +3,7 @@
 from ._cassette import CapturedRequest, Cassette, CassetteMismatch, Exchange, HttpReply, Pause
 from ._clock import ManualClock, sequential_ids
 from ._faults import Crash, CrashingStore, FailingJournal
+from ._scripted import Gate, ScriptedModel, ScriptExhausted, fold_events
 
 __all__ = [
     "CapturedRequest",
@@ -12,8 +13,12 @@ __all__ = [
     "CrashingStore",
     "Exchange",
     "FailingJournal",
+    "Gate",
     "HttpReply",
     "ManualClock",
     "Pause",
+    "ScriptExhausted",
+    "ScriptedModel",
+    "fold_events",
     "sequential_ids",
 ]

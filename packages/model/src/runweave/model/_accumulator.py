@@ -1,0 +1,173 @@
+"""The fold from events to a response: no I/O, and time linear in the output."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from runweave.core import JsonObject
+
+from ._errors import ProtocolError, StreamStateError
+from ._events import (
+    ArgumentsDelta,
+    BlockEnded,
+    BlockStarted,
+    Heartbeat,
+    ModelEvent,
+    PartAdded,
+    ReasoningDelta,
+    RefusalDelta,
+    StreamCompleted,
+    StreamStarted,
+    TextDelta,
+)
+from ._messages import UNKNOWN_USAGE, ModelWarning, ProviderEvent, Response, TokenUsage
+from ._parts import Part, Reasoning, Refusal, Text, ToolCall
+
+_DELTA_OF: dict[type, type] = {
+    Text: TextDelta,
+    Reasoning: ReasoningDelta,
+    Refusal: RefusalDelta,
+    ToolCall: ArgumentsDelta,
+}
+_DELTAS = frozenset(_DELTA_OF.values())
+
+_Block = tuple[type, list[str], Text | Reasoning | Refusal | ToolCall]
+"""The type of delta that an open block takes, the pieces so far, and the part it began as."""
+
+
+class Accumulator:
+    """Checks a stream's events and builds its response."""
+
+    __slots__ = (
+        "_ended",
+        "_events",
+        "_open",
+        "_parts",
+        "_started",
+        "_warnings",
+        "accepted",
+        "usage",
+    )
+
+    def __init__(self) -> None:
+        self.accepted = 0
+        """How many events have been taken in."""
+        self.usage = UNKNOWN_USAGE
+        """The latest usage reported."""
+        self._started: StreamStarted | None = None
+        self._ended: StreamCompleted | None = None
+        self._open: dict[int, _Block] = {}
+        self._parts: dict[int, Part] = {}
+        self._warnings: list[ModelWarning] = []
+        self._events: list[ProviderEvent] = []
+
+    @property
+    def completed(self) -> bool:
+        """Whether the completion event has come."""
+        return self._ended is not None
+
+    def extend(self, events: Iterable[ModelEvent]) -> None:
+        """Take in events up to the first that is out of place, which raises `StreamStateError`."""
+        event: Any
+        for event in events:
+            kind = type(event)
+            if kind not in _DELTAS:
+                self._add(kind, event)
+            elif (block := self._open.get(event.index)) is None:
+                raise _misplaced(event, f"for block {event.index}, which is not open")
+            elif block[0] is not kind:
+                raise _misplaced(event, f"for block {event.index}, a {type(block[2]).__name__}")
+            else:
+                block[1].append(event.text)
+            self.accepted += 1
+
+    def _add(self, kind: type, event: Any) -> None:
+        if self._ended is not None:
+            raise _misplaced(event, "after completion")
+        if self._started is None:
+            if kind is not StreamStarted:
+                raise _misplaced(event, "before its start")
+            self._started = event
+        elif kind is PartAdded or kind is BlockStarted:
+            self._begin(event)
+        elif kind is BlockEnded:
+            if (block := self._open.pop(event.index, None)) is None:
+                raise _misplaced(event, f"for block {event.index}, which is not open")
+            self._parts[event.index] = _joined(block, event.signature, event.extra)
+        elif kind is TokenUsage:
+            self.usage = event
+        elif kind is StreamCompleted:
+            if self._open:
+                raise _misplaced(event, f"while block {min(self._open)} was open")
+            self._ended = event
+        elif kind is ModelWarning:
+            if event not in self._warnings:
+                self._warnings.append(event)
+        elif kind is ProviderEvent:
+            self._events.append(event)
+        elif kind is not Heartbeat:
+            raise _misplaced(event, "twice" if kind is StreamStarted else "in place of an event")
+
+    def _begin(self, event: PartAdded | BlockStarted) -> None:
+        if event.index in self._parts or event.index in self._open:
+            raise _misplaced(event, f"with the index {event.index}, which is taken")
+        if isinstance(event, PartAdded):
+            self._parts[event.index] = event.part
+        elif delta := _DELTA_OF.get(type(event.part)):
+            self._open[event.index] = (delta, [], event.part)
+        else:
+            raise _misplaced(event, f"for a {type(event.part).__name__}, which must come whole")
+
+    def response(self) -> Response:
+        """Give the response, or raise `ProtocolError` if the stream has not completed."""
+        if self._ended is None:
+            raise cut_short()
+        return self.partial()
+
+    def partial(self) -> Response:
+        """Give what has come so far, finishing as `cancelled` unless the stream completed.
+
+        Text that is still open is kept. Half a tool call, or reasoning that has yet to be signed,
+        could not be sent back to the model and is left out.
+        """
+        parts = self._parts
+        if self._open:
+            texts = {i: b for i, b in self._open.items() if b[0] is TextDelta and any(b[1])}
+            parts = parts | {i: _joined(block, None, None) for i, block in texts.items()}
+        started = self._started or StreamStarted("", "")
+        ended = self._ended or StreamCompleted("cancelled")
+        return Response(
+            tuple([parts[index] for index in sorted(parts)]),
+            started.provider,
+            started.model,
+            ended.finish_reason,
+            self.usage,
+            tuple(self._warnings),
+            tuple(self._events),
+            (started.metadata or {}) | (ended.metadata or {}),
+        )
+
+
+def _joined(block: _Block, signature: str | None, extra: JsonObject | None) -> Part:
+    _, pieces, part = block
+    text = "".join(pieces)
+    tags: JsonObject = {
+        "provider": part.provider,
+        "signature": part.signature if signature is None else signature,
+        "extra": part.extra if extra is None else extra,
+    }
+    if isinstance(part, ToolCall):
+        return ToolCall(part.id, part.name, part.raw_arguments + text, **tags)
+    if isinstance(part, Text):
+        return Text(part.text + text, **tags)
+    return replace(part, text=part.text + text, **tags)
+
+
+def _misplaced(event: object, where: str) -> StreamStateError:
+    return StreamStateError(
+        f"The model's stream gave {type(event).__name__} {where}. Mend the model or its adapter."
+    )
+
+
+def cut_short() -> ProtocolError:
+    return ProtocolError("The model's stream ended before it was complete. Call the model again.")

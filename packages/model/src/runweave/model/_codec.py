@@ -1,0 +1,97 @@
+"""The stored form of parts and other flat values.
+
+Defaults are left out, and plain text is a bare string. The version is a default too: a value
+without `v` is of version 1. Reading builds only the types listed here.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+from runweave.core import InvalidPayload, JsonObject
+
+from ._parts import (
+    Audio,
+    Citation,
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Refusal,
+    ResourceLink,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
+_PARTS: dict[str, type[Part]] = {
+    "text": Text,
+    "image": Image,
+    "audio": Audio,
+    "document": Document,
+    "resource_link": ResourceLink,
+    "tool_call": ToolCall,
+    "tool_result": ToolResult,
+    "reasoning": Reasoning,
+    "refusal": Refusal,
+    "citation": Citation,
+    "opaque": Opaque,
+}
+_TAGS = {kind: tag for tag, kind in _PARTS.items()}
+_NOT_STRINGS = {"extra": dict, "value": dict, "redacted": bool, "is_error": bool, "content": tuple}
+
+
+def malformed(what: str) -> InvalidPayload:
+    return InvalidPayload(f"This is not a stored {what}. Restore it from a backup.")
+
+
+def require_version(data: Mapping[str, Any], what: str) -> None:
+    if data.get("v", 1) != 1:
+        raise InvalidPayload(f"This {what} is stored in a later format. Upgrade runweave-model.")
+
+
+@cache
+def _defaults(kind: Any) -> tuple[tuple[str, Any], ...]:
+    return tuple((field.name, field.default) for field in fields(kind))
+
+
+def changed_fields(value: Any) -> JsonObject:
+    """Give the fields of a dataclass that differ from their defaults."""
+    kind: Any = type(value)
+    return {
+        name: held for name, default in _defaults(kind) if (held := getattr(value, name)) != default
+    }
+
+
+def parts_to_json(parts: Iterable[Part]) -> list[str | JsonObject]:
+    return [_part_to_json(part) for part in parts]
+
+
+def _part_to_json(part: Part) -> str | JsonObject:
+    if type(part) is Text and part.provider is part.signature is part.extra is None:
+        return part.text
+    data = {"type": _TAGS[type(part)], **changed_fields(part)}
+    if "content" in data:
+        data["content"] = parts_to_json(data["content"])
+    return data
+
+
+def parts_from_json(items: list[Any]) -> tuple[Part, ...]:
+    if type(items) is not list:
+        raise TypeError
+    return tuple([Text(item) if type(item) is str else _part_from_json(item) for item in items])
+
+
+def _part_from_json(item: JsonObject) -> Part:
+    data = item.copy()
+    kind = _PARTS[data.pop("type")]
+    if "content" in data:
+        data["content"] = parts_from_json(data["content"])
+    for name, value in data.items():
+        if type(value) is not _NOT_STRINGS.get(name, str):
+            raise TypeError
+    return kind(**data)

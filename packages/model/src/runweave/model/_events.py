@@ -1,0 +1,135 @@
+"""The events of a model's stream."""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+
+from runweave.core import JsonObject
+
+from ._messages import ModelWarning, ProviderEvent, TokenUsage
+from ._parts import Part, Reasoning, Refusal, Text, ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class StreamStarted:
+    """The first event, naming the model that answers as its `ModelInfo` does."""
+
+    provider: str
+    model: str
+    metadata: JsonObject | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BlockStarted:
+    """A part has begun. `part` is what is known so far, and deltas add to its text."""
+
+    index: int
+    part: Text | Reasoning | Refusal | ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    """More of a `Text` block."""
+
+    index: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningDelta:
+    """More of a `Reasoning` block."""
+
+    index: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class RefusalDelta:
+    """More of a `Refusal` block."""
+
+    index: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentsDelta:
+    """More of the raw arguments of a `ToolCall` block."""
+
+    index: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class BlockEnded:
+    """A part is whole. A `signature` or `extra` given here replaces the one it began with."""
+
+    index: int
+    _: KW_ONLY
+    signature: str | None = None
+    extra: JsonObject | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PartAdded:
+    """A part that arrived whole."""
+
+    index: int
+    part: Part
+
+
+@dataclass(frozen=True, slots=True)
+class Heartbeat:
+    """The model is still at work."""
+
+
+@dataclass(frozen=True, slots=True)
+class StreamCompleted:
+    """The last event. Its `metadata` adds to that of the first."""
+
+    finish_reason: str = "stop"
+    metadata: JsonObject | None = None
+
+
+Delta = TextDelta | ReasoningDelta | RefusalDelta | ArgumentsDelta
+
+ModelEvent = (
+    StreamStarted
+    | BlockStarted
+    | Delta
+    | BlockEnded
+    | PartAdded
+    | TokenUsage
+    | ModelWarning
+    | Heartbeat
+    | ProviderEvent
+    | StreamCompleted
+)
+
+_EMPTY_TEXT = Text()
+
+
+def reply_events(
+    provider: str,
+    model: str,
+    content: Iterable[str | Part],
+    *,
+    usage: TokenUsage | None = None,
+    finish_reason: str | None = None,
+) -> list[ModelEvent]:
+    """Give the events of a whole reply, for a model that has its answer all at once.
+
+    A string becomes a block with one delta, so that readers of `TextDelta` see it. The finish
+    reason is by default `tool_calls` if there is one, and otherwise `stop`.
+    """
+    events: list[ModelEvent] = [StreamStarted(provider, model)]
+    reason = "stop"
+    for index, part in enumerate(content):
+        if isinstance(part, str):
+            events += BlockStarted(index, _EMPTY_TEXT), TextDelta(index, part), BlockEnded(index)
+        else:
+            events.append(PartAdded(index, part))
+            if type(part) is ToolCall:
+                reason = "tool_calls"
+    if usage is not None:
+        events.append(usage)
+    events.append(StreamCompleted(finish_reason or reason))
+    return events

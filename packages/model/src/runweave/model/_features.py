@@ -1,0 +1,120 @@
+"""What a model can do, and the check of a request against it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, get_args
+
+from runweave.core import InvalidInput, JsonObject
+
+from ._errors import UnsupportedFeature
+from ._messages import ModelWarning
+from ._parts import Audio, Document, Image, Part, ToolResult
+from ._request import FeaturePolicy, Request
+
+Support = Literal["native", "emulated", "unknown", "unsupported"]
+_STRONGEST_FIRST: tuple[Support, ...] = get_args(Support)
+
+_MEDIA: dict[type, str] = {Image: "image_input", Audio: "audio_input", Document: "document_input"}
+_NAMES = ("streaming", "tools", "parallel_tools", "structured_output", "reasoning")
+_NAMES += tuple(_MEDIA.values())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Features:
+    """How well a model supports each feature.
+
+    `constraints` maps a feature to the limits on it, and `extensions` names what the model offers
+    beyond these. Both are for applications to read; neither is enforced.
+    """
+
+    streaming: Support = "unknown"
+    tools: Support = "unknown"
+    parallel_tools: Support = "unknown"
+    structured_output: Support = "unknown"
+    reasoning: Support = "unknown"
+    image_input: Support = "unknown"
+    audio_input: Support = "unknown"
+    document_input: Support = "unknown"
+    context_tokens: int | None = None
+    constraints: Mapping[str, JsonObject] = field(default_factory=dict)
+    extensions: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        for name in _NAMES:
+            if getattr(self, name) not in _STRONGEST_FIRST:
+                raise InvalidInput(f"The feature {name} must be one of {_STRONGEST_FIRST}.")
+
+    @classmethod
+    def native(cls, **exceptions: Any) -> Self:
+        """Declare every feature native, but for those given."""
+        return cls(**dict.fromkeys(_NAMES, "native") | exceptions)
+
+
+def weakest(offers: Sequence[Features]) -> Features:
+    """Give what can be counted on whichever of these models answers."""
+    levels: dict[str, Any] = {}
+    constraints = {}
+    for name in _NAMES:
+        supports: list[Support] = [getattr(offer, name) for offer in offers]
+        first, *others = [offer.constraints.get(name) for offer in offers]
+        if any(other != first for other in others):
+            supports.append("unknown")
+        elif first is not None:
+            constraints[name] = first
+        levels[name] = max(supports, key=_STRONGEST_FIRST.index)
+    sizes = [offer.context_tokens for offer in offers if offer.context_tokens is not None]
+    return Features(
+        **levels,
+        context_tokens=min(sizes, default=None),
+        constraints=constraints,
+        extensions=frozenset.intersection(*[frozenset(offer.extensions) for offer in offers]),
+    )
+
+
+def check_features(features: Features, request: Request, model: str) -> list[ModelWarning]:
+    """Give a warning for each doubtful feature the request needs, or raise `UnsupportedFeature`."""
+    needed = []
+    if request.tools:
+        needed.append("tools")
+        if request.parallel_tools:
+            needed.append("parallel_tools")
+    if request.output != "text":
+        needed.append("structured_output")
+    if not features.image_input == features.audio_input == features.document_input == "native":
+        needed += sorted(_media_in(p for message in request.messages for p in message.content))
+    warnings = []
+    for name in needed:
+        warnings += require_feature(name, getattr(features, name), request.policy, model)
+    return warnings
+
+
+def _media_in(parts: Iterable[Part]) -> set[str]:
+    found = set()
+    for part in parts:
+        if type(part) is ToolResult:
+            found |= _media_in(part.content)
+        elif type(part) in _MEDIA:
+            found.add(_MEDIA[type(part)])
+    return found
+
+
+def require_feature(
+    feature: str, support: Support, policy: FeaturePolicy, model: str
+) -> list[ModelWarning]:
+    """Apply a policy to one feature: give its warning, if any, or raise `UnsupportedFeature`.
+
+    Every call is checked against the model's `Features` already. This is for an adapter whose
+    support depends on the request, such as on the shape of its schema.
+    """
+    if support == "native":
+        return []
+    fact = f"The feature {feature} is {support} for {model}."
+    enough = {"emulated": "allow_emulation", "unknown": "best_effort"}.get(support)
+    if enough and policy in (enough, "best_effort"):
+        return [ModelWarning(f"feature.{support}", fact)]
+    advice = f"pass policy={enough!r} to try anyway" if enough else "use another model"
+    if feature in _NAMES:
+        advice = (
+            f"declare it with with_features(model, {feature}='native') if it works, or {advice}"
+        )
+    raise UnsupportedFeature(f"{fact} To go on, {advice}.", metadata={"model.feature": feature})

@@ -1,0 +1,221 @@
+"""Messages, and the responses that become them."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+from runweave.core import JsonObject, money
+
+from ._codec import (
+    MALFORMED,
+    changed_fields,
+    malformed,
+    parts_from_json,
+    parts_to_json,
+    require_version,
+)
+from ._errors import InvalidRequest
+from ._parts import Part, Reasoning, Refusal, ToolCall, ToolResult, as_parts, join_text
+
+Role = Literal["system", "user", "assistant", "tool"]
+_ROLES = frozenset({"system", "user", "assistant", "tool"})
+
+
+class _Content:
+    __slots__ = ()
+    content: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined. Reasoning and refusals are not text."""
+        return join_text(self.content)
+
+    @property
+    def reasoning(self) -> str:
+        """The readable reasoning, joined."""
+        return "".join([p.text for p in self.content if type(p) is Reasoning and not p.redacted])
+
+    @property
+    def refusal(self) -> str | None:
+        """What the model said in refusing, or None if it did not refuse."""
+        said = [part.text for part in self.content if type(part) is Refusal]
+        return "".join(said) if said else None
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The tool calls, in order."""
+        return [part for part in self.content if type(part) is ToolCall]
+
+
+@dataclass(frozen=True, slots=True)
+class Message(_Content):
+    """One turn of a conversation: a role and one or more parts."""
+
+    role: Role
+    content: tuple[Part, ...]
+
+    def __post_init__(self) -> None:
+        if self.role not in _ROLES:
+            raise InvalidRequest("A message's role is system, user, assistant or tool.")
+        if type(self.content) is not tuple or not self.content:
+            raise InvalidRequest(
+                "A message needs a tuple of one or more parts. Try Message.user('Hello')."
+            )
+
+    @classmethod
+    def system(cls, *content: str | Part) -> Self:
+        """Make instructions."""
+        return cls("system", as_parts(content))
+
+    @classmethod
+    def user(cls, *content: str | Part) -> Self:
+        """Make what a user says."""
+        return cls("user", as_parts(content))
+
+    @classmethod
+    def assistant(cls, *content: str | Part) -> Self:
+        """Make what a model said."""
+        return cls("assistant", as_parts(content))
+
+    @classmethod
+    def tool(cls, *results: ToolResult) -> Self:
+        """Make the answer to tool calls."""
+        return cls("tool", as_parts(results))
+
+    def to_json(self) -> JsonObject:
+        """Give the stored form, which every later version reads."""
+        return {"role": self.role, "content": parts_to_json(self.content)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        try:
+            require_version(data, "message")
+            return cls(data["role"], parts_from_json(data["content"]))
+        except MALFORMED:
+            raise malformed("message") from None
+
+
+@dataclass(frozen=True, slots=True)
+class TokenUsage:
+    """What one call used. None means that it was not reported, which is not zero.
+
+    Tokens read from or written to a cache are within the input, and reasoning is within the output.
+    `cost` is in US dollars. In a stream, each usage replaces the one before.
+    """
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    _: KW_ONLY
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: Decimal | None = None
+
+    @property
+    def total_tokens(self) -> int | None:
+        """Input plus output, or None unless both are known."""
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        return self.input_tokens + self.output_tokens
+
+    def to_json(self) -> JsonObject:
+        """Give the known amounts, with cost as decimal text."""
+        data = changed_fields(self)
+        if self.cost is not None:
+            data["cost"] = format(self.cost, "f")
+        return data
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        try:
+            counts = dict(data)
+            cost = counts.pop("cost", None)
+            for count in counts.values():
+                if type(count) is not int:
+                    raise TypeError
+            return cls(**counts, cost=None if cost is None else money(cost))
+        except MALFORMED:
+            raise malformed("token usage") from None
+
+
+UNKNOWN_USAGE = TokenUsage()
+
+
+@dataclass(frozen=True, slots=True)
+class ModelWarning:
+    """Something was emulated, ignored or left out. `code` is stable, and `message` is not."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderEvent:
+    """Something that only its `namespace`, a vendor or `runweave.router`, gives a meaning."""
+
+    namespace: str
+    name: str
+    data: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Response(_Content):
+    """A model's whole answer. `provider` and `model` name the one that gave it.
+
+    `finish_reason` is `stop`, `length`, `tool_calls`, `content_filter`, `cancelled`, `error`,
+    `unknown` or the vendor's own word. `metadata` has namespaced keys, such as `provider.request_id`.
+    """
+
+    content: tuple[Part, ...]
+    provider: str = ""
+    model: str = ""
+    finish_reason: str = "stop"
+    usage: TokenUsage = UNKNOWN_USAGE
+    warnings: tuple[ModelWarning, ...] = ()
+    events: tuple[ProviderEvent, ...] = ()
+    metadata: JsonObject = field(default_factory=dict)
+
+    @property
+    def message(self) -> Message:
+        """The content, intact, as the next message. Raises `InvalidRequest` if there is none."""
+        return Message("assistant", self.content)
+
+    def to_json(self) -> JsonObject:
+        """Give the stored form, which every later version reads."""
+        data: JsonObject = {
+            "content": parts_to_json(self.content),
+            "provider": self.provider,
+            "model": self.model,
+        }
+        if self.finish_reason != "stop":
+            data["finish_reason"] = self.finish_reason
+        if usage := self.usage.to_json():
+            data["usage"] = usage
+        if self.warnings:
+            data["warnings"] = [changed_fields(warning) for warning in self.warnings]
+        if self.events:
+            data["events"] = [changed_fields(event) for event in self.events]
+        if self.metadata:
+            data["metadata"] = self.metadata
+        return data
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        try:
+            require_version(data, "response")
+            return cls(
+                parts_from_json(data["content"]),
+                data["provider"],
+                data["model"],
+                data.get("finish_reason", "stop"),
+                TokenUsage.from_json(data["usage"]) if "usage" in data else UNKNOWN_USAGE,
+                tuple([ModelWarning(**w) for w in data["warnings"]]) if "warnings" in data else (),
+                tuple([ProviderEvent(**e) for e in data["events"]]) if "events" in data else (),
+                dict(data.get("metadata", ())),
+            )
+        except MALFORMED:
+            raise malformed("response") from None

@@ -1,0 +1,128 @@
+"""The seams: a model, the context of a call to it, and an embedder."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any, Protocol, Self
+
+from runweave.core import Cancellation, InvocationId, Run, RunId, new_id
+
+from ._events import ModelEvent
+from ._features import Features
+from ._messages import Response
+from ._price import Price, ceiling
+from ._request import Request
+
+Batches = AsyncGenerator[Sequence[ModelEvent], None]
+"""What `Model.generate` gives: events, in the batches in which they became known."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext:
+    """All that a model may know of the run that calls it. `cancellation` holds the deadline too."""
+
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    invocation_id: InvocationId = field(default_factory=lambda: InvocationId(new_id()))
+    run_id: RunId | None = None
+
+    @classmethod
+    def of(cls, run: Run, *, timeout: float | None = None) -> Self:
+        """Make the context of one call in a run. Cancelling the call leaves the run going."""
+        return cls(run.cancellation.child(timeout=timeout), InvocationId(run.ids()), run.id)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """Which model this is, what it can do and what it costs.
+
+    A model that hands its calls to others lists them in `targets`, and their prices count.
+    """
+
+    provider: str
+    name: str
+    features: Features = field(default_factory=Features)
+    price: Price | None = None
+    targets: "tuple[ModelInfo, ...]" = ()
+
+    def __str__(self) -> str:
+        return f"{self.provider}:{self.name}"
+
+    @property
+    def unpriced(self) -> list[str]:
+        """The models without a price that might answer. A cost limit needs there to be none."""
+        return [str(target) for target in self.targets or (self,) if target.price is None]
+
+    def cost(self, response: Response) -> Decimal | None:
+        """Give what the provider charged, or else the cost at the answering model's price.
+
+        None means that the price or the token counts are unknown.
+        """
+        if response.usage.cost is not None:
+            return response.usage.cost
+        name = (response.provider, response.model)
+        answering = [t for t in self.targets if (t.provider, t.name) == name]
+        costs = [
+            t.price and t.price.cost(response.usage) for t in answering or self.targets or [self]
+        ]
+        return None if None in costs else max(cost for cost in costs if cost is not None)
+
+    def max_cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
+        """Give the most that a call of this size can cost, or None if there is no price."""
+        costs = (asking + output_tokens * each for asking, each in self._ceilings(input_tokens))
+        return max(costs, default=None)
+
+    def affordable_output(self, dollars: Decimal, input_tokens: int) -> int | None:
+        """Give the most output tokens that keep `max_cost` within `dollars`, which may be 0.
+
+        None means that money sets no limit: output is free, or there is no price.
+        """
+        limits = [
+            0 if asking > dollars else int((dollars - asking) / each)
+            for asking, each in self._ceilings(input_tokens)
+            if each or asking > dollars
+        ]
+        return min(limits, default=None)
+
+    def _ceilings(self, input_tokens: int) -> list[tuple[Decimal, Decimal]]:
+        if self.unpriced:
+            return []
+        return [ceiling(t.price, input_tokens) for t in self.targets or (self,) if t.price]
+
+
+class Model(Protocol):
+    """A language model. Call one through `complete` or `stream`."""
+
+    @property
+    def info(self) -> ModelInfo:
+        """The model's name, features and price."""
+
+    def generate(self, request: Request, context: CallContext) -> Batches:
+        """Answer as an async generator that yields lists of events, as many at once as are ready.
+
+        The caller checks features and the order of events, interrupts any wait when the context
+        says so, and closes the generator. No cancel scope or task group may span a `yield`.
+        """
+
+
+class Embedder(Protocol):
+    """Turns texts into vectors whose nearness is nearness of meaning."""
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """Give one vector for each text, in order and all of one length."""
+
+
+@dataclass(frozen=True, slots=True)
+class Redescribed:
+    """Another model's behaviour under different info, at no cost to each call."""
+
+    info: ModelInfo
+    model: Model = field(repr=False)
+
+    def generate(self, request: Request, context: CallContext) -> Batches:
+        return self.model.generate(request, context)
+
+
+def with_features(model: Model, **features: Any) -> Model:
+    """Give the same model with some of its `Features` declared anew: `image_input="native"`."""
+    declared = replace(model.info.features, **features)
+    return Redescribed(replace(model.info, features=declared), model)

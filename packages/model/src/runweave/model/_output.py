@@ -1,0 +1,123 @@
+"""Typed output: one Python type gives both the schema and the decoder."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from pydantic_core import ValidationError, from_json
+
+from runweave.core import InvalidInput, JsonObject, dump_json
+
+from ._errors import OutputError
+from ._messages import Response
+from ._request import OutputSchema
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+T = TypeVar("T")
+
+_PROBLEMS_SHOWN = 5
+# The facts in a pydantic message that come from the type. Any other may quote the input.
+_HARMLESS = frozenset(
+    {"expected", "class_name", "pattern", "gt", "ge", "lt", "le", "multiple_of"}
+    | {"field_type", "min_length", "max_length", "actual_length"}
+)
+
+
+class OutputType(Generic[T]):
+    """A type that pydantic can validate, as the form of a model's answer. Build it once.
+
+    Send `schema` as a request's `output`, and `decode` the response. Vendors want an object at the
+    root, so any other type is asked for as `{"value": ...}`, and read with or without that wrapping.
+    """
+
+    @overload
+    def __init__(self, kind: type[T]) -> None: ...
+    @overload
+    def __init__(self: "OutputType[Any]", kind: object) -> None: ...
+    def __init__(self, kind: Any) -> None:
+        from pydantic import PydanticUserError, TypeAdapter
+
+        try:
+            self._adapter: TypeAdapter[T] = TypeAdapter(kind)
+            schema = self._adapter.json_schema()
+        except PydanticUserError as error:
+            raise InvalidInput(
+                f"{kind!r} has no JSON Schema. Use a dataclass, a pydantic model or a plain type."
+            ) from error
+        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        if "$ref" in schema:  # a recursive type
+            schema = definitions["$defs"][schema["$ref"].rpartition("/")[2]]
+        self._wrapped = schema.get("type") != "object"
+        if self._wrapped:
+            schema = {
+                "type": "object",
+                "properties": {"value": schema},
+                "required": ["value"],
+                "additionalProperties": False,
+            }
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "output"))[:64]
+        self.schema = OutputSchema(schema | definitions, name)
+
+    def decode(self, response: Response) -> T:
+        """Validate the response's text, repairing nothing, or raise `OutputError`."""
+        if response.refusal is not None:
+            raise _error(response, "refusal", "The model refused to answer.")
+        if not (text := response.text).strip():
+            raise _error(response, "missing", "The model's response has no text to decode.")
+        # Errors are raised outside the handlers, where no chained exception can quote the model.
+        try:
+            parsed = from_json(text.encode(errors="replace"), allow_inf_nan=False)
+        except ValueError as error:
+            failure = _not_json(response, str(error))
+        else:
+            if self._wrapped and isinstance(parsed, dict) and parsed.keys() == {"value"}:
+                text = dump_json(parsed["value"])
+            try:
+                return self._adapter.validate_json(text)
+            except ValidationError as error:
+                failure = self._misfit(response, error.errors(include_input=False))
+        raise failure
+
+    def _misfit(self, response: Response, problems: "list[ErrorDetails]") -> OutputError:
+        known = set(_names(self.schema.schema))
+        paths, safe, full = [], [], []
+        for problem in problems[:_PROBLEMS_SHOWN]:
+            steps = problem["loc"]
+            paths.append(".".join(str(s) if type(s) is int or s in known else "*" for s in steps))
+            harmless = "url" in problem and problem.get("ctx", {}).keys() <= _HARMLESS
+            safe.append(f"{paths[-1] or 'the value'}: {problem['msg' if harmless else 'type']}")
+            full.append(f"{'.'.join(map(str, steps)) or 'the value'}: {problem['msg']}")
+        fact = f"The model's answer does not fit {self.schema.name} ({'; '.join(safe)})."
+        error = _error(response, "invalid", fact, {"output.path": paths[0]})
+        error.feedback = f"Your answer is not valid ({'; '.join(full)}). {OutputError.feedback}"
+        return error
+
+
+def _names(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from schema
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for item in schema:
+            yield from _names(item)
+
+
+def _not_json(response: Response, complaint: str) -> OutputError:
+    found = re.search(r"line (\d+) column (\d+)$", complaint)
+    line, column = map(int, found.groups()) if found else (1, 1)
+    fact = f"The model's answer is not JSON, from line {line}, column {column}."
+    error = _error(response, "invalid", fact, {"output.line": line, "output.column": column})
+    error.feedback = f"Your answer is not JSON ({complaint}). {OutputError.feedback}"
+    return error
+
+
+def _error(
+    response: Response, reason: str, fact: str, where: JsonObject | None = None
+) -> OutputError:
+    truncated = response.finish_reason == "length"
+    advice = "It was cut off: raise max_output_tokens." if truncated else "Ask again, or reword."
+    facts = {"output.reason": reason, "output.truncated": truncated}
+    model = {"model.provider": response.provider, "model.name": response.model}
+    return OutputError(f"{fact} {advice}", metadata=facts | model | (where or {}))

@@ -1,0 +1,200 @@
+"""Calling a model. Every model's calls pass through here, so no model need keep these rules.
+
+Features are checked before any I/O. Each read runs under the context's guard, once per batch and
+not per event. A reader sees only events that the accumulator accepted, then any error.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import anyio
+
+from runweave.core import InvalidInput, RunweaveError
+
+from ._accumulator import Accumulator, cut_short
+from ._errors import ModelError, StreamStateError
+from ._events import ModelEvent, StreamCompleted
+from ._features import check_features
+from ._messages import Message, Response
+from ._model import Batches, CallContext, Model
+from ._request import Request
+
+Prompt = str | Message | Sequence[Message] | Request
+
+_CLOSING_SECONDS = 5
+
+
+class ModelStream:
+    """One call in progress. Leaving its `async with` ends the call and frees the connection.
+
+    Iterate it for single events, or `batches()` for all that arrived together. Nothing is sent
+    before the first read.
+    """
+
+    __slots__ = (
+        "_accumulator",
+        "_context",
+        "_failure",
+        "_model",
+        "_request",
+        "_source",
+        "_unread",
+        "_warnings",
+    )
+
+    def __init__(self, model: Model, request: Request, context: CallContext) -> None:
+        self._model = model
+        self._request = request
+        self._context = context
+        self._accumulator = Accumulator()
+        self._source: Batches | None = None
+        self._failure: Exception | None = None
+        self._unread: list[ModelEvent] = []  # last first
+
+    async def __aenter__(self) -> Self:
+        if self._source is not None or self._accumulator.accepted:
+            raise InvalidInput("A model's stream can be opened only once. Call stream again.")
+        info = self._model.info
+        self._warnings = check_features(info.features, self._request, str(info))
+        self._source = self._model.generate(self._request, self._context)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        source, self._source = self._source, None
+        if source is not None:
+            with anyio.move_on_after(_CLOSING_SECONDS, shield=True):
+                await source.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> ModelEvent:
+        if not self._unread:
+            self._unread = list(reversed(await self._next_batch()))
+        return self._unread.pop()
+
+    def batches(self) -> AsyncIterator[Sequence[ModelEvent]]:
+        """Iterate the remaining events in lists, none empty, each as it came from one read."""
+        return _BatchReader(self)
+
+    async def response(self) -> Response:
+        """Read whatever is left, and give the whole response."""
+        self._unread = []
+        if self._source is not None and self._failure is None:
+            try:
+                with self._context.cancellation.guard():
+                    while self._source is not None and self._failure is None:
+                        await self._read(self._source)
+            except Exception as error:
+                self._fail(error)
+        self._check_ended()
+        return self.partial()
+
+    def partial(self) -> Response:
+        """Give what has come so far, usage and cost included, even after a failure.
+
+        An unfinished response has the finish reason `cancelled`, and no unfinished tool call.
+        """
+        response = self._accumulator.partial()
+        info = self._model.info
+        if (info.price or info.targets) and (cost := info.cost(response)) is not None:
+            return replace(response, usage=replace(response.usage, cost=cost))
+        return response
+
+    async def _next_batch(self) -> Sequence[ModelEvent]:
+        batch: Sequence[ModelEvent] = self._unread[::-1]
+        self._unread = []
+        while not batch and self._source is not None and self._failure is None:
+            try:
+                with self._context.cancellation.guard():
+                    batch = await self._read(self._source)
+            except Exception as error:
+                self._fail(error)
+        if batch:
+            return batch
+        self._check_ended()
+        raise StopAsyncIteration
+
+    async def _read(self, source: Batches) -> Sequence[ModelEvent]:
+        batch = await anext(source, None)
+        if batch is None:
+            self._source = None
+            if not self._accumulator.completed:
+                raise cut_short()
+            return ()
+        if not isinstance(batch, list | tuple):
+            raise StreamStateError(
+                f"The model yielded a {type(batch).__name__}. It must yield lists of events."
+            )
+        if self._warnings and batch:
+            at = len(batch) - isinstance(batch[-1], StreamCompleted)
+            batch, self._warnings = [*batch[:at], *self._warnings, *batch[at:]], []
+        before = self._accumulator.accepted
+        try:
+            self._accumulator.extend(batch)
+        except StreamStateError as error:
+            self._fail(error)
+            return batch[: self._accumulator.accepted - before]
+        return batch
+
+    def _fail(self, error: Exception) -> None:
+        late = self._accumulator.completed and isinstance(error, RunweaveError)
+        if late and not isinstance(error, StreamStateError):
+            self._failure = StopAsyncIteration()  # the answer is whole and paid for, so it stands
+            return
+        if isinstance(error, ModelError):
+            error.metadata.setdefault("model.provider", self._model.info.provider)
+            error.metadata.setdefault("model.name", self._model.info.name)
+        if (
+            isinstance(error, RunweaveError)
+            and self._accumulator.accepted
+            and error.retry == "safe"
+        ):
+            error.retry = "unsafe_after_visible_output"
+        self._failure = error
+
+    def _check_ended(self) -> None:
+        if self._failure is not None and not isinstance(self._failure, StopAsyncIteration):
+            raise self._failure
+        if not self._accumulator.completed:
+            raise InvalidInput("Read a model's stream inside `async with stream(...) as events`.")
+
+
+class _BatchReader:
+    """Not a generator, so a reader who leaves early has nothing to close."""
+
+    __slots__ = ("_stream",)
+
+    def __init__(self, stream: ModelStream) -> None:
+        self._stream = stream
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Sequence[ModelEvent]:
+        return await self._stream._next_batch()
+
+
+def stream(
+    model: Model, prompt: Prompt, context: CallContext | None = None, **settings: Any
+) -> ModelStream:
+    """Call a model and read its events: `async with stream(model, "Hi") as events`.
+
+    `prompt` is a user's text, a message, a conversation or a whole `Request`, and `settings` are
+    fields of `Request`. Failures are a `ModelError`, `Cancelled` or `DeadlineExceeded`.
+    """
+    if isinstance(prompt, Request):
+        request = replace(prompt, **settings) if settings else prompt
+    else:
+        said = Message.user(prompt) if isinstance(prompt, str) else prompt
+        request = Request([said] if isinstance(said, Message) else said, **settings)
+    return ModelStream(model, request, context or CallContext())
+
+
+async def complete(
+    model: Model, prompt: Prompt, context: CallContext | None = None, **settings: Any
+) -> Response:
+    """Call a model and wait for its whole response. Arguments and errors are those of `stream`."""
+    async with stream(model, prompt, context, **settings) as events:
+        return await events.response()
