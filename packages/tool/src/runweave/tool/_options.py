@@ -1,0 +1,61 @@
+"""The options of a tool."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypedDict
+
+from runweave.core import EffectClass, InvalidInput, Risk
+from runweave.effect import Reconciler
+
+from ._errors import ToolError
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keyword arguments of `tool` and `Tool`. Functions among them get the checked arguments."""
+
+    description: str
+    """What the model is told. The default is the docstring."""
+    effect: EffectClass
+    """What running it does to the world. The default, `unknown`, is never retried or overlapped."""
+    risk: Risk
+    version: str
+    id: str
+    """The capability id, by default `tool:NAME`."""
+    metadata: Mapping[str, Any]
+    """JSON for the host, which no model sees."""
+    approval: bool | Callable[[Mapping[str, Any]], bool]
+    """Whether a person must approve a call first. By default only if it is `destructive`."""
+    key: Callable[[Mapping[str, Any]], str]
+    """Names the work, as an order number does, so that a second call replays the first."""
+    scope: Literal["execution", "store"]
+    """Where keys hold: in one execution, by default, or in all that share the store."""
+    reconciler: Reconciler
+    """Says what became of an interrupted call. `Completed` takes what the tool would return."""
+    errors: Callable[[Exception], ToolError | None]
+    """Turns the application's own exceptions into errors that are safe to show."""
+    concurrent: bool
+    """Whether a call may overlap its neighbours. By default only if `pure` or `read_only`."""
+    timeout: float
+    """Seconds for one call. Past them a read fails, and a write is in doubt."""
+    max_input_bytes: int
+    """By default 1 MiB."""
+    max_output_bytes: int
+    """By default 8 MiB."""
+
+
+def check_options(name: str, options: ToolOptions) -> None:
+    if unknown := options.keys() - ToolOptions.__optional_keys__:
+        choices = ", ".join(sorted(ToolOptions.__optional_keys__))
+        raise InvalidInput(f"The tool {name!r} has no option {min(unknown)!r}. Use {choices}.")
+    if not options.get("description", "").strip():
+        raise InvalidInput(f"The tool {name!r} needs a description: a docstring, or description=.")
+    if options.get("scope", "store") not in ("execution", "store"):
+        raise InvalidInput(f"The scope of the tool {name!r} must be 'execution' or 'store'.")
+    for option, value in options.items():
+        if option in ("key", "reconciler", "errors") and not callable(value):
+            raise InvalidInput(f"{option}= of the tool {name!r} must be a function.")
+        if option in ("key", "approval", "errors") and inspect.iscoroutinefunction(value):
+            raise InvalidInput(f"{option}= of the tool {name!r} must not be async.")
+        numeric = option in ("timeout", "max_input_bytes", "max_output_bytes")
+        if numeric and not (isinstance(value, int | float) and value > 0):
+            raise InvalidInput(f"{option}= of the tool {name!r} must be a positive number.")

@@ -1,0 +1,88 @@
+"""What a tool gives back, and the form in which that is stored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from typing import Any, Generic, Self, TypeVar, cast
+
+from runweave.core import EffectId, JsonObject, parsing
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """An image, a sound or a document in a tool's output. `data` is base64."""
+
+    media_type: str
+    data: str = field(repr=False)
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A resource that a tool's output points to."""
+
+    uri: str
+    name: str | None = None
+    media_type: str | None = None
+
+
+Content = str | Blob | Link
+
+
+@dataclass(slots=True)
+class ToolOutput:
+    """An output that is more than one value. Any tool may return it."""
+
+    data: Any = field(default=None, repr=False)
+    """The structured value, which the output schema describes."""
+    _: KW_ONLY
+    content: Sequence[Content] = field(default=(), repr=False)
+    """Text and media, shown to the model in order and before `data`."""
+    is_error: bool = False
+    """Whether it describes a failure. The output schema then does not apply."""
+    host_only: bool = False
+    """Whether no model may see it. An agent that gets such an output stops."""
+    lost: bool = False
+    """Whether the call was settled as completed by someone who had no output to give."""
+
+    def to_json(self) -> JsonObject:
+        """Give the form in which it is stored as an effect's output."""
+        stored: JsonObject = {"data": self.data}
+        if self.content:
+            stored["content"] = [c if isinstance(c, str) else asdict(c) for c in self.content]
+        if self.is_error or self.host_only or self.lost:
+            stored |= {flag: True for flag in _FLAGS if getattr(self, flag)}
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> Self:
+        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        if type(stored) is dict and len(stored) == 1 and "data" in stored:
+            return cls(stored["data"])
+        with parsing("A tool's stored output"):
+            content = [
+                c if isinstance(c, str) else Link(**c) if "uri" in c else Blob(**c)
+                for c in stored.get("content", ())
+            ]
+            flags = {flag: bool(stored.get(flag)) for flag in _FLAGS}
+            return cls(stored["data"], content=tuple(content), **flags)
+
+
+_FLAGS = ("is_error", "host_only", "lost")
+
+
+@dataclass(slots=True, kw_only=True)
+class ToolResult(ToolOutput, Generic[R_co]):
+    """A finished call, which reads the same whether or not a restart came between."""
+
+    effect_id: EffectId = cast(EffectId, "")
+    replayed: bool = False
+    """Whether it came from the record, and the tool did not run."""
+    _load: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def output(self) -> R_co:
+        """`data` as the function's return type. It is None if the output was `lost`."""
+        typed = self._load is not None and self.data is not None and not self.is_error
+        return cast(R_co, self._load(self.data) if self._load and typed else self.data)

@@ -1,0 +1,46 @@
+"""Tools by name."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from runweave.core import Capability, InvalidInput
+
+from ._errors import ToolNotFound
+from ._tool import Tool
+
+
+class Registry:
+    """A set of tools, listed in name order. Being in one grants nothing."""
+
+    def __init__(self, tools: Iterable[Tool[Any]] = ()) -> None:
+        self._tools: dict[str, Tool[Any]] = {}
+        for tool in tools:
+            self.add(tool)
+
+    def add(self, tool: Tool[Any]) -> None:
+        """Take in a tool, raising `InvalidInput` if its name is taken."""
+        if not isinstance(tool, Tool):
+            raise InvalidInput(f"A {type(tool).__name__} is not a tool. Make one with @tool.")
+        if tool.name in self._tools:
+            raise InvalidInput(f"Two tools are named {tool.name!r}. Rename one with name=.")
+        self._tools[tool.name] = tool
+
+    def __getitem__(self, name: str) -> Tool[Any]:
+        """Give a tool, or raise `ToolNotFound`."""
+        if name not in self._tools:
+            raise ToolNotFound(f"There is no tool {name[:128]!r}. Use one of those listed.")
+        return self._tools[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
+    def __iter__(self) -> Iterator[Tool[Any]]:
+        return (self._tools[name] for name in sorted(self._tools))
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    @property
+    def capabilities(self) -> tuple[Capability, ...]:
+        """What a run must hold to use them all."""
+        return tuple(tool.capability for tool in self)

@@ -1,0 +1,351 @@
+"""The tool: a capability, a handler, and the one path between them.
+
+Whatever a handler raises is sorted into one of three endings:
+
+    finished    a `ToolError`, stored and replayed
+    unwound     nothing is in doubt, and asking again makes a new attempt
+    in doubt    a write may have happened, so the effect stays started
+"""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from copy import copy
+from functools import partial
+from typing import Any, Generic, Self, TypeVar, Unpack, get_origin
+
+from runweave.core import (
+    HARMLESS,
+    Budget,
+    BudgetExceeded,
+    Capability,
+    DeadlineExceeded,
+    InvalidInput,
+    JsonObject,
+    Meter,
+    Run,
+    RunweaveError,
+    Usage,
+    Waiting,
+    copy_json,
+    dump_json,
+    segment,
+)
+from runweave.effect import (
+    ApprovalDenied,
+    EffectCall,
+    EffectRequest,
+    OutcomeUnknown,
+    Refusal,
+    perform,
+)
+
+from ._context import ToolContext
+from ._errors import RUN_ENDING, InvalidArguments, InvalidOutput, ToolError
+from ._options import ToolOptions, check_options
+from ._output import ToolOutput, ToolResult
+from ._shape import Misfit, Schemas, Shape, Signature, encode_arguments
+from ._thread import start_thread
+
+R_co = TypeVar("R_co", covariant=True)
+
+_ONE_CALL = Usage(tool_calls=1)
+_UNREPEATABLE = frozenset({"non_idempotent_write", "destructive"})
+
+
+class Tool(Generic[R_co]):
+    """Something that a model may ask to use. It runs only through `run`, and is not callable.
+
+    `@tool` makes one from a function. Calling `Tool(...)` makes one from JSON Schemas and an async
+    `handler(arguments, context)`, which returns JSON or a `ToolOutput`.
+    """
+
+    name: str
+    description: str
+    capability: Capability
+    input_schema: JsonObject
+    output_schema: JsonObject | None
+    concurrent: bool
+    function: Callable[..., Any]
+    """The bare function or handler, for unit tests. It skips grant, approval, charge and record."""
+
+    def __init__(
+        self: "Tool[Any]",
+        name: str,
+        handler: Callable[[JsonObject, ToolContext], Awaitable[Any]],
+        *,
+        input_schema: Mapping[str, Any],
+        output_schema: Mapping[str, Any] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        self._define(name, handler, Schemas(name, input_schema, output_schema), options)
+
+    def _define(
+        self, name: str, function: Callable[..., Any], shape: Shape, options: ToolOptions
+    ) -> None:
+        check_options(name, options)
+        self.name, self.function, self._shape, self._options = name, function, shape, options
+        self.description = options["description"]
+        self.input_schema, self.output_schema = shape.input_schema, shape.output_schema
+        self.capability = Capability(
+            name,
+            id=options.get("id", ""),
+            version=str(options.get("version", "1")),
+            effect=(effect := options.get("effect", "unknown")),
+            risk=options.get("risk", "low"),
+            input_schema=shape.input_schema,
+            output_schema=shape.output_schema,
+            metadata=options.get("metadata", {}),
+        )
+        self._harmless = effect in HARMLESS
+        self.concurrent = options.get("concurrent", self._harmless)
+        self._approval = options.get("approval", effect == "destructive")
+        self._signature = shape if isinstance(shape, Signature) else None
+        self._blocks = self._signature is not None and not inspect.iscoroutinefunction(function)
+        self._bound: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name} ({self.capability.effect})>"
+
+    @property
+    def capabilities(self) -> tuple[Capability, ...]:
+        """What a run must hold to use it, so that the tool itself can go in a grant."""
+        return (self.capability,)
+
+    def bind(self, **states: object) -> Self:
+        """Give the same tool with values for its `State` parameters, which it only borrows."""
+        known = self._signature.states if self._signature else {}
+        if unknown := states.keys() - known.keys():
+            raise InvalidInput(f"The tool {self.name!r} has no State parameter {min(unknown)!r}.")
+        bound = copy(self)
+        bound._bound = self._bound | states
+        return bound
+
+    def states(self, run: Run) -> dict[str, Any]:
+        """Give the values of its `State` parameters in a run, or raise `InvalidInput`."""
+        found = dict(self._bound)
+        for name, hint in self._signature.states.items() if self._signature else ():
+            if name not in found:
+                with suppress(TypeError):  # not every annotation can be tested for
+                    if (value := run.policy(get_origin(hint) or hint)) is not None:
+                        found[name] = value
+            if name not in found:
+                raise InvalidInput(
+                    f"The tool {self.name!r} has no value for its state {name!r}. Use "
+                    f"{self.name}.bind({name}=...), or put one in the run's policies."
+                )
+        return found
+
+    async def run(
+        self,
+        args: Mapping[str, Any] | None = None,
+        *,
+        run: Run,
+        key: str | None = None,
+        name: str | None = None,
+        defer: bool = False,
+        keep_errors: bool = False,
+    ) -> ToolResult[R_co]:
+        """Check the grant and arguments, get any approval, charge one call, and run it once.
+
+        After a restart the call is recognised by `key`, by `name` (its place below the run's
+        address), or with neither by its turn among the run's calls of this tool. It then gives
+        what it gave before, a `ToolError` included; an error marked `safe` is tried again instead,
+        unless `keep_errors`. `defer` is that of `runweave.effect.perform`.
+
+        Raises `ToolError`, `ApprovalDenied`, or one of `RUN_ENDING`, such as `Waiting`.
+        """
+        request, values = self._request(args, run, key, name)
+        try:
+            done = await perform(
+                run,
+                request,
+                partial(self._attempt, run, values | self.states(run), keep_errors),
+                charge=_ONE_CALL,
+                reconciler=self._options.get("reconciler"),
+                validate=self._settled,
+                defer=defer,
+            )
+        except _Unwound as unwound:
+            raise unwound.error from unwound.error.__cause__
+        except RunweaveError as error:
+            if type(error) is RunweaveError and error.kind == "execution":  # settled as failed
+                raise ToolError(error.message) from None
+            raise
+        result: ToolResult[R_co] = ToolResult.from_json(done.output)
+        result.effect_id, result.replayed, result._load = done.id, done.replayed, self._load
+        return result
+
+    async def request_approval(
+        self, args: Mapping[str, Any], *, run: Run, key: str | None = None, name: str | None = None
+    ) -> None:
+        """Ask now for any approval that `run` will need with this key or name, and run nothing.
+
+        Raises `Waiting` while it is unanswered, so that a person can see several at once.
+        """
+        request, values = self._request(args, run, key, name)
+        if request.name is None and request.key is None:
+            raise InvalidInput("An approval in advance needs the key or name of its call.")
+        if request.approval:
+            handler = partial(self._attempt, run, values, False)
+            broke = Meter(Budget(tool_calls=0))  # the charge follows approval, and is refused
+            with suppress(BudgetExceeded, ApprovalDenied):
+                await perform(
+                    run,
+                    request,
+                    handler,
+                    charge=_ONE_CALL,
+                    meter=broke,
+                    reconciler=self._options.get("reconciler"),
+                    validate=self._settled,
+                    defer=True,
+                )
+
+    def _request(
+        self, args: Mapping[str, Any] | None, run: Run, key: str | None, name: str | None
+    ) -> tuple[EffectRequest, dict[str, Any]]:
+        run.grant.require(self.capability)
+        options = self._options
+        try:
+            data, text = encode_arguments(args, options.get("max_input_bytes", 1 << 20))
+            values = self._shape.arguments(data, text)
+        except Misfit as misfit:
+            raise InvalidArguments(
+                f"The arguments for {self.name!r} are invalid ({misfit}). Correct them and call "
+                "it again."
+            ) from None
+        try:
+            approval = self._approval(values) if callable(self._approval) else self._approval
+            if key is None and "key" in options:
+                key = str(options["key"](values))
+        except Exception as error:
+            message = f"{self.name!r} did not run: its key or approval rule failed."
+            raise ToolError(message, retry="safe") from error
+        scope = options.get("scope", "execution")
+        request = EffectRequest(
+            self.capability, data, name=name, key=key, scope=scope, approval=bool(approval)
+        )
+        return request, values
+
+    async def _attempt(
+        self, run: Run, values: dict[str, Any], keep_errors: bool, call: EffectCall
+    ) -> JsonObject:
+        try:
+            if (timeout := self._options.get("timeout")) is None:
+                output = await self._enter(run, values, call)
+            else:
+                output = await self._enter_timed(run, values, call, timeout)
+        except Exception as error:
+            ending = self._ending(error, keep_errors)
+            if ending is error:
+                raise
+            raise ending from error
+        try:
+            return self._stored(output)
+        except InvalidOutput as error:  # the write was made, so its key stays taken
+            raise Refusal(error, frees_key=self._harmless) from None
+
+    async def _enter_timed(
+        self, run: Run, values: dict[str, Any], call: EffectCall, timeout: float
+    ) -> Any:
+        whole, timed = call.cancellation, copy(call)
+        timed.cancellation = whole.child(timeout=timeout)
+        try:
+            with timed.cancellation.guard():
+                return await self._enter(run, values, call, timed)
+        except DeadlineExceeded:
+            if whole.cancelled or not timed.cancellation.cancelled:
+                raise
+            if self._harmless:  # nothing is lost if its thread ends unobserved
+                call.hold_until(ended := asyncio.get_running_loop().create_future())
+                ended.set_result(None)
+            raise OutcomeUnknown(f"{self.name!r} did not end within {timeout:g} s.") from None
+
+    async def _enter(
+        self, run: Run, values: dict[str, Any], call: EffectCall, shown: EffectCall | None = None
+    ) -> Any:
+        signature, request = self._signature, call.request
+        if signature is not None and not signature.contexts:
+            return await self._invoke(values, call)
+        place = request.name or f"{segment(self.name)}/{segment(call.key)}"
+        async with run.child(place, grant=run.grant, quiet=True) as inner:
+            context = ToolContext(shown or call, inner)
+            if signature is None:
+                return await self.function(values, context)
+            return await self._invoke(values | dict.fromkeys(signature.contexts, context), call)
+
+    async def _invoke(self, values: dict[str, Any], call: EffectCall) -> Any:
+        if not self._blocks:
+            return await self.function(**values)
+        call.hold_until(ended := start_thread(partial(self.function, **values)))
+        output = (await asyncio.shield(ended))()
+        return await output if inspect.isawaitable(output) else output
+
+    def _ending(self, error: Exception, keep_errors: bool) -> Exception:
+        """Sort what the handler raised into one of the module's three endings."""
+        if isinstance(error, RUN_ENDING):
+            return _Unwound(error) if self._harmless or isinstance(error, Waiting) else error
+        if isinstance(error, OutcomeUnknown) and not self._harmless:
+            return error
+        if (failure := self._mapped(error)) is None:
+            message = f"{self.name!r} failed with an unexpected error."
+            if not self._harmless:
+                message += " Its action may have happened."
+            if self.capability.effect in _UNREPEATABLE:
+                return OutcomeUnknown(message)
+            failure = ToolError(message)
+        if failure is not error:
+            failure.__cause__ = error
+        if failure.retry == "safe" and not keep_errors:
+            return failure
+        return Refusal(failure, frees_key=self._harmless or not isinstance(failure, InvalidOutput))
+
+    def _mapped(self, error: Exception) -> ToolError | None:
+        if isinstance(error, ToolError):
+            return error
+        if isinstance(error, OutcomeUnknown):
+            return ToolError(error.message)
+        with suppress(Exception):
+            if isinstance(mapped := self._options["errors"](error), ToolError):
+                return mapped
+        return None
+
+    def _stored(self, output: Any) -> JsonObject:
+        limit = self._options.get("max_output_bytes", 8 << 20)
+        try:
+            if not isinstance(output, ToolOutput):
+                stored = {"data": self._shape.dump(output)}
+            else:
+                stored = output.to_json()
+                if not output.is_error and (output.data is not None or self.output_schema):
+                    stored["data"] = self._shape.dump(output.data)
+            stored = copy_json(stored)
+            if len(dump_json(stored).encode()) <= limit:
+                return stored
+            problem = f"it is larger than {limit:,} bytes"
+        except Misfit as misfit:
+            problem = str(misfit)
+        except (InvalidInput, TypeError):
+            problem = "it is not JSON"
+        raise InvalidOutput(f"{self.name!r} ran, but its output was discarded ({problem}).")
+
+    def _settled(self, output: Any) -> JsonObject:
+        return ToolOutput(lost=True).to_json() if output is None else self._stored(output)
+
+    def _load(self, data: Any) -> Any:
+        try:
+            return self._shape.load(data)
+        except Misfit as misfit:
+            raise InvalidOutput(
+                f"The stored output of {self.name!r} does not fit its return type ({misfit}). "
+                "Read `data` instead, or restore the type."
+            ) from None
+
+
+class _Unwound(RunweaveError):
+    """Carries an error out of an effect without leaving the effect in doubt."""
+
+    def __init__(self, error: RunweaveError) -> None:
+        super().__init__(error.message, kind=error.kind, retry="safe")
+        self.error = error
