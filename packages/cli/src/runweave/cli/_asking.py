@@ -1,0 +1,51 @@
+"""Showing what waits for a person, and what they can type about it."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from runweave.core import InboxItem
+
+from ._output import command_line, one_line, outline, plain
+
+BRIEF = 12
+"""How many lines of an item's details are shown until the person asks for all."""
+_WIDE = 400
+
+_KINDS = {"approval": "Approval", "question": "Question", "in_doubt": "In doubt"}
+
+
+def headline(item: InboxItem) -> str:
+    """Give an item's kind and prompt. Further lines are marked, so none can pass for ours."""
+    return f"{_KINDS[item.kind]}: " + plain(item.prompt).replace("\n", "\n  | ")
+
+
+def details(item: InboxItem, *, rest: str | None = None) -> list[str]:
+    """Give what an answer binds: in full, or cut short with `rest` saying how to see it all."""
+    bound = item.details.get("input", item.details)
+    lines = [f"  {line}" for line in outline(bound)] if bound not in (None, {}) else []
+    shown = [line if len(line) <= _WIDE else f"{line[:_WIDE]}..." for line in islice(lines, BRIEF)]
+    if rest is None or shown == lines:
+        return lines
+    more = f"{len(lines) - BRIEF:,} more lines" if len(lines) > BRIEF else "cut short"
+    return [*shown, f"  ({more}; {rest})"]
+
+
+def describe(item: InboxItem, store: str, *, full: bool = False) -> Iterator[str]:
+    """Give an item's details, and the exact commands that deal with it."""
+    rest = None if full else f"see all with: {command_line('inbox', item.id, store=store)}"
+    yield from details(item, rest=rest)
+    yield f"  (at {one_line(item.address)})"
+    for purpose, verb, word in _CHOICES[item.kind]:
+        yield f"{purpose}:"
+        yield f"  {command_line(verb, item.id, word, store=store)}"
+
+
+_CHOICES = {
+    "approval": [("To approve", "answer", "yes"), ("To refuse", "answer", "no")],
+    "question": [("To answer", "answer", "YOUR ANSWER")],
+    "in_doubt": [
+        ("If it happened", "resolve", "--completed"),
+        ("If it did not, and should be tried again", "resolve", "--not-executed"),
+        ("If it failed, and should not be", "resolve", "--failed"),
+    ],
+}

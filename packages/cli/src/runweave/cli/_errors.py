@@ -1,0 +1,62 @@
+"""Exit codes, and errors as sentences."""
+
+import os
+import traceback
+from importlib.util import find_spec
+from pathlib import Path
+
+from ._output import note
+
+OK, FAILED, USAGE, WAITING, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+class UsageError(Exception):
+    """The command was typed wrongly, and nothing was done. It never leaves `main`."""
+
+
+class CommandError(Exception):
+    """The command could not do what was asked. It never leaves `main`."""
+
+
+def complain(error: BaseException, program: Path | None = None) -> int:
+    """Print an error as a sentence, and give the exit code for it."""
+    if os.environ.get("RUNWEAVE_TRACEBACK"):
+        note("".join(traceback.format_exception(error)))
+    note(f"Error: {explain(error, program)}", style="red")
+    return USAGE if isinstance(error, UsageError) else FAILED
+
+
+def explain(error: BaseException, program: Path | None = None) -> str:
+    """Word any exception. One that runweave did not word gets its last line in `program`."""
+    if isinstance(error, UsageError | CommandError):
+        return str(error)
+    if isinstance(error, BaseExceptionGroup):
+        return " ".join(dict.fromkeys(explain(each, program) for each in error.exceptions[:5]))
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("runweave."):
+        return _missing(str(error.name).split(".")[1].replace("_", "-"))
+
+    from runweave.core import RunweaveError
+
+    if isinstance(error, RunweaveError):
+        cause = error.__cause__
+        if cause is None or isinstance(cause, RunweaveError) or not _place(cause, program):
+            return error.message
+        return f"{error.message} {explain(cause, program)}"
+    text = f"{type(error).__name__}{_place(error, program)}: {error}".removesuffix(": ")
+    return f"{text.rstrip('.')}. Set RUNWEAVE_TRACEBACK=1 to see the traceback."
+
+
+def _place(error: BaseException, program: Path | None) -> str:
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if Path(frame.f_code.co_filename) == program]
+    return f" at line {lines[-1]} of {program.name}" if program and lines else ""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise, naming the extra that brings them, unless all these top-level modules are there."""
+    if any(find_spec(module) is None for module in modules):
+        raise CommandError(_missing(extra))
+
+
+def _missing(extra: str) -> str:
+    return f"This needs the extra {extra!r}, which is not installed. Install runweave[{extra}]."

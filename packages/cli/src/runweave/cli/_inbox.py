@@ -1,0 +1,107 @@
+"""`runweave inbox`, `answer` and `resolve`."""
+
+import json as jsonlib
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from runweave.core import InboxItem, InvalidInput
+from runweave.effect import Inbox
+
+from ._asking import describe, headline
+from ._command import JsonFlag, StoreFlag, Switch, command
+from ._errors import UsageError
+from ._output import one_line, say, say_json
+from ._stores import DEFAULT_STORE, open_store
+
+_NEXT = "Run the program again to go on."
+
+
+@command("inbox", example="runweave inbox --store runs.db")
+async def inbox(
+    id: str | None = None, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag = False
+) -> None:
+    """List all that waits for a person: approvals, questions and effects in doubt.
+
+    Args:
+        id: Show this item alone, in full.
+    """
+    items: list[InboxItem] = []
+    unused = store == DEFAULT_STORE and id is None and not Path(store).exists()
+    if not unused:
+        async with open_store(store) as opened:
+            items = [await Inbox(opened).get(id)] if id else await Inbox(opened).items()
+    if json:
+        say_json([item.to_json() for item in items])
+        return
+    if not items:
+        say(f"Nothing waits: there is no store at {store} yet." if unused else "Nothing waits.")
+    for number, item in enumerate(items):
+        say("\n" * bool(number) + headline(item), style="bold")
+        say("\n".join(describe(item, store, full=id is not None)))
+
+
+@command("answer", example="runweave answer ticket-77:3f9a1c02de yes")
+async def answer(
+    id: str,
+    text: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    store: StoreFlag = DEFAULT_STORE,
+) -> None:
+    """Answer an approval or a question. The run takes it up when it is next run.
+
+    Args:
+        id: The item's id, from `runweave inbox`.
+        text: The answer. Only yes, y, approve, approved or true approves; other text refuses.
+    """
+    async with open_store(store) as opened:
+        inbox = Inbox(opened)
+        try:
+            await inbox.answer(id, text)
+        except InvalidInput as error:
+            raise UsageError(f"{error} See `runweave resolve --help`.") from error
+        answers = await inbox.answers(id.rpartition(":")[0])
+    for item, given in answers:
+        if item.id == id:
+            verb = "Approved" if given.approved else "Refused"
+            say(f"{verb if item.kind == 'approval' else 'Answered'} {one_line(id)}. {_NEXT}")
+
+
+@command("resolve", example="runweave resolve ticket-77:3f9a1c02de --completed")
+async def resolve(
+    id: str,
+    /,
+    *,
+    completed: Switch = False,
+    not_executed: Switch = False,
+    failed: Switch = False,
+    output: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    store: StoreFlag = DEFAULT_STORE,
+) -> None:
+    """Say what became of an effect that started but recorded no result.
+
+    Args:
+        id: The item's id, from `runweave inbox`.
+        completed: It happened, and will not be repeated.
+        not_executed: It did not happen, and will be tried again.
+        failed: It failed, and will not be tried again.
+        output: With --completed, the effect's result as JSON, if the program needs one.
+    """
+    if completed + not_executed + failed != 1:
+        raise UsageError("Give exactly one of --completed, --not-executed and --failed.")
+    try:
+        result = None if output is None else jsonlib.loads(output)
+    except (ValueError, RecursionError):
+        raise UsageError("""--output takes JSON, such as 7, '"sent"' or '{"id": 7}'.""") from None
+    async with open_store(store) as opened:
+        try:
+            await Inbox(opened).resolve(
+                id,
+                "completed" if completed else "failed" if failed else "not_executed",
+                output=result,
+            )
+        except InvalidInput as error:
+            raise UsageError(str(error)) from error
+    say(f"Resolved {one_line(id)}. {_NEXT}")

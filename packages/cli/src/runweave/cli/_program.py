@@ -1,0 +1,194 @@
+"""A program: a Python file with a typed async `main`. Nothing here parses flags or prints."""
+
+import inspect
+import re
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self, Unpack
+
+from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from runweave.core import (
+    Capability,
+    JsonObject,
+    Outcome,
+    Run,
+    RunOptions,
+    Store,
+    digest,
+    dump_json,
+    execute,
+    get_execution,
+    parsing,
+    require_format,
+)
+from runweave.effect import Recovery
+
+from ._errors import CommandError, UsageError
+
+Values = Mapping[str, Any]
+"""Arguments for `main` by parameter name, as Python values. Those left out take their defaults."""
+
+_SHAPE = "`async def main(run: Run, ...)`"
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A loaded program. `parameters` are those of `main` after the run."""
+
+    path: Path
+    module: ModuleType
+    main: Callable[..., Awaitable[Any]]
+    parameters: Mapping[str, inspect.Parameter]
+
+    @classmethod
+    def load(cls, file: str | Path) -> Self:
+        """Import the file and check its `main`. What its top level raises passes through."""
+        module = import_file(file)
+        main = getattr(module, "main", None)
+        if not inspect.iscoroutinefunction(main):
+            raise UsageError(f"{file} is not a program: it needs {_SHAPE}.")
+        parameters = list(inspect.signature(main, eval_str=True).parameters.values())
+        first = parameters.pop(0) if parameters else None
+        if first is None or first.annotation not in (Run, first.empty):
+            raise UsageError(f"`main` in {file} must take the run first, as in {_SHAPE}.")
+        for parameter in parameters:
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise UsageError(
+                    f"`{parameter.name}` of `main` in {file} cannot be a flag. Make it an ordinary "
+                    "parameter, with no `*` or `/`."
+                )
+        return cls(Path(file).resolve(), module, main, {p.name: p for p in parameters})
+
+    @property
+    def capabilities(self) -> tuple[Capability, ...]:
+        """What `main` declared with `needs`, which is the root run's grant."""
+        return tuple(getattr(self.main, "capabilities", ()))
+
+    def check(self, values: Values) -> dict[str, Any]:
+        """Hold values to the constraints in their annotations, raising `UsageError`."""
+        return {name: self._validate(name, value) for name, value in values.items()}
+
+    def encode(self, values: Values) -> JsonObject:
+        """Give values as JSON. A `SecretStr` is masked, and so cannot be decoded."""
+        return {name: self._type(name).dump_python(v, mode="json") for name, v in values.items()}
+
+    def decode(self, arguments: JsonObject) -> dict[str, Any]:
+        """Give the values for JSON arguments, raising `UsageError` unless they fit `main`."""
+        if unknown := arguments.keys() - self.parameters.keys():
+            raise UsageError(f"`main` in {self.path.name} has no parameter {min(unknown)!r}.")
+        for name, parameter in self.parameters.items():
+            if parameter.default is parameter.empty and name not in arguments:
+                raise UsageError(f"`main` in {self.path.name} needs a value for {flag(name)}.")
+        return {name: self._validate(name, value, json=True) for name, value in arguments.items()}
+
+    def default_id(self, values: Values) -> str:
+        """Derive an execution id from where the file lies and the arguments that are not defaults.
+
+        So editing the file, or giving `main` a new optional parameter, keeps the id.
+        """
+        given = {name: _identity(value) for name, value in values.items()}
+        chosen = {n: v for n, v in given.items() if v != _identity(self.parameters[n].default)}
+        stem = re.sub(r"[^A-Za-z0-9_]+", "-", self.path.stem).strip("-")[:40] or "run"
+        return f"{stem}-{digest([str(self.path), to_jsonable_python(chosen)])[:12]}"
+
+    async def execute(self, values: Values, **options: Unpack[RunOptions]) -> Outcome[Any]:
+        """Run `main` from the top, retrying interrupted reads and model calls. Output is JSON."""
+
+        async def work(run: Run) -> Any:
+            try:
+                result = await self.main(run, **values)
+            except SystemExit as exit:
+                if exit.code:
+                    raise CommandError(f"{self.path.name} exited with {exit.code!r}.") from exit
+                return None
+            result = result.output if isinstance(result, Outcome) else result
+            return to_jsonable_python(result, fallback=str, inf_nan_mode="strings")
+
+        call = {"v": 1, "path": str(self.path), "cwd": str(Path.cwd())}
+        options["metadata"] = {
+            "program": call | {"arguments": self.encode(values)},
+            **(options.get("metadata") or {}),
+        }
+        recovery = Recovery(retry_safe=True, retry_models=True)
+        options["policies"] = (*options.get("policies", ()), recovery)
+        return await execute(work, self.path.stem, self.capabilities, **options)
+
+    def _type(self, name: str) -> TypeAdapter[Any]:
+        parameter = self.parameters[name]
+        try:
+            untyped = parameter.annotation is parameter.empty
+            return TypeAdapter(Any if untyped else parameter.annotation)
+        except PydanticSchemaGenerationError:
+            raise UsageError(
+                f"`{name}` of `main` in {self.path.name} has a type that cannot be stored as JSON. "
+                "Take text or a number, and build the object inside `main`."
+            ) from None
+
+    def _validate(self, name: str, value: Any, *, json: bool = False) -> Any:
+        kind = self._type(name)
+        try:
+            return kind.validate_json(dump_json(value)) if json else kind.validate_python(value)
+        except ValidationError as error:
+            raise UsageError(
+                f"Invalid value for {flag(name)}: {error.errors()[0]['msg']}."
+            ) from None
+
+
+def flag(name: str) -> str:
+    """Give the flag for a parameter of `main`."""
+    return "--" + name.strip("_").lower().replace("_", "-")
+
+
+def _identity(value: Any) -> Any:
+    """Give a value in a form that is the same in every process, however it was typed."""
+    if isinstance(value, Path):
+        return str(value.expanduser().resolve())
+    if isinstance(value, list | tuple):
+        return [_identity(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_identity, value), key=repr)
+    return value
+
+
+def import_file(file: str | Path) -> ModuleType:
+    """Import a file, with its folder last on the path so that it can import its neighbours."""
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise UsageError(f"There is no file {file}. Name a Python file with {_SHAPE}.")
+    # Under its own name, so that a neighbour that imports it gets this copy; but a program called
+    # `email.py` must not stand in for the library of that name.
+    shadows = path.stem in sys.modules or path.stem in sys.stdlib_module_names
+    name = f"_program_{path.stem}" if shadows else path.stem
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__, module.__loader__ = str(path), SourceFileLoader(name, str(path))
+    sys.path.append(str(path.parent))
+    # Compiled anew each time: cached bytecode misses an edit of equal size within one second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedCall:
+    """How an execution's program was last run. Paths in `arguments` are relative to `cwd`."""
+
+    path: Path
+    cwd: Path
+    arguments: JsonObject
+
+
+async def recorded_call(store: Store, id: str) -> RecordedCall:
+    """Find the program and arguments of a stored execution."""
+    await get_execution(store, id)
+    what = f"The execution {id!r}"
+    with parsing(what):
+        for entry in reversed(await store.read(f"run:{id}")):
+            if call := entry.get("metadata", {}).get("program"):
+                require_format(call, what)
+                return RecordedCall(Path(call["path"]), Path(call["cwd"]), call["arguments"])
+    raise CommandError(f"{what} was not started by `runweave run`, so its program is unknown.")

@@ -1,0 +1,154 @@
+"""The person at the terminal while a program runs: progress for them, and prompts."""
+
+import asyncio
+import getpass
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from runweave.core import Event, InboxItem, Usage
+from runweave.effect import Approver
+
+from ._asking import details, headline
+from ._output import console, note, one_line
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+
+class Progress:
+    """A journal that reports retries and, at a terminal, keeps one line up to date."""
+
+    def __init__(self, name: str) -> None:
+        self._name = self._doing = name
+        self._done = 0
+        self._usage = Usage()
+        self._began = time.monotonic()
+        self._live: Live | None = None
+
+    def append(self, event: Event) -> None:
+        match event.type:
+            case "run.started":
+                self._doing = event.data["name"]
+            case "effect.requested":
+                self._doing = event.data["capability"]
+            case "effect.completed" if not event.data.get("replayed"):
+                self._done += 1
+            case "budget.updated":
+                self._usage = Usage.from_json(event.data)
+            case "runweave.effect/retried":
+                subject, path = (one_line(event.data[key]) for key in ("subject", "path"))
+                note(f"Retrying {subject} at {path}, which was interrupted. It is charged again.")
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        """Show the line, if there is a terminal, below whatever is printed meanwhile."""
+        if not sys.stderr.isatty():
+            yield
+            return
+
+        from rich.live import Live
+        from rich.spinner import Spinner
+
+        self._spinner = Spinner("dots")
+        self._live = Live(
+            console=console(sys.stderr),
+            get_renderable=self._render,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        with self._live:
+            yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        if self._live:
+            self._live.stop()
+        try:
+            yield
+        finally:
+            if self._live:
+                self._live.start()
+
+    def _render(self) -> "RenderableType":
+        from rich.text import Text
+
+        parts = [self._name, f"{time.monotonic() - self._began:.0f} s"]
+        parts += [f"{self._done:,} calls"] if self._done else []
+        parts += spending(self._usage) + [self._doing] * (self._doing != self._name)
+        self._spinner.update(text=Text(one_line(" · ".join(parts)), style="dim"))
+        return self._spinner
+
+
+def spending(usage: Usage) -> list[str]:
+    """Word the tokens and money spent, if any."""
+    tokens = [f"{usage.tokens:,} tokens"] if usage.tokens else []
+    return tokens + ([f"${usage.cost:.4f}"] if usage.cost else [])
+
+
+class Person:
+    """Decides for the run: `yes` approves, a terminal asks, and otherwise the item waits."""
+
+    def __init__(self, progress: Progress, *, yes: bool) -> None:
+        self._progress = progress
+        self._yes = yes
+        self._present = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+        self._turn = asyncio.Lock()
+        self._reading: Future[bytes] | None = None
+
+    @property
+    def approver(self) -> Approver:
+        try:
+            user = getpass.getuser()
+        except (OSError, KeyError):
+            user = "unknown"
+        return Approver(self._decide, by=f"{user} (--yes)" if self._yes else user)
+
+    async def _decide(self, item: InboxItem) -> str | None:
+        if self._yes and item.kind == "approval":
+            return "yes"
+        if not self._present:
+            return None
+        async with self._turn:
+            with self._progress.paused():
+                return await self._ask(item)
+
+    async def _ask(self, item: InboxItem) -> str | None:
+        note(headline(item), style="bold")
+        lines = details(item, rest="type ? to see all")
+        ask = "Approve? y or n" if item.kind == "approval" else "Your answer"
+        while True:
+            for line in lines:
+                note(line)
+            print(f"{ask} (Enter to decide later): ", end="", file=sys.stderr, flush=True)
+            if (text := await self._read_line()) != "?":
+                return text or None
+            lines = details(item)
+
+    async def _read_line(self) -> str:
+        # A daemon thread on the bare descriptor holds up neither the loop nor the exit. What it
+        # read for a prompt that was cancelled is dropped: it was no answer to this one.
+        if self._reading is None or self._reading.done():
+            self._reading = Future()
+            threading.Thread(target=_read_into, args=[self._reading], daemon=True).start()
+        line = b""
+        try:
+            line = await asyncio.wrap_future(self._reading)
+        finally:
+            if not line.endswith(b"\n"):
+                note()
+        return line.decode(sys.stdin.encoding, "replace").strip()
+
+
+def _read_into(line: Future[bytes]) -> None:
+    line.set_running_or_notify_cancel()
+    try:
+        line.set_result(os.read(sys.stdin.fileno(), 65536))
+    except OSError:
+        line.set_result(b"")
