@@ -1,0 +1,109 @@
+"""Reading JSON that came from outside, and writing files whole or not at all."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from runweave.core import InvalidInput, InvalidPayload, JsonObject, NotFound, StorageError
+
+StrPath = str | os.PathLike[str]
+
+SCHEMA_VERSION = 1
+MAX_ARTIFACT_BYTES = 1 << 30
+
+
+def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise InvalidInput("An object has the same key twice. Keep one.")
+    return found
+
+
+def _constant(name: str) -> None:
+    raise InvalidInput(f"{name} is not JSON. Write null or a string.")
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+
+
+def parse_object(text: str) -> JsonObject:
+    """Decode one JSON object, or raise `InvalidInput`, which quotes none of it."""
+    try:
+        value = _DECODER.decode(text)
+    except InvalidInput:
+        raise
+    except json.JSONDecodeError as error:
+        problem = f"It is not JSON from column {error.colno} ({error.msg.removesuffix(' at')})."
+    except RecursionError:
+        problem = "It is nested more than 128 deep."
+    except ValueError:
+        problem = "It holds a number with too many digits."
+    else:
+        if isinstance(value, dict):
+            return value
+        problem = "It is JSON, but not an object."
+    raise InvalidInput(f"{problem} Write one JSON object on one line.")
+
+
+@contextmanager
+def accessing(path: StrPath) -> Iterator[None]:
+    """Turn the operating system's refusal into an error that names the file."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise NotFound(f"{path} does not exist. Check the path.") from error
+    except OSError as error:
+        raise StorageError(f"{path} cannot be used: {error.strerror}. Check the path.") from error
+
+
+def invalid_artifact(path: StrPath, fact: str) -> InvalidPayload:
+    return InvalidPayload(
+        f"{path} is an invalid artifact: {fact}. Restore it, or delete it and make it again."
+    )
+
+
+def read_artifact(path: StrPath, kind: str) -> JsonObject:
+    """Read a file that this package wrote, checking its kind and schema version."""
+    with accessing(path), open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size > MAX_ARTIFACT_BYTES:
+            raise invalid_artifact(path, "it is larger than 1 GiB")
+        content = file.read(MAX_ARTIFACT_BYTES)
+    try:
+        data = parse_object(content.decode(json.detect_encoding(content)))
+    except ValueError:
+        raise invalid_artifact(path, "it is not one JSON object") from None
+    if data.get("kind") != f"runweave.eval.{kind}":
+        raise invalid_artifact(path, f"it is not a {kind}")
+    if type(version := data.get("schema_version")) is not int or version != SCHEMA_VERSION:
+        raise invalid_artifact(path, f"this release reads only schema version {SCHEMA_VERSION}")
+    return data
+
+
+def artifact(kind: str, /, **fields: Any) -> JsonObject:
+    """Give the JSON that `read_artifact` accepts."""
+    return {"kind": f"runweave.eval.{kind}", "schema_version": SCHEMA_VERSION, **fields}
+
+
+def write_atomically(path: StrPath, text: str, *, replace: bool = True) -> bool:
+    """Write a file that no reader sees half of. Without `replace`, say whether it was new."""
+    with accessing(path):
+        if replace and os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(text.encode())  # a pipe or /dev/null must stay what it is
+            return True
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+        try:
+            with open(draft, "xb") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(file.fileno())
+            (os.replace if replace else os.link)(draft, target)
+        except FileExistsError:
+            return False
+        finally:
+            draft.unlink(missing_ok=True)
+    return True

@@ -1,0 +1,124 @@
+"""Whatever is evaluated, behind one shape: an async function from a `Task` to a `Result`."""
+
+import inspect
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
+
+from anyio import CapacityLimiter, to_thread
+
+from runweave.core import InvalidInput, Outcome, RunOptions, dump_json
+
+from ._validation import dollars, require_count, require_name
+
+if TYPE_CHECKING:
+    from runweave.model import Model
+
+
+class Task(TypedDict):
+    """All that a target may know of a trial. The reference is not part of it."""
+
+    case_id: str
+    input: Any
+    tags: list[str]
+    sample_index: int
+    seed: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """An output with what it took. Return one from a target to report usage or a run id.
+
+    None means not measured, which no limit accepts. `metadata` is never put in a report.
+    """
+
+    output: Any
+    _: KW_ONLY
+    run_id: str | None = None
+    tokens: int | None = None
+    cost_usd: Decimal | int | str | None = None
+    metadata: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.run_id is not None:
+            require_name(self.run_id, "A run id")
+        if self.tokens is not None:
+            require_count(self.tokens, "The number of tokens")
+        if self.cost_usd is not None:
+            dollars(self.cost_usd)
+
+
+class Runnable(Protocol):
+    """An agent or a workflow."""
+
+    @property
+    def run(self) -> Callable[..., Awaitable[Outcome[Any]]]: ...
+
+
+Target: TypeAlias = "Runnable | Model | Callable[..., object]"
+Attempt = Callable[[Task], Awaitable[Result]]
+
+
+def adapt(target: Any, options: RunOptions) -> Attempt:
+    """Give any target the one shape, telling its kind by what it has."""
+    if options.get("id") or options.get("run"):
+        raise InvalidInput("Each trial is a run of its own. Leave `id` and `run` out of options.")
+    if callable(getattr(target, "run", None)):
+        return partial(_call, lambda task: target.run(task["input"], **options))
+    if options:
+        raise InvalidInput("Only an agent or a workflow takes options. Leave them out.")
+    if hasattr(target, "generate") and hasattr(target, "info"):
+        return partial(_ask, target)
+    if not callable(target):
+        raise InvalidInput("A target is an agent, a workflow, a model, a function or a Command.")
+    call, names = asynchronous(target), _parameters(target)
+    wanted = [name for name in names if name in Task.__annotations__]
+    if "input" in names[1:] or (wanted and wanted[0] == names[0] != "input"):
+        return partial(_call, lambda task: call(**{name: task[name] for name in wanted}))
+    wanted = [name for name in wanted if name != "input"]
+    return partial(_call, lambda task: call(task["input"], **{name: task[name] for name in wanted}))
+
+
+def _parameters(function: Callable[..., object]) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # some built-ins have no signature
+        return []
+
+
+def asynchronous(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """Move a plain function to threads, where it cannot hold up other trials."""
+    if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
+        return function
+    unlimited = CapacityLimiter(math.inf)
+
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        work = partial(function, *args, **kwargs)
+        value = await to_thread.run_sync(work, abandon_on_cancel=True, limiter=unlimited)
+        return await value if inspect.isawaitable(value) else value
+
+    return call
+
+
+async def _call(start: Callable[[Any], Awaitable[Any]], task: Task) -> Result:
+    value = await start(task)
+    if isinstance(value, Outcome):
+        usage, counted = value.usage, value.usage.to_json()
+        return Result(
+            value.output,  # raises if the run waits
+            run_id=value.id,
+            tokens=usage.tokens if "tokens" in counted or not usage.turns else None,
+            cost_usd=usage.cost if "cost" in counted or not usage.turns else None,
+        )
+    return value if isinstance(value, Result) else Result(value)
+
+
+async def _ask(model: "Model", task: Task) -> Result:
+    from runweave.model import complete
+
+    prompt = task["input"] if isinstance(task["input"], str) else dump_json(task["input"])
+    response = await complete(model, prompt)
+    return Result(response.text, tokens=response.usage.total_tokens, cost_usd=response.usage.cost)

@@ -1,0 +1,44 @@
+"""Tables as terminal text and as Markdown. Every cell is taken to be hostile."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    head: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def text(self) -> str:
+        rows = [[visible(cell) for cell in row] for row in (self.head, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+    def markdown(self) -> str:
+        rows = (self.head, ["---"] * len(self.head), *self.rows)
+        return "\n".join(f"| {' | '.join(map(literal, row))} |" for row in rows)
+
+
+def visible(text: str) -> str:
+    """Spell out what a terminal would obey or XML would refuse, as in `\\x1b`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def literal(text: str) -> str:
+    """Escape for use within a line of Markdown. An underscore inside a word means nothing."""
+    return re.sub(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text))
+
+
+def figure(number: float | Decimal | None) -> str:
+    """Show counts and money in full, and other numbers briefly but never as a false zero."""
+    if number is None:
+        return "-"
+    if not isinstance(number, float):
+        return f"{Decimal(number):,f}"
+    if 1e-12 < abs(number) < 0.001:
+        return f"{number:.1e}"
+    return f"{number:z,.3f}" if abs(number) <= 1 else f"{number:,.1f}"

@@ -1,0 +1,45 @@
+"""Checks shared by everything that a user constructs. Each raises `InvalidInput`."""
+
+import math
+from decimal import Decimal
+
+from runweave.core import InvalidInput, money
+
+MAX_NAME = 1024
+
+
+def require_name(text: object, what: str) -> None:
+    if not isinstance(text, str) or not text.strip():
+        raise InvalidInput(f"{what} must be a string that is not blank.")
+    if len(text) > MAX_NAME:
+        raise InvalidInput(f"{what} is longer than {MAX_NAME:,} characters. Shorten it.")
+    if not text.isascii() and text != well_formed(text):
+        raise InvalidInput(f"{what} holds half of a surrogate pair. Write valid Unicode.")
+
+
+def well_formed(text: str) -> str:
+    """Replace what has no UTF-8 form."""
+    return text.encode(errors="replace").decode()
+
+
+def require_share(number: object, what: str) -> None:
+    if not isinstance(number, int | float) or not 0 <= number <= 1:
+        raise InvalidInput(f"{what} must be a number from 0 to 1, unlike {number!r}.")
+
+
+def require_count(number: object, what: str, least: int = 0) -> None:
+    if type(number) is not int or not least <= number < 2**63:
+        raise InvalidInput(f"{what} must be a whole number, {least} or more.")
+
+
+def require_positive(number: object, what: str) -> None:
+    if not isinstance(number, int | float) or not 0 < number < math.inf:
+        raise InvalidInput(f"{what} must be a finite number above 0, unlike {number!r}.")
+
+
+def dollars(amount: Decimal | int | str) -> Decimal:
+    """Read money whose digits are few enough to be added up exactly and written out in full."""
+    exact = money(amount)
+    if exact >= 10**12 or not -60 <= int(exact.as_tuple().exponent) <= 12:
+        raise InvalidInput("A cost must be under 10^12 dollars, with at most 60 decimal places.")
+    return exact
