@@ -4,6 +4,7 @@ from ._budget import Budget, Usage, money
 from ._cancellation import Cancellation
 from ._checkpoint import Checkpoint
 from ._clock import SYSTEM_CLOCK, Clock
+from ._copy import copy_store
 from ._errors import (
     BudgetExceeded,
     Cancelled,
@@ -119,6 +120,7 @@ __all__ = [
     "block_on",
     "canonical_json",
     "copy_json",
+    "copy_store",
     "delete_execution",
     "digest",
     "dump_json",

@@ -105,13 +105,13 @@ class Group:
             stream.rows += append.rows
             stream.length += len(append.rows)
             stream.summary = append.summary or stream.summary
-            stream.updated = self._now
+            stream.updated = append.copy_of.updated if append.copy_of else self._now
             if append.status not in (None, stream.status):
                 stream.status, stream.status_changed = append.status, True
             self.changed[stream.name] = stream
 
     def _create(self, append: Append) -> _Stream:
-        name, model = append.stream, None
+        name, model = append.stream, append.copy_of
         start, created = (model.start, model.created) if model else (0, self._now)
         stream = _Stream(name, None, None, start, start, append.kind, append.root, created)
         stream.summary = "{}"

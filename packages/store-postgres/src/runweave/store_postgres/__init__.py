@@ -1,1 +1,5 @@
 """The PostgreSQL store, for many machines."""
+
+from ._store import PostgresStore
+
+__all__ = ["PostgresStore"]

@@ -14,7 +14,6 @@ T = TypeVar("T")
 # SQLite's own waits grow to 100 ms, which starves a writer among busy ones. So each try is short.
 _ONE_TRY = 0.02
 
-_DAMAGED = "is damaged, and was left as it is. Restore it from a backup, or use another file."
 _UNWRITABLE = (
     "cannot be opened for writing. Check that it is a file, and that you may write to it and to "
     "its folder."
@@ -40,6 +39,13 @@ def code(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
+def damaged(path: Path) -> CorruptData:
+    return CorruptData(
+        f"The store {path} is damaged or cut short, and was left as it is. Restore it from a "
+        "backup, or use another file."
+    )
+
+
 def _translate(error: Exception, path: Path) -> RunweaveError:
     store, reason = f"The store {path}", code(error)
     if reason == sqlite3.SQLITE_TOOBIG or isinstance(error, UnicodeError | OverflowError):
@@ -49,7 +55,7 @@ def _translate(error: Exception, path: Path) -> RunweaveError:
     if reason in _FAULTS:
         return StorageError(f"{store} {_FAULTS[reason]}")
     if reason in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CONSTRAINT, 0):
-        return CorruptData(f"{store} {_DAMAGED}")
+        return damaged(path)
     return StorageError(f"{store} failed: {error}. Check it with `PRAGMA integrity_check`.")
 
 

@@ -20,7 +20,7 @@ from runweave.core import (
     StoreError,
 )
 
-from ._connection import Connection, code
+from ._connection import Connection, code, damaged
 from ._owners import Owners
 from ._schema import migrate, pending
 
@@ -29,6 +29,8 @@ T = TypeVar("T")
 _WAL_LIMIT = 8 * 2**20
 _WAL_CHECK_EVERY = 32
 _NAMES_PER_QUERY = 500
+_END_LEASES = "UPDATE runweave_leases SET until = 0, owner = NULL WHERE owner = ?"
+_creating = threading.Lock()
 
 
 class SqliteStore(GroupStore):
@@ -122,6 +124,10 @@ class _File:
 
     def _prepare(self, db: sqlite3.Cursor) -> None:
         outdated = pending(db, self._path)
+        # SQLite reads a cut last page as zeros. With a log, it is one that a checkpoint will mend.
+        [(page,)] = db.execute("PRAGMA page_size")
+        if _size(self._path) % page and not _size(f"{self._path}-wal"):
+            raise damaged(self._path)
         db.execute("PRAGMA journal_mode = WAL").fetchall()
         db.execute("PRAGMA synchronous = FULL")
         db.execute(f"PRAGMA journal_size_limit = {_WAL_LIMIT}").fetchall()
@@ -134,11 +140,10 @@ class _File:
         for owner in self._patiently(lambda db: self._transact(db, group), db):
             self._owners.forget(owner)
         self._commits += 1
-        if self._commits % _WAL_CHECK_EVERY == 0:
+        if self._commits % _WAL_CHECK_EVERY == 0 and _size(f"{self._path}-wal") > _WAL_LIMIT:
             # SQLite rewinds the log only in a pause, which busy processes never leave it.
-            with suppress(OSError, sqlite3.Error):
-                if os.path.getsize(f"{self._path}-wal") > _WAL_LIMIT:
-                    db.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+            with suppress(sqlite3.Error):
+                db.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
     def _transact(self, db: sqlite3.Cursor, group: Group) -> list[str]:
         """Commit a group, and give the dead owners whose leases ended with it."""
@@ -170,10 +175,6 @@ class _File:
         self._owners.forget(owner)
 
 
-_END_LEASES = "UPDATE runweave_leases SET until = 0, owner = NULL WHERE owner = ?"
-_creating = threading.Lock()
-
-
 def _create(path: Path) -> None:
     """Make the file for its owner alone; SQLite gives its log the same mode."""
     try:
@@ -187,6 +188,13 @@ def _create(path: Path) -> None:
             f"The store {path} cannot be created: {error.strerror}. Choose a folder that you may "
             "write to."
         ) from error
+
+
+def _size(path: Path | str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
 
 
 def _select(db: sqlite3.Cursor, what: str, names: Sequence[str]) -> list[Any]:

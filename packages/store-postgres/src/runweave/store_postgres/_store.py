@@ -1,0 +1,249 @@
+"""The store, its pool, and what is tried again when the server goes away."""
+
+import asyncio
+import itertools
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, urlsplit
+
+import asyncpg
+
+from runweave.core import (
+    Clock,
+    CorruptData,
+    Database,
+    Group,
+    GroupStore,
+    InvalidInput,
+    RunweaveError,
+    StorageError,
+    new_id,
+)
+
+from ._schema import migrate
+from ._transaction import NOW, Transaction
+
+T = TypeVar("T")
+
+_FAILURES = (
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.ProtocolError,
+    OSError,
+    ValueError,
+)
+# By SQLSTATE: a lost connection, a rollback, too many connections, a shutdown or start, an idle
+# transaction that the server ended, and a primary that has become a standby.
+_PASSING = ("08", "40", "53300", "57P", "25P03", "25006")
+_ADVICE = {
+    "28": "refused the login. Check the user and the password.",
+    "3D": "names a database that does not exist. Create it first.",
+    "3F": "has no schema to create its tables in. Create the one that `search_path` names.",
+    "42501": "refused for lack of privileges. Let the user create and use the runweave_ tables.",
+    "53100": "cannot grow, because the server's disk is full. Make room and run again.",
+}
+_SETTINGS = {
+    "application_name": "runweave",
+    # A frozen process must not keep its locks from the one that takes over its lease.
+    "idle_in_transaction_session_timeout": "5s",
+    # A plan that was made while the tables were small would scan them once they are large.
+    "plan_cache_mode": "force_custom_plan",
+    "jit": "off",
+}
+_GOODBYE = 2.0
+
+
+class PostgresStore(GroupStore):
+    """A durable `Store` in a PostgreSQL database, shared by any number of machines.
+
+    Use it inside `async with`, which creates the tables. `timeout` bounds each read and each
+    commit, in seconds, and within it a lost connection or a restarting server is ridden out; only
+    the first opening fails at once. `connections` is the pool's size. Leases follow the database's
+    clock, unless a test gives `clock`. The URL's password is never shown.
+    """
+
+    def __init__(
+        self, url: str, *, timeout: float = 30.0, connections: int = 4, clock: Clock | None = None
+    ) -> None:
+        if not (timeout > 0 and connections > 0):
+            raise InvalidInput("A store's timeout and number of connections must be above zero.")
+        super().__init__()
+        self._shown = _without_secrets(url)
+        self._url = lambda: url  # out of sight of whatever prints an object's attributes
+        self._timeout = timeout
+        self._connections = connections
+        self._clock = clock
+        self._reached = False
+
+    def __repr__(self) -> str:
+        return f"PostgresStore({self._shown!r})"
+
+    async def _connect(self) -> Database:
+        given = dict(parse_qsl(urlsplit(self._url()).query)).keys()
+        pool = await asyncpg.create_pool(
+            self._url(),
+            min_size=0,
+            max_size=self._connections,
+            server_settings={key: value for key, value in _SETTINGS.items() if key not in given},
+            init=_insist_on_durability,
+            reset=_keep_settings,
+        )
+        server = _Server(pool, f"The store {self._shown}", self._timeout, self._clock)
+        try:
+            await server.open(patient=self._reached)
+        except BaseException:
+            pool.terminate()
+            raise
+        self._reached = True
+        return server
+
+
+async def _insist_on_durability(db: asyncpg.Connection) -> None:
+    await db.execute(
+        "SELECT set_config('synchronous_commit', 'on', false)"
+        " WHERE current_setting('synchronous_commit') = 'off'"
+    )
+
+
+async def _keep_settings(db: asyncpg.Connection) -> None:
+    """Spare the pool's round trip after each use: the store leaves no session state."""
+
+
+def _without_secrets(url: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        # An unescaped /, ?, # or @ would put a part of the password where it is not known as one.
+        clear = url.count("@") == parts.netloc.count("@") <= 1 and "#" not in url
+        if parts.scheme in ("postgres", "postgresql") and clear:
+            login, at, hosts = parts.netloc.rpartition("@")
+            if re.fullmatch(r"((\[[^]]*]|[^:,]*)(:\d*)?(,|$))*+", hosts):
+                return f"{parts.scheme}://{login.partition(':')[0]}{at}{hosts}{parts.path}"
+    raise InvalidInput(
+        "The store's URL must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with "
+        "each of @ / ? # [ ] in a name or password percent-encoded."
+    )
+
+
+class _Server:
+    def __init__(self, pool: asyncpg.Pool, name: str, timeout: float, clock: Clock | None) -> None:
+        self.closing = False
+        self._pool = pool
+        self._name = name
+        self._timeout = timeout
+        self._clock = clock
+        self._writer = new_id()
+        self._commits = 0
+
+    async def open(self, *, patient: bool) -> None:
+        await self._run(lambda db: migrate(db, self._name), patient=patient)
+
+    async def commit(self, group: Group) -> None:
+        self._commits += 1
+        transaction = Transaction(group, self._writer, self._commits, self._clock)
+        try:
+            await self._run(transaction.run)
+        except RunweaveError as error:
+            if not transaction.in_doubt:
+                raise
+            raise StorageError(
+                f"{self._name} was lost during a commit, which is either wholly stored or not at "
+                "all. Run again once it is back: the run goes on from what is there."
+            ) from error
+
+    async def fetch(self, sql: str, *args: object) -> Sequence[Any]:
+        numbers = itertools.count(1)
+        sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+        return await self._run(lambda db: db.fetch(sql, *args))
+
+    async def leased_until(self, name: str) -> float | None:
+        rows = await self.fetch(
+            f"SELECT until FROM runweave_leases WHERE name = ? AND until > coalesce(?, {NOW})",
+            name,
+            self._clock.time() if self._clock else None,
+        )
+        return rows[0][0] if rows else None
+
+    async def close(self) -> None:
+        try:
+            with suppress(RunweaveError, *_FAILURES):
+                async with asyncio.timeout(_GOODBYE):
+                    if self._commits:  # the rows of killed writers go too, once they are old
+                        await self.fetch(
+                            "DELETE FROM runweave_writers"
+                            " WHERE id = ? OR seen < now() - interval '30 days'",
+                            self._writer,
+                        )
+                    await self._pool.close()
+        finally:
+            self._pool.terminate()
+
+    async def _run(
+        self, work: Callable[[asyncpg.Connection], Awaitable[T]], *, patient: bool = True
+    ) -> T:
+        """Do work that is safe to repeat, on new connections until one lasts."""
+        deadline, pause = time.monotonic() + self._timeout, 0.0
+        while True:
+            try:
+                # Half, so that a connection that has gone silent leaves time for another.
+                async with asyncio.timeout(min(self._timeout / 2, deadline - time.monotonic())):
+                    return await self._try(work)
+            except RunweaveError:
+                raise
+            except _FAILURES as error:
+                failure = _translate(error, self._name)
+                late = time.monotonic() + pause >= deadline
+                if late or self.closing or not (patient and _may_pass(error)):
+                    break
+            await asyncio.sleep(pause)
+            pause = min(pause * 2 + 0.02, 0.5)
+        raise failure  # with no cause, since the driver's errors quote rows and parts of the URL
+
+    async def _try(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+        db = await self._pool.acquire()
+        try:
+            return await work(db)
+        except BaseException:
+            with suppress(asyncpg.InterfaceError):  # it has gone already
+                db.terminate()  # which rolls back without waiting for the server
+            raise
+        finally:
+            await self._pool.release(db)
+
+
+def _state(error: Exception) -> str:
+    return getattr(error, "sqlstate", None) or ""
+
+
+def _may_pass(error: Exception) -> bool:
+    if state := _state(error):
+        return state.startswith(_PASSING)
+    return not isinstance(error, ValueError)
+
+
+def _translate(error: Exception, store: str) -> RunweaveError:
+    state, kind = _state(error), type(error).__name__
+    if state.startswith(("22", "54")) or isinstance(error, UnicodeError):
+        return InvalidInput(
+            f"{store} takes names of valid Unicode, without U+0000 and of at most 2,000 bytes, "
+            "and at most 1 GB in one commit."
+        )
+    if state.startswith(("23", "XX")):
+        return CorruptData(f"{store} is damaged ({kind}). Restore it from a backup.")
+    for prefix, advice in _ADVICE.items():
+        if state.startswith(prefix):
+            return StorageError(f"{store} {advice}")
+    if isinstance(error, TimeoutError):
+        return StorageError(
+            f"{store} did not answer within `timeout`. Check the server, the network and who "
+            "holds its locks, and run again."
+        )
+    if _may_pass(error):
+        return StorageError(
+            f"{store} cannot be reached ({kind}). Check the URL and that the server is up, and "
+            "run again."
+        )
+    return StorageError(f"{store} failed ({kind}). Check the URL's options and the server's log.")
