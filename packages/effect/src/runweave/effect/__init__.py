@@ -5,7 +5,7 @@ from ._effect import EffectCall, EffectRequest, EffectResult
 from ._errors import ApprovalDenied, EffectInDoubt, OutcomeUnknown, ReconciliationError, Refusal
 from ._inbox import Inbox, list_effects
 from ._ledger import EffectRecord
-from ._perform import effects_of, perform
+from ._perform import effects_of, find_effect, perform
 from ._recovery import Completed, EffectGuard, NotExecuted, Reconciler, Recovery, Unsure, Verdict
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "Verdict",
     "ask",
     "effects_of",
+    "find_effect",
     "list_effects",
     "perform",
     "post",

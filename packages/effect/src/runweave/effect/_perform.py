@@ -96,6 +96,11 @@ async def effects_of(run: Run) -> list[EffectRecord]:
     return (await Book.of(run.execution)).effects
 
 
+async def find_effect(run: Run, name: str) -> EffectRecord | None:
+    """Give the record at `name` below the run's address, if there is one. Only read it."""
+    return (await Book.of(run.execution)).by_path.get(run.below(name))
+
+
 async def _store_wide(
     work: "_Performance", handler: Handler, charge: Usage | None, meter: Meter | None
 ) -> EffectResult:
