@@ -1,6 +1,7 @@
 """Messages, streams, the model protocol and the router."""
 
 from ._accumulator import Accumulator
+from ._breaker import Breaker, RouteHealth
 from ._errors import (
     CircuitOpen,
     InvalidRequest,
@@ -48,8 +49,10 @@ from ._parts import (
     ToolResult,
 )
 from ._price import Price
-from ._prices import with_prices
+from ._prices import published_price, with_prices
 from ._request import FeaturePolicy, NamedTool, OutputSchema, Request, ToolSpec
+from ._retry import Retry
+from ._router import Router
 from ._stream import ModelStream, complete, stream
 
 __all__ = [
@@ -59,6 +62,7 @@ __all__ = [
     "Batches",
     "BlockEnded",
     "BlockStarted",
+    "Breaker",
     "CallContext",
     "CircuitOpen",
     "Citation",
@@ -96,7 +100,10 @@ __all__ = [
     "Request",
     "ResourceLink",
     "Response",
+    "Retry",
     "Role",
+    "RouteHealth",
+    "Router",
     "StreamCompleted",
     "StreamStarted",
     "StreamStateError",
@@ -111,6 +118,7 @@ __all__ = [
     "UnsupportedFeature",
     "complete",
     "estimate_tokens",
+    "published_price",
     "reply_events",
     "require_feature",
     "stream",

@@ -1,6 +1,6 @@
 """The fold from events to a response: no I/O, and time linear in the output."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -171,3 +171,17 @@ def _misplaced(event: object, where: str) -> StreamStateError:
 
 def cut_short() -> ProtocolError:
     return ProtocolError("The model's stream ended before it was complete. Call the model again.")
+
+
+def take(
+    accumulator: Accumulator, batch: Sequence[ModelEvent]
+) -> tuple[Sequence[ModelEvent], StreamStateError | None]:
+    """Give as much of a model's batch as is in order, and the error that the rest deserves."""
+    if not isinstance(batch, list | tuple):
+        return (), _misplaced(batch, "in place of a list of events")
+    before = accumulator.accepted
+    try:
+        accumulator.extend(batch)
+    except StreamStateError as error:
+        return batch[: accumulator.accepted - before], error
+    return batch, None

@@ -41,6 +41,7 @@ _PARTS: dict[str, type[Part]] = {
     "citation": Citation,
     "opaque": Opaque,
 }
+_UNTAGGED = (None, None, None)
 _TAGS = {kind: tag for tag, kind in _PARTS.items()}
 _NOT_STRINGS = {"extra": dict, "value": dict, "redacted": bool, "is_error": bool, "content": tuple}
 
@@ -72,7 +73,7 @@ def parts_to_json(parts: Iterable[Part]) -> list[str | JsonObject]:
 
 
 def _part_to_json(part: Part) -> str | JsonObject:
-    if type(part) is Text and part.provider is part.signature is part.extra is None:
+    if type(part) is Text and (part.provider, part.signature, part.extra) == _UNTAGGED:
         return part.text
     data = {"type": _TAGS[type(part)], **changed_fields(part)}
     if "content" in data:

@@ -15,8 +15,14 @@ Support = Literal["native", "emulated", "unknown", "unsupported"]
 _STRONGEST_FIRST: tuple[Support, ...] = get_args(Support)
 
 _MEDIA: dict[type, str] = {Image: "image_input", Audio: "audio_input", Document: "document_input"}
-_NAMES = ("streaming", "tools", "parallel_tools", "structured_output", "reasoning")
-_NAMES += tuple(_MEDIA.values())
+_NAMES = (
+    "streaming",
+    "tools",
+    "parallel_tools",
+    "structured_output",
+    "reasoning",
+    *_MEDIA.values(),
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,7 +53,8 @@ class Features:
     @classmethod
     def native(cls, **exceptions: Any) -> Self:
         """Declare every feature native, but for those given."""
-        return cls(**dict.fromkeys(_NAMES, "native") | exceptions)
+        levels: dict[str, Any] = dict.fromkeys(_NAMES, "native")
+        return cls(**levels | exceptions)
 
 
 def weakest(offers: Sequence[Features]) -> Features:

@@ -166,7 +166,7 @@ class Response(_Content):
     """A model's whole answer. `provider` and `model` name the one that gave it.
 
     `finish_reason` is `stop`, `length`, `tool_calls`, `content_filter`, `cancelled`, `error`,
-    `unknown` or the vendor's own word. `metadata` has namespaced keys, such as `provider.request_id`.
+    `unknown` or the vendor's own word. `metadata` has keys such as `provider.request_id`.
     """
 
     content: tuple[Part, ...]

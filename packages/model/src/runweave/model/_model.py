@@ -61,9 +61,8 @@ class ModelInfo:
             return response.usage.cost
         name = (response.provider, response.model)
         answering = [t for t in self.targets if (t.provider, t.name) == name]
-        costs = [
-            t.price and t.price.cost(response.usage) for t in answering or self.targets or [self]
-        ]
+        prices = [target.price for target in answering or self.targets or (self,)]
+        costs = [price.cost(response.usage) if price else None for price in prices]
         return None if None in costs else max(cost for cost in costs if cost is not None)
 
     def max_cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:

@@ -29,7 +29,7 @@ class OutputType(Generic[T]):
     """A type that pydantic can validate, as the form of a model's answer. Build it once.
 
     Send `schema` as a request's `output`, and `decode` the response. Vendors want an object at the
-    root, so any other type is asked for as `{"value": ...}`, and read with or without that wrapping.
+    root, so any other type is asked for as `{"value": ...}`, and read with or without it.
     """
 
     @overload

@@ -12,7 +12,7 @@ import anyio
 
 from runweave.core import InvalidInput, RunweaveError
 
-from ._accumulator import Accumulator, cut_short
+from ._accumulator import Accumulator, cut_short, take
 from ._errors import ModelError, StreamStateError
 from ._events import ModelEvent, StreamCompleted
 from ._features import check_features
@@ -123,20 +123,13 @@ class ModelStream:
             if not self._accumulator.completed:
                 raise cut_short()
             return ()
-        if not isinstance(batch, list | tuple):
-            raise StreamStateError(
-                f"The model yielded a {type(batch).__name__}. It must yield lists of events."
-            )
-        if self._warnings and batch:
+        if self._warnings and batch and isinstance(batch, list | tuple):
             at = len(batch) - isinstance(batch[-1], StreamCompleted)
             batch, self._warnings = [*batch[:at], *self._warnings, *batch[at:]], []
-        before = self._accumulator.accepted
-        try:
-            self._accumulator.extend(batch)
-        except StreamStateError as error:
-            self._fail(error)
-            return batch[: self._accumulator.accepted - before]
-        return batch
+        events, misplaced = take(self._accumulator, batch)
+        if misplaced is not None:
+            self._fail(misplaced)
+        return events
 
     def _fail(self, error: Exception) -> None:
         late = self._accumulator.completed and isinstance(error, RunweaveError)

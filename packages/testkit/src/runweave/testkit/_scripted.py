@@ -163,7 +163,8 @@ class ScriptedModel:
             steps = self._completed(_spelled_out(steps))
         stages: list[_Stage] = []
         for pause, group in itertools.groupby(steps, _is_pause):
-            stages += group if pause else [list(group)]
+            run = list(group)
+            stages += run if pause else [run]
         return stages
 
     def _completed(self, steps: list[Any]) -> list[Any]:

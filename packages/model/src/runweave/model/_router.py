@@ -1,0 +1,215 @@
+"""Fallback, retry and circuit breaking, as a model.
+
+The first event that a route gives commits the call to it. Until then nothing has been yielded, so
+another attempt is invisible; after it there is no other attempt, so no output is ever doubled.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from runweave.core import (
+    SYSTEM_CLOCK,
+    Clock,
+    DeadlineExceeded,
+    InvalidInput,
+    InvocationId,
+    JsonObject,
+    RunweaveError,
+    new_id,
+)
+
+from ._accumulator import Accumulator, cut_short, take
+from ._breaker import Breaker, Circuit, RouteHealth, Ticket, Verdict
+from ._errors import CircuitOpen, ModelError
+from ._events import ModelEvent
+from ._features import weakest
+from ._messages import ProviderEvent
+from ._model import Batches, CallContext, Model, ModelInfo
+from ._request import Request
+from ._retry import Retry, kinds, may_repeat, wait_before_retry
+
+
+@dataclass(frozen=True, slots=True)
+class _Route:
+    name: str
+    index: int
+    model: Model
+    circuit: Circuit
+
+    @property
+    def label(self) -> JsonObject:
+        info = self.model.info
+        return {"route": self.name, "provider": info.provider, "model": info.name}
+
+    def summary(self, attempt: int, kind: str, retry: str) -> JsonObject:
+        return self.label | {"attempt": attempt, "kind": kind, "retry": retry}
+
+
+class Router:
+    """A model that tries its routes in order, until one begins to answer.
+
+    `routes` maps names to models; models in a list are named `provider:model`. A `safe` error falls
+    back, and so does an `unknown` one whose kind is in `fallback_on`, though the failed attempt may
+    be charged too. If no route answers, the last error is raised, with what was tried as its
+    `attempts`. The router neither opens nor closes its models.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        routes: Mapping[str, Model] | Iterable[Model],
+        *,
+        fallback_on: Collection[str] = (),
+        retry: Retry | None = None,
+        breaker: Breaker | None = None,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise InvalidInput("A router needs a name first, as in Router('chat', [main, spare]).")
+        self._routes = [
+            _Route(route, index, model, Circuit(breaker, clock))
+            for index, (route, model) in enumerate(_named(routes))
+        ]
+        self._fallback_on = kinds(fallback_on, "fallback_on")
+        self._retry = retry or Retry(1)
+        self._clock = clock
+        infos = [route.model.info for route in self._routes]
+        self.info = ModelInfo(
+            "router",
+            name,
+            weakest([info.features for info in infos]),
+            targets=tuple(target for info in infos for target in info.targets or (info,)),
+        )
+
+    def __repr__(self) -> str:
+        return f"Router({self.info.name!r}, {[route.name for route in self._routes]})"
+
+    def health(self) -> list[RouteHealth]:
+        """Give each route's state, in order, and change nothing."""
+        return [
+            RouteHealth(
+                **route.label,
+                state=route.circuit.state,
+                failures=route.circuit.failures,
+                cooldown_left=route.circuit.cooldown_left,
+            )
+            for route in self._routes
+        ]
+
+    async def generate(self, request: Request, context: CallContext) -> Batches:
+        """Answer from the first route that will, adding `route.selected` as the second event."""
+        tried: list[JsonObject] = []
+        last: RunweaveError | None = None
+        try:
+            for route in self._routes:
+                for number in range(1, self._retry.attempts + 1):
+                    context.cancellation.check()
+                    if (ticket := route.circuit.admit()) is None:
+                        tried.append(route.summary(number, "circuit_open", "safe"))
+                        break
+                    try:
+                        attempt = _attempt(route, ticket, request, context, tried)
+                        async with aclosing(attempt) as batches:
+                            async for batch in batches:
+                                yield batch
+                        return
+                    except RunweaveError as error:
+                        tried.append(route.summary(number, error.kind, error.retry))
+                        last = error
+                    if await self._waited_to_retry(route, number, last, context):
+                        continue
+                    if not may_repeat(last, self._fallback_on):
+                        raise last
+                    break
+            raise last or self._all_open()
+        except RunweaveError as error:
+            error.metadata["router.attempts"] = tried
+            raise
+
+    async def _waited_to_retry(
+        self, route: _Route, number: int, error: RunweaveError, context: CallContext
+    ) -> bool:
+        seed = f"{context.invocation_id}/{route.name}"
+        wait = wait_before_retry(self._retry, error, number, seed)
+        if wait is None or route.circuit.state != "closed":
+            return False
+        context.cancellation.check()
+        if (remaining := context.cancellation.remaining) is not None and wait >= remaining:
+            raise DeadlineExceeded(
+                f"The route {route.name!r} can be retried in {wait:.3g} s, which is past the "
+                "deadline. Allow a longer timeout."
+            ) from error
+        await self._clock.sleep(wait)
+        return True
+
+    def _all_open(self) -> CircuitOpen:
+        wait = min(route.circuit.cooldown_left for route in self._routes)
+        return CircuitOpen(
+            f"Every route of {self.info} is resting after failures. Try again in {wait:.3g} s.",
+            metadata={"retry.after_ms": math.ceil(wait * 1000)},
+        )
+
+
+async def _attempt(
+    route: _Route, ticket: Ticket, request: Request, context: CallContext, tried: list[JsonObject]
+) -> Batches:
+    """Call one route, and tell its circuit exactly once how that went."""
+    context = replace(context, invocation_id=InvocationId(new_id()))
+    seen = Accumulator()
+    verdict: Verdict = "neither"
+    try:
+        async with aclosing(route.model.generate(request, context)) as batches:
+            async for batch in batches:
+                first = not seen.accepted
+                events, misplaced = take(seen, batch)
+                if seen.completed and misplaced is None and verdict != "success":
+                    route.circuit.settle(ticket, verdict := "success")  # the reader may stop here
+                if events:
+                    yield _announced(events, route, ticket, context, tried) if first else events
+                if misplaced is not None:
+                    raise misplaced
+        if not seen.completed:
+            raise cut_short()
+    except RunweaveError as error:
+        if verdict != "success":
+            verdict = route.circuit.judge(error)
+        if seen.accepted:
+            error.retry = "unsafe_after_visible_output"
+        if isinstance(error, ModelError):
+            error.metadata.setdefault("model.provider", route.model.info.provider)
+            error.metadata.setdefault("model.name", route.model.info.name)
+        raise
+    finally:
+        if verdict != "success":
+            route.circuit.settle(ticket, verdict)
+
+
+def _announced(
+    events: Sequence[ModelEvent],
+    route: _Route,
+    ticket: Ticket,
+    context: CallContext,
+    tried: list[JsonObject],
+) -> list[ModelEvent]:
+    choice = route.label | {
+        "index": route.index,
+        "attempt_id": context.invocation_id,
+        "probe": ticket.probe,
+        "attempts": list(tried),
+    }
+    return [events[0], ProviderEvent("runweave.router", "route.selected", choice), *events[1:]]
+
+
+def _named(routes: Mapping[str, Model] | Iterable[Model]) -> list[tuple[str, Model]]:
+    models = list(routes.values() if isinstance(routes, Mapping) else routes)
+    if not models or not all(isinstance(getattr(m, "info", None), ModelInfo) for m in models):
+        raise InvalidInput("A router needs one or more models, such as connect('ollama:qwen3').")
+    names = list(routes) if isinstance(routes, Mapping) else [str(m.info) for m in models]
+    for name in names:
+        if not isinstance(name, str) or not name.strip() or names.count(name) > 1:
+            raise InvalidInput(
+                f"The route name {name!r} is blank or taken. Name each, as in {{'main': model}}."
+            )
+    return list(zip(names, models, strict=True))
