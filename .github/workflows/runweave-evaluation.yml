@@ -30,7 +30,7 @@ on:
         type: string
         required: true
       candidate-build-command:
-        description: "Trusted shell text that runs once, first, without the secrets."
+        description: "Trusted shell text that runs once, first, and gets no secret."
         type: string
       artifact-name:
         description: "The name under which the reports are uploaded."

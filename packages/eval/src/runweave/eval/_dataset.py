@@ -134,4 +134,8 @@ def _parse(line: str) -> Case | None:
     except UnicodeError:
         raise InvalidInput("It is not UTF-8. Save the file as UTF-8.") from None
     line = line.lstrip("\ufeff").rstrip()  # joined files have a mark in the middle
+    if line.startswith("["):
+        raise InvalidInput("It starts an array. Put each case on a line, as `jq -c '.[]'` does.")
+    if line.startswith(("#", "//", "```")):
+        raise InvalidInput("JSON Lines has no comments or code fences. Remove this line.")
     return Case.from_json(parse_object(line)) if line else None
