@@ -13,7 +13,7 @@ Invariants:
 
 import asyncio
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from copy import copy
 from typing import Any
@@ -91,6 +91,8 @@ class Execution:
         """Whether something that it ended waiting for was answered while it ran."""
         self.shared: dict[object, Any] = {}
         """State that a package keeps for the whole tree, under a key of its own."""
+        self.before_commit: list[Callable[[], None]] = []
+        """Called as each commit begins, for packages that must gather something along with it."""
         self._kind = kind
         self._after = after  # pays for this one, and so is flushed first
         self._meter = meter or Meter()
@@ -249,6 +251,8 @@ class Execution:
             self.flush_soon()
 
     def _take(self) -> list[Append]:
+        for gather in self.before_commit:
+            gather()
         with self._meter._lock:
             self._stored_meter = self._meter.usage, self._meter.reserved
             spent = {"usage": self.usage.to_json(), "reserved": self._stored_meter[1].to_json()}
