@@ -1,0 +1,54 @@
+"""What the table reader raises, and how its messages name a place and an option."""
+
+import shlex
+from dataclasses import dataclass
+
+from runweave.core import Fact, InvalidInput
+
+
+class TableError(InvalidInput):
+    """A file cannot be read as a table. The message may quote a cell's first 40 characters."""
+
+    kind = "unreadable_table"
+    file = Fact[str]("table.file")
+    line = Fact[int | None]("table.line")
+
+
+class AmbiguousTable(TableError):
+    """A file can be read in more than one way, and `option` settles it."""
+
+    kind = "ambiguous_table"
+    option = Fact[str]("table.option")
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    """Words errors for one file. With `flags`, options are spelled for a command line."""
+
+    file: str
+    flags: bool = False
+
+    def option(self, name: str, value: str) -> str:
+        if self.flags:
+            return f"--{name.replace('_', '-')} {shlex.quote(value)}"
+        return f"{name}={value!r}"
+
+    def error(self, line: int | None, text: str) -> TableError:
+        return TableError(self._at(line, text), metadata=self._facts(line))
+
+    def ambiguous(self, line: int, text: str, option: str, *choices: str) -> AmbiguousTable:
+        settings = " or ".join(self.option(option, choice) for choice in choices)
+        return AmbiguousTable(
+            self._at(line, f"{text} Settle it with {settings}."),
+            metadata=self._facts(line) | {"table.option": option},
+        )
+
+    def _at(self, line: int | None, text: str) -> str:
+        return f"{self.file}, line {line}: {text}" if line else f"{self.file}: {text}"
+
+    def _facts(self, line: int | None) -> dict[str, object]:
+        return {"table.file": self.file, "table.line": line}
+
+
+def quoted(cell: str) -> str:
+    return repr(cell if len(cell) <= 40 else f"{cell[:40]}...")
