@@ -8,6 +8,7 @@ from runweave.core import JsonObject
 
 from ._errors import ProtocolError, StreamStateError
 from ._events import (
+    EMPTY_TEXT,
     ArgumentsDelta,
     BlockEnded,
     BlockStarted,
@@ -31,18 +32,28 @@ _DELTA_OF: dict[type, type] = {
 }
 _DELTAS = frozenset(_DELTA_OF.values())
 
+BATCH = (list, tuple)
+_MAX_EVENTS = 2_000_000
+_MAX_CHARACTERS = 1 << 28
+_NO_START = StreamStarted("", "")
+_NO_END = StreamCompleted("cancelled")
+
 _Block = tuple[type, list[str], Text | Reasoning | Refusal | ToolCall]
 """The type of delta that an open block takes, the pieces so far, and the part it began as."""
 
 
 class Accumulator:
-    """Checks a stream's events and builds its response."""
+    """Checks a stream's events and builds its response.
+
+    A stream of more than 2 million events, or 2**28 characters of deltas, is a `ProtocolError`.
+    """
 
     __slots__ = (
         "_ended",
         "_events",
         "_open",
         "_parts",
+        "_size",
         "_started",
         "_warnings",
         "accepted",
@@ -54,6 +65,7 @@ class Accumulator:
         """How many events have been taken in."""
         self.usage = UNKNOWN_USAGE
         """The latest usage reported."""
+        self._size = 0
         self._started: StreamStarted | None = None
         self._ended: StreamCompleted | None = None
         self._open: dict[int, _Block] = {}
@@ -79,7 +91,10 @@ class Accumulator:
                 raise _misplaced(event, f"for block {event.index}, a {type(block[2]).__name__}")
             else:
                 block[1].append(event.text)
+                self._size += len(event.text)
             self.accepted += 1
+        if self.accepted > _MAX_EVENTS or self._size > _MAX_CHARACTERS:
+            raise ProtocolError("The model's stream does not end. Set max_output_tokens.")
 
     def _add(self, kind: type, event: Any) -> None:
         if self._ended is not None:
@@ -134,8 +149,8 @@ class Accumulator:
         if self._open:
             texts = {i: b for i, b in self._open.items() if b[0] is TextDelta and any(b[1])}
             parts = parts | {i: _joined(block, None, None) for i, block in texts.items()}
-        started = self._started or StreamStarted("", "")
-        ended = self._ended or StreamCompleted("cancelled")
+        started = self._started or _NO_START
+        ended = self._ended or _NO_END
         return Response(
             tuple([parts[index] for index in sorted(parts)]),
             started.provider,
@@ -151,6 +166,8 @@ class Accumulator:
 def _joined(block: _Block, signature: str | None, extra: JsonObject | None) -> Part:
     _, pieces, part = block
     text = "".join(pieces)
+    if part is EMPTY_TEXT and signature is None and extra is None:
+        return Text(text)
     tags: JsonObject = {
         "provider": part.provider,
         "signature": part.signature if signature is None else signature,
@@ -177,7 +194,7 @@ def take(
     accumulator: Accumulator, batch: Sequence[ModelEvent]
 ) -> tuple[Sequence[ModelEvent], StreamStateError | None]:
     """Give as much of a model's batch as is in order, and the error that the rest deserves."""
-    if not isinstance(batch, list | tuple):
+    if not isinstance(batch, BATCH):
         return (), _misplaced(batch, "in place of a list of events")
     before = accumulator.accepted
     try:

@@ -60,7 +60,7 @@ class Ticket(NamedTuple):
 
 
 class Circuit:
-    """One route's state, shared by every caller on any thread. Without a breaker it stays closed."""
+    """One route's state, shared by callers on any thread. Without a breaker it stays closed."""
 
     def __init__(self, breaker: Breaker | None, clock: Clock) -> None:
         self.state: State = "closed"

@@ -104,7 +104,7 @@ ModelEvent = (
     | StreamCompleted
 )
 
-_EMPTY_TEXT = Text()
+EMPTY_TEXT = Text()
 
 
 def reply_events(
@@ -124,7 +124,7 @@ def reply_events(
     reason = "stop"
     for index, part in enumerate(content):
         if isinstance(part, str):
-            events += BlockStarted(index, _EMPTY_TEXT), TextDelta(index, part), BlockEnded(index)
+            events += BlockStarted(index, EMPTY_TEXT), TextDelta(index, part), BlockEnded(index)
         else:
             events.append(PartAdded(index, part))
             if type(part) is ToolCall:

@@ -78,7 +78,7 @@ def weakest(offers: Sequence[Features]) -> Features:
     )
 
 
-def check_features(features: Features, request: Request, model: str) -> list[ModelWarning]:
+def check_features(features: Features, request: Request, model: object) -> list[ModelWarning]:
     """Give a warning for each doubtful feature the request needs, or raise `UnsupportedFeature`."""
     needed = []
     if request.tools:
@@ -91,7 +91,8 @@ def check_features(features: Features, request: Request, model: str) -> list[Mod
         needed += sorted(_media_in(p for message in request.messages for p in message.content))
     warnings = []
     for name in needed:
-        warnings += require_feature(name, getattr(features, name), request.policy, model)
+        if (support := getattr(features, name)) != "native":
+            warnings += require_feature(name, support, request.policy, str(model))
     return warnings
 
 

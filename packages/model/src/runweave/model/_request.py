@@ -10,6 +10,8 @@ from ._codec import MALFORMED, changed_fields, malformed, require_version
 from ._errors import InvalidRequest
 from ._messages import Message
 
+_SEQUENCES = (list, tuple, Sequence)  # the first two spare an abstract class's slow check
+
 FeaturePolicy = Literal["strict", "allow_emulation", "best_effort"]
 
 
@@ -65,7 +67,7 @@ class Request:
             raise InvalidRequest(problem)
 
     def _content_problem(self) -> str | None:
-        if not isinstance(self.messages, Sequence) or not self.messages:
+        if not isinstance(self.messages, _SEQUENCES) or not self.messages:
             return "A request needs a list of at least one message."
         if not isinstance(self.messages[-1], Message):
             return "A request's messages must each be a Message, such as Message.user('Hello')."

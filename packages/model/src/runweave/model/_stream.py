@@ -12,7 +12,7 @@ import anyio
 
 from runweave.core import InvalidInput, RunweaveError
 
-from ._accumulator import Accumulator, cut_short, take
+from ._accumulator import BATCH, Accumulator, cut_short, take
 from ._errors import ModelError, StreamStateError
 from ._events import ModelEvent, StreamCompleted
 from ._features import check_features
@@ -56,7 +56,7 @@ class ModelStream:
         if self._source is not None or self._accumulator.accepted:
             raise InvalidInput("A model's stream can be opened only once. Call stream again.")
         info = self._model.info
-        self._warnings = check_features(info.features, self._request, str(info))
+        self._warnings = check_features(info.features, self._request, info)
         self._source = self._model.generate(self._request, self._context)
         return self
 
@@ -86,6 +86,8 @@ class ModelStream:
                 with self._context.cancellation.guard():
                     while self._source is not None and self._failure is None:
                         await self._read(self._source)
+                        if not self._accumulator.completed:
+                            self._context.cancellation.check()  # a model may never wait
             except Exception as error:
                 self._fail(error)
         self._check_ended()
@@ -123,7 +125,7 @@ class ModelStream:
             if not self._accumulator.completed:
                 raise cut_short()
             return ()
-        if self._warnings and batch and isinstance(batch, list | tuple):
+        if self._warnings and batch and isinstance(batch, BATCH):
             at = len(batch) - isinstance(batch[-1], StreamCompleted)
             batch, self._warnings = [*batch[:at], *self._warnings, *batch[at:]], []
         events, misplaced = take(self._accumulator, batch)

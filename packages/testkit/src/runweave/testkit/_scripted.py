@@ -5,7 +5,6 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from inspect import isawaitable
 from typing import Any, Self
 
 from pydantic_core import to_json
@@ -142,7 +141,7 @@ class ScriptedModel:
             stages = self._queue.popleft()
         elif self._respond is not None:
             script = self._respond(request)
-            stages = self._stages(await script if isawaitable(script) else script)
+            stages = self._stages(await script if hasattr(script, "__await__") else script)
         else:
             raise ScriptExhausted(
                 f"{self.info} has no script for call {len(self._asked)}. Queue another."
@@ -156,7 +155,7 @@ class ScriptedModel:
                 raise stage
 
     def _stages(self, script: Script) -> list[_Stage]:
-        if isinstance(script, str | ToolCall):
+        if type(script) is str or type(script) is ToolCall:
             return [reply_events(self.info.provider, self.info.name, [script], usage=self._usage)]
         steps: Sequence[Any] = script if isinstance(script, Sequence) else [script]
         if not any(isinstance(step, StreamStarted) for step in steps):
