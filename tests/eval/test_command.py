@@ -43,9 +43,13 @@ def test_both_commands_run_the_example_and_keep_their_own_exit_codes(command):
 
 
 @pytest.mark.contract("E34")
-def test_scorers_are_chosen_by_name_or_from_a_file():
+def test_scorers_are_chosen_by_name_or_from_a_file(monkeypatch):
     write_cases(Path("cases.jsonl"), "a", expected="one two")
-    Path("checks.py").write_text("def brief(output, case): return len(output) < 10")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("check_limits.py").write_text("MOST = 10")
+    Path("checks.py").write_text(
+        "from check_limits import MOST\nbrief = lambda o, c: len(o) < MOST"
+    )
     scorers = ["--scorer", "token-overlap", "--scorer", "checks.py:brief"]
     reply = ["--", "echo", '{"output": "one three"}']
 

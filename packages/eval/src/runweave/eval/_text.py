@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from textwrap import wrap
+
+_WIDTH = 80
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,9 +15,16 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     def text(self) -> str:
+        """Align the columns, wrapping only the first, so that case ids stay whole."""
         rows = [[visible(cell) for cell in row] for row in (self.head, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        room = _WIDTH - sum(width + 2 for width in widths[1:])
+        widths[0] = min(widths[0], max(room, _WIDTH // 3))
+        lines = []
+        for label, *cells in rows:
+            first, *rest = wrap(label, widths[0], subsequent_indent="  ", break_on_hyphens=False)
+            lines += ["  ".join(map(str.ljust, [first, *cells], widths)).rstrip(), *rest]
+        return "\n".join(lines)
 
     def markdown(self) -> str:
         rows = (self.head, ["---"] * len(self.head), *self.rows)
