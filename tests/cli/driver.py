@@ -7,6 +7,10 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+import pytest
+
+from runweave.cli import main
+
 COMMAND = [sys.executable, "-m", "runweave.cli"]
 
 
@@ -54,3 +58,18 @@ def finish(process):
 
 def runweave(*arguments, cwd, env=None):
     return finish(start(*arguments, cwd=cwd, env=env))
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """The command in this process and a scratch folder, which is faster where that will do."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in os.environ.keys() - environment().keys():
+        monkeypatch.delenv(name)
+
+    def run(*arguments):
+        code = main(list(map(str, arguments)))
+        return Finished(code, *capfd.readouterr())
+
+    return run

@@ -2,18 +2,25 @@
 
 import asyncio
 import inspect
-import sys
+import textwrap
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
 from ._errors import OK, UsageError
 from ._output import say
 
+if TYPE_CHECKING:
+    from cyclopts.help import HelpPanel
+    from rich.console import Console
+
 Command = Callable[[Sequence[str]], int]
 
-StoreFlag = Annotated[str, Parameter(help="A SQLite file, or a postgresql:// URL.")]
+StoreFlag = Annotated[
+    str, Parameter(help="A SQLite file, or a postgresql:// URL.", metavar="STORE")
+]
 JsonFlag = Annotated[bool, Parameter(help="Print JSON.", negative=(), show_default=False)]
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 
@@ -62,15 +69,51 @@ def parse(
         default_parameter=Parameter(negative_iterable=()),
         version_flags=(),
         help_format="plaintext",
-        help_formatter="default" if sys.stdout.isatty() else "plain",
+        help_formatter=_Help(),
     )
     try:
         chosen, bound, _ = app.parse_args(argv, exit_on_error=False, print_error=False)
     except CycloptsError as error:
-        error.verbose = False
-        raise UsageError(f"{error} See `runweave {name} --help`.") from error
+        raise UsageError(f"{_sentence(error)} See `runweave {name} --help`.") from error
     if chosen is function:
         return bound
     chosen(*bound.args, **bound.kwargs)
     say("Example:\n  " + example.replace("\n", "\n  "))
     return None
+
+
+def _sentence(error: CycloptsError) -> str:
+    error.verbose = False
+    # Pydantic's own text runs to several lines, and quotes the value, which may be secret.
+    if error.argument is not None and (problems := getattr(error.__cause__, "errors", None)):
+        return f"Invalid value for {error.argument.name}: {problems()[0]['msg']}."
+    return str(error)
+
+
+class _Help:
+    """Lays out the help in two columns with no frame, so that it suits a pipe too."""
+
+    def render_usage(self, console: "Console", options: object, usage: object) -> None:
+        say(f"Usage: {_flat(console, usage)}\n")
+
+    def __call__(self, console: "Console", options: object, panel: "HelpPanel") -> None:
+        if panel.format == "command":  # there is only --help itself
+            return
+        say(f"{panel.title}:".replace("Parameters", "Options"), style="bold")
+        for entry in panel.entries:
+            value = "|".join(entry.choices or ()) or entry.metavar
+            label = ", ".join(entry.display_labels) + (f" {value}" if value and entry.names else "")
+            words = _flat(console, entry.description)
+            words += " (required)" if entry.required and entry.names else ""
+            words += f" (default: {entry.default})" if entry.default is not None else ""
+            lines = textwrap.wrap(
+                words.strip(), max(console.width - 28, 30), break_on_hyphens=False
+            )
+            for left, right in zip_longest([label], lines, fillvalue=""):
+                say(f"  {left:<24} {right}".rstrip())
+        say()
+
+
+def _flat(console: "Console", renderable: Any) -> str:
+    segments = console.render(renderable or "", console.options.update_width(10_000))
+    return " ".join("".join(segment.text for segment in segments).split())

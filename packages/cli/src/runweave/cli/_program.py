@@ -169,7 +169,11 @@ def import_file(file: str | Path) -> ModuleType:
     module.__file__, module.__loader__ = str(path), SourceFileLoader(name, str(path))
     sys.path.append(str(path.parent))
     # Compiled anew each time: cached bytecode misses an edit of equal size within one second.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
+    code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+    try:
+        exec(code, module.__dict__)
+    except SystemExit as exit:
+        raise CommandError(f"{path.name} exited with {exit.code!r} as it was loaded.") from exit
     return module
 
 

@@ -1,0 +1,3 @@
+from tests.cli.driver import cli
+
+__all__ = ["cli"]
