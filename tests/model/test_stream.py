@@ -272,3 +272,35 @@ async def test_what_came_before_a_failure_is_kept_except_half_a_call():
 async def test_a_whole_answer_stands_if_the_connection_breaks_after_it():
     model = ScriptedModel(respond=lambda _: ["Paid for.", END, m.TransportError("Reset.")])
     assert (await m.complete(model, "Hi")).text == (await read(model, [])).text == "Paid for."
+
+
+@pytest.mark.contract("M20")
+async def test_a_watcher_gets_each_remaining_batch_and_its_errors_pass():
+    seen = []
+
+    async def watch(batch):
+        seen.append(list(batch))
+        if END in batch:
+            raise InvalidInput("Mine.")
+
+    model = Playing([START, OPEN], [], [MORE], [CLOSE, END])
+    with pytest.raises(InvalidInput, match="Mine"):
+        async with m.stream(model, "Hi") as events:
+            await anext(events)
+            await events.response(watch=watch)
+    assert seen == [[OPEN], [MORE], [CLOSE, END]]
+    assert model.closed
+
+
+@pytest.mark.contract("M19")
+async def test_cancellation_interrupts_a_watcher():
+    model, context = Playing([START], [END]), m.CallContext()
+
+    async def stall(batch):
+        context.cancellation.cancel()
+        await asyncio.Event().wait()
+
+    with pytest.raises(Cancelled):
+        async with m.stream(model, "Hi", context) as events:
+            await events.response(watch=stall)
+    assert model.closed

@@ -1,10 +1,10 @@
 """Calling a model. Every model's calls pass through here, so no model need keep these rules.
 
-Features are checked before any I/O. Each read runs under the context's guard, once per batch and
-not per event. A reader sees only events that the accumulator accepted, then any error.
+Features are checked before any I/O. Every read runs under the context's guard, entered at most once
+per batch. A reader sees only events that the accumulator accepted, then any error.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -78,17 +78,29 @@ class ModelStream:
         """Iterate the remaining events in lists, none empty, each as it came from one read."""
         return _BatchReader(self)
 
-    async def response(self) -> Response:
-        """Read whatever is left, and give the whole response."""
-        self._unread = []
+    async def response(
+        self, *, watch: Callable[[Sequence[ModelEvent]], Awaitable[object]] | None = None
+    ) -> Response:
+        """Read whatever is left, and give the whole response.
+
+        `watch` is awaited with each batch. That is the cheapest way to see every event, as one
+        guard covers the whole call; it is interrupted like a read, and what it raises passes.
+        """
+        cancellation = self._context.cancellation
+        unread, self._unread = self._unread[::-1], []
+        if unread and watch is not None:
+            await watch(unread)
         if self._source is not None and self._failure is None:
             try:
-                with self._context.cancellation.guard():
+                with cancellation.guard():
                     while self._source is not None and self._failure is None:
-                        await self._read(self._source)
-                        if not self._accumulator.completed:
-                            self._context.cancellation.check()  # a model may never wait
-            except Exception as error:
+                        if (batch := await self._read(self._source)) and watch is not None:
+                            await watch(batch)
+                        if self._failure is None and not self._accumulator.completed:
+                            cancellation.check()  # a model may never wait
+            except RunweaveError as error:
+                if not cancellation.cancelled:
+                    raise
                 self._fail(error)
         self._check_ended()
         return self.partial()
@@ -111,7 +123,7 @@ class ModelStream:
             try:
                 with self._context.cancellation.guard():
                     batch = await self._read(self._source)
-            except Exception as error:
+            except RunweaveError as error:
                 self._fail(error)
         if batch:
             return batch
@@ -119,12 +131,18 @@ class ModelStream:
         raise StopAsyncIteration
 
     async def _read(self, source: Batches) -> Sequence[ModelEvent]:
-        batch = await anext(source, None)
-        if batch is None:
+        """Give the next accepted events, which may be none, and keep any failure for later."""
+        try:
+            return self._accept(await anext(source))
+        except StopAsyncIteration:
             self._source = None
             if not self._accumulator.completed:
-                raise cut_short()
-            return ()
+                self._fail(cut_short())
+        except Exception as error:
+            self._fail(error)
+        return ()
+
+    def _accept(self, batch: Sequence[ModelEvent]) -> Sequence[ModelEvent]:
         if self._warnings and batch and isinstance(batch, BATCH):
             at = len(batch) - isinstance(batch[-1], StreamCompleted)
             batch, self._warnings = [*batch[:at], *self._warnings, *batch[at:]], []
