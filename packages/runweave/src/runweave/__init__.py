@@ -5,9 +5,11 @@ The names that most programs need are here, each imported when it is first used.
 the packages that the extras install.
 """
 
+import sys
 from importlib import import_module
 from pkgutil import extend_path
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 __path__ = extend_path(__path__, __name__)
 
@@ -69,11 +71,31 @@ __all__ = [
     "tool",
 ]
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> object:
+class _ToolPackage(ModuleType):
+    """`runweave.tool` names both a package and the decorator in it, so the package is callable."""
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self.tool(*args, **options)
+
+
+class _Facade(ModuleType):
+    def __getattr__(self, name: str) -> object:
+        if name == "tool":
+            return import_module("runweave.tool")
         if name in __all__:
             for package in ("core", "effect", "tool", "agent"):
                 if name in (module := import_module(f"runweave.{package}")).__all__:
                     return getattr(module, name)
         raise AttributeError(f"module 'runweave' has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "tool" and isinstance(value, ModuleType):  # the import system is binding it
+            value.__class__ = _ToolPackage
+        super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return list(__all__)
+
+
+sys.modules[__name__].__class__ = _Facade
