@@ -1,0 +1,106 @@
+"""From bytes, however they are chunked, to the payloads of SSE, NDJSON or one JSON body.
+
+Servers mislabel their replies and ignore requests to stream, so the first line decides the format.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic_core import from_json
+
+from runweave.model import ProtocolError
+
+_BOM = b"\xef\xbb\xbf"
+
+
+def parse(payload: bytes) -> Any:
+    """Parse JSON of up to 200 levels, or raise a `ProtocolError` that quotes none of it."""
+    try:
+        return from_json(payload, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        raise ProtocolError(
+            "The reply holds something that is not JSON in UTF-8. Check that base_url points at "
+            "this provider's API."
+        ) from None
+
+
+def too_large(limit: int) -> ProtocolError:
+    return ProtocolError(
+        f"One piece of the reply has more than {limit:,} bytes. Raise max_event_bytes to accept it."
+    )
+
+
+class Framing:
+    """Splits a body into payloads, each with the name of its SSE event or else `b""`."""
+
+    def __init__(self, *, ndjson: bool, limit: int) -> None:
+        self.format: Literal["sse", "ndjson", "json"] | None = None
+        self._ndjson = ndjson
+        self._limit = limit
+        self._unended = bytearray()
+        self._after_cr = False
+        self._name = b""
+        self._held: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Give the payloads that this chunk completes."""
+        if not chunk:
+            return
+        if self._after_cr and chunk[0] == 10:
+            chunk = chunk[1:]
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk.splitlines()  # unlike those of a str, these end only at CR, LF and CRLF
+        rest = lines.pop() if lines and chunk[-1] not in b"\r\n" else b""
+        if lines and self._unended:
+            lines[0] = bytes(self._unended) + lines[0]
+            self._unended.clear()
+        self._unended += rest
+        yield from self._payloads(lines)
+        if self._size + len(self._unended) > self._limit:
+            raise too_large(self._limit)
+
+    def close(self) -> Iterator[tuple[bytes, bytes]]:
+        """Give what is left at the body's end, which may be a payload that was cut off."""
+        yield from self._payloads([bytes(self._unended), b""])
+        if self._held:
+            yield b"", b"\n".join(self._held)
+
+    def _payloads(self, lines: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        held = self._held
+        for line in lines:
+            if self.format is None and not (line := self._first(line)):
+                continue
+            self._size += len(line)
+            if self._size > self._limit:
+                raise too_large(self._limit)
+            if self.format == "json":
+                held.append(line)
+                self._size += 1
+            elif self.format == "ndjson":
+                self._size = 0
+                if line.strip():
+                    yield b"", line
+            elif line.startswith(b"data:"):
+                held.append(line[5:])
+            elif not line:
+                name, data = self._name, b"\n".join(held).strip()
+                self._name, self._size = b"", 0
+                held.clear()
+                if data:
+                    yield name, data
+            elif line.startswith(b"event:"):
+                self._name = line[6:].strip()
+            elif line.startswith(b"error:"):  # llama.cpp's, outside the standard
+                self._name = b"error"
+                held.append(line[6:])
+            else:
+                self._size -= len(line)  # comments keep a connection alive for any time
+
+    def _first(self, line: bytes) -> bytes:
+        line = line.removeprefix(_BOM).lstrip()
+        if line.startswith((b"{", b"[")):
+            self.format = "ndjson" if self._ndjson and line.rstrip().endswith(b"}") else "json"
+        elif line:
+            self.format = "ndjson" if self._ndjson else "sse"
+        return line
