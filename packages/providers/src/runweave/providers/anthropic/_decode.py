@@ -1,0 +1,174 @@
+"""Messages, as events or whole, into events."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from runweave.core import JsonObject, dump_json
+from runweave.model import (
+    Citation,
+    Heartbeat,
+    Opaque,
+    ProviderError,
+    Reasoning,
+    Text,
+    TokenUsage,
+    ToolCall,
+)
+
+from .._transport import Decoder, arguments_of, count, vendor_error
+
+_MESSAGE = frozenset({"id", "type", "role", "model", "content", "stop_reason", "usage"})
+_COUNTS = frozenset(
+    {"input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"}
+    | {"output_tokens_details", "cache_creation", "service_tier", "inference_geo"}
+)
+_PIECES = {
+    ("text", "text_delta"): "text",
+    ("thinking", "thinking_delta"): "thinking",
+    ("tool_use", "input_json_delta"): "partial_json",
+}
+_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+@dataclass(eq=False, slots=True)
+class _Block:
+    place: int
+    data: JsonObject
+    pieces: dict[str, list[str]] = field(default_factory=dict)
+    """The deltas of the fields that are not passed on as they come."""
+    citations: list[JsonObject] = field(default_factory=list)
+    written: bool = False
+
+
+class MessagesDecoder(Decoder):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._unstopped: dict[object, _Block] = {}
+        self._counts: JsonObject = {}
+        self._reason: object = None
+
+    def on_event(self, data: JsonObject) -> None:
+        match data["type"]:
+            case "content_block_delta":
+                self._delta(self._unstopped[data["index"]], data["delta"])
+            case "content_block_start":
+                if data["index"] in self._unstopped:
+                    raise ValueError
+                self._unstopped[data["index"]] = self._block(data["content_block"])
+            case "content_block_stop":
+                self._stop(self._unstopped.pop(data["index"]))
+            case "message_start":
+                self._message(data["message"])
+            case "message_delta":
+                self._message(data["delta"] | {"usage": data.get("usage")})
+                self.note_unknown("", data, {"type", "delta", "usage"})
+            case "message_stop":
+                self._conclude()
+            case "ping":
+                self.events.append(Heartbeat())
+            case "error":
+                raise vendor_error(data)
+            case other:
+                self.note(self.text(other) or "event", data)
+
+    def on_whole(self, data: Any) -> None:
+        if not isinstance(data["content"], list):
+            raise TypeError
+        self._message(data)
+        self._conclude()
+
+    def _message(self, message: JsonObject) -> None:
+        self.identify(message.get("id"), message.get("model"))
+        self._reason = message.get("stop_reason") or self._reason
+        if usage := message.get("usage"):
+            self._count(usage)
+        if self._reason == "schema_enforcement_failed":
+            raise ProviderError(
+                "The model's output did not fit its schema, and was discarded. Call again.",
+                metadata={"provider.error_type": self._reason},
+            )
+        for block in message.get("content") or ():
+            self._stop(self._block(block))
+        self.note_unknown("", message, _MESSAGE)
+
+    def _count(self, usage: JsonObject) -> None:
+        counts = self._counts  # cumulative, and a later event may repeat only some
+        counts |= {name: value for name, value in usage.items() if value is not None}
+        fresh = count(counts, "input_tokens")
+        read = count(counts, "cache_read_input_tokens")
+        written = count(counts, "cache_creation_input_tokens")
+        self.report(
+            TokenUsage(
+                None if fresh is None else fresh + (read or 0) + (written or 0),
+                count(counts, "output_tokens"),
+                cached_tokens=read,
+                cache_write_tokens=written,
+                reasoning_tokens=count(counts.get("output_tokens_details"), "thinking_tokens"),
+            )
+        )
+        self.note_unknown("usage.", usage, _COUNTS)
+
+    def _conclude(self) -> None:
+        for block in self._unstopped.values():
+            self._stop(block)
+        self.complete(self._reason, _REASONS)
+
+    def _block(self, data: JsonObject) -> _Block:
+        block = _Block(self.reserve(), data, citations=list(data.get("citations") or ()))
+        if data["type"] == "text":
+            self._write(block, data.get("text"))
+        elif data["type"] == "thinking":
+            self._write(block, data.get("thinking"))
+        elif data["type"] == "tool_use":
+            extra = {"caller": data["caller"]} if data.get("caller") else None
+            call = self.call(data.get("id"), data["name"], provider=self.issuer, extra=extra)
+            self.open(block, call, block.place)
+        return block
+
+    def _write(self, block: _Block, text: object) -> None:
+        if text and not self.is_open(block):  # not before: an overload may yet come instead
+            seed = Text() if block.data["type"] == "text" else Reasoning(provider=self.issuer)
+            self.open(block, seed, block.place)
+        block.written = block.written or bool(text)
+        self.write(block, text)
+
+    def _delta(self, block: _Block, delta: JsonObject) -> None:
+        kind = block.data["type"]
+        if name := _PIECES.get((kind, delta["type"])):
+            self._write(block, delta[name])
+        elif delta["type"] == "citations_delta":
+            block.citations.append(delta["citation"])
+        elif kind in ("text", "thinking", "tool_use") and delta["type"] != "signature_delta":
+            self.note(f"delta.{delta['type']}", delta)
+        else:
+            for name, piece in delta.items():
+                if name != "type" and isinstance(piece, str):
+                    block.pieces.setdefault(name, []).append(piece)
+
+    def _stop(self, block: _Block) -> None:
+        data = block.data | {name: "".join(pieces) for name, pieces in block.pieces.items()}
+        kind = data["type"]
+        if kind == "tool_use" and not block.written:
+            self.write(block, dump_json(data.get("input") or {}))
+        elif kind == "thinking" and not block.written:
+            self.open(block, Reasoning(provider=self.issuer), block.place)
+        elif kind == "redacted_thinking":
+            hidden = self.text(data["data"])
+            self.add(Reasoning(provider=self.issuer, signature=hidden, redacted=True), block.place)
+        elif kind not in ("text", "thinking", "tool_use"):  # such as a tool that the vendor ran
+            if written := data.pop("partial_json", None):
+                data["input"] = arguments_of(ToolCall("", "", written))
+            self.add(Opaque(self.issuer, "block", data), block.place)
+            self.note(f"block.{kind}", {"id": data.get("id") or data.get("tool_use_id")})
+        self.end(block, data.get("signature"))
+        for cited in block.citations:
+            text, url = self.text(cited.get("cited_text")), self.text(cited.get("url"))
+            title = self.text(cited.get("title") or cited.get("document_title"))
+            self.add(Citation(text=text, title=title, url=url, provider=self.issuer, extra=cited))

@@ -1,0 +1,26 @@
+"""The adapter."""
+
+from runweave.core import JsonObject
+from runweave.model import Features, Request
+
+from .._transport import Encoder, OpenAIAdapter
+from ._decode import ResponsesDecoder
+from ._encode import ResponsesEncoder
+
+
+class OpenAIResponsesModel(OpenAIAdapter):
+    """A model behind `responses`. The settings are those of `connect`.
+
+    Each request carries the whole conversation, so the vendor is asked to store nothing unless the
+    option `store` says otherwise.
+    """
+
+    features = Features.native(audio_input="unsupported")
+    _decoder = ResponsesDecoder
+
+    def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
+        encoder = ResponsesEncoder(request, self.info, self._issuer, self.vendor)
+        layers = [{"store": False}, *self._layers(request)]
+        stored = bool(encoder.with_options({}, layers)["store"])
+        body = encoder.body(self._streaming, stored)
+        return "responses", encoder.with_options(body, layers), encoder
