@@ -95,11 +95,11 @@ async def test_markdown_has_counts_scores_intervals_deltas_and_resources():
 
 
 async def test_long_scorer_names_are_wrapped_to_fit_a_terminal():
-    report = await scored(0, name="llm_judge:groundedness@12")
+    report = await scored(0, name="llm_judge:grounded@12")
     text = str(Gates(min_confidence_lower_bound=0.5).check(report))
 
     assert max(map(len, text.splitlines())) <= 80
-    assert "FAIL: short by 0.500\n  (llm_judge:groundedness@12)" in text
+    assert "FAIL: short by 0.500\n  (llm_judge:grounded@12)" in text
 
 
 async def test_long_lists_of_cases_are_cut():

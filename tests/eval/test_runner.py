@@ -106,6 +106,13 @@ async def test_a_blocking_target_or_scorer_times_out():
 
 
 @pytest.mark.contract("E10")
+async def test_a_plain_function_that_raises_stop_iteration_fails_at_once():
+    assert (await run(lambda items: next(iter(items)), dataset([]))).trials[
+        0
+    ].error == "RuntimeError"
+
+
+@pytest.mark.contract("E10")
 async def test_changing_an_input_or_output_affects_nothing_else():
     async def target(items):
         items.append(1)

@@ -83,7 +83,7 @@ async def evaluate(
                 with anyio.CancelScope(shield=True):  # the trial has been paid for
                     await anyio.to_thread.run_sync(cache.put, trial)
             finish(trial)
-            await anyio.lowlevel.checkpoint()
+            await asyncio.sleep(0)  # a target that never waits must still be interruptible
 
     queue = iter(_missing(cases, samples, cache, finish))
     with unwrap_lone_error():
@@ -141,6 +141,7 @@ def _missing(
 class _Trials:
     def __init__(self, plan: Plan, attempt: Attempt, scorers: Sequence[Scorer]) -> None:
         self._plan, self._attempt = plan, attempt
+        self._now = asyncio.get_running_loop().time
         self._scorers = [(scorer, asynchronous(scorer.function)) for scorer in scorers]
 
     async def run(self, case: Case, index: int) -> Trial:
@@ -178,11 +179,11 @@ class _Trials:
 
     async def _contained(self, who: str, case: Case, work: Awaitable[T]) -> T | str:
         """Give what the work returns in time, or else the kind of its failure."""
-        deadline = anyio.current_time() + self._plan.timeout
+        deadline = self._now() + self._plan.timeout
         try:
             with anyio.CancelScope(deadline=deadline):
                 value = await work
-                if anyio.current_time() <= deadline:  # it may have blocked past it
+                if self._now() <= deadline:  # it may have blocked past it
                     return value
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # If the evaluation is being stopped, the error says nothing about the trial.

@@ -1,14 +1,15 @@
 """Whatever is evaluated, behind one shape: an async function from a `Task` to a `Result`."""
 
+import asyncio
 import inspect
-import math
+import sys
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
-
-from anyio import CapacityLimiter, to_thread
 
 from runweave.core import InvalidInput, Outcome, RunOptions, dump_json
 
@@ -93,11 +94,18 @@ def asynchronous(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     """Move a plain function to threads, where it cannot hold up other trials."""
     if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
         return function
-    unlimited = CapacityLimiter(math.inf)
+    # Unbounded, since a thread that timed out must not keep a later trial from starting.
+    threads = ThreadPoolExecutor(sys.maxsize, "runweave-eval")
+
+    def work(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except StopIteration as error:  # a future cannot hold one, and would never finish
+            raise RuntimeError("The function raised StopIteration.") from error
 
     async def call(*args: Any, **kwargs: Any) -> Any:
-        work = partial(function, *args, **kwargs)
-        value = await to_thread.run_sync(work, abandon_on_cancel=True, limiter=unlimited)
+        loop = asyncio.get_running_loop()
+        value = await loop.run_in_executor(threads, copy_context().run, work, args, kwargs)
         return await value if inspect.isawaitable(value) else value
 
     return call

@@ -19,7 +19,8 @@ class Table:
         rows = [[visible(cell) for cell in row] for row in (self.head, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         room = _WIDTH - sum(width + 2 for width in widths[1:])
-        widths[0] = min(widths[0], max(room, _WIDTH // 3))
+        longest_word = max(len(word) for row in rows for word in row[0].split())
+        widths[0] = min(widths[0], max(room, longest_word + 2, _WIDTH // 3))
         lines = []
         for label, *cells in rows:
             first, *rest = wrap(label, widths[0], subsequent_indent="  ", break_on_hyphens=False)
