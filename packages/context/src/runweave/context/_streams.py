@@ -1,0 +1,165 @@
+"""A context in a store: one stream, whose entries each hold a run of steps.
+
+    {"v": 1, "steps": [...]}
+
+After a checkout or compaction the log is written afresh, beginning with an entry that has
+`"reset": true`. What is before that entry no longer counts.
+"""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+
+import anyio
+
+from runweave.core import (
+    Append,
+    Conflict,
+    HeldLease,
+    InProgress,
+    InvalidInput,
+    JsonObject,
+    Lease,
+    LeaseLost,
+    Leasing,
+    Store,
+    parsing,
+    require_format,
+    segment,
+)
+
+from ._errors import SessionConflict
+from ._format import FORMAT, dump_step, load_steps
+from ._graph import Graph
+from ._state import State
+
+_STEPS_PER_ENTRY = 500
+
+
+def require_id(id: str, what: str = "A session id") -> str:
+    if not (isinstance(id, str) and id.strip() and len(id) <= 200 and id.isprintable()):
+        raise InvalidInput(f"{what} must be printable text of 1 to 200 characters.")
+    return id
+
+
+def session_stream(id: str) -> str:
+    return f"session:{segment(require_id(id))}"
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Loading makes many objects and no garbage; searching them for it would double the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class Cursor:
+    """How much of one state is in one stream."""
+
+    def __init__(self, store: Store, stream: str) -> None:
+        self.store = store
+        self.stream = stream
+        self.length = 0
+        self._state: State | None = None
+        self._saved = 0
+        self._position: int | None = None  # tells a stream from a later one of the same name
+        self._lease: Lease | None = None
+        self._saving: asyncio.Task[None] | None = None
+
+    async def load(self) -> State | None:
+        what = f"The context {self.stream.partition(':')[2]!r}"
+        while (header := await self.store.header(self.stream)) is not None:
+            entries = await self.store.read(self.stream, header.start)
+            after = await self.store.header(self.stream)
+            if after and (after.start, after.position) == (header.start, header.position):
+                break
+        else:
+            return None
+        with parsing(what), _no_collection():
+            for entry in entries:
+                require_format(entry, what)
+            start = max((n for n, entry in enumerate(entries) if entry.get("reset")), default=0)
+            state = load_steps(step for entry in entries[start:] for step in entry["steps"])
+        self.length, self._position = header.start + len(entries), header.position
+        self._state, self._saved = state, len(state.log)
+        return state
+
+    def behind(self, state: State) -> bool:
+        return len(state.log) > self._saved if self._state is state else bool(state.log)
+
+    def take(self, state: State) -> Iterator[JsonObject]:
+        """Give the entries for what is not yet stored, which from now on counts as stored."""
+        reset = self._state is not state and self.length > 0
+        steps = state.log[self._saved if self._state is state else 0 :]
+        self._state, self._saved = state, len(state.log)
+        for start in range(0, len(steps) or (reset or not self.length), _STEPS_PER_ENTRY):
+            chunk = [dump_step(step) for step in steps[start : start + _STEPS_PER_ENTRY]]
+            yield {"v": FORMAT, "steps": chunk} | ({"reset": True} if reset and not start else {})
+
+    @asynccontextmanager
+    async def claim(
+        self, policy: Leasing | None = None, on_lost: Callable[[LeaseLost], None] | None = None
+    ) -> AsyncIterator[None]:
+        """Hold the stream's lease, having checked that nobody has written since this cursor."""
+        async with AsyncExitStack() as stack:
+            held = HeldLease(self.store, self.stream, policy=policy, on_lost=on_lost)
+            try:
+                await stack.enter_async_context(held)
+            except InProgress as error:
+                raise self._conflict("is in use elsewhere. Wait for that turn to end") from error
+            header = await self.store.header(self.stream)
+            found = (header.length, header.position) if header else (0, None)
+            if found[0] != self.length or self._position not in (None, found[1]):
+                raise self._advanced()
+            self._lease, self._position = held.lease, found[1]
+            try:
+                yield
+            finally:
+                self._lease = None
+
+    async def save(self, graph: Graph) -> None:
+        """Store what is new, atomically. A cancelled save still ends, so its outcome is known."""
+        while self._saving is not None and not self._saving.done():
+            await asyncio.wait([self._saving])
+        if self.length and not self.behind(graph.state):
+            return
+        self._saving = saving = asyncio.create_task(self._write(graph.state))
+        try:
+            await asyncio.shield(saving)
+        except asyncio.CancelledError:
+            with anyio.move_on_after(5, shield=True):
+                await asyncio.gather(saving, return_exceptions=True)
+            raise
+
+    async def _write(self, state: State) -> None:
+        async with nullcontext() if self._lease else self.claim():
+            before = self._state, self._saved
+            kind = self.stream.partition(":")[0]
+            try:
+                append = Append(self.stream, self.length, self.take(state), kind=kind)
+                await self.store.append([append], lease=self._lease)
+            except BaseException as error:
+                self._state, self._saved = before
+                if isinstance(error, Conflict):
+                    raise self._advanced() from error
+                raise
+            start, self.length = self.length, self.length + len(append.rows)
+            if before[0] is not state and start:
+                await self.store.delete([self.stream], upto=start, lease=self._lease)
+
+    def forget(self) -> None:
+        """Note that the stream is gone."""
+        self.length, self._state, self._saved, self._position = 0, None, 0, None
+
+    def _advanced(self) -> SessionConflict:
+        return self._conflict("has been changed by someone else. Open it again")
+
+    def _conflict(self, fact: str) -> SessionConflict:
+        kind, _, name = self.stream.partition(":")
+        return SessionConflict(f"The {kind} {name!r} {fact}; nothing was written.")
