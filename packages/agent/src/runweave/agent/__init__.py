@@ -1,1 +1,56 @@
 """The bounded, durable loop between a model and its tools."""
+
+from ._agent import Agent, AgentStream
+from ._errors import DepthExceeded, HostOnlyOutput, PolicyDenied, TurnLimitReached
+from ._events import (
+    AgentCompleted,
+    AgentEvent,
+    AgentStarted,
+    CallCompleted,
+    CallStarted,
+    ChildEvent,
+    ModelStreamed,
+    TurnStarted,
+    UsageUpdated,
+)
+from ._history import LastTurns, Summary, TokenWindow
+from ._outcome import AgentOutcome, progress_of
+from ._policy import AllowChanges, Concurrency, Excerpt, FailFast, Policy, Reask, Settings, Turn
+from ._route import Delegation, MaxDepth, Permit, Route
+from ._transcript import read_transcript
+
+__all__ = [
+    "Agent",
+    "AgentCompleted",
+    "AgentEvent",
+    "AgentOutcome",
+    "AgentStarted",
+    "AgentStream",
+    "AllowChanges",
+    "CallCompleted",
+    "CallStarted",
+    "ChildEvent",
+    "Concurrency",
+    "Delegation",
+    "DepthExceeded",
+    "Excerpt",
+    "FailFast",
+    "HostOnlyOutput",
+    "LastTurns",
+    "MaxDepth",
+    "ModelStreamed",
+    "Permit",
+    "Policy",
+    "PolicyDenied",
+    "Reask",
+    "Route",
+    "Settings",
+    "Summary",
+    "TokenWindow",
+    "Turn",
+    "TurnLimitReached",
+    "TurnStarted",
+    "UsageUpdated",
+    "progress_of",
+    "read_transcript",
+]

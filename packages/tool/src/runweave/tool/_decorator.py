@@ -24,7 +24,7 @@ class _Decorator:
     def __call__(self, function: Callable[..., Any], /) -> Tool[Any]:
         if not inspect.isroutine(function):
             raise InvalidInput(
-                f"A tool is made from a function or a bound method, not a {type(function).__name__}."
+                f"A tool is made from a function or method, not a {type(function).__name__}."
                 " Options go by keyword, as in @tool(name=...)."
             )
         name = function.__name__ if self._name is None else self._name

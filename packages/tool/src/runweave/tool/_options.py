@@ -11,7 +11,7 @@ from ._errors import ToolError
 
 
 class ToolOptions(TypedDict, total=False):
-    """The keyword arguments of `tool` and `Tool`. Functions among them get the checked arguments."""
+    """The options of `tool` and `Tool`. `approval` and `key` are given the checked arguments."""
 
     description: str
     """What the model is told. The default is the docstring."""

@@ -76,7 +76,7 @@ _FLAGS = ("is_error", "host_only", "lost")
 class ToolResult(ToolOutput, Generic[R_co]):
     """A finished call, which reads the same whether or not a restart came between."""
 
-    effect_id: EffectId = cast(EffectId, "")
+    effect_id: EffectId | None = None
     replayed: bool = False
     """Whether it came from the record, and the tool did not run."""
     _load: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)

@@ -1,0 +1,240 @@
+"""The agent: a definition, and the verbs that hand it to the loop."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, Generic, TypeVar, Unpack, overload
+
+from runweave.core import (
+    Capability,
+    EventStream,
+    Grant,
+    InvalidInput,
+    Run,
+    RunOptions,
+    Send,
+    block_on,
+    execute,
+)
+from runweave.model import Message, Model, ModelInfo, OutputType, Request
+from runweave.tool import Tool
+
+from ._calls import Toolbox
+from ._events import AgentCompleted, AgentEvent
+from ._loop import Loop
+from ._opening import IfExists, Input, Opening
+from ._outcome import AgentOutcome, attach
+from ._policy import Excerpt, Policy, Settings, require_count
+from ._route import Route
+from ._spending import own_account
+
+T = TypeVar("T")
+
+
+class Agent(Generic[T]):
+    """A model, and the tools and routes that it may use. It keeps no state, so runs can share it.
+
+    `output` is the type of its answer. `policies` have a say in this agent's loop; those that hold
+    for a whole run, such as `Recovery`, go to `run`.
+    """
+
+    @overload
+    def __init__(
+        self: "Agent[str]",
+        name: str,
+        model: Model,
+        *,
+        instructions: str | Sequence[str] = ...,
+        tools: Iterable[Tool[Any] | Route] = ...,
+        max_turns: int = ...,
+        settings: Settings | None = ...,
+        policies: Iterable[Policy] = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        *,
+        instructions: str | Sequence[str] = ...,
+        tools: Iterable[Tool[Any] | Route] = ...,
+        output: type[T] | OutputType[T],
+        max_turns: int = ...,
+        settings: Settings | None = ...,
+        policies: Iterable[Policy] = ...,
+    ) -> None: ...
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        *,
+        instructions: str | Sequence[str] = (),
+        tools: Iterable[Tool[Any] | Route] = (),
+        output: Any = str,
+        max_turns: int = 16,
+        settings: Settings | None = None,
+        policies: Iterable[Policy] = (),
+    ) -> None:
+        self.name, self.model, self.max_turns = name, model, max_turns
+        texts = [instructions] if isinstance(instructions, str) else instructions
+        self.instructions = tuple(text for text in texts if text)
+        self._toolbox = Toolbox(tuple(tools))
+        self.tools = self._toolbox.tools
+        self.settings: Settings = {**(settings or {})}
+        self.policies = tuple(policies)
+        self._check()
+        typed = output if isinstance(output, OutputType) or output is str else OutputType(output)
+        self._type: OutputType[T] | None = None if typed is str else typed
+        self._excerpt = next(
+            (p for p in self.policies if isinstance(p, Excerpt)), Excerpt()
+        ).characters
+        self._needs = Grant(self.tools)
+
+    def _check(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise InvalidInput("An agent needs a name, as in Agent('support', model).")
+        if not isinstance(getattr(self.model, "info", None), ModelInfo):
+            raise InvalidInput(f"{self.name!r} needs a model, such as connect('ollama:qwen3').")
+        require_count("max_turns", self.max_turns)
+        if unknown := self.settings.keys() - Settings.__optional_keys__:
+            choices = ", ".join(sorted(Settings.__optional_keys__))
+            raise InvalidInput(f"There is no setting {min(unknown)!r}. Use {choices}.")
+        Request([Message.user("?")], tools=self._toolbox.specs, **self.settings)
+        for policy in self.policies:
+            if not isinstance(policy, Policy):
+                raise InvalidInput(
+                    f"A {type(policy).__name__} is no Policy of an agent. One that holds for a "
+                    "whole run goes in run(..., policies=[...])."
+                )
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name} on {self.model.info}>"
+
+    @property
+    def capabilities(self) -> tuple[Capability, ...]:
+        """What a run must hold for all its tools and routes to work. Listing it grants nothing."""
+        return tuple(self._needs)
+
+    async def run(
+        self,
+        input: Input,
+        *,
+        history: Sequence[Message] = (),
+        if_exists: IfExists = "resume",
+        **options: Unpack[RunOptions],
+    ) -> AgentOutcome[T]:
+        """Work on `input`, after any earlier `history`, until there is an answer or a wait.
+
+        Without `run=` or `grant=`, the run holds just `capabilities`. If the `id` has run before:
+
+        - `resume` takes it up or gives its stored outcome; another input is a conflict.
+        - `continue` adds the input to its conversation. Unfinished work is resumed if the input
+          is the same, and otherwise given up.
+        - `fail` raises `Conflict`.
+
+        `progress_of(error)` gives the transcript so far for whatever is raised.
+        """
+        return await _Invocation(self, Opening.of(self, input, history, if_exists), options).run()
+
+    def run_sync(
+        self,
+        input: Input,
+        *,
+        history: Sequence[Message] = (),
+        if_exists: IfExists = "resume",
+        **options: Unpack[RunOptions],
+    ) -> AgentOutcome[T]:
+        """Do `run` from plain code or a notebook, opening and closing any store."""
+        work = partial(self.run, input, history=history, if_exists=if_exists, **options)
+        return block_on(work, store=options.get("store"))
+
+    def stream(
+        self,
+        input: Input,
+        *,
+        history: Sequence[Message] = (),
+        if_exists: IfExists = "resume",
+        children: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> "AgentStream[T]":
+        """Do `run` as events, with those of delegated agents too if `children`."""
+        opening = Opening.of(self, input, history, if_exists)
+        return AgentStream(_Invocation(self, opening, options, children))
+
+    async def run_in(
+        self,
+        run: Run,
+        input: Input,
+        *,
+        history: Sequence[Message] = (),
+        if_exists: IfExists = "resume",
+        send: Send[AgentEvent[T]] | None = None,
+        children: bool = False,
+    ) -> AgentOutcome[T]:
+        """Work in an open run that was made for this alone, as a workflow's step is.
+
+        `Waiting` is raised, and `send` gets every event but the last. The outcome becomes durable
+        at the caller's next flush.
+        """
+        run.check()
+        transcript = await Opening.of(self, input, history, if_exists).open(self, run)
+        loop = Loop(self, run, transcript, send, children)
+        await loop.work()
+        return loop.outcome("completed")
+
+
+class _Invocation(Generic[T]):
+    """An agent's loop in a run of its own."""
+
+    def __init__(
+        self, agent: Agent[T], opening: Opening, options: RunOptions, children: bool = False
+    ) -> None:
+        self._agent, self._opening = agent, opening
+        self._options, self._children = options, children
+        self._loop: Loop[T] | None = None
+        self.outcome: AgentOutcome[T] | None = None
+
+    async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
+        agent = self._agent
+        try:
+            ended = await execute(
+                partial(self._work, send), agent.name, agent._needs, **self._options
+            )
+        except BaseException as error:
+            if self._loop is not None:  # the run may have turned a cancellation into a new error
+                self.outcome = self._loop.outcome("stopped")
+                attach(error, self.outcome)
+            raise
+        assert self._loop is not None
+        self.outcome = self._loop.outcome(ended.status, ended.usage, ended.inbox)
+        return self.outcome
+
+    async def _work(self, send: Send[AgentEvent[T]] | None, run: Run) -> None:
+        opening = self._opening
+        if self._loop is not None and opening.if_exists == "fail":  # answered while it was ending
+            opening = Opening(opening.input, opening.history, "resume")
+        transcript = await opening.open(self._agent, run)
+        self._loop = Loop(self._agent, run, transcript, send, self._children)
+        budgeted = run.parent is not None and self._options.get("budget") is not None
+        async with own_account(run) if budgeted else nullcontext():
+            await self._loop.work()
+        if run.parent is not None:
+            await run.flush()
+
+
+class AgentStream(EventStream[AgentEvent[T]]):
+    """The events of an agent's run, read with `async with` and `async for`."""
+
+    def __init__(self, invocation: _Invocation[T]) -> None:
+        async def work(send: Send[AgentEvent[T]]) -> AgentEvent[T]:
+            return AgentCompleted(await invocation.run(send))
+
+        super().__init__(work)
+        self._invocation = invocation
+
+    @property
+    def outcome(self) -> AgentOutcome[T]:
+        """How the run ended. If it failed, or its reader left early, the status is `stopped`."""
+        if self._invocation.outcome is None:
+            raise InvalidInput("The stream has no outcome yet. Read it, or leave its block, first.")
+        return self._invocation.outcome

@@ -1,0 +1,246 @@
+"""Answering the calls of one response: in order, overlapping where that is safe."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from runweave.core import (
+    CapabilityDenied,
+    Event,
+    IdempotencyConflict,
+    InvalidInput,
+    JsonObject,
+    ObservabilityError,
+    RunweaveError,
+    Waiting,
+    digest,
+    error_kind,
+)
+from runweave.effect import ApprovalDenied, find_effect, withdraw
+from runweave.model import MalformedToolArguments, Response, ToolSpec, estimate_tokens
+from runweave.tool import InvalidArguments, Tool, ToolError, ToolNotFound, ToolResult
+
+from ._errors import HostOnlyOutput
+from ._events import CallCompleted, CallKind, CallStarted, UsageUpdated
+from ._policy import Turn
+from ._results import failure, result_of
+from ._route import Gateway, Route
+
+if TYPE_CHECKING:
+    from ._loop import Loop
+
+
+class Toolbox:
+    """What a model may call, in the forms that a turn needs."""
+
+    def __init__(self, tools: Sequence[Tool[Any] | Route]) -> None:
+        self.tools = tuple(tools)
+        self.named: dict[str, Tool[Any] | Route] = {}
+        for tool in self.tools:
+            if not isinstance(tool, Tool | Route):
+                raise InvalidInput(
+                    f"A {type(tool).__name__} is not a tool. Decorate a function with @tool, and "
+                    "wrap an agent in Route."
+                )
+            if tool.name in self.named:
+                raise InvalidInput(f"Two tools or routes are named {tool.name!r}. Rename one.")
+            self.named[tool.name] = tool
+        self.specs = tuple(ToolSpec(t.name, t.description, t.input_schema) for t in self.tools)
+
+    @cached_property
+    def tokens(self) -> int:
+        return estimate_tokens(*self.specs)
+
+    @cached_property
+    def stamp(self) -> str:
+        return digest([[spec.name, spec.description, spec.parameters] for spec in self.specs])
+
+
+class Calls:
+    """The calls of one turn, numbered from 1.
+
+    Once one waits for a person, no later one starts, since it might count on the first. Their
+    approvals are asked for at once, though, so that a person sees the whole turn together.
+    """
+
+    __slots__ = ("_calls", "_cut_off", "_loop", "_turn", "_waits")
+
+    def __init__(self, loop: "Loop[Any]", turn: Turn, response: Response) -> None:
+        self._loop, self._turn, self._calls = loop, turn, response.tool_calls
+        self._cut_off = response.finish_reason == "length"
+        self._waits: dict[int, Waiting] = {}
+
+    async def answer(self) -> None:
+        for batch in self._batches():
+            if self._waits:
+                for number in batch:
+                    await self._ask_ahead(number)
+            elif len(batch) == 1:
+                await self._answer(batch[0])
+            else:
+                await self._overlap(batch)
+        if self._waits:
+            raise Waiting.merge(self._waits[number] for number in sorted(self._waits))
+
+    def _batches(self) -> list[list[int]]:
+        batches: list[list[int]] = []
+        joinable = False
+        for number, call in enumerate(self._calls, 1):
+            tool = self._loop.toolbox.named.get(call.name)
+            concurrent = self._turn.concurrency > 1 and (tool is None or tool.concurrent)
+            if concurrent and joinable:
+                batches[-1].append(number)
+            else:
+                batches.append([number])
+            joinable = concurrent
+        return batches
+
+    async def _overlap(self, batch: list[int]) -> None:
+        errors: list[Exception] = []
+
+        async def work(numbers: Iterator[int]) -> None:
+            try:
+                while not errors and (number := next(numbers, 0)):
+                    await self._answer(number)
+            except Exception as error:
+                errors.append(error)
+                tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            numbers = iter(batch)
+            for _ in batch[: self._turn.concurrency]:
+                tasks.start_soon(work, numbers)
+        if errors:
+            raise errors[0]
+
+    async def _answer(self, number: int) -> None:
+        loop, turn, call = self._loop, self._turn, self._calls[number - 1]
+        tool = loop.toolbox.named.get(call.name)
+        kind: CallKind = "delegation" if isinstance(tool, Route) else "tool"
+        if loop.send is not None:
+            await loop.send(CallStarted(turn.number, call, kind))
+        started = None
+        if loop.run.recorder.on:  # an unknown name is the model's own text, and so is left out
+            data = {"name": tool.name if tool else "(unknown)", "call": call.id[:128]}
+            started = loop.run.recorder.record(f"runweave.agent/{kind}.started", data)
+        try:
+            result = await self._run(number, tool, started)
+        except (ToolError, ApprovalDenied) as error:
+            self._failed(kind, error, started)
+            await self._refused(number, kind, error)
+        except BaseException as error:
+            self._failed(kind, error, started)
+            if not isinstance(error, Waiting):
+                raise
+            return self._wait(number, error)
+        else:
+            await self._succeeded(number, kind, result, started)
+        if loop.send is not None:
+            await loop.run.flush()
+            success = not loop.transcript.results[number][0].is_error
+            completed = CallCompleted(turn.number, call.id, call.name, kind, success)
+            await loop.send(completed, UsageUpdated(loop.run.usage))
+
+    async def _run(
+        self, number: int, tool: Tool[Any] | Route | None, started: Event | None
+    ) -> ToolResult[Any]:
+        loop, call, name = self._loop, self._calls[number - 1], self._name(number)
+        try:
+            for policy in loop.agent.policies:
+                await policy.before_call(self._turn, call)
+            if tool is None:
+                offered = ", ".join(loop.toolbox.named) or "none"
+                raise ToolNotFound(f"There is no such tool. The tools on offer are: {offered}.")
+            if isinstance(tool, Route):
+                return await Gateway(loop, tool, name, started).run(self._arguments(number))
+            args = self._arguments(number)
+            return await tool.run(args, run=loop.run, name=name, defer=True, keep_errors=True)
+        except (ToolNotFound, InvalidArguments) as error:
+            record = await find_effect(loop.run, name)
+            if (record and not record.error) or (not record and self._has_waited(number)):
+                now = "is gone" if tool is None else "no longer takes its arguments"
+                raise IdempotencyConflict(
+                    f"{loop.run.address}/{name} is a call to {call.name!r}, which {now}. The run "
+                    "was left as it is: restore the tool, or start over under another id."
+                ) from error
+            raise
+
+    def _arguments(self, number: int) -> JsonObject:
+        call = self._calls[number - 1]
+        cut_off = self._cut_off and number == len(self._calls)
+        with suppress(MalformedToolArguments):
+            if not cut_off or call.raw_arguments.strip():
+                return call.arguments
+        problem = "were cut off by the output limit" if cut_off else "are not a JSON object"
+        raise InvalidArguments(f"The arguments {problem}, so nothing ran. Call it again.")
+
+    async def _succeeded(
+        self, number: int, kind: CallKind, result: ToolResult[Any], started: Event | None
+    ) -> None:
+        loop, call = self._loop, self._calls[number - 1]
+        loop.transcript.results[number] = result_of(call, result), kind
+        await self._keep(number, kind, result)
+        if started is not None:
+            data: JsonObject = {"replayed": True} if result.replayed else {}
+            if result.is_error:
+                data["error"] = "execution"
+            ending = "failed" if result.is_error else "completed"
+            loop.run.recorder.record(f"runweave.agent/{kind}.{ending}", data, cause=started)
+        if result.host_only:
+            raise HostOnlyOutput(
+                f"{call.name!r} gave an output that is for the host only, so the agent has stopped."
+                " Call such a tool from your own code."
+            )
+
+    async def _refused(self, number: int, kind: CallKind, error: RunweaveError) -> None:
+        loop, call, message = self._loop, self._calls[number - 1], error.message
+        if isinstance(error, ApprovalDenied):
+            message += f" Their reply: {error.reply}"
+        loop.transcript.results[number] = failure(call, message), kind
+        loop.errors.append(error)
+        await self._keep(number, kind, message)
+        for policy in loop.agent.policies:
+            await policy.on_error(self._turn, call, error)
+
+    async def _keep(self, number: int, kind: CallKind, result: ToolResult[Any] | str) -> None:
+        """Store a result in the checkpoint, unless the effect at its place holds it."""
+        run, name = self._loop.run, self._name(number)
+        record = await find_effect(run, name)
+        if record is None or record.state not in ("completed", "failed"):
+            held = {"error": result} if isinstance(result, str) else {"output": result.to_json()}
+            place = {"turn": self._turn.number, "call": number, "kind": kind}
+            self._loop.transcript.write({"t": "result", **place, **held})
+        if self._has_waited(number):  # newer code may no longer ask what the inbox still lists
+            await withdraw(run, name)
+
+    def _failed(self, kind: CallKind, error: BaseException, started: Event | None) -> None:
+        with suppress(ObservabilityError):  # which has cancelled the run, and must hide nothing
+            data = {"error": error_kind(error)}
+            self._loop.run.recorder.record(f"runweave.agent/{kind}.failed", data, cause=started)
+
+    async def _ask_ahead(self, number: int) -> None:
+        loop, call = self._loop, self._calls[number - 1]
+        if isinstance(tool := loop.toolbox.named.get(call.name), Tool):
+            try:
+                for policy in loop.agent.policies:
+                    await policy.before_call(self._turn, call)
+                args, name = self._arguments(number), self._name(number)
+                await tool.request_approval(args, run=loop.run, name=name)
+            except Waiting as waiting:
+                self._wait(number, waiting)
+            except (ToolError, CapabilityDenied):
+                pass  # it will be raised again when the call's time has come
+
+    def _wait(self, number: int, waiting: Waiting) -> None:
+        self._waits[number] = waiting
+        self._loop.transcript.write({"t": "waited", "turn": self._turn.number, "call": number})
+
+    def _has_waited(self, number: int) -> bool:
+        loop = self._loop
+        return loop.resumed and loop.transcript.has("waited", turn=self._turn.number, call=number)
+
+    def _name(self, number: int) -> str:
+        return f"turn-{self._turn.number}/call-{number}"

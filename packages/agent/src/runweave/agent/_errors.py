@@ -1,0 +1,27 @@
+"""What ends an agent's run, beside the errors of the kernel, the model and its tools."""
+
+from runweave.core import CapabilityDenied, RunweaveError
+
+
+class TurnLimitReached(RunweaveError):
+    """The model used all its turns without a final answer."""
+
+    kind = "turn_limit"
+
+
+class HostOnlyOutput(RunweaveError):
+    """A tool gave an output that no model may see."""
+
+    kind = "host_only_output"
+
+
+class PolicyDenied(CapabilityDenied):
+    """A `Permit` refused a delegation, or failed to decide."""
+
+    kind = "policy_denied"
+
+
+class DepthExceeded(CapabilityDenied):
+    """Delegations are nested deeper than `MaxDepth` allows."""
+
+    kind = "depth_exceeded"

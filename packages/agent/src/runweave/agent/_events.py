@@ -1,0 +1,96 @@
+"""The events of a streamed run."""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from runweave.core import RunId, Usage
+from runweave.model import ModelEvent, TextDelta, ToolCall
+
+from ._outcome import AgentOutcome
+
+T_co = TypeVar("T_co", covariant=True)
+
+CallKind = Literal["tool", "delegation"]
+
+
+@dataclass(frozen=True, slots=True)
+class AgentStarted:
+    """The first event."""
+
+    agent: str
+    run_id: RunId
+
+
+@dataclass(frozen=True, slots=True)
+class TurnStarted:
+    """A turn has begun, or is taken up again after a restart. The first is 1."""
+
+    turn: int
+
+
+@dataclass(slots=True)  # not frozen, which would triple the cost of one for every token
+class ModelStreamed:
+    """One event of the model's own stream."""
+
+    turn: int
+    event: ModelEvent
+
+    @property
+    def text(self) -> str:
+        """What it adds to the model's text, which for most kinds of event is nothing."""
+        return self.event.text if type(self.event) is TextDelta else ""
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted:
+    """A call is about to be checked and run."""
+
+    turn: int
+    call: ToolCall
+    kind: CallKind
+
+
+@dataclass(frozen=True, slots=True)
+class CallCompleted:
+    """A call has its result, which is durable by now."""
+
+    turn: int
+    call_id: str
+    name: str
+    kind: CallKind
+    success: bool
+
+
+@dataclass(frozen=True, slots=True)
+class UsageUpdated:
+    """What the whole run tree has spent."""
+
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class ChildEvent:
+    """An event of the agent behind a route, given only with `children=True`."""
+
+    route: str
+    run_id: RunId
+    event: "AgentEvent[object]"
+
+
+@dataclass(frozen=True, slots=True)
+class AgentCompleted(Generic[T_co]):
+    """The last event. The outcome's status is `completed` or `waiting`."""
+
+    outcome: AgentOutcome[T_co]
+
+
+AgentEvent: TypeAlias = (
+    AgentStarted
+    | TurnStarted
+    | ModelStreamed
+    | CallStarted
+    | CallCompleted
+    | UsageUpdated
+    | ChildEvent
+    | AgentCompleted[T_co]
+)

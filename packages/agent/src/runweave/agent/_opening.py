@@ -1,0 +1,92 @@
+"""Starting, resuming or continuing the conversation at a run's address."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import dropwhile
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from runweave.core import Checkpoint, IdempotencyConflict, InvalidInput, JsonObject, Run
+from runweave.effect import find_effect, withdraw
+from runweave.model import Message, Part
+
+from ._policy import AllowChanges
+from ._transcript import KIND, VERSION, Transcript
+
+if TYPE_CHECKING:
+    from ._agent import Agent
+
+Input: TypeAlias = str | Part | Message | Sequence[str | Part] | Sequence[Message]
+IfExists = Literal["resume", "continue", "fail"]
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """What one invocation was asked, in its stored form."""
+
+    input: list[JsonObject]
+    history: list[JsonObject]
+    if_exists: IfExists
+
+    @classmethod
+    def of(
+        cls, agent: "Agent[Any]", input: Input, history: Sequence[Message], if_exists: IfExists
+    ) -> "Opening":
+        if if_exists not in ("resume", "continue", "fail"):
+            raise InvalidInput(f"if_exists is 'resume', 'continue' or 'fail', not {if_exists!r}.")
+        if not all(isinstance(message, Message) for message in history):
+            raise InvalidInput("history is a list of messages, such as an outcome's transcript.")
+        items: list[Any] = list(input) if isinstance(input, list | tuple) else [input]
+        if not items or not all(isinstance(item, Message) for item in items):
+            items = [Message.user(*items)]
+        earlier = dropwhile(lambda m: m.role == "system" and agent.instructions, history)
+        return cls([m.to_json() for m in items], [m.to_json() for m in earlier], if_exists)
+
+    async def open(self, agent: "Agent[Any]", run: Run) -> Transcript:
+        fresh = self.if_exists == "fail"
+        checkpoint = await Checkpoint.open(run, kind=KIND, version=VERSION, fresh=fresh)
+        transcript = Transcript(checkpoint)
+        start = {
+            "agent": agent.name,
+            "model": str(agent.model.info),
+            "instructions": list(agent.instructions),
+            "history": self.history,
+            "input": self.input,
+        }
+        if checkpoint.revision:
+            await transcript.load(partial(find_effect, run))
+            start = await self._changes(run, transcript, start)
+        if start:
+            transcript.write({"t": "start", **start})
+            transcript.begin()
+        return transcript
+
+    async def _changes(self, run: Run, transcript: Transcript, start: JsonObject) -> JsonObject:
+        """Give what is now different and may be, after taking in any new input."""
+        stored = transcript.start | {"input": transcript.input}
+        changes = {key: value for key, value in start.items() if stored.get(key) != value}
+        goes_on = self.if_exists == "continue" and (transcript.completed or "input" in changes)
+        if self.if_exists == "continue":
+            changes = {k: v for k, v in changes.items() if k not in ("input", "history")}
+        refused = changes.keys() - {"instructions"}
+        if refused and (
+            run.policy(AllowChanges) is None or ("input" in refused and transcript.asked_at)
+        ):
+            what = min(refused)
+            was = (
+                f" ({stored.get(what)!r}, not {start[what]!r})"
+                if what in ("agent", "model")
+                else ""
+            )
+            way = (
+                "pass if_exists='continue'" if what == "input" else "add the policy AllowChanges()"
+            )
+            raise IdempotencyConflict(
+                f"{run.address!r} was started with another {what}{was}. Restore it, use another "
+                f"id, or {way}."
+            )
+        if goes_on:
+            if not transcript.completed:
+                await withdraw(run, f"turn-{transcript.turn + 1}")
+            transcript.go_on(self.input)
+        return {} if transcript.completed else changes

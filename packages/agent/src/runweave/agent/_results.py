@@ -1,0 +1,81 @@
+"""Turning what tools and models gave into messages that every provider accepts."""
+
+from dataclasses import replace
+
+from runweave.core import dump_json
+from runweave.model import (
+    Audio,
+    Document,
+    Image,
+    MalformedToolArguments,
+    Message,
+    Part,
+    ResourceLink,
+    Response,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from runweave.tool import Blob, Link, ToolOutput
+
+_MEDIA: dict[str, type[Image | Audio]] = {"image": Image, "audio": Audio}
+
+
+def failure(call: ToolCall, message: str) -> ToolResult:
+    return ToolResult(call.id, (Text(message),), name=call.name, is_error=True)
+
+
+def result_of(call: ToolCall, output: ToolOutput) -> ToolResult:
+    if output.host_only:
+        return failure(call, "The call ended, but its output is not for the model.")
+    parts = [_part(item) for item in output.content]
+    if output.lost:
+        parts.append(Text("The call was completed, but its output was lost. Do not repeat it."))
+    elif output.data is not None or not parts:
+        text = Text(output.data if isinstance(output.data, str) else dump_json(output.data))
+        if text not in parts:
+            parts.append(text)
+    return ToolResult(call.id, tuple(parts), name=call.name, is_error=output.is_error)
+
+
+def _part(item: str | Blob | Link) -> Part:
+    if isinstance(item, str):
+        return Text(item)
+    if isinstance(item, Link):
+        return ResourceLink(item.uri, name=item.name, media_type=item.media_type)
+    kind = _MEDIA.get(item.media_type.partition("/")[0], Document)
+    return kind(data=item.data, media_type=item.media_type, name=item.name)
+
+
+def mended(response: Response, results: list[ToolResult]) -> Message:
+    """Give the response as a message, less any broken arguments, which vendors would reject."""
+    if not any(result.is_error for result in results):
+        return Message("assistant", response.content)
+    return Message("assistant", tuple([_mend(part) for part in response.content]))
+
+
+def _mend(part: Part) -> Part:
+    if type(part) is ToolCall:
+        try:
+            _ = part.arguments
+        except MalformedToolArguments:
+            return replace(part, raw_arguments="{}")
+    return part
+
+
+def excerpt(message: Message, limit: int) -> Message:
+    """Give a message whose results each have at most `limit` characters of text, and a mark."""
+    if message.role != "tool":
+        return message
+    parts = [_shorten(p, limit) if type(p) is ToolResult else p for p in message.content]
+    same = all(new is old for new, old in zip(parts, message.content, strict=True))
+    return message if same else Message("tool", tuple(parts))
+
+
+def _shorten(result: ToolResult, limit: int) -> ToolResult:
+    if len(text := result.text) <= limit:
+        return result
+    tail = limit // 4
+    mark = f"\n[Excerpt: {len(text) - limit:,} of {len(text):,} characters are left out here.]\n"
+    short = Text(text[: limit - tail] + mark + text[len(text) - tail :])
+    return replace(result, content=(short, *(p for p in result.content if type(p) is not Text)))
