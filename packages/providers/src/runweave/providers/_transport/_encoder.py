@@ -128,7 +128,7 @@ class Encoder:
     def issued(self, part: Text | Reasoning | Refusal | ToolCall | Citation) -> bool:
         return part.provider == self.issuer
 
-    def unfit(self, part: Part, why: str, advice: str = "") -> InvalidRequest:
+    def unfit(self, part: Part | Media, why: str, advice: str = "") -> InvalidRequest:
         return InvalidRequest(
             f"{self.info} cannot be sent a part of type {type(part).__name__} {why}. "
             + (advice or "Leave it out, or use another model.")

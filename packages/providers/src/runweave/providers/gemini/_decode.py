@@ -27,7 +27,7 @@ _FAILURES = frozenset(
     {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "MISSING_THOUGHT_SIGNATURE"}
     | {"PUP_LIMITED_DISABLED"}
 )
-_MEDIA = {"image": Image, "audio": Audio}
+_MEDIA: dict[str, type[Image | Audio | Document]] = {"image": Image, "audio": Audio}
 _TEXT = Text()
 
 
