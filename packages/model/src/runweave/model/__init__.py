@@ -31,7 +31,7 @@ from ._events import (
 )
 from ._features import Features, Support, require_feature
 from ._messages import Message, ModelWarning, ProviderEvent, Response, Role, TokenUsage
-from ._model import Batches, CallContext, Embedder, Model, ModelInfo, with_features
+from ._model import Batches, CallContext, Embedder, Model, ModelInfo, ModelWrapper, with_features
 from ._output import OutputType
 from ._parts import (
     Audio,
@@ -82,6 +82,7 @@ __all__ = [
     "ModelInfo",
     "ModelStream",
     "ModelWarning",
+    "ModelWrapper",
     "NamedTool",
     "Opaque",
     "OutputError",

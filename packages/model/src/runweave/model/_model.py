@@ -24,11 +24,14 @@ class CallContext:
     cancellation: Cancellation = field(default_factory=Cancellation)
     invocation_id: InvocationId = field(default_factory=lambda: InvocationId(new_id()))
     run_id: RunId | None = None
+    wrappers: "Sequence[ModelWrapper]" = ()
+    """What `stream` is still to put around the model, innermost first. A model is given none."""
 
     @classmethod
     def of(cls, run: Run, *, timeout: float | None = None) -> Self:
         """Make the context of one call in a run. Cancelling the call leaves the run going."""
-        return cls(run.cancellation.child(timeout=timeout), InvocationId(run.ids()), run.id)
+        cancellation = run.cancellation.child(timeout=timeout)
+        return cls(cancellation, InvocationId(run.ids()), run.id, run.policies(ModelWrapper) or ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +104,17 @@ class Model(Protocol):
         The caller checks features and the order of events, interrupts any wait when the context
         says so, and closes the generator. No cancel scope or task group may span a `yield`.
         """
+
+
+class ModelWrapper:
+    """A run policy that wraps whichever model is called with `CallContext.of` a run below it.
+
+    Subclass it. Every such policy applies, once to each call, and the root's is outermost.
+    """
+
+    def model(self, model: Model) -> Model:
+        """Give the model to call instead. It should keep the same `info`."""
+        return model
 
 
 class Embedder(Protocol):

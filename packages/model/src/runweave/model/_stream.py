@@ -44,6 +44,10 @@ class ModelStream:
     )
 
     def __init__(self, model: Model, request: Request, context: CallContext) -> None:
+        if context.wrappers:
+            for wrapper in context.wrappers:
+                model = wrapper.model(model)
+            context = replace(context, wrappers=())
         self._model = model
         self._request = request
         self._context = context
