@@ -11,9 +11,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr
 
-from runweave import Run, Usage, needs
+from runweave import Run, Usage, needs, tool
 from runweave.effect import ask
-from runweave.tool import tool
 """
 
 REFUND = '''

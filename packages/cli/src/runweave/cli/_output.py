@@ -90,9 +90,19 @@ def outline(value: object) -> Iterator[str]:
             else:
                 yield f"{one_line(key)}: {inline(item)}"
     elif isinstance(value, list) and value:
-        yield from (f"- {inline(item)}" for item in value)
+        yield from _columns(value) or (f"- {inline(item)}" for item in value)
     else:
         yield inline(value)
+
+
+def _columns(items: list[object]) -> list[str]:
+    """Lay out objects that all have the same keys as a table; give nothing for any other list."""
+    rows = [item for item in items if isinstance(item, dict) and item]
+    if len(rows) < len(items) or any(row.keys() != rows[0].keys() for row in rows):
+        return []
+    cells = [[one_line(key) for key in rows[0]], *([inline(r[k]) for k in rows[0]] for r in rows)]
+    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def inline(value: object) -> str:
