@@ -188,6 +188,9 @@ def _create(path: Path) -> None:
             f"The store {path} cannot be created: {error.strerror}. Choose a folder that you may "
             "write to."
         ) from error
+    # Where connecting fails, aiosqlite does not wait for its thread, which may outlive the loop.
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        raise StorageError(f"The store {path} is not a file that you may write to. Check the path.")
 
 
 def _size(path: Path | str) -> int:

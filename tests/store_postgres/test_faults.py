@@ -1,0 +1,297 @@
+"""Lost connections, a restarting server, frozen and racing processes, and the password."""
+
+import asyncio
+import logging
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import traceback
+from contextlib import ExitStack, suppress
+from urllib.parse import urlsplit
+
+import pytest
+
+from runweave.core import Append, InProgress, InvalidInput, LeaseLost, StorageError, list_executions
+from runweave.store_postgres import PostgresStore
+from tests.store_sqlite.child import start_together
+
+live = pytest.mark.live
+PASSWORD = "hunter2"
+
+
+class Proxy:
+    """Passes connections on to the test's server, and breaks the next COMMIT as `cut` says."""
+
+    def __init__(self, url):
+        self.target = urlsplit(url)
+        self.cut = None
+        self.stay_down = False
+        self.was_cut = asyncio.Event()
+        self.resume = asyncio.Event()
+        self.tasks = []
+
+    async def __aenter__(self):
+        self.server = await asyncio.start_server(self.serve, "127.0.0.1", 0)
+        login = self.target.netloc.rpartition("@")[0]
+        netloc = f"{login}@127.0.0.1:{self.server.sockets[0].getsockname()[1]}"
+        self.url = self.target._replace(netloc=netloc).geturl() + "&sslmode=disable"
+        return self
+
+    async def __aexit__(self, *exc_info):
+        self.server.close()
+        self.resume.set()
+        await asyncio.gather(*self.tasks)
+
+    async def serve(self, from_client, client):
+        if self.stay_down and self.was_cut.is_set():
+            return client.close()
+        self.tasks.append(asyncio.current_task())
+        from_server, server = await asyncio.open_connection(self.target.hostname, self.target.port)
+        answers = asyncio.create_task(self.pass_on(from_server, client))
+        with suppress(OSError):
+            while data := await from_client.read(65536):
+                if self.cut and b"COMMIT\0" in data:
+                    answers.cancel()
+                    await asyncio.wait([answers])
+                    await self.break_commit(data, client, from_server, server)
+                    break
+                server.write(data)
+        server.close()
+        client.close()
+        await asyncio.wait([answers])
+
+    async def pass_on(self, reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+            writer.close()
+
+    async def break_commit(self, commit, client, from_server, server):
+        cut, self.cut = self.cut, None
+        if cut in ("after", "silently"):
+            server.write(commit)
+            await from_server.read(1)
+        if cut not in ("silently", "frozen"):
+            client.close()
+        self.was_cut.set()
+        if cut in ("late", "silently", "frozen"):
+            await self.resume.wait()
+        if cut == "late":
+            server.write(commit)
+            await from_server.read(1)
+
+
+@pytest.fixture
+async def proxy(url):
+    async with Proxy(url) as proxy:
+        yield proxy
+
+
+async def someone_waits_for_a_lock(sql):
+    while not await sql.fetchval(
+        "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+    ):
+        continue
+
+
+@live
+@pytest.mark.contract("K74")
+@pytest.mark.parametrize("cut", ["before", "after", "late", "silently"])
+async def test_a_commit_that_lost_its_connection_is_settled_by_reading_back(proxy, sql, cut):
+    async with PostgresStore(proxy.url, timeout=4 if cut == "silently" else 30) as store:
+        proxy.cut = cut
+        writes = asyncio.gather(
+            store.append([Append("a", 0, [{"n": 0}])]),
+            store.acquire("job", 30),
+            store.acquire("job", 30),
+            return_exceptions=True,
+        )
+        await proxy.was_cut.wait()
+        if cut == "late":
+            await someone_waits_for_a_lock(sql)
+            proxy.resume.set()
+        appended, lease, refused = await writes
+
+        assert appended is None
+        assert isinstance(refused, InProgress)
+        await store.append([Append("a", 1, [{"n": 1}])], lease=lease)
+        assert await store.read("a") == [{"n": 0}, {"n": 1}]
+
+
+@live
+@pytest.mark.contract("K72", "K74")
+async def test_a_commit_that_cannot_be_read_back_says_so(proxy):
+    async with PostgresStore(proxy.url, timeout=1) as store:
+        proxy.cut, proxy.stay_down = "after", True
+        with pytest.raises(StorageError, match="lost during a commit"):
+            await store.append([Append("a", 0, [{}])])
+        proxy.stay_down = False
+        assert await store.read("a") == [{}]
+
+
+@live
+async def test_a_writer_frozen_in_its_transaction_does_not_block_others_for_good(proxy, url):
+    impatient = proxy.url + "&idle_in_transaction_session_timeout=500"
+    async with PostgresStore(impatient) as frozen, PostgresStore(url) as other:
+        stale = await frozen.acquire("job", 0)
+        proxy.cut = "frozen"
+        write = asyncio.create_task(frozen.append([Append("a", 0)], lease=stale))
+        await proxy.was_cut.wait()
+        await other.acquire("job", 30)
+        proxy.resume.set()
+        with pytest.raises(LeaseLost):
+            await write
+        assert await other.header("a") is None
+
+
+@live
+@pytest.mark.contract("K73")
+async def test_leases_follow_the_databases_clock(url, sql, monkeypatch):
+    now = "SELECT extract(epoch FROM clock_timestamp())::float8"
+    monkeypatch.setattr("time.time", lambda: 0.0)
+    async with PostgresStore(url) as store:
+        before = await sql.fetchval(now)
+        await store.acquire("job", 30)
+        assert before <= await store.leased_until("job") - 30 <= await sql.fetchval(now)
+
+
+@live
+async def test_the_tables_are_plain_to_query_and_a_newer_version_is_refused(url, sql):
+    async with PostgresStore(url) as store:
+        await store.append([Append("a", 0, [{"n": 7}])])
+    assert await sql.fetchval("SELECT entry->>'n' FROM runweave_log WHERE stream = 'a'") == "7"
+    assert await sql.fetch("SELECT * FROM runweave_writers") == []
+
+    await sql.execute("INSERT INTO runweave_migrations (name) VALUES ('999_future')")
+    with pytest.raises(StorageError, match="newer version"):
+        async with store:
+            pass
+
+
+@live
+@pytest.mark.contract("K68")
+async def test_processes_migrate_together_and_race_for_executions(url, tmp_path):
+    outbox = tmp_path / "outbox.txt"
+    with ExitStack() as stack:
+        children = start_together(stack, [("race", url, outbox, me) for me in range(4)])
+        assert [child.wait() for child in children] == [0] * 4
+    sent = outbox.read_text().split()
+    assert len(sent) == len(set(sent)) == (4 * 5 + 5) * 3
+    async with PostgresStore(url) as store:
+        assert [run.status for run in await list_executions(store)] == ["completed"] * 25
+
+
+class OwnServer:
+    def __init__(self, folder, port):
+        self.folder, self.port = folder, port
+        self.user = "nobody" if os.getuid() == 0 else None  # PostgreSQL refuses to run as root
+        self.url = f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
+
+    def run(self, *command, **options):
+        command = [shutil.which(command[0]), "-D", "data", *command[1:]]
+        subprocess.run(command, user=self.user, cwd=self.folder, check=True, **options)
+
+    def start(self):
+        self.run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {self.port} -k ''", "start")
+
+    def stop(self, mode):
+        self.run("pg_ctl", "-m", mode, "stop")
+
+
+@pytest.fixture(scope="module")
+def own_server():
+    if not shutil.which("initdb"):
+        pytest.skip("no initdb on the PATH: .ci/servers installs PostgreSQL")
+    with tempfile.TemporaryDirectory() as folder:
+        server = OwnServer(folder, free_port())
+        if server.user:
+            shutil.chown(folder, server.user)
+        with open(f"{folder}/password", "w") as file:
+            file.write(PASSWORD)
+        server.run("initdb", "-NU", "postgres", "-EUTF8", "-Ascram-sha-256", "--pwfile=password")
+        server.start()
+        yield server
+        server.stop("immediate")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@live
+@pytest.mark.contract("K74")
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+async def test_writers_ride_out_a_restart(own_server, mode):
+    def restart():
+        own_server.stop(mode)
+        own_server.start()
+
+    async def count(store, name):
+        n = 0
+        while not restarting.done():
+            await store.append([Append(name, n, [{"n": n}])])
+            assert await store.read(name, n) == [{"n": n}]
+            n += 1
+        assert await store.read(name) == [{"n": i} for i in range(n)]
+
+    async with PostgresStore(own_server.url) as one, PostgresStore(own_server.url) as two:
+        restarting = asyncio.create_task(asyncio.to_thread(restart))
+        await asyncio.gather(
+            restarting, *(count([one, two][n % 2], f"{mode}{n}") for n in range(8))
+        )
+
+
+async def failure_of(url, caplog, kind):
+    """Give the message of the failure to open `url`, having checked all that could be seen."""
+    with caplog.at_level(logging.DEBUG), pytest.raises(kind) as caught:
+        store = PostgresStore(url)
+        assert PASSWORD not in f"{store!r} {vars(store)}"
+        async with store:
+            pass
+    assert PASSWORD not in caplog.text + "".join(traceback.format_exception(caught.value))
+    assert caught.value.__context__ is None
+    return str(caught.value)
+
+
+@live
+@pytest.mark.contract("K72")
+@pytest.mark.parametrize(
+    ("old", "new", "advice"),
+    [
+        (PASSWORD, f"{PASSWORD}x", "refused the login"),
+        (f":{PASSWORD}", "", "refused the login"),
+        ("/postgres?", "/nowhere?", "does not exist"),
+        ("?", "?search_path=nowhere", "no schema"),
+        ("?", f"?sslmode={PASSWORD}", "the URL's options"),
+        ("?", f"?{PASSWORD}", "the URL's options"),
+    ],
+)
+async def test_a_wrong_url_is_explained_without_its_password(own_server, caplog, old, new, advice):
+    assert advice in await failure_of(f"{own_server.url}?".replace(old, new), caplog, StorageError)
+
+
+@pytest.mark.contract("K72")
+@pytest.mark.parametrize("form", ["me:{}@127.0.0.1:{}/db", "me@127.0.0.1:{1}/db?password={0}"])
+async def test_an_absent_server_is_named_without_the_password(caplog, form):
+    port = free_port()
+    url = "postgresql://" + form.format(PASSWORD, port)
+    message = await failure_of(url, caplog, StorageError)
+    assert f"postgresql://me@127.0.0.1:{port}/db cannot be reached" in message
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        *(f"postgresql://me:{PASSWORD}{sign}{PASSWORD}@127.0.0.1/db" for sign in "/?#@["),
+        f"postgresql://me:{PASSWORD}",
+        f"mysql://me:{PASSWORD}@127.0.0.1/db",
+        f"host=127.0.0.1 password={PASSWORD}",
+    ],
+)
+def test_a_malformed_url_is_refused_unseen(url):
+    with pytest.raises(InvalidInput, match="must have the form") as caught:
+        PostgresStore(url)
+    assert PASSWORD not in "".join(traceback.format_exception(caught.value))

@@ -1,0 +1,178 @@
+"""The file itself: new, shared, locked, damaged, foreign or from the future."""
+
+import asyncio
+import logging
+import sqlite3
+import threading
+import traceback
+from contextlib import closing
+
+import pytest
+
+from runweave.core import Append, CorruptData, InvalidInput, StorageError
+from runweave.store_sqlite import SqliteStore
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
+
+
+@pytest.fixture
+async def filled(path):
+    async with SqliteStore(path) as store:
+        await store.append([Append("a", 0, [{"n": n} for n in range(2000)], kind="k")])
+    return path
+
+
+@pytest.mark.contract("K75")
+async def test_a_new_store_is_private_and_plain_to_query(path):
+    async with SqliteStore(path) as store:
+        await store.append([Append("a", 0, [{"n": 7}])], lease=await store.acquire("x", 30))
+        assert {file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == {0o600}
+    assert sql(path, "PRAGMA journal_mode") == [("wal",)]
+    assert sql(path, "SELECT stream, seq, json_extract(entry, '$.n') FROM runweave_log") == [
+        ("a", 0, 7)
+    ]
+    names = sql(path, "SELECT name FROM sqlite_master")
+    assert {name.partition("_")[0] for (name,) in names} == {"runweave", "sqlite"}
+
+
+@pytest.mark.contract("K78")
+async def test_an_application_keeps_its_own_tables_and_version(tmp_path):
+    path = tmp_path / "app #1?.db"
+    sql(path, "CREATE TABLE orders AS SELECT 7")
+    sql(path, "PRAGMA user_version = 42")
+    async with SqliteStore(path) as store:
+        await store.append([Append("a", 0)])
+    assert sql(path, "SELECT * FROM orders, pragma_user_version") == [(7, 42)]
+
+
+@pytest.mark.contract("K78")
+async def test_a_store_from_a_newer_version_is_left_untouched(filled):
+    sql(filled, "INSERT INTO runweave_migrations VALUES ('999_future', '')")
+    sql(filled, "PRAGMA journal_mode = DELETE")
+    before = filled.read_bytes()
+    with pytest.raises(StorageError, match="newer version"):
+        async with SqliteStore(filled):
+            pass
+    assert filled.read_bytes() == before
+
+
+@pytest.mark.contract("K72", "K79")
+@pytest.mark.parametrize("keep", [50, 4096, 20_000, -4096, -10, b"x", b"date,amount\n" * 999])
+async def test_a_truncated_or_foreign_file_is_refused_and_left_untouched(filled, keep):
+    content = keep if isinstance(keep, bytes) else filled.read_bytes()[:keep]
+    filled.write_bytes(content)
+    threads = set(threading.enumerate())
+    with pytest.raises(CorruptData, match=r"runs\.db .* left as it is"):
+        async with SqliteStore(filled):
+            pass
+    assert filled.read_bytes() == content
+    assert_ended(threads)
+
+
+@pytest.mark.contract("K72")
+@pytest.mark.parametrize("entry", ["'hunter2'", "CAST(x'68756e74657232ff' AS TEXT)", "'[]'"])
+async def test_a_damaged_entry_is_corrupt_data_and_is_not_quoted(filled, entry):
+    sql(filled, f"UPDATE runweave_entries SET entry = {entry} WHERE seq = 5")
+    async with SqliteStore(filled) as store:
+        with pytest.raises(CorruptData) as caught:
+            await store.read("a")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.contract("K72")
+async def test_a_path_that_cannot_be_a_file_is_named(filled):
+    for path in (filled.parent, filled / "below.db"):
+        with pytest.raises(StorageError, match="you may write to"):
+            async with SqliteStore(path):
+                pass
+    with pytest.raises(InvalidInput, match="MemoryStore"):
+        SqliteStore(":memory:")
+
+
+@pytest.mark.contract("K77")
+async def test_a_locked_file_fails_a_write_after_the_timeout(filled):
+    with closing(sqlite3.connect(filled, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        async with SqliteStore(filled, timeout=0.05) as store:
+            with pytest.raises(StorageError, match="locked by another connection"):
+                await store.append([Append("b", 0)])
+            other.execute("ROLLBACK")
+            await store.append([Append("b", 0)])
+
+
+@pytest.mark.contract("K77")
+async def test_a_write_that_waits_for_a_lock_holds_up_no_read_and_no_closing(filled):
+    with closing(sqlite3.connect(filled, isolation_level=None)) as other:
+        async with SqliteStore(filled, timeout=3600) as store:
+            other.execute("BEGIN IMMEDIATE")
+            write = asyncio.create_task(store.append([Append("b", 0)]))
+            for _ in range(5):
+                assert await store.read("a", 1999) == [{"n": 1999}]
+            assert not write.done()
+            other.execute("ROLLBACK")
+            await write
+
+            other.execute("BEGIN IMMEDIATE")
+            write = asyncio.create_task(store.append([Append("c", 0)]))
+            await store.header("a")
+        with pytest.raises(StorageError):
+            await write
+
+
+def assert_ended(threads_before):
+    for thread in set(threading.enumerate()) - threads_before:
+        thread.join(5)  # it has answered, but may not have returned yet
+        assert not thread.is_alive()
+
+
+@pytest.mark.contract("K79")
+@pytest.mark.parametrize("turns", range(1, 6))
+async def test_a_cancelled_block_leaves_no_thread_or_transaction(path, turns):
+    threads = set(threading.enumerate())
+
+    async def use():
+        async with SqliteStore(path) as store:
+            await store.acquire("x", 30)
+            await asyncio.Event().wait()
+
+    task = asyncio.create_task(use())
+    for _ in range(turns**4):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert_ended(threads)
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.contract("K85")
+async def test_concurrent_writes_share_one_transaction(path):
+    async with SqliteStore(path) as store:
+        lease = await store.acquire("x", 30)
+        log = path.with_name("runs.db-wal")
+        before = log.stat().st_size
+        await asyncio.gather(
+            *(store.append([Append(f"s{n}", 0, [{}])]) for n in range(50)),
+            store.acquire("y", 30),
+            store.release(lease),
+        )
+        frames = log.read_bytes()[before:]
+    commits = [at for at in range(0, len(frames), 24 + 4096) if any(frames[at + 4 : at + 8])]
+    assert len(commits) == 1
+
+
+async def test_debug_logs_hold_no_entry(path, caplog):
+    with caplog.at_level(logging.DEBUG):
+        async with SqliteStore(path) as store:
+            await store.append([Append("a", 0, [{"secret": "hunter2"}])])
+            await store.read("a")
+    assert "hunter2" not in caplog.text != ""
+
+
+@pytest.mark.contract("F5")
+async def test_a_long_stream_name_is_stored_once(path):
+    async with SqliteStore(path) as store:
+        await store.append([Append("x" * 500, 0, [{}] * 5000)])
+    assert path.stat().st_size < 250_000
