@@ -1,1 +1,53 @@
-"""MCP client and server."""
+"""Use any MCP server's tools safely, and serve your own."""
+
+from ._calls import Caller
+from ._client import Client, Page
+from ._config import read_config
+from ._content import Contents
+from ._endpoint import HttpOptions
+from ._errors import (
+    AuthenticationError,
+    HttpStatusError,
+    McpError,
+    ProtocolError,
+    RemoteError,
+    SamplingRejected,
+    SessionExpired,
+    TransportError,
+    Unsupported,
+)
+from ._http import Http
+from ._offers import Prompt, Resource, prompt, resource
+from ._sampling import Sampling, SamplingLimits, SamplingRequest
+from ._server import Server
+from ._stdio import Stdio
+from ._subscription import Change
+
+__all__ = [
+    "AuthenticationError",
+    "Caller",
+    "Change",
+    "Client",
+    "Contents",
+    "Http",
+    "HttpOptions",
+    "HttpStatusError",
+    "McpError",
+    "Page",
+    "Prompt",
+    "ProtocolError",
+    "RemoteError",
+    "Resource",
+    "Sampling",
+    "SamplingLimits",
+    "SamplingRejected",
+    "SamplingRequest",
+    "Server",
+    "SessionExpired",
+    "Stdio",
+    "TransportError",
+    "Unsupported",
+    "prompt",
+    "read_config",
+    "resource",
+]

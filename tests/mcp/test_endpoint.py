@@ -1,0 +1,211 @@
+"""Our HTTP endpoint, as a bare HTTP client sees it."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import httpx2
+import pytest
+from mcp.client.oauth import BearerAuth
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from runweave.core import InvalidInput
+from runweave.mcp import AuthenticationError, Client, Http, SessionExpired, TransportError
+from tests.mcp import shop
+from tests.mcp.support import MODES, call, hosted
+
+HEADERS = {"accept": "application/json, text/event-stream", "mcp-protocol-version": "2025-11-25"}
+HELLO = {
+    "protocolVersion": "2025-11-25",
+    "capabilities": {},
+    "clientInfo": {"name": "test", "version": "1"},
+}
+
+
+def rpc(method, **params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
+@asynccontextmanager
+async def endpoint(**options):
+    async with (
+        shop.shop_run() as run,
+        shop.shop_server(run).serve_http(**options) as url,
+        httpx2.AsyncClient(headers=HEADERS, timeout=60) as http,
+    ):
+        yield http, url, run.policy(shop.Shop)
+
+
+async def open_session(http, url, **headers):
+    response = await http.post(url, json=rpc("initialize", **HELLO), headers=headers)
+    return headers | {"mcp-session-id": response.headers["mcp-session-id"]}
+
+
+@pytest.mark.contract("P31")
+async def test_each_fault_has_its_status():
+    async with endpoint() as (http, url, _):
+        session, ping = await open_session(http, url), rpc("ping")
+
+        async def status(body, headers=session):
+            return (await http.post(url, json=body, headers=headers)).status_code
+
+        assert await status(ping) == 200
+        assert await status([ping, ping]) == 400
+        assert await status(ping, {}) == 400
+        assert await status(ping, {"mcp-session-id": "unknown"}) == 404
+        assert await status(rpc("ping", filler="x" * 4 * 2**20)) == 413
+        assert (await http.get(url + "/other")).status_code == 404
+        assert (await http.delete(url, headers=session)).status_code == 200
+        assert await status(ping) == 404
+
+
+@pytest.mark.contract("P32")
+async def test_only_listed_origins_and_hosts_come_in():
+    async with endpoint(origins=["https://app.example"], hosts=["mcp.example"]) as (http, url, _):
+        assert url.startswith("http://127.0.0.1:")
+        for headers, status in [
+            ({}, 200),
+            ({"origin": "https://app.example"}, 200),
+            ({"origin": "https://other.example"}, 403),
+            ({"origin": "http://localhost:3000"}, 403),
+            ({"origin": "null", "mcp-protocol-version": "2026-07-28"}, 403),
+            ({"host": "mcp.example"}, 200),
+            ({"host": "mcp.example:8443"}, 200),
+            ({"host": "other.example"}, 421),
+        ]:
+            response = await http.post(url, json=rpc("initialize", **HELLO), headers=headers)
+            assert response.status_code == status, headers
+
+
+@pytest.mark.contract("P32")
+async def test_the_endpoint_keeps_its_checks_inside_another_app():
+    async with (
+        shop.shop_run() as run,
+        shop.shop_server(run).asgi() as app,
+        hosted(Starlette(routes=[Mount("/shop", app)])) as url,
+        Client("shop", f"{url}/shop/") as client,
+        httpx2.AsyncClient() as http,
+    ):
+        assert (await call(client, "add", a=1, b=2)).content == ("3",)
+        assert (await http.get(f"{url}/shop/", headers={"host": "a.example"})).status_code == 421
+
+
+@pytest.mark.contract("P33")
+async def test_every_method_needs_a_token_and_a_session_serves_only_its_owner():
+    async with endpoint(tokens=["first", "second"]) as (http, url, _):
+        for method in ("POST", "GET", "DELETE", "PUT"):
+            for headers in ({}, {"authorization": "Bearer firs"}, {"authorization": "Basic first"}):
+                response = await http.request(method, url, content="not JSON", headers=headers)
+                assert (response.status_code, response.headers["www-authenticate"]) == (
+                    401,
+                    "Bearer",
+                )
+
+        session = await open_session(http, url, authorization="Bearer first")
+        other = session | {"authorization": "Bearer second"}
+        assert (await http.post(url, json=rpc("ping"), headers=other)).status_code == 404
+        assert (await http.post(url, json=rpc("ping"), headers=session)).status_code == 200
+
+
+@pytest.mark.contract("P6", "P33")
+async def test_a_client_passes_an_sdk_auth_object_to_a_hosts_own_check():
+    async def verify(token):
+        if token == "trouble":
+            raise OSError
+        return "ann" if token == "right" else None
+
+    async with endpoint(tokens=verify) as (http, url, _):
+        async with Client("shop", Http(url, auth=BearerAuth("right"))) as client:
+            assert await client.list_prompts()
+        for target in (url, Http(url, auth=BearerAuth("wrong"))):
+            with pytest.raises(AuthenticationError):
+                await Client("shop", target).__aenter__()
+        assert (await http.get(url, headers={"authorization": "Bearer trouble"})).status_code == 503
+
+
+@pytest.mark.parametrize("tokens", ["one string", [], [""]])
+async def test_tokens_that_would_not_protect_are_refused(tokens):
+    with pytest.raises(InvalidInput):
+        async with endpoint(tokens=tokens):
+            pass
+
+
+async def test_a_port_in_use_is_named():
+    async with endpoint() as (_, url, _):
+        with pytest.raises(TransportError, match=f"port {httpx2.URL(url).port}"):
+            async with endpoint(port=httpx2.URL(url).port):
+                pass
+
+
+@pytest.mark.contract("P34")
+async def test_a_dropped_stream_is_resumed_by_its_own_session_alone():
+    async with endpoint() as (http, url, state):
+        mine, theirs = await open_session(http, url), await open_session(http, url)
+        slow = rpc("tools/call", name="wait_for", arguments={"event": "go"}) | {"id": 7}
+        async with http.stream("POST", url, json=slow, headers=mine) as dropped:
+            last = {"last-event-id": (await anext(httpx2.EventSource(dropped).__aiter__())).id}
+        await http.post(url, json=rpc("ping") | {"id": 7}, headers=theirs)
+        state.events["go"].set()
+
+        async with http.stream("GET", url, headers=mine | last) as resumed:
+            async for event in httpx2.EventSource(resumed):
+                if event.data:
+                    break
+        assert json.loads(event.data)["id"] == 7
+        assert json.loads(event.data)["result"]["isError"] is False
+        assert (await http.get(url, headers=theirs | last)).text == ""
+
+        for _ in range(128):  # each makes two events
+            await http.post(url, json=rpc("ping"), headers=mine)
+        assert (await http.get(url, headers=mine | last)).text == ""
+
+
+class Spy(httpx2.Auth):
+    def __init__(self):
+        self.requests = []
+
+    def auth_flow(self, request):
+        self.requests.append(request)
+        yield request
+
+
+@pytest.mark.contract("P8", "F41")
+async def test_a_lost_session_fails_one_call_and_then_makes_one_handshake():
+    spy = Spy()
+    async with (
+        endpoint() as (http, url, _),
+        Client("shop", Http(url, auth=spy), mode="legacy") as client,
+        client.subscribe("shop://hours") as changes,
+    ):
+        session = spy.requests[-1].headers["mcp-session-id"]
+        await http.delete(url, headers={"mcp-session-id": session})
+
+        with pytest.raises(SessionExpired) as caught:
+            await client.list_prompts()
+        with pytest.raises(SessionExpired):
+            await anext(changes)
+        assert all(await asyncio.gather(*(client.list_prompts() for _ in range(5))))
+
+    handshakes = [request for request in spy.requests if b'"initialize"' in request.content]
+    assert ["mcp-session-id" in request.headers for request in handshakes] == [False, False]
+    assert caught.value.retry == "safe"
+    assert session not in str(caught.value.to_json())
+
+
+@pytest.mark.contract("P22")
+@pytest.mark.parametrize("mode", MODES)
+async def test_a_subscription_whose_server_stops_says_so(mode, caplog):
+    client = None
+    try:
+        async with endpoint() as (_, url, _):
+            client = await Client("shop", url, mode=mode).__aenter__()
+            changes = await (subscription := client.subscribe("shop://hours")).__aenter__()
+
+        with pytest.raises(TransportError):
+            await anext(changes)
+        await subscription.__aexit__(None, None, None)
+    finally:
+        await client.aclose()
+
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
