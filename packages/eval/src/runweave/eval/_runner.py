@@ -69,6 +69,17 @@ async def evaluate(
     cases = [case for case in dataset.cases if shard is None or case.id in shard]
     cache = None if cache_dir is None else TrialCache(cache_dir, plan)
     trials = _Trials(plan, adapt(target, options or {}), chosen)
+    return Report(plan, await _run_all(trials, cases, samples, cache, concurrency, progress))
+
+
+async def _run_all(
+    trials: "_Trials",
+    cases: Sequence[Case],
+    samples: int,
+    cache: TrialCache | None,
+    concurrency: int,
+    progress: Progress | None,
+) -> list[Trial]:
     finished: list[Trial] = []
 
     def finish(trial: Trial) -> None:
@@ -90,7 +101,7 @@ async def evaluate(
         async with anyio.create_task_group() as workers:
             for _ in range(min(concurrency, len(cases) * samples)):
                 workers.start_soon(work, queue)
-    return Report(plan, finished)
+    return finished
 
 
 def plan_for(

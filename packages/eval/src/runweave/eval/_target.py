@@ -68,6 +68,8 @@ def adapt(target: Any, options: RunOptions) -> Attempt:
     if options.get("id") or options.get("run"):
         raise InvalidInput("Each trial is a run of its own. Leave `id` and `run` out of options.")
     if callable(getattr(target, "run", None)):
+        if hasattr(target, "model"):  # an agent, which reads text
+            return partial(_call, lambda task: target.run(_prompt(task), **options))
         return partial(_call, lambda task: target.run(task["input"], **options))
     if options:
         raise InvalidInput("Only an agent or a workflow takes options. Leave them out.")
@@ -114,19 +116,27 @@ def asynchronous(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
 async def _call(start: Callable[[Any], Awaitable[Any]], task: Task) -> Result:
     value = await start(task)
     if isinstance(value, Outcome):
-        usage, counted = value.usage, value.usage.to_json()
-        return Result(
-            value.output,  # raises if the run waits
-            run_id=value.id,
-            tokens=usage.tokens if "tokens" in counted or not usage.turns else None,
-            cost_usd=usage.cost if "cost" in counted or not usage.turns else None,
-        )
+        return _from_outcome(value)
     return value if isinstance(value, Result) else Result(value)
+
+
+def _from_outcome(outcome: Outcome[Any]) -> Result:
+    output, usage = outcome.output, outcome.usage  # reading the output raises if the run waits
+    # An agent pays an estimate when its model reports no usage, and that is no measurement.
+    response = getattr(outcome, "response", None)
+    if response is not None and response.usage.total_tokens is None:
+        return Result(output, run_id=outcome.id)
+    priced = "cost" in usage.to_json() or not (usage.turns or usage.tokens)
+    cost = usage.cost if priced else None
+    return Result(output, run_id=outcome.id, tokens=usage.tokens, cost_usd=cost)
+
+
+def _prompt(task: Task) -> str:
+    return task["input"] if isinstance(task["input"], str) else dump_json(task["input"])
 
 
 async def _ask(model: "Model", task: Task) -> Result:
     from runweave.model import complete
 
-    prompt = task["input"] if isinstance(task["input"], str) else dump_json(task["input"])
-    response = await complete(model, prompt)
+    response = await complete(model, _prompt(task))
     return Result(response.text, tokens=response.usage.total_tokens, cost_usd=response.usage.cost)
