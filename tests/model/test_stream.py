@@ -193,7 +193,8 @@ async def test_a_call_knows_its_run_and_cancelling_it_affects_nothing_else():
         assert (one.run_id, one.cancellation.deadline) == (run.id, run.cancellation.deadline)
         assert one.invocation_id != other.invocation_id
         run.check()
-    assert len(dataclasses.fields(one)) == 3
+    assert len(dataclasses.fields(one)) == 4
+    assert model.contexts[0].wrappers == ()
 
 
 @pytest.mark.contract("M19")
