@@ -73,7 +73,7 @@ class PostgresStore(GroupStore):
             raise InvalidInput("A store's timeout and number of connections must be above zero.")
         super().__init__()
         self._shown = _without_secrets(url)
-        self._url = lambda: url  # out of sight of whatever prints an object's attributes
+        self._url: Callable[[], str] = lambda: url  # hidden from what prints attributes
         self._timeout = timeout
         self._connections = connections
         self._clock = clock
@@ -157,7 +157,8 @@ class _Server:
     async def fetch(self, sql: str, *args: object) -> Sequence[Any]:
         numbers = itertools.count(1)
         sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
-        return await self._run(lambda db: db.fetch(sql, *args))
+        rows: Sequence[Any] = await self._run(lambda db: db.fetch(sql, *args))
+        return rows
 
     async def leased_until(self, name: str) -> float | None:
         rows = await self.fetch(
