@@ -83,8 +83,10 @@ class Agent(Generic[T]):
         self.settings: Settings = {**(settings or {})}
         self.policies = tuple(policies)
         self._check()
-        typed = output if isinstance(output, OutputType) or output is str else OutputType(output)
-        self._type: OutputType[T] | None = None if typed is str else typed
+        self.output: Any = output.kind if isinstance(output, OutputType) else output
+        self._type: OutputType[T] | None = None
+        if output is not str:
+            self._type = output if isinstance(output, OutputType) else OutputType(output)
         self._excerpt = next(
             (p for p in self.policies if isinstance(p, Excerpt)), Excerpt()
         ).characters

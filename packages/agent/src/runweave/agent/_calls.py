@@ -135,7 +135,8 @@ class Calls:
             self._failed(kind, error, started)
             if not isinstance(error, Waiting):
                 raise
-            return self._wait(number, error)
+            self._wait(number, error)
+            return
         else:
             await self._succeeded(number, kind, result, started)
         if loop.send is not None:

@@ -62,7 +62,6 @@ class Loop(Generic[T]):
         self._output: Any = None
         self._cost = Decimal(0)
         self._tokens = self._counted = 0  # the estimate for the first `_counted` of `sent`
-        self._stamped = len(transcript.messages) if transcript.stamp else 0
         self._charged = False  # whether the reader has yet to hear of the turn's charge
 
     async def work(self) -> None:
@@ -123,7 +122,7 @@ class Loop(Generic[T]):
         agent, transcript, typed = self.agent, self.transcript, self.agent._type
         output: Any = typed.schema if typed else "text"
         request = Request(turn.messages, tools=self.toolbox.specs, output=output, **turn.settings)
-        watch = self.send and partial(self._forward, turn.number)
+        watch = None if self.send is None else partial(self._forward, turn.number)
         call = ModelCall(self.run, agent.model, request, partial(self._estimate, turn), watch)
         self._charged = True
         try:
@@ -196,12 +195,12 @@ class Loop(Generic[T]):
         """Roll what this turn adds into the digest by which a replay notices changed code."""
         if self.run.store is None:
             return ""
-        news = [m.to_json() for m in self.sent[self._stamped :] if m.role != "assistant"]
+        news = [m.to_json() for m in self.sent[self.transcript.stamped :] if m.role != "assistant"]
         parts = [self.transcript.stamp, self.toolbox.stamp, len(turn.messages), news]
-        if not self._stamped and self.agent._type is not None:
+        if not self.transcript.stamped and self.agent._type is not None:
             parts.append(digest(self.agent._type.schema.schema))
         text = dump_json(parts) + repr(sorted(turn.settings.items()))
-        self._stamped = len(self.sent)
+        self.transcript.stamped = len(self.sent)
         self.transcript.stamp = blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
         return self.transcript.stamp
 

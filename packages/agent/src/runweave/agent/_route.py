@@ -45,6 +45,7 @@ _SEVEREST_FIRST: tuple[EffectClass, ...] = (
     "unknown",
     "non_idempotent_write",
     "idempotent_write",
+    "read_only",
 )
 
 
@@ -82,8 +83,8 @@ class Route:
             "required": [parameter],
             "additionalProperties": False,
         }
-        held = {capability.effect for capability in self.grant}
-        effect = next((each for each in _SEVEREST_FIRST if each in held), "read_only")
+        held = {"read_only", *(capability.effect for capability in self.grant)}
+        effect = next(each for each in _SEVEREST_FIRST if each in held)
         self.capability = Capability(self.name, kind="agent", effect=effect, risk=risk)
         self.concurrent = effect in HARMLESS
 

@@ -47,7 +47,8 @@ class Transcript:
         self.last: Response | None = None
         self.counts = {"tool": 0, "delegation": 0}
         self.stamp = ""
-        """The digest of all that had been sent at the last model call."""
+        self.stamped = 0
+        """`stamp` is the digest of the last model call, which sent this many of `messages`."""
         self.completed = False
         self.start: JsonObject = {}
         self.notes: JsonObject = {}
@@ -111,6 +112,7 @@ class Transcript:
                 if self.completed or record is None or record.state != "completed":
                     return
                 self.response, self.stamp = Response.from_json(record.output), record.input
+                self.stamped = len(self.messages)
                 for number, call in enumerate(self.response.tool_calls, 1):
                     self._recall(number, call, await find(f"turn-{self.turn + 1}/call-{number}"))
                 record = await find(f"turn-{self.turn + 2}")
@@ -128,7 +130,7 @@ class Transcript:
     def _recall(self, number: int, call: ToolCall, record: EffectRecord | None) -> None:
         if record is not None and record.state in ("completed", "failed"):
             kind: CallKind = "delegation" if record.kind == "agent" else "tool"
-            error, output = record.error and record.error["message"], record.output
+            error, output = (record.error or {}).get("message"), record.output
         elif entry := self._entries.get(("result", self.turn + 1, number, None)):
             kind, error, output = entry["kind"], entry.get("error"), entry.get("output")
         else:

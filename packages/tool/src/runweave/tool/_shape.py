@@ -86,9 +86,7 @@ class Signature:
         try:
             model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
             self._input: TypeAdapter[Any] = TypeAdapter(model)
-            self._output: TypeAdapter[Any] = TypeAdapter(
-                Any if returned is ToolOutput else returned
-            )
+            self._output = _output_adapter(Any if returned is ToolOutput else returned)
             self.input_schema = _schema(self._input, "validation")
             self.output_schema = _schema(self._output, "serialization") or None
         except PydanticUserError as error:
@@ -139,6 +137,15 @@ def _annotated(
     if "return" not in hints:
         raise InvalidInput(f"The tool {name!r} has no return annotation. Add one, such as -> str.")
     return [(parameter, hints[parameter.name]) for parameter in parameters], hints["return"]
+
+
+def _output_adapter(kind: Any) -> Any:
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:  # left alone, pydantic would turn NaN into null in silence
+        return TypeAdapter(kind, config={"ser_json_inf_nan": "constants"})
+    except PydanticUserError:  # the type has a configuration of its own
+        return TypeAdapter(kind)
 
 
 def _schema(adapter: Any, mode: str) -> JsonObject:

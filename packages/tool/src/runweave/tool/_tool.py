@@ -313,6 +313,7 @@ class Tool(Generic[R_co]):
 
     def _stored(self, output: Any) -> JsonObject:
         limit = self._options.get("max_output_bytes", 8 << 20)
+        stored: JsonObject
         try:
             if not isinstance(output, ToolOutput):
                 stored = {"data": self._shape.dump(output)}
