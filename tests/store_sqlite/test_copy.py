@@ -103,6 +103,13 @@ async def test_another_history_in_the_target_is_left_alone(source, how):
     assert await contents(target) == before
 
 
+async def test_a_stream_that_is_leased_under_its_own_name_is_refused(source):
+    await source.append([Append("context:notes", 0, [{}])])
+    await source.acquire("context:notes", 30)
+    with pytest.raises(InProgress, match="context:notes"):
+        await copy_store(source, MemoryStore())
+
+
 async def test_every_page_of_streams_is_copied(source):
     await source.append([Append(f"s{n}", 0, root=f"r{n // 100}") for n in range(1100)])
     assert await copy_store(source, MemoryStore()) == 1100

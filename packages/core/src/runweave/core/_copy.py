@@ -54,6 +54,11 @@ async def _copy(
     appends, trimmed = [], []
     for ours in headers:
         entries = await source.read(ours.stream, ours.start, ours.length - ours.start)
+        for store in (source, target):  # a context is leased under its stream's name
+            if ours.stream != ours.root and (until := await store.leased_until(ours.stream)):
+                raise Lease.taken(ours.stream, until)
+        if await source.header(ours.stream) != ours:
+            raise Conflict(f"{ours.stream!r} changed while it was being read. Copy again.")
         if theirs := await target.header(ours.stream):
             if not _continues(ours, entries, theirs, await target.read(ours.stream, ours.start)):
                 raise _differs(ours.root or ours.stream)
