@@ -49,6 +49,7 @@ class OutputType(Generic[T]):
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         if "$ref" in schema:  # a recursive type
             schema = definitions["$defs"][schema["$ref"].rpartition("/")[2]]
+        self.kind = kind
         self._wrapped = schema.get("type") != "object"
         if self._wrapped:
             schema = {

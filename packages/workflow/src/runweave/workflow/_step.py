@@ -1,0 +1,202 @@
+"""Steps and conditions. A step is an effect whose handler works in a child run."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
+
+from runweave.agent import Agent
+from runweave.core import (
+    Capability,
+    EffectClass,
+    Grant,
+    Grantable,
+    InvalidInput,
+    JsonObject,
+    Reservation,
+    Run,
+    Usage,
+    digest,
+    parsing,
+)
+from runweave.effect import EffectCall, EffectRequest, find_effect, perform
+
+from ._bodies import AgentReply, Body, agent_body, function_body
+from ._errors import PASSING, StepFailed
+from ._events import StepCompleted, StepStarted
+from ._node import Flow, In_contra, Node, Out_co
+
+if TYPE_CHECKING:
+    from ._workflow import Workflow
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+T = TypeVar("T")
+
+AsyncFunction: TypeAlias = Callable[[In], Awaitable[Out]] | Callable[[In, Run], Awaitable[Out]]
+Function: TypeAlias = Callable[[In], Out] | Callable[[In, Run], Out]
+
+
+class StepOptions(TypedDict, total=False):
+    id: str
+    grant: Iterable[Grantable]
+    reserve: Usage
+    timeout: float
+    resumable: bool
+
+
+class Gate(Protocol):
+    async def __call__(self) -> None:
+        """Return once a branch that is stored as in flight may start."""
+
+
+class Step(Node[In_contra, Out_co]):
+    """One piece of work with its own grant: a node, or a branch of one. Made by `step`."""
+
+    def __init__(self, body: Body, options: StepOptions) -> None:
+        if unknown := options.keys() - StepOptions.__optional_keys__:
+            raise InvalidInput(f"A step has no option {min(unknown)!r}. Remove or correct it.")
+        super().__init__(options.get("id", body.name), Grant(options.get("grant", body.declared)))
+        self._body, self._options, self._output = body, options, body.output
+        self._reserve = options.get("reserve", Usage())
+
+    @property
+    def _layout(self) -> list[Any]:
+        return ["step", self.id]
+
+    async def _run(self, flow: Flow, value: Any) -> Any:
+        return await self._alone(flow, value, self.id)
+
+    async def _alone(
+        self, flow: Flow, value: Any, node: str, note: JsonObject | None = None
+    ) -> Any:
+        if (record := await find_effect(flow.run, node)) and record.state == "completed":
+            return record.output
+        with flow.run.meter.reserve(self._reserve) as funds:
+            return await self._perform(flow, value, node, funds, note=note)
+
+    async def _perform(
+        self,
+        flow: Flow,
+        value: Any,
+        node: str,
+        funds: Reservation,
+        *,
+        gate: Gate | None = None,
+        effect: EffectClass = "unknown",
+        note: JsonObject | None = None,
+    ) -> Any:
+        """Run as the node `node`, or with a gate as one of its branches."""
+        branch = self.id if gate else None
+        name = f"{node}/{branch}" if branch else node
+        try:
+            argument = self._body.load(value)
+        except InvalidInput as error:
+            raise StepFailed(node, branch, error) from error
+
+        async def handler(call: EffectCall) -> Any:
+            if gate:
+                await gate()
+            child = flow.run.child(
+                name,
+                grant=self.capabilities,
+                reservation=funds,
+                timeout=self._options.get("timeout"),
+            )
+            data = {"step": node, "child": child.id} | ({"branch": branch} if branch else {})
+            with flow.span("branch" if branch else "step", data, note):
+                try:
+                    async with child:
+                        return self._output.dump(await self._body.call(argument, child))
+                except PASSING:
+                    raise
+                except Exception as error:
+                    raise StepFailed(node, branch, error) from error
+
+        request = EffectRequest(
+            Capability(name, kind="extension", id=f"step:{name}", effect=effect),
+            digest(value)[:16],
+            kind="step",
+            name=name,
+            resumable=self._options.get("resumable", self._body.durable),
+        )
+        await flow.announce(StepStarted(node, branch))
+        result = await perform(flow.run, request, handler, validate=self._output.dump, defer=True)
+        await flow.announce(StepCompleted(node, branch, result.output))
+        return result.output
+
+
+@overload
+def step(work: Agent[T], **options: Unpack[StepOptions]) -> Step[Any, AgentReply[T]]: ...
+@overload
+def step(work: "Workflow[In, Out]", **options: Unpack[StepOptions]) -> Step[In, Out]: ...
+@overload
+def step(work: AsyncFunction[In, Out], **options: Unpack[StepOptions]) -> Step[In, Out]: ...
+@overload
+def step(work: Function[In, Out], **options: Unpack[StepOptions]) -> Step[In, Out]: ...
+def step(work: Any, **options: Unpack[StepOptions]) -> Step[Any, Any]:
+    """Make a step of an agent, a workflow, or a function of its input and, if it wishes, the run.
+
+    A function's annotations are validated on the way in and out; a plain one runs in a thread.
+
+    - `id` defaults to the work's name.
+    - `grant` is all that the step may use. It defaults to what a function declares with `needs` or
+      a workflow's own steps declare, and otherwise, for an agent too, to nothing.
+    - `reserve` is set aside for it, and it can spend no more of those resources.
+    - `timeout` is in seconds.
+    - `resumable=True` says that the function acts only through tools and agents, which replay. It
+      is then simply run again after a crash or a failure, instead of being in doubt.
+    """
+    if isinstance(work, Agent):
+        return Step(agent_body(work), options)
+    return Step(work._body() if hasattr(work, "_body") else function_body(work), options)
+
+
+def as_step(work: Any) -> Step[Any, Any]:
+    if isinstance(work, Node) and not isinstance(work, Step):
+        raise InvalidInput(f"{work!r} cannot nest in another node. Wrap it in a Workflow first.")
+    return work if isinstance(work, Step) else step(work)
+
+
+class Condition(Node[In_contra, Out_co]):
+    def __init__(self, id: str, predicate: Callable[[Any], bool], arms: dict[str, Step[Any, Any]]):
+        super().__init__(id, Grant(arms.values()))
+        self._predicate, self._argument = predicate, function_body(predicate).load
+        self._arms = arms
+
+    @property
+    def _layout(self) -> list[Any]:
+        return ["condition", self.id]
+
+    async def _run(self, flow: Flow, value: Any) -> Any:
+        if not flow.notes(self.id, "chose"):
+            try:
+                choice = "then" if self._predicate(self._argument(value)) else "otherwise"
+            except Exception as error:
+                raise StepFailed(self.id, None, error) from error
+            flow.checkpoint.append({"t": "chose", "step": self.id, "choice": choice})
+        choice, arm = self._chosen(flow)
+        return await arm._alone(flow, value, self.id, {"choice": choice})
+
+    def _load(self, flow: Flow, output: Any) -> Any:
+        return self._chosen(flow)[1]._load(flow, output)
+
+    def _chosen(self, flow: Flow) -> tuple[str, Step[Any, Any]]:
+        with parsing(f"The stored choice of {self.id!r}"):
+            (note,) = flow.notes(self.id, "chose")
+            return note["choice"], self._arms[note["choice"]]
+
+
+def choose(
+    id: str,
+    predicate: Callable[[In], bool],
+    *,
+    then: Step[In, Out] | AsyncFunction[In, Out],
+    otherwise: Step[In, Out] | AsyncFunction[In, Out],
+) -> Node[In, Out]:
+    """Make a node that runs one of two steps, by a plain function of its input with no side effect.
+
+    The choice is stored first, so a resume never chooses again.
+    """
+    if inspect.iscoroutinefunction(predicate):
+        raise InvalidInput(f"The predicate of {id!r} must be a plain function, not an async one.")
+    return Condition(id, predicate, {"then": as_step(then), "otherwise": as_step(otherwise)})

@@ -1,0 +1,163 @@
+"""The workflow: a fixed sequence of nodes, run again from the top to resume."""
+
+from functools import partial
+from typing import Any, Generic, TypeVar, Unpack, overload
+
+from runweave.agent import Agent
+from runweave.core import (
+    Checkpoint,
+    EventStream,
+    Grant,
+    IdempotencyConflict,
+    InvalidInput,
+    InvalidPayload,
+    Run,
+    RunOptions,
+    Send,
+    block_on,
+    digest,
+    execute,
+    parsing,
+)
+
+from ._bodies import AgentReply, Body
+from ._events import StepCompleted, StepStarted, WorkflowEnded, WorkflowOutcome
+from ._node import Flow, In_contra, Node, Out_co, require_distinct
+from ._step import AsyncFunction, Function, In, Out, T, step
+from ._values import Codec, to_data
+
+Next = TypeVar("Next")
+
+
+class Workflow(Generic[In_contra, Out_co]):
+    """A named sequence of nodes, begun with its first and extended by `then`.
+
+    Raise `version` when a step's code or data changes shape: executions that began under the old
+    one then refuse to resume. A workflow keeps no state, and can serve many runs at once.
+    """
+
+    @overload
+    def __init__(
+        self: "Workflow[Any, AgentReply[T]]", name: str, first: Agent[T], *, version: int = 1
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Workflow[In, Out]",
+        name: str,
+        first: "Node[In, Out] | Workflow[In, Out] | AsyncFunction[In, Out]",
+        *,
+        version: int = 1,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Workflow[In, Out]", name: str, first: Function[In, Out], *, version: int = 1
+    ) -> None: ...
+    def __init__(self, name: str, first: Any, *, version: int = 1) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise InvalidInput("A workflow needs a name.")
+        if type(version) is not int or version < 1:
+            raise InvalidInput(f"The version of {name!r} must be a whole number, 1 or more.")
+        self.name = name
+        self.version = version
+        self._nodes: tuple[Node[Any, Any], ...] = (_as_node(first),)
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name}: {', '.join(node.id for node in self._nodes)}>"
+
+    @overload
+    def then(self, node: Agent[T]) -> "Workflow[In_contra, AgentReply[T]]": ...
+    @overload
+    def then(
+        self, node: "Node[Out_co, Next] | Workflow[Out_co, Next]"
+    ) -> "Workflow[In_contra, Next]": ...
+    @overload
+    def then(self, node: AsyncFunction[Out_co, Next]) -> "Workflow[In_contra, Next]": ...
+    @overload
+    def then(self, node: Function[Out_co, Next]) -> "Workflow[In_contra, Next]": ...
+    def then(self, node: Any) -> "Workflow[In_contra, Any]":
+        """Give a longer workflow, whose new last node takes this one's output."""
+        longer: Workflow[Any, Any] = Workflow(self.name, self._nodes[0], version=self.version)
+        longer._nodes = (*self._nodes, _as_node(node))
+        require_distinct(longer._nodes, f"The workflow {self.name!r}")
+        return longer
+
+    @property
+    def capabilities(self) -> Grant:
+        """All that its nodes declare, so that the workflow itself can go in a grant."""
+        return Grant(self._nodes)
+
+    async def run(self, input: In_contra, **options: Unpack[RunOptions]) -> WorkflowOutcome[Out_co]:
+        """Run it to its end, or until it waits. With a store, the same id resumes."""
+        return await self._execute(input, None, options)
+
+    def run_sync(self, input: In_contra, **options: Unpack[RunOptions]) -> WorkflowOutcome[Out_co]:
+        """Do as `run` does, from plain code."""
+        return block_on(partial(self.run, input, **options), store=options.get("store"))
+
+    def stream(
+        self, input: In_contra, **options: Unpack[RunOptions]
+    ) -> EventStream[StepStarted | StepCompleted | WorkflowEnded[Out_co]]:
+        """Do as `run` does, giving events: `async with workflow.stream(...) as events`."""
+
+        async def work(send: Send[Any]) -> WorkflowEnded[Out_co]:
+            return WorkflowEnded(await self._execute(input, send, options))
+
+        return EventStream(work)
+
+    async def _execute(
+        self, input: Any, send: Send[Any] | None, options: RunOptions
+    ) -> WorkflowOutcome[Any]:
+        outputs: dict[str, Any] = {}
+        work = partial(self._drive, to_data(input), send=send, outputs=outputs)
+        ended = await execute(work, self.name, self.capabilities, **options)
+        return WorkflowOutcome(**vars(ended), outputs=outputs)
+
+    async def _drive(
+        self, value: Any, run: Run, *, send: Send[Any] | None, outputs: dict[str, Any]
+    ) -> Any:
+        for node in self._nodes:
+            node._check(run)
+        flow = Flow(run, await self._checkpoint(run, value), send)
+        with flow.span("workflow", {"name": self.name, "version": self.version}):
+            for node in self._nodes:
+                value = outputs[node.id] = await node._run(flow, value)
+            await run.flush()
+        return self._nodes[-1]._load(flow, value)
+
+    async def _checkpoint(self, run: Run, input: Any) -> Checkpoint:
+        checkpoint = await Checkpoint.open(run, kind="runweave.workflow", version=1)
+        layout = [node._layout for node in self._nodes]
+        shape = {"name": self.name, "version": self.version, "layout": layout}
+        if not checkpoint.payloads:
+            checkpoint.append({"t": "began", **shape, "input": digest(input)})
+        began, *notes = checkpoint.payloads
+        with parsing(f"The checkpoint {checkpoint.id!r}"):
+            for part, now in shape.items():
+                if began[part] != now:
+                    raise InvalidPayload(
+                        f"{checkpoint.id!r} began with the {part} {began[part]!r}, and now "
+                        f"has {now!r}. Resume it with the old workflow, or choose another id."
+                    )
+            if began["input"] != digest(input):
+                raise IdempotencyConflict(
+                    f"{checkpoint.id!r} began with other input. Pass the same input to resume it, "
+                    "or choose another id."
+                )
+            known = {node.id for node in self._nodes}
+            if any(
+                n["step"] not in known or n["t"] not in ("chose", "failed", "won") for n in notes
+            ):
+                raise ValueError("a note is outside the layout")
+        return checkpoint
+
+    def _body(self) -> Body:
+        async def call(value: Any, run: Run) -> Any:
+            outputs: dict[str, Any] = {}
+            await self._drive(value, run, send=None, outputs=outputs)
+            return outputs[self._nodes[-1].id]
+
+        return Body(self.name, call, Codec().load, self._nodes[-1]._output, (self,), durable=True)
+
+
+def _as_node(work: Any) -> Node[Any, Any]:
+    return work if isinstance(work, Node) else step(work)
