@@ -64,7 +64,7 @@ def matches(expected, printed):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("page", "live"), cases())
+@pytest.mark.parametrize(("page", "live"), list(cases()))
 def test_the_page_does_what_it_says(page, live, tmp_path, server):
     folder = tmp_path / "work"
     shutil.copytree(ROOT / "examples", folder / "examples")
