@@ -81,13 +81,16 @@ class Agenda:
     """While refreshing: the slots that have had their turn."""
     jobs: list[Job] = field(default_factory=list)
     """Every match, whether or not it is to run now."""
+    end: int = 0
+    """The position of the first event that came too late to be matched."""
     woke: bool = False
     """Whether any event matched a reactor."""
+    _begun: set[str] = field(default_factory=set)
     _latest: dict[str, Event] = field(default_factory=dict)
 
     def draw_up(self) -> list[Job]:
         """Give the jobs to run now, in order. One whose condition raised has that as its error."""
-        due = self._due()
+        due, self.end = self._due(), self.context._graph.state.position
         matches = self._match()
         self.jobs = [job for job in matches if self._cast(job, due)]
         self.jobs += self._reruns(due)
@@ -119,10 +122,9 @@ class Agenda:
                 if (owed is not None and name not in owed) or (name, position) in state.done:
                     continue
                 for job in self._woken(wiring, event, position):
-                    if (
-                        not job.subject.startswith("~")
-                        or (first := folded.setdefault((name, job.subject), job)) is job
-                    ):
+                    folds = job.subject.startswith("~")
+                    first = folded.setdefault((name, job.subject), job) if folds else job
+                    if first is job:
                         jobs.append(job)
                     else:
                         first.events.append(event)
@@ -156,8 +158,9 @@ class Agenda:
             if role.derived:
                 prior = calls.get(slot)
                 gone = not job.subject.startswith("~") and not self._exists(job.event)
-                if gone or (prior is not None and not prior.retired):
+                if gone or slot in self._begun or (prior is not None and not prior.retired):
                     continue
+                self._begun.update([slot] if events else ())
             if events and (slot not in due or events[-1].type is _DELETED):
                 roles.append(role)
         job.roles, own = roles, job.wiring.own

@@ -156,7 +156,8 @@ class Artifact(Generic[T_co]):
                 f"kept, the older first; the latest is {self.version}."
             )
         diff = Diff({}, {}, {})
-        _compare(*(self._types.current(v.last).plain() for v in (first, second)), "", diff)
+        before, after = (self._types.current(v.last).plain() for v in (first, second))
+        _compare(before, after, "", diff)
         return diff
 
     def to_dict(self) -> JsonObject:

@@ -72,7 +72,7 @@ class Caller:
         else:
             await work.produce()
         for role in job.retire:
-            work.retire(role)
+            await work.retire(role)
         self.made[job] = work.made
 
     def next_number(self, slot: str) -> int:
@@ -97,14 +97,12 @@ class _Work:
         for role in self._job.roles:
             await self.call(role)
 
-    def retire(self, role: Role) -> None:
+    async def retire(self, role: Role) -> None:
         slot, job = role.prefix + self._job.subject, self._job
         earlier = (job.again or {})[slot]
-        number = self._caller.next_number(slot)
-        if (found := self._caller.unfinished.find(slot, number))[1] is None:
-            number = found[0] - 1
-        else:
-            number = found[0]
+        number, unfinished = self._caller.unfinished.find(slot, self._caller.next_number(slot))
+        if unfinished is not None:
+            await self._caller.unfinished.replace(f"{slot}/{number}")
         call = Call(slot, number, job.wiring.name, role.name, None, {}, retired=True)
         call.salt = earlier[0].salt
         self.made.append(Made(call, {}, None, earlier))
@@ -141,7 +139,7 @@ class _Work:
             CURRENT.reset(token)
             reads.open, call.changes._closed = False, True
         caller._numbers[slot] = number + 1
-        record.reads = {id: seen and seen.number for id, seen in reads.seen.items()}
+        record.reads = {id: seen.number if seen else None for id, seen in reads.seen.items()}
         record.queries, record.named = tuple(reads.queries), tuple(call.changes._named)
         self.made.append(Made(record, reads.seen, call.changes, (job.again or {}).get(slot, ())))
 

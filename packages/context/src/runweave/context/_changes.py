@@ -111,7 +111,7 @@ class Changes(Operations):
     def create_once(self, data: BaseModel, id: str) -> Handle | None:
         """Plan an artifact unless the id exists or is planned already, and then give None.
 
-        Of two calls that race for it the first in commit order wins, and the other's links to and
+        Of two calls that race for it the first in commit order wins, and the other's links
         from it are dropped. A call that is computed again may issue its own earlier output.
         """
         own = self._previous is not None and self._previous in self._graph.state.issuers.get(id, ())

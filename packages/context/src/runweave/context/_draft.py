@@ -70,7 +70,7 @@ class Draft:
                     for link in self._matching(source, relation, target):
                         self.links[link] = issued.links[link] = False
         for link in [k for k, on in issued.links.items() if on] if issued.lost else ():
-            if link.source_id in issued.lost or link.target_id in issued.lost:
+            if link.source_id in issued.lost:
                 del issued.links[link], self.links[link]
         return issued
 

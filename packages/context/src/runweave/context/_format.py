@@ -194,7 +194,7 @@ def _dump_call(call: Call) -> JsonObject:
 def _load_call(data: JsonObject) -> Call:
     get, slot = data.get, data["slot"]
     reactor, producer = get("by") or slot.split("/")[:2]
-    created = get("created", ())
+    created: Sequence[str] = get("created", ())
     return Call(
         slot,
         data["n"],
@@ -204,7 +204,7 @@ def _load_call(data: JsonObject) -> Call:
         data["reads"],
         [tuple(query) for query in data["queries"]] if "queries" in data else (),
         created,
-        get("made", created),
+        data.get("made", created),
         [Relation(*link) for link in data["links"]] if "links" in data else (),
         get("effects", ()),
         get("under", ""),

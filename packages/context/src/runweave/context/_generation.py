@@ -6,14 +6,14 @@ as it was. Events leave the queue in the generation's last step, but for those s
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import anyio
 
 from runweave.core import BudgetExceeded, Waiting, error_kind, unwrap_lone_error
 
-from ._agenda import Job
+from ._agenda import Agenda, Job
 from ._calls import Caller, Made, notice_of
 from ._draft import Draft, Issued, Round
 from ._errors import WriteConflict
@@ -28,6 +28,7 @@ class Generation:
     def __init__(
         self,
         caller: Caller,
+        agenda: Agenda,
         jobs: Sequence[Job],
         *,
         isolate: bool,
@@ -37,8 +38,8 @@ class Generation:
         self.limit: BudgetExceeded | None = None
         self.commits = 0
         self._caller, self._isolate, self._stopping = caller, isolate, stopping
-        self._graph = graph = caller.context._graph
-        self._began, self._end = len(graph.state.log), graph.state.position
+        self._graph, self._matched = caller.context._graph, agenda.jobs
+        self._began, self._end = len(self._graph.state.log), agenda.end
         self._running = Counter[str]()
         self._freed = asyncio.Event()
         self._started = 0
@@ -124,14 +125,12 @@ class Generation:
         if not self._isolate:
             raise error
 
-    def commit(self, matched: Iterable[Job], effects: Mapping[str, list[str]], retry: bool) -> None:
-        """Commit the finished jobs, and take from the queue what no job of `matched` is owed."""
+    def commit(self, effects: Mapping[str, list[str]], retry: bool) -> None:
+        """Commit the finished jobs, and take from the queue what no other job is owed."""
         state, round = self._graph.state, Round()
         for step in state.log[self._began :]:
             for version in step.writes:
-                round.intrude(
-                    version.id, version.previous and version.previous.value, version.value
-                )
+                round.intrude(version.id, version.before, version.value)
         drafts = deque((job, d) for job in self.jobs if (d := self._draft(job, round, retry)))
         issued = {o for _, (_, parts) in drafts for part in parts for o in _outputs(part)}
         round.claims.clear()
@@ -139,7 +138,7 @@ class Generation:
             job, (draft, parts) = drafts.popleft()
             self._commit(job, draft, parts, issued, effects)
         owed: dict[int, list[str]] = {}
-        for job in matched:
+        for job in self._matched:
             for position in job.positions if job.state not in ("finished", "failed") else ():
                 owed.setdefault(position, []).append(job.wiring.name)
         failed = [_failure(job) for job in self.jobs if job.state == "failed"]
@@ -184,7 +183,7 @@ class Generation:
             causes.update(dict.fromkeys((*part.touched, *part.links), one.call))
             for old in one.supersedes:
                 released += [id for id in old.made if state.makers.get(id) is old]
-                for output in (*old.created, *old.links):
+                for output in old.outputs:
                     if self._drop(output, one, issued, values, draft.links, soiled):
                         causes[output] = one.call
         step = graph.prepare(job.wiring.name, values, draft.links)

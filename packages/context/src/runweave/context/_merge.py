@@ -195,7 +195,7 @@ class _Imports:
         return self._ours.types.same(merged, self._theirs.state.value(id))
 
     def outdated(self, call: Call) -> bool:
-        for key in (*call.reads, *call.queries):
+        for key in call.keys:
             if key not in self._agree:
                 self._agree[key] = self._ours.fingerprint(key) == self._theirs.fingerprint(key)
             if not self._agree[key]:

@@ -108,6 +108,14 @@ class Call:
         return self.slot.rpartition("/")[2]
 
     @property
+    def outputs(self) -> "list[str | Relation]":
+        return [*self.created, *self.links]
+
+    @property
+    def keys(self) -> "list[str | Query]":
+        return [*self.reads, *self.queries]
+
+    @property
     def address(self) -> str:
         return f"{self.under}/{self.slot}/{self.number}".removeprefix("/")
 
@@ -129,9 +137,13 @@ class Version:
     @property
     def last(self) -> Value:
         """The value, or for a deletion the one that it removed."""
-        value = self.value or (self.previous.value if self.previous else None)
+        value = self.value or self.before
         assert value is not None
         return value
+
+    @property
+    def before(self) -> Value | None:
+        return self.previous.value if self.previous else None
 
     def lineage(self) -> "list[Version]":
         """Give this version and all that are kept before it, deletions too, oldest first."""

@@ -47,10 +47,9 @@ class RuntimeResources:
     ) -> None:
         self.llm = llm
         self.embedder = embedder
+        given: Any = sources or ()
         self.sources: dict[str, Any] = (
-            dict(sources)
-            if isinstance(sources, Mapping)
-            else {source.source_id: source for source in sources or ()}
+            dict(given) if isinstance(given, Mapping) else {s.source_id: s for s in given}
         )
         self.context_builder = context_builder
         self.verification_threshold = verification_threshold
@@ -127,9 +126,10 @@ class ResourceScope:
         self, factory: Callable[[], RuntimeResources | Awaitable[RuntimeResources]]
     ) -> None:
         self._factory = factory
+        self._resources = RuntimeResources()
 
     async def __aenter__(self) -> RuntimeResources:
-        self._resources: RuntimeResources = await _call(self._factory)
+        self._resources = await _call(self._factory)
         return self._resources
 
     async def __aexit__(self, *exc_info: object) -> None:

@@ -17,6 +17,7 @@ from runweave.core import (
     DeadlineExceeded,
     EventStream,
     InboxItem,
+    InProgress,
     InvalidInput,
     Journal,
     Outcome,
@@ -32,7 +33,7 @@ from runweave.core import (
 
 from ._calls import NO_REQUEST
 from ._context import Context
-from ._errors import InvalidUse
+from ._errors import InvalidUse, SessionConflict
 from ._progress import ProgressEvent
 from ._reactor import Reactor, Wiring
 from ._records import Event, Step
@@ -273,28 +274,33 @@ class Runtime:
     async def _execute(
         self, turn: Turn, options: dict[str, Any]
     ) -> tuple[str, tuple[InboxItem, ...]]:
-        state, session = self.context._graph.state, self._settings.session
-        asked = state.questions or state.notes.get("inbox")
-        if state.queue or state.due or state.stale or asked or (session and session._unsaved()):
-            if (parent := options.get("run")) is not None:
-                attached: Any = {"id": self._name(parent)} | options
-                await execute(turn, "context", **attached)
-            else:
-                root: Any = dict(options)
-                limits: Any = {name: root.pop(name, None) for name in ("budget", "timeout")}
-                needs = [
-                    need for wiring in self._settings.wirings.values() for need in wiring.grant
-                ]
-                outcome = await execute(
-                    lambda run: execute(turn, run=run, id=self._name(run), **limits),
-                    "context",
-                    needs,
-                    **root,
-                )
-                if outcome.status == "waiting":
-                    return "waiting", outcome.inbox
+        if not turn.has_work():
+            return "completed", ()
+        if (parent := options.get("run")) is not None:
+            attached: Any = {"id": self._name(parent)} | options
+            await execute(turn, "context", **attached)
+        elif (outcome := await self._as_root(turn, options)).status == "waiting":
+            return "waiting", outcome.inbox
         errors = turn.status == "completed" and turn.stats.errors
         return "completed_with_errors" if errors else turn.status, ()
+
+    async def _as_root(self, turn: Turn, options: Mapping[str, Any]) -> Outcome[Any]:
+        """The root lasts from turn to turn, so the turn's own limits go on a child of it."""
+        root: Any = dict(options)
+        limits: Any = {name: root.pop(name, None) for name in ("budget", "timeout")}
+        needs = [need for wiring in self._settings.wirings.values() for need in wiring.grant]
+
+        async def work(run: Run) -> None:
+            await execute(turn, run=run, id=self._name(run), **limits)
+
+        try:
+            return await execute(work, "context", needs, **root)
+        except InProgress as error:
+            if (session := self._settings.session) is None or turn.run is not None:
+                raise
+            raise SessionConflict(
+                f"The session {session.id!r} is in use elsewhere. Wait for that turn to end."
+            ) from error
 
     def _name(self, parent: Run) -> str:
         """Give every turn of this context one name, so that its calls are found again."""

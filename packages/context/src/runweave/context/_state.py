@@ -207,13 +207,13 @@ class State:
         self.calls[call.slot] = call
         for id in call.made:
             self.makers[id] = call
-        for output in (*call.created, *call.links):
+        for output in call.outputs:
             self.issuers.setdefault(output, {})[call] = None
         self._watch(call)
         if old is not None:
             self.dirty.discard(call.slot)
             self.due.pop(call.slot, None)
-            for output in (*old.created, *old.links):
+            for output in old.outputs:
                 _leave(self.issuers, output, old)
             if not any(self.makers.get(id) is old for id in old.made):
                 self._unwatch(old)
@@ -227,7 +227,7 @@ class State:
                 self.sieved.setdefault(query[1], set()).add(query[2])
 
     def _unwatch(self, call: Call) -> None:
-        for key in (*call.reads, *call.queries):
+        for key in call.keys:
             _leave(self.watchers, key, call)
 
     def reads_stale(self, call: Call, *, only_derived: bool = False) -> bool:

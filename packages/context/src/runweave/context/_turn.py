@@ -18,10 +18,10 @@ from ._calls import Caller
 from ._context import Context
 from ._generation import Generation
 from ._reactor import Reactor, Wiring
-from ._records import Event
+from ._records import Event, EventType
 from ._scheduler import Schedule
 from ._session import Session
-from ._unfinished import Unfinished
+from ._unfinished import Note, Unfinished
 
 _log = logging.getLogger("runweave.context")
 _GRACE = 30.0
@@ -73,6 +73,17 @@ class Turn:
         self._generations, self._single = generations, single
         self._refreshed = set[str]() if refresh else None
 
+    def has_work(self) -> bool:
+        state, session = self._context._graph.state, self._settings.session
+        return bool(
+            state.queue
+            or state.due
+            or state.questions
+            or state.notes.get("inbox")
+            or (state.stale and self._refreshed is not None)
+            or (session and session._unsaved())
+        )
+
     async def __call__(self, run: Run) -> None:
         """Do the turn in `run`, raising `Waiting` if all that is left needs a person."""
         self.run, session = run, self._settings.session
@@ -117,18 +128,16 @@ class Turn:
                 self.firing = tuple(dict.fromkeys(job.wiring.name for job in ready))
                 self.status = "completed" if self._single else "iterations_exhausted"
                 return []
-            end, steps = context._graph.state.position, len(context._graph.state.log)
             jobs = await self._schedule(ready, run)
-            if len(context._graph.state.log) > steps:
-                continue  # it was written to while the scheduler thought
-            await self._generation(jobs, agenda, run)
-            if not jobs and (waiting := await self._rest(agenda, run, end)) is not None:
+            if not (self._single and self.stats.generations):
+                await self._generation(jobs, agenda, run)
+            if not jobs and (waiting := await self._rest(agenda, run)) is not None:
                 self.status = "deferred" if ready else "completed"
                 return waiting
         self.status = "stopped"
         return []
 
-    async def _rest(self, agenda: Agenda, run: Run, end: int) -> list[InboxItem] | None:
+    async def _rest(self, agenda: Agenda, run: Run) -> list[InboxItem] | None:
         """With nothing to run: give what waits for a person, or None if more work has come."""
         context, unfinished, state = self._context, self._unfinished, self._context._graph.state
         await unfinished.sweep({(segment(job.wiring.name), job.subject) for job in agenda.jobs})
@@ -140,7 +149,7 @@ class Turn:
         if await _questions.deliver(context, run):
             self._parked.clear()
             return None
-        return items + own if state.position == end else None
+        return items + own if state.position == agenda.end else None
 
     async def _schedule(self, ready: list[Job], run: Run) -> list[Job]:
         if (scheduler := self._settings.scheduler) is None or not ready:
@@ -157,7 +166,9 @@ class Turn:
         if graph.state.queue and not agenda.woke and not self.stats.generations:
             _hint(self._context)
         caller = Caller(self._context, run, self._unfinished, self._request)
-        generation = Generation(caller, jobs, isolate=settings.isolate, stopping=self._is_stopping)
+        generation = Generation(
+            caller, agenda, jobs, isolate=settings.isolate, stopping=lambda: self.stopping
+        )
         self.stats.generations += bool(jobs)
         graph.touched = set()
         try:
@@ -166,9 +177,9 @@ class Turn:
             except BaseException as error:
                 if run.cancellation.cancelled or not isinstance(error, Exception):
                     with suppress(Exception):  # a conflict is met again by the next turn
-                        self._commit(generation, agenda, run)
+                        self._commit(generation, run)
                 raise
-            self._commit(generation, agenda, run)
+            self._commit(generation, run)
         finally:
             graph.touched = None
             self.stats.errors += sum(job.state == "failed" for job in jobs)
@@ -181,17 +192,14 @@ class Turn:
         if generation.limit is not None:
             raise generation.limit
 
-    def _is_stopping(self) -> bool:
-        return self.stopping
-
-    def _commit(self, generation: Generation, agenda: Agenda, run: Run) -> None:
+    def _commit(self, generation: Generation, run: Run) -> None:
         prefix = run.below("")
         for record in self._records[self._counted :]:
             if record.path.startswith(prefix):
                 name = "/".join(record.path.removeprefix(prefix).split("/")[:4])
                 self._effects.setdefault(name, []).append(record.id)
         self._counted = len(self._records)
-        generation.commit(agenda.jobs, self._effects, self._settings.retry)
+        generation.commit(self._effects, self._settings.retry)
         for job in generation.jobs:
             if job.state == "waiting":
                 self._parked[job.identity] = job
@@ -206,7 +214,7 @@ class Turn:
             data = {"runs": len(generation.jobs), "commits": generation.commits}
             run.recorder.record("runweave.context/committed", data)
 
-    def _notes(self, job: Job) -> list[Any]:
+    def _notes(self, job: Job) -> list[Note]:
         calls, found = self._context._graph.state.calls, []
         for role in filter(None, (*job.roles, job.wiring.own)):
             last = calls.get(slot := role.prefix + job.subject)
@@ -230,8 +238,11 @@ class Turn:
 
 
 def _hint(context: Context) -> None:
-    names = sorted({notice.name for notice in context._graph.state.queue.values()})
-    _log.warning(
-        "No reactor consumes the pending events for %s. Check each reactor's `consumes`.",
-        ", ".join(names),
-    )
+    """Warn of input that woke nothing. A reactor's last results are expected to."""
+    state = context._graph.state
+    inputs = (notice for notice in state.queue.values() if notice.id not in state.makers)
+    if names := sorted({n.name for n in inputs if n.type is EventType.ARTIFACT_CREATED}):
+        _log.warning(
+            "No reactor woke for the pending events about %s. Check each reactor's `consumes`.",
+            ", ".join(names),
+        )

@@ -142,10 +142,11 @@ class Codec:
             "give it a higher `version` and a `migrate` with `register_type`."
         )
 
-    def _parse(self, text: bytes) -> Any:
-        return self.model.__pydantic_validator__.validate_json(
+    def _parse(self, text: bytes) -> BaseModel:
+        data: BaseModel = self.model.__pydantic_validator__.validate_json(
             text, by_alias=False, by_name=True, extra=None if "open" in self.features else "forbid"
         )
+        return data
 
     def _refusal(self, fault: str) -> InvalidInput:
         return InvalidInput(f"This {self.kind.name} cannot be stored: {fault}. Correct the value.")

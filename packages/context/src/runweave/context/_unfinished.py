@@ -88,7 +88,9 @@ class Unfinished:
         queries = list(islice(reads.queries.copy(), flight.queries, None))
         flight.seen, flight.queries = flight.seen + len(seen), flight.queries + len(queries)
         entry: JsonObject = {
-            "reads": {id: fingerprint(v and v.value) for id, v in seen if id not in prints},
+            "reads": {
+                id: fingerprint(v.value if v else None) for id, v in seen if id not in prints
+            },
             "queries": [[list(q), graph.fingerprint(q)] for q in queries if q not in prints],
             "acted": acted and not (known and known.acted),
             "events": None if known else flight.events,
@@ -112,8 +114,11 @@ class Unfinished:
             number, note = self.find(slot, first)
             if note is None or (note.events == events and self.holds(note)):
                 return number, any(self.notes[f"{slot}/{n}"].acted for n in range(first, number))
-            await withdraw(self._run, f"{slot}/{number}")
-            self.write({"call": f"{slot}/{number}", "replaced": True})
+            await self.replace(f"{slot}/{number}")
+
+    async def replace(self, name: str) -> None:
+        await withdraw(self._run, name)
+        self.write({"call": name, "replaced": True})
 
     async def sweep(self, wanted: set[tuple[str, str]]) -> None:
         """Clear the inbox of unfinished calls that no job will resume, by reactor and subject."""
@@ -121,6 +126,6 @@ class Unfinished:
         for name, note in self.notes.items():
             reactor, producer, subject, number = name.split("/")
             last = calls.get(f"{reactor}/{producer}/{subject}")
-            finished = last is not None and last.number >= int(number) and not last.retired
+            finished = last is not None and last.number >= int(number)
             if not (finished or note.replaced or (reactor, subject) in wanted):
                 await withdraw(self._run, name)
