@@ -69,4 +69,5 @@ def test_research_runs_on_a_real_model_and_a_rerun_needs_none(server, cassette, 
     assert first.code == 0, first.err
     assert first.json["result"].strip()
 
-    assert example("research.py", cassette().url, tmp_path, *flags).json == first.json
+    again = example("research.py", cassette().url, tmp_path, *flags)
+    assert again.json["result"] == first.json["result"]

@@ -15,6 +15,7 @@ from runweave.model import (
     Model,
     ModelEvent,
     ModelStream,
+    ModelWrapper,
     ProtocolError,
     Request,
     Response,
@@ -81,7 +82,8 @@ class ModelCall:
             self._request = replace(self._request, max_output_tokens=self._hold.output_tokens)
 
     async def _attempt(self, call: EffectCall) -> JsonObject:
-        context = CallContext(call.cancellation, call.invocation_id, call.run_id)
+        wrappers = self._run.policies(ModelWrapper)
+        context = CallContext(call.cancellation, call.invocation_id, call.run_id, wrappers)
         async with ModelStream(self._model, self._request, context) as stream:
             try:
                 response = await stream.response(watch=self._watch and self._forward)

@@ -276,8 +276,10 @@ class Run:
             self._announced = self.parent.recorder.record(
                 "child.started", {"child": self.id}, about=self.recorder
             )
-        elif self.execution.continues:
-            data |= {"checkpoint": self.execution.id, "continues": self.execution.continues}
+        elif self.store is not None:
+            data["checkpoint"] = self.execution.id
+            if self.execution.continues:
+                data["continues"] = self.execution.continues
         self._started = self.recorder.record("run.started", data, cause=self._announced)
         if self._budget and (limit := self._budget.limit("duration")) is not None:
             spent, clock = 0.0 if self.parent else self.usage.duration, self.cancellation.clock

@@ -111,9 +111,10 @@ class Lease:
 class Store(Protocol):
     """Where executions, effects, checkpoints, journals and contexts are kept.
 
-    Every method raises only `StoreError`s, whose messages hold no payload. A write is applied
-    wholly or not at all, even when its caller is cancelled, and a durable store returns from it
-    only once it would survive a kill. `runweave.testkit` has the conformance suite.
+    Every method raises only `StoreError`s, or `InvalidInput` for a value that it cannot hold, and
+    messages hold no payload. A write is applied wholly or not at all, even when its caller is
+    cancelled, and a durable store returns from it only once it would survive a kill.
+    `runweave.testkit.stores` has the conformance suite.
     """
 
     async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
