@@ -1,0 +1,102 @@
+"""Exporting as the standard `OTEL_*` variables say. Only this module needs the SDK."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import entry_points
+from typing import Any
+
+from runweave.core import InvalidInput
+
+from ._content import CaptureLevel
+from ._spans import harmless
+from ._telemetry import Telemetry
+
+_PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_PACKAGES = {
+    "otlp_proto_http": "runweave-otel[otlp]",
+    "otlp_proto_grpc": "opentelemetry-exporter-otlp-proto-grpc",
+    "prometheus": "opentelemetry-exporter-prometheus",
+}
+
+
+@contextmanager
+def exporting(
+    service: str = "runweave", *, capture: CaptureLevel = "none", error_messages: bool = False
+) -> Iterator[Telemetry]:
+    """Give a `Telemetry` that exports as the `OTEL_*` variables say, by default OTLP over HTTP.
+
+    `service` is the service's name unless a variable gives one. Leaving the block sends what is
+    left, waiting for the collector up to the exporter's timeout. The global providers are left
+    alone. Raises `InvalidInput` if the SDK, or an exporter that a variable names, is not installed.
+    """
+    try:
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ImportError:
+        raise InvalidInput(
+            "Exporting needs the OpenTelemetry SDK. Install runweave-otel[otlp]."
+        ) from None
+
+    named = OTELResourceDetector().detect().attributes.get("service.name")
+    resource = Resource.create({"service.name": named or service})
+    for_spans, for_metrics = _exporters("traces"), _exporters("metrics")
+    with ExitStack() as stack:
+        tracers = TracerProvider(resource=resource, shutdown_on_exit=False)
+        stack.callback(tracers.shutdown)
+        for exporter in for_spans:
+            tracers.add_span_processor(BatchSpanProcessor(exporter))
+        readers = [
+            each if isinstance(each, MetricReader) else PeriodicExportingMetricReader(each)
+            for each in for_metrics
+        ]
+        meters = MeterProvider(readers, resource, shutdown_on_exit=False)
+        stack.callback(harmless(meters.shutdown))
+        yield Telemetry(
+            tracer_provider=tracers,
+            meter_provider=meters,
+            capture=capture,
+            error_messages=error_messages,
+        )
+
+
+def _exporters(signal: str) -> list[Any]:
+    if _setting("OTEL_SDK_DISABLED") == "true":
+        return []
+    variable = f"OTEL_{signal.upper()}_EXPORTER"
+    names = dict.fromkeys(name.strip() for name in (_setting(variable) or "otlp").split(","))
+    exporters = []
+    for name in (_otlp(signal) if n == "otlp" else n for n in names if n not in ("", "none")):
+        found = list(entry_points(group=f"opentelemetry_{signal}_exporter", name=name))
+        if not found:
+            raise InvalidInput(
+                f"The {signal} exporter {name!r} is not installed. Install "
+                f"{_PACKAGES.get(name, 'it')}, or set {variable} to another, such as 'console'."
+            )
+        try:
+            exporters.append(found[0].load()())
+        except (ValueError, OSError) as error:  # its text may quote a header
+            raise InvalidInput(
+                f"The {signal} exporter {name!r} could not start ({type(error).__name__}). "
+                "Check the OTEL_EXPORTER_* variables."
+            ) from error
+    return exporters
+
+
+def _otlp(signal: str) -> str:
+    for variable in (
+        f"OTEL_EXPORTER_OTLP_{signal.upper()}_PROTOCOL",
+        "OTEL_EXPORTER_OTLP_PROTOCOL",
+    ):
+        if protocol := _setting(variable):
+            if protocol not in _PROTOCOLS:
+                raise InvalidInput(f"{variable} is {protocol!r}. Set 'http/protobuf' or 'grpc'.")
+            return _PROTOCOLS[protocol]
+    return _PROTOCOLS["http/protobuf"]
+
+
+def _setting(variable: str) -> str:
+    return os.environ.get(variable, "").strip().lower()

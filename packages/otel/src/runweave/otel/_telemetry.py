@@ -1,0 +1,69 @@
+"""The one object that observes models and journals."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from opentelemetry.metrics import MeterProvider, get_meter
+from opentelemetry.trace import TracerProvider, get_tracer
+
+from runweave.core import Event, InvalidInput, Journal
+from runweave.model import Model, ModelWrapper
+
+from ._content import CaptureLevel
+from ._journal import Tracker
+from ._metrics import Metrics
+from ._model import Observer, TracedModel
+
+_SCOPE = "runweave.otel"
+
+
+class Telemetry(ModelWrapper):
+    """Turns runs into spans and metrics: `agent.run(..., journal=telemetry, policies=[telemetry])`.
+
+    As a journal it sees agents, tools, workflows and reactors, and as a policy every model that
+    they call. It uses the global providers unless given others, and installs no exporter. One
+    object serves any number of runs, on any threads, and never fails one.
+
+    No signal holds content, unless `capture` puts it on the spans of model calls. Nor does any hold
+    the text of an error, unless `error_messages` is set.
+    """
+
+    def __init__(
+        self,
+        *,
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+        capture: CaptureLevel = "none",
+        error_messages: bool = False,
+    ) -> None:
+        if capture not in get_args(CaptureLevel):
+            raise InvalidInput(
+                f"capture={capture!r} is not a level. Choose 'none', 'messages' or "
+                "'messages_and_tools'."
+            )
+        tracer = get_tracer(_SCOPE, tracer_provider=tracer_provider)
+        metrics = Metrics(get_meter(_SCOPE, meter_provider=meter_provider))
+        self._tracker = Tracker(tracer, metrics, error_messages)
+        self._observer = Observer(tracer, metrics, self._tracker.parent, capture, error_messages)
+
+    def append(self, event: Event) -> None:
+        """Observe one event of a run."""
+        self._tracker.see(event)
+
+    def journal(self, journal: Journal) -> Journal:
+        """Give a journal that writes to this one, and then observes the events that it took."""
+        return _Both(journal, self)
+
+    def model(self, model: Model) -> Model:
+        """Give the same model with a span for each call: one, however often it is wrapped."""
+        return TracedModel(model, self._observer)
+
+
+@dataclass(frozen=True, slots=True)
+class _Both:
+    first: Journal
+    second: Journal
+
+    def append(self, event: Event) -> None:
+        self.first.append(event)
+        self.second.append(event)
