@@ -26,6 +26,7 @@ from runweave.core import (
 from runweave.effect import Inbox
 from runweave.model import TokenUsage
 from runweave.testkit import ScriptedModel
+from runweave.tool import State, tool
 from tests.agent.shop import results, use
 
 TASK = use("child", input="Do it.")
@@ -115,6 +116,16 @@ async def test_a_childs_failure_goes_to_the_model_and_its_spending_stays(shop, d
         failed, invalid = results(outcome.transcript)
         assert (failed.is_error, invalid.is_error, outcome.usage.tokens) == (True, True, 122)
         assert "no answer after 1 turns" in failed.text
+
+
+@pytest.mark.contract("A54")
+async def test_a_fault_in_the_childs_definition_ends_the_parent():
+    @tool
+    def count(items: State[list[int]]) -> int:
+        """Count."""
+
+    with pytest.raises(InvalidInput, match="state 'items'"):
+        await parent_of(Agent("child", ScriptedModel(), tools=[count])).run("Go.")
 
 
 @pytest.mark.contract("A52", "F10")

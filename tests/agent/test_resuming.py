@@ -182,6 +182,16 @@ async def test_keys_come_from_position_unless_a_tool_has_its_own(shop, store, du
     assert await read_transcript(store, "r") == outcome.transcript
 
 
+@pytest.mark.contract("A64")
+async def test_a_model_that_reuses_a_key_for_other_work_is_told_so(shop):
+    pay = shop.make("pay", key=lambda args: "order-7")
+    model = ScriptedModel(use("pay", n=1), use("pay", n=2), "Done.")
+    outcome = await Agent("a", model, tools=[pay]).run("Go.")
+
+    assert shop.log == ["pay 1"]
+    assert "other arguments" in results(outcome.transcript)[1].text
+
+
 @pytest.mark.contract("A63")
 async def test_other_work_at_a_used_position_is_a_conflict(shop, durable):
     model = ScriptedModel([use("look", "1"), use("refund", "2")])

@@ -28,6 +28,7 @@ from ._spending import Hold, is_limited, record, reserve
 Watch = Callable[[Sequence[ModelEvent]], Awaitable[object]]
 
 _ONE_TURN = Usage(turns=1)
+_UNSENT = frozenset({"invalid_request", "unsupported_feature"})
 _FAILED = frozenset({"error", "cancelled", "schema_enforcement_failed"})
 
 
@@ -108,18 +109,17 @@ class ModelCall:
         if isinstance(error, RunweaveError):
             if "model.usage" in error.metadata and reported.total_tokens is None:
                 reported = TokenUsage.from_json(error.metadata["model.usage"])
-            elif error.retry == "safe" and reported.total_tokens is None:
+            elif reported.total_tokens is None and (error.retry == "safe" or error.kind in _UNSENT):
                 return  # nothing reached the model, so the turn is all that it costs
         input, output, cost = reported.input_tokens, reported.output_tokens, reported.cost
         if input is None:
             input = self._estimate()
         if output is None or (error is not None and response.finish_reason == "cancelled"):
-            seen = (
-                estimate_tokens(Message("assistant", response.content)) if response.content else 0
-            )
+            seen = estimate_tokens(response.message) if response.content else 0
             output = max(output or 0, seen)
-        if cost is None or output != reported.output_tokens:
-            most = self._model.info.max_cost(input, output)
+        info = self._model.info
+        if (info.price or info.targets) and (cost is None or output != reported.output_tokens):
+            most = info.max_cost(input, output)
             cost = cost if most is None else max(most, cost or Decimal(0))
         self.usage = Usage(tokens=input + output, cost=cost)
         record(self._run, self._hold, self.usage)

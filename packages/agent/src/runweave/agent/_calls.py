@@ -20,7 +20,7 @@ from runweave.core import (
     error_kind,
 )
 from runweave.effect import ApprovalDenied, find_effect, withdraw
-from runweave.model import MalformedToolArguments, Response, ToolSpec, estimate_tokens
+from runweave.model import MalformedToolArguments, ToolCall, ToolSpec, estimate_tokens
 from runweave.tool import InvalidArguments, Tool, ToolError, ToolNotFound, ToolResult
 
 from ._errors import HostOnlyOutput
@@ -68,13 +68,12 @@ class Calls:
 
     __slots__ = ("_calls", "_cut_off", "_loop", "_turn", "_waits")
 
-    def __init__(self, loop: "Loop[Any]", turn: Turn, response: Response) -> None:
-        self._loop, self._turn, self._calls = loop, turn, response.tool_calls
-        self._cut_off = response.finish_reason == "length"
+    def __init__(self, loop: "Loop[Any]", turn: Turn, calls: list[ToolCall], cut_off: bool) -> None:
+        self._loop, self._turn, self._calls, self._cut_off = loop, turn, calls, cut_off
         self._waits: dict[int, Waiting] = {}
 
     async def answer(self) -> None:
-        for batch in self._batches():
+        for batch in self._batches() if len(self._calls) > 1 else [[1]]:
             if self._waits:
                 for number in batch:
                     await self._ask_ahead(number)
@@ -168,15 +167,22 @@ class Calls:
                     "was left as it is: restore the tool, or start over under another id."
                 ) from error
             raise
+        except IdempotencyConflict as error:
+            if await find_effect(loop.run, name) or self._has_waited(number):
+                raise
+            message = f"{call.name!r} did this work before with other arguments, and did not run."
+            raise ToolError(message, retry="safe") from error  # the model reused the tool's key
 
     def _arguments(self, number: int) -> JsonObject:
         call = self._calls[number - 1]
         cut_off = self._cut_off and number == len(self._calls)
-        with suppress(MalformedToolArguments):
+        try:
             if not cut_off or call.raw_arguments.strip():
                 return call.arguments
-        problem = "were cut off by the output limit" if cut_off else "are not a JSON object"
-        raise InvalidArguments(f"The arguments {problem}, so nothing ran. Call it again.")
+        except MalformedToolArguments:
+            if not cut_off:
+                raise InvalidArguments("The arguments are no JSON object. Call it again.") from None
+        raise InvalidArguments("The output limit cut off the arguments. Call it again, with less.")
 
     async def _succeeded(
         self, number: int, kind: CallKind, result: ToolResult[Any], started: Event | None

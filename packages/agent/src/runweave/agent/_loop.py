@@ -89,8 +89,8 @@ class Loop(Generic[T]):
             turn = await self._begin_turn()
             response = transcript.response or await self._ask(turn)
             self.run.meter.check()
-            if response.tool_calls:
-                await Calls(self, turn, response).answer()
+            if calls := response.tool_calls:
+                await Calls(self, turn, calls, response.finish_reason == "length").answer()
                 transcript.close()
             elif response.finish_reason == "pause_turn":
                 transcript.close()

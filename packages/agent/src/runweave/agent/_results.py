@@ -67,9 +67,10 @@ def excerpt(message: Message, limit: int) -> Message:
     """Give a message whose results each have at most `limit` characters of text, and a mark."""
     if message.role != "tool":
         return message
+    if all(len(part.text) <= limit for part in message.content if type(part) is ToolResult):
+        return message
     parts = [_shorten(p, limit) if type(p) is ToolResult else p for p in message.content]
-    same = all(new is old for new, old in zip(parts, message.content, strict=True))
-    return message if same else Message("tool", tuple(parts))
+    return Message("tool", tuple(parts))
 
 
 def _shorten(result: ToolResult, limit: int) -> ToolResult:

@@ -23,6 +23,7 @@ from runweave.core import (
     RunweaveError,
     Usage,
     copy_json,
+    error_kind,
 )
 from runweave.effect import EffectCall, EffectRequest, Refusal, perform
 from runweave.tool import RUN_ENDING, InvalidArguments, ToolError, ToolOutput, ToolResult
@@ -178,6 +179,8 @@ class Gateway:
         except ToolError as error:
             raise Refusal(error) from None
         except Exception as error:
+            if error_kind(error) == InvalidInput.kind:  # the program is at fault, not the task
+                raise
             told = error.message if isinstance(error, RunweaveError) else "An unexpected error."
             failure = ToolError(f"The delegation to {self._route.name!r} failed. {told}")
             failure.__cause__ = error

@@ -21,6 +21,7 @@ DEFAULT_OUTPUT_TOKENS = 4096
 """The output limit under a budget, for an agent that sets none."""
 
 _PATIENCE = 1.0
+_LATER = suppress(BudgetExceeded)
 
 
 class Hold:
@@ -133,5 +134,5 @@ async def own_account(run: Run) -> AsyncIterator[None]:
 
 def record(run: Run, hold: Hold | None, usage: Usage) -> None:
     """Count what a call used. A broken budget is raised later, once the response is stored."""
-    with suppress(BudgetExceeded):
+    with _LATER:
         (hold.reservation if hold else run.meter).record(usage)

@@ -34,7 +34,7 @@ class ToolOptions(TypedDict, total=False):
     errors: Callable[[Exception], ToolError | None]
     """Turns the application's own exceptions into errors that are safe to show."""
     concurrent: bool
-    """Whether a call may overlap its neighbours. By default only if `pure` or `read_only`."""
+    """Whether a call may overlap its neighbours. By default only a read without a key may."""
     timeout: float
     """Seconds for one call. Past them a read fails, and a write is in doubt."""
     max_input_bytes: int

@@ -44,7 +44,7 @@ class Shape(Protocol):
 
 def encode_arguments(args: Mapping[str, Any] | None, limit: int) -> tuple[JsonObject, bytes]:
     """Give the arguments as JSON, both parsed and as text."""
-    if not isinstance(args, dict | Mapping | None):
+    if type(args) is not dict and not isinstance(args, Mapping | None):
         raise Misfit("they are not an object")
     try:
         text = to_json(dict(args or {}))

@@ -99,10 +99,11 @@ class Tool(Generic[R_co]):
             metadata=options.get("metadata", {}),
         )
         self._harmless = effect in HARMLESS
-        self.concurrent = options.get("concurrent", self._harmless)
+        self.concurrent = options.get("concurrent", self._harmless and "key" not in options)
         self._approval = options.get("approval", effect == "destructive")
         self._signature = shape if isinstance(shape, Signature) else None
         self._blocks = self._signature is not None and not inspect.iscoroutinefunction(function)
+        self._states = self._signature.states if self._signature else {}
         self._bound: dict[str, Any] = {}
 
     def __repr__(self) -> str:
@@ -115,8 +116,7 @@ class Tool(Generic[R_co]):
 
     def bind(self, **states: object) -> Self:
         """Give the same tool with values for its `State` parameters, which it only borrows."""
-        known = self._signature.states if self._signature else {}
-        if unknown := states.keys() - known.keys():
+        if unknown := states.keys() - self._states.keys():
             raise InvalidInput(f"The tool {self.name!r} has no State parameter {min(unknown)!r}.")
         bound = copy(self)
         bound._bound = self._bound | states
@@ -125,7 +125,7 @@ class Tool(Generic[R_co]):
     def states(self, run: Run) -> dict[str, Any]:
         """Give the values of its `State` parameters in a run, or raise `InvalidInput`."""
         found = dict(self._bound)
-        for name, hint in self._signature.states.items() if self._signature else ():
+        for name, hint in self._states.items():
             if name not in found:
                 with suppress(TypeError):  # not every annotation can be tested for
                     if (value := run.policy(get_origin(hint) or hint)) is not None:
@@ -157,11 +157,13 @@ class Tool(Generic[R_co]):
         Raises `ToolError`, `ApprovalDenied`, or one of `RUN_ENDING`, such as `Waiting`.
         """
         request, values = self._request(args, run, key, name)
+        if self._states:
+            values |= self.states(run)
         try:
             done = await perform(
                 run,
                 request,
-                partial(self._attempt, run, values | self.states(run), keep_errors),
+                partial(self._attempt, run, values, keep_errors),
                 charge=_ONE_CALL,
                 reconciler=self._options.get("reconciler"),
                 validate=self._settled,
