@@ -44,6 +44,9 @@ SAMPLE = Path(__file__).with_name("expenses.csv")
 RULES = ("over_limit", "duplicates", "missing_merchant")
 
 
+# What the audit knows: the artifacts of its context.
+
+
 class Policy(BaseModel):
     limit: Decimal
     rules: str
@@ -75,6 +78,9 @@ class Finding(BaseModel):
 class Review(BaseModel):
     verdict: Literal["fine", "suspicious", "unsure"]
     comment: Annotated[str, Field(max_length=200)]
+
+
+# What reacts to them: the rules, and then the model.
 
 
 def broken_rules(expense: Expense, policy: Policy) -> dict[str, str]:
@@ -153,6 +159,9 @@ def make_reviewer(model: str, ledger: list[Expense]) -> Agent[Review]:
     )
 
 
+# Acting on the world: one approval, then each notice once.
+
+
 def is_url(to: str) -> bool:
     return to.startswith(("http://", "https://"))
 
@@ -191,25 +200,33 @@ async def notify(to: str, notice: Notice) -> None:
         raise OutcomeUnknown(f"The receiver replied {reply.status_code}.")
 
 
+def approval_name(batch: dict[str, Any]) -> str:
+    return f"send-{digest(batch)[:12]}"
+
+
+async def decide(run: Run, batch: dict[str, Any]) -> dict[str, bool]:
+    """Ask about a batch, or recall the answer: say for each notice's digest whether it may go."""
+    prompt = f"Send {len(batch['notices'])} notice(s)?"
+    answer = await ask(
+        run, approval_name(batch), prompt, kind="approval", subject="notify", details=batch
+    )
+    return dict.fromkeys(map(digest, batch["notices"]), answer.approved)
+
+
 async def approve(run: Run, to: str, notices: list[Notice]) -> list[Notice]:
-    """Give those notices that are approved, asking once about all that are still undecided."""
+    """Give the notices that are approved, asking once about all that no earlier answer covers."""
     assert run.store
-    inbox = Inbox(run.store)
-    decided = {
-        digest(notice): answer.approved
-        for item, answer in await inbox.answers(run.execution.id)
-        for notice in item.details["notices"]
-        if item.details["to"] == to
-    }
-    new = [notice for notice in notices if digest(notice) not in decided]
-    details = {"to": to, "notices": new}
+    inbox, decided = Inbox(run.store), dict[str, bool]()
+    for item, _ in await inbox.answers(run.execution.id):
+        if item.subject == "notify":
+            earlier = await decide(run, item.details)
+            decided |= earlier if item.details["to"] == to else {}
+    batch = {"to": to, "notices": [n for n in notices if digest(n) not in decided]}
     for item in await inbox.items(run.execution.id):
-        if item.kind == "approval" and item.details != details:  # the ledger has changed since
-            await withdraw(run, f"send-{digest(item.details)[:12]}")
-    if new:
-        name, prompt = f"send-{digest(details)[:12]}", f"Send {len(new)} notice(s)?"
-        answer = await ask(run, name, prompt, kind="approval", subject="notify", details=details)
-        decided |= dict.fromkeys(map(digest, new), answer.approved)
+        if (item.kind, item.subject) == ("approval", "notify") and item.details != batch:
+            await withdraw(run, approval_name(item.details))  # the ledger has changed since
+    if batch["notices"]:
+        decided |= await decide(run, batch)
     return [notice for notice in notices if decided[digest(notice)]]
 
 
@@ -231,30 +248,29 @@ async def send(run: Run, to: str, notices: list[Notice]) -> int:
     return sent
 
 
+# The program.
+
+
 def notice_of(context: Context, finding: Artifact[Finding]) -> Notice:
+    facts = finding.data.model_dump(mode="json", exclude={"reason"})
     review = context.get(f"review:{finding.id}")
-    return {"finding": finding.id, **finding.raw, **(review.raw if review else {})}
+    return {"finding": finding.id, **facts, **(review.raw if review else {})}
 
 
 def write_report(path: Path, context: Context, notices: list[Notice], notes: list[str]) -> None:
-    lines = ["# Expense audit", "", *(f"- {note}" for note in notes)]
-    lines += [
-        "",
-        "| Finding | Reason | Date | Merchant | Amount | From | Review |",
-        "|---" * 7 + "|",
-    ]
+    lines = ["# Expense audit", "", *(f"- {text(note)}" for note in notes), ""]
+    lines.append("| Finding | Date | Merchant | Amount | From | Reason | Review |")
+    lines.append("|---|---|---|--:|---|---|---|")
     for n in notices:
-        sources = ", ".join(build_report(context, n["finding"]).sources)
+        chain = build_report(context, n["finding"])
         verdict = f"{n['verdict']}: {n['comment']}" if "verdict" in n else "no verdict"
-        cells = [
-            f"`{n['finding']}`",
-            text(n["reason"]),
-            n["date"],
-            text(n["merchant"]),
-            n["amount"],
-        ]
-        lines.append(f"| {' | '.join([*cells, text(sources), text(verdict)])} |")
+        row = f"| `{n['finding']}` | {n['date']} | {text(n['merchant'])} | {n['amount']} |"
+        for cell in (", ".join(chain.sources), chain.answer.data["reason"], verdict):
+            row += f" {text(cell)} |"
+        lines.append(row)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    warn(f"The report is in {path}.")
 
 
 def warn(message: str) -> None:
@@ -307,10 +323,9 @@ async def main(
         "amount": tables.Amounts(amount_column, decimal=amount_decimal),
     }
     records = tables.read_records(ledger, fields, encoding=encoding, flags=True)
-    warnings = [f"Left out {ledger.name}, line {n}: {problem}" for n, problem in records.unreadable]
-    warnings += [] if model else ["The findings are rule-based: no model reviewed them."]
-    for warning in warnings:
-        warn(warning)
+    notes = [f"Left out {ledger.name}, line {n}: {problem}" for n, problem in records.unreadable]
+    notes.append(f"Reviews are by {model}." if model else "The findings are rule-based only.")
+    warn("\n".join(notes))
 
     session = await Session.of(run)
     context = session.context
@@ -324,12 +339,8 @@ async def main(
     findings = sorted(context.list_artifacts(Finding), key=lambda f: (f.raw["date"], f.id))
     notices = [notice_of(context, finding) for finding in findings]
     total, hash = sum(e.amount for e in expenses) + Decimal("0.00"), context_hash(context)
-    notes = [f"{len(expenses)} rows, totalling {total}, with {len(notices)} finding(s)."]
-    notes += [*map(text, records.notes + warnings), f"Context hash: `{hash}`"]
-    notes += [f"To trace a finding: runweave why {text(run.execution.id)} FINDING"]
-    out.mkdir(parents=True, exist_ok=True)
-    write_report(out / "report.md", context, notices, notes)
-    warn(f"The report is in {out / 'report.md'}.")
+    notes += [f"Run {run.execution.id}: {len(expenses)} rows, totalling {total}.", *records.notes]
+    write_report(out / "report.md", context, notices, [*notes, f"Context hash: {hash}"])
 
     sent = await send(run, str(notify_url or (out / "notices.jsonl").resolve()), notices)
     return {

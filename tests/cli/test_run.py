@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from runweave.cli._program import Program, recorded_call
 from runweave.store_sqlite import SqliteStore
 from tests.cli.programs import REFUND, program
 
@@ -112,7 +113,7 @@ def test_the_default_id_follows_the_file_and_the_arguments_alone(cli, job):
     job(FLAGS)
     first = id_of("job.py", "--who", "A", "--out-dir", "o")
     job(FLAGS.replace("loud: bool = False,", "loud: bool = False, new: int = 1,"))
-    same = "--out-dir ./o --who=A --limit 500 --yes --store other.db --max-tokens 9"
+    same = "--out-dir ./o --who=A --limit 500.0 --yes --store other.db --max-tokens 9"
     Path("elsewhere").mkdir()
     shutil.copy("job.py", "elsewhere")
 
@@ -203,6 +204,26 @@ def test_a_failure_is_a_sentence_and_exit_code_1(cli, job, source, sentence):
 
     assert (done.code, done.out, done.err.count("\n")) == (1, "", 1)
     assert re.search(sentence, done.err)
+
+
+def test_the_exception_that_left_a_write_in_doubt_is_shown(cli, job):
+    done = cli("run", job(REFUND.replace('return "refunded"', "raise OSError('full')")), "--yes")
+
+    assert done.code == 3
+    assert re.search(r"OSError at line \d+ of job.py: full", done.err)
+
+
+def test_a_stored_call_can_be_made_again_without_flags(cli, job):
+    flags = "--who Ann --limit 2.50 --out-dir o --tags a --json"
+    first = cli("run", job(FLAGS), *flags.split()).json
+
+    async def again():
+        async with SqliteStore(".runweave/store.db") as store:
+            call = await recorded_call(store, first["id"])
+        loaded = Program.load(call.path)
+        return await loaded.execute(loaded.decode(call.arguments))
+
+    assert asyncio.run(again()).output == first["result"]
 
 
 def test_the_traceback_can_be_asked_for(cli, job, monkeypatch):

@@ -73,7 +73,7 @@ def test_the_sample_is_audited_with_no_flag_but_yes(cli):
     assert "rule-based" in done.err
     assert "rule-based" in report()
     assert done.json["result"]["hash"] in report()
-    assert "expenses.csv:5" in report().replace("\\", "")
+    assert "expenses.csv:5" in report()
 
 
 @pytest.mark.parametrize("name", LEDGERS)
@@ -162,7 +162,7 @@ def test_after_an_edit_only_the_rows_affected_are_checked(audit, old, new, count
     assert len({notice["finding"] for notice in notices()}) == len(notices()) == 4 + sent
     assert sum(f"`{notice['finding']}`" in report() for notice in notices()) == sum(counts)
     line = Path("ledger.csv").read_text().partition("Summit")[0].count("\n") + 1
-    assert f"Summit Laptops | 1249.00 | ledger.csv:{line} " in report().replace("\\", "")
+    assert f"Summit Laptops | 1249.00 | ledger.csv:{line} " in report()
     assert again.json["result"]["hash"] == audit("--yes", "--fresh").json["result"]["hash"]
 
 
@@ -232,6 +232,18 @@ def test_why_goes_from_a_finding_back_to_file_line_rule_and_approver(audit, cli)
 
     for fact in ("ledger.csv:7", "ledger.csv:6", "rule: duplicates", "(--yes)", "notify"):
         assert fact in shown
+    finding = cli("why", "march", duplicate, "--json").json["chain"][0]
+    assert [effect["state"] for effect in finding["effects"]] == ["completed"]
+    assert [decision["answer"]["text"] for decision in finding["decisions"]] == ["yes"]
+
+
+def test_why_shows_what_still_waits_and_names_what_it_cannot_find(audit, cli):
+    (item,) = audit().json["inbox"]
+    finding = item["details"]["notices"][0]["finding"]
+
+    assert f"waiting as {item['id']}" in cli("why", "march", finding).out
+    assert finding in cli("why", "march", "over_limit").err
+    assert cli("why", "april", finding).code == 1
 
 
 def completion(content=None, **message):
@@ -370,7 +382,10 @@ def deaf():
         yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
 
 
-@pytest.mark.parametrize(("outcome", "sent"), [(0, 2), (1, 3), (2, 2)])
+@pytest.mark.parametrize(
+    ("outcome", "sent"),
+    [(0, 2), *(pytest.param(*p, marks=pytest.mark.slow) for p in [(1, 3), (2, 2)])],
+)
 def test_killed_during_a_post_it_waits_and_sends_nothing_twice(cli, receiver, outcome, sent):
     command = (*AUDIT, "--notify-url", receiver.url)
     cli(*cli(*command).suggested("answer")[0])

@@ -108,6 +108,8 @@ def main(folder, *quirks):
         with open(Path(folder, "received"), "a") as file:
             file.write(line)
         message = json.loads(line)
+        if "brittle" in quirks and message["method"] == "server/discover":
+            sys.exit("Unknown method.")
         how = (message.get("params", {}).get("arguments") or {}).get("how")
         if "mute" not in quirks and misbehave(how) and (reply := answer(message, quirks)):
             send(reply)

@@ -195,6 +195,7 @@ async def test_a_lost_session_fails_one_call_and_then_makes_one_handshake():
 
 @pytest.mark.contract("P22")
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 async def test_a_subscription_whose_server_stops_says_so(mode, caplog):
     client = None
     try:

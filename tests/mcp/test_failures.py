@@ -222,6 +222,7 @@ async def test_a_bad_resource_or_prompt_from_a_server_is_refused(tmp_path):
         ("future", Unsupported, "2099-01-01"),
     ],
 )
+@pytest.mark.slow
 async def test_a_failed_handshake_names_its_cause_and_leaves_nothing(tmp_path, quirk, error, text):
     timeout = 1 if quirk == "mute" else 30
     client = Client("rogue", rogue_command(tmp_path, quirk, "parent"), timeout=timeout)
@@ -231,6 +232,15 @@ async def test_a_failed_handshake_names_its_cause_and_leaves_nothing(tmp_path, q
     assert caught.value.retry == "safe"
     assert ("No API key" in client.stderr) == (quirk == "crashes")
     assert survivors(tmp_path) == []
+
+
+@pytest.mark.contract("P1", "F45")
+async def test_a_server_that_dies_of_the_probe_is_started_again_with_the_handshake(tmp_path):
+    async with Client("rogue", rogue_command(tmp_path, "brittle")) as client:
+        await cause_of_failed_read(client, how="die")
+        assert (await call(client, "act")).content == ("act",)
+
+    assert len(received(tmp_path, "server/discover")) == 1
 
 
 async def test_a_program_that_does_not_exist_is_named(tmp_path):
@@ -292,6 +302,7 @@ async def test_a_wrong_url_is_told_apart_from_a_closed_port():
 
 @pytest.mark.contract("P12")
 @pytest.mark.parametrize("media_type", ["application/json", "text/event-stream"])
+@pytest.mark.slow
 async def test_an_oversized_http_reply_fails_only_its_call(media_type):
     def flood(message, http):
         asked = message.get("params", {}).get("arguments")

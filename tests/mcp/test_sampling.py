@@ -12,7 +12,7 @@ from mcp.shared.message import ServerMessageMetadata
 
 from runweave.core import Budget, MemoryJournal, Run
 from runweave.mcp import Client, ProtocolError, Sampling, SamplingLimits, SamplingRejected
-from runweave.model import Message, Price, Reasoning, TokenUsage, ToolCall
+from runweave.model import Message, Price, Reasoning, TokenUsage, ToolCall, TransportError
 from runweave.testkit import Gate, ScriptedModel
 from runweave.tool import ToolError
 from tests.mcp import shop
@@ -100,6 +100,7 @@ async def test_the_hosts_model_answers_and_its_usage_is_charged(mode):
 
 
 @pytest.mark.contract("P2", "P28")
+@pytest.mark.slow
 async def test_without_a_session_rounds_are_limited_and_a_rejection_ends_the_call():
     model = ScriptedModel(respond=lambda _: "Yes")
     async with borrower(model, mode="auto") as ask:
@@ -177,9 +178,11 @@ async def test_each_failure_names_its_stage_and_nothing_else():
         raise KeyError(shop.SECRET)
 
     model = ScriptedModel([KeyError(shop.SECRET)], ToolCall.of("1", "t", {}), [Gate(), "Late"])
-    async with borrower(model, limits=SamplingLimits(seconds=0.5)) as ask:
-        for stage in ("model_execution", "response_validation", "lifecycle"):
+    async with borrower(model) as ask:
+        for stage in ("model_execution", "response_validation"):
             assert stopped(await ask()) == (-32603, stage)
+    async with borrower(model, limits=SamplingLimits(seconds=0.02)) as ask:
+        assert stopped(await ask()) == (-32603, "lifecycle")
     async with borrower(model, review_request=crash) as ask:
         assert stopped(await ask()) == (-32603, "request_review")
 
@@ -194,6 +197,7 @@ async def test_each_failure_names_its_stage_and_nothing_else():
         {"budget": Budget(cost="0.00015")},
     ],
 )
+@pytest.mark.slow
 async def test_a_request_past_the_allowance_or_the_budget_calls_no_model(terms):
     model = ScriptedModel(["Yes", TokenUsage(10, 50)], price=Price(input="1", output="1"))
     async with borrower(model, **terms) as ask:
@@ -202,6 +206,14 @@ async def test_a_request_past_the_allowance_or_the_budget_calls_no_model(terms):
 
     assert len(model.requests) == 1
     assert ask.run.usage.cost == Decimal("0.00006")
+
+
+@pytest.mark.contract("P29")
+async def test_a_model_that_could_not_be_reached_costs_nothing():
+    async with borrower(ScriptedModel([TransportError("Refused.", retry="safe")])) as ask:
+        assert stopped(await ask()) == (-32603, "model_execution")
+
+    assert ask.run.usage.tokens == 0
 
 
 @pytest.mark.contract("P29")

@@ -188,6 +188,18 @@ async def test_a_reply_from_something_else_is_a_protocol_error(wire, body):
         await complete(wire.offline(body.encode()), "Hi")
 
 
+@pytest.mark.contract("M18")
+async def test_an_unknown_event_is_passed_on_and_fails_nothing(wire):
+    novel = b'{"novel": 1}\n'
+    if wire.provider != "ollama":
+        novel = b"event: new\ndata: " + novel + b"\nevent: newer\ndata: words\n\n"
+    response = await complete(wire.offline(novel, wire.body()), "Hi")
+
+    assert response.text == "Hello"
+    assert response.events[0].namespace == wire.provider
+    assert "novel" in repr(response.events[0])
+
+
 @pytest.mark.contract("M78")
 async def test_the_size_limit_is_on_each_event_not_the_stream(wire):
     long = wire.offline(wire.body(*wire.events(*["word"] * 100)), max_event_bytes=1000)

@@ -410,3 +410,16 @@ async def test_a_tool_is_strict_only_if_the_model_can_still_leave_an_argument_al
     assert (await RESPONSES.encode(tools=[ToolSpec("f", "", schema)]))[0]["tools"][0][
         "strict"
     ] is strict
+
+
+@pytest.mark.contract("M54")
+async def test_other_servers_get_strict_tools_only_on_request():
+    for settings in {}, {"strict_tools": True}:
+        body, _ = await CHAT.encode(connect={"base_url": "http://a.test"} | settings, **SETTINGS)
+        assert ("strict" in body["tools"][0]["function"]) == bool(settings)
+
+
+async def test_tokens_that_are_only_in_the_total_give_a_warning():
+    usage = {"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109}
+    [warning] = (await CHAT.decode(chunk(finish="stop", usage=usage))).warnings
+    assert warning.code == "usage.incomplete"

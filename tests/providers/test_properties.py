@@ -2,14 +2,25 @@
 
 import asyncio
 import json
+import random
+import re
 from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from runweave.model import Message, ProtocolError, ProviderError, Response, complete
-from tests.providers.wire import CHAT, OLLAMA, WIRES, chunk, events_of
+from runweave.model import ProtocolError, ProviderError, Response, complete
+from tests.providers.wire import (
+    CHAT,
+    OLLAMA,
+    RECORDED,
+    WIRES,
+    chunk,
+    events_of,
+    going_on,
+    recordings,
+)
 
 wires = pytest.mark.parametrize("wire", WIRES, ids=lambda wire: wire.provider)
 quick = settings(max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
@@ -73,7 +84,7 @@ async def survives(wire, body):
         response = await complete(wire.offline(body), "Hi")
         assert Response.from_json(json.loads(json.dumps(response.to_json()))) == response
         if response.content:
-            await wire.encode([Message.user("Hi"), response.message])
+            await wire.encode(going_on(response))
 
 
 @pytest.mark.contract("M18", "M67")
@@ -94,3 +105,20 @@ def test_any_change_to_a_reply_gives_events_or_a_typed_error(wire, data):
 @given(st.lists(st.binary(max_size=8) | st.sampled_from([b"data:", b"event:", b"\n", b"{", b"}"])))
 def test_any_bytes_give_events_or_a_typed_error(wire, pieces):
     asyncio.run(survives(wire, b"".join(pieces)))
+
+
+@pytest.mark.slow
+@pytest.mark.contract("M18", "M67")
+@pytest.mark.parametrize("protocol", RECORDED)
+async def test_any_change_to_a_recording_gives_events_or_a_typed_error(shared, protocol):
+    odd = [None, True, -1, 1.5, "", "x", [], [1], [{}], {}, {"type": "x"}, {"x": 1}]
+    for name, recording in recordings(shared("recordings"), protocol):
+        chance, body = random.Random(name), recording["response"]["body"]
+        streamed = re.findall(r"(?m)^data: (\{.*)", body)
+        for _ in range(20 if len(body) < 30_000 else 0):
+            events = [json.loads(text) for text in streamed or [body]]
+            holder, key = chance.choice(list(places(events)))
+            holder[key] = chance.choice(odd)
+            texts = [json.dumps(event) for event in events]
+            wire = RECORDED[protocol]
+            await survives(wire, wire.body(*texts) if streamed else texts[0].encode())

@@ -4,6 +4,7 @@ import json
 import random
 import re
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -108,12 +109,13 @@ async def test_recordings_give_the_same_events_in_any_chunks(shared, protocol):
             assert await events_of(whole) == await events_of(pieces), name
 
 
-async def replayed(protocol, recording):
+async def replayed(protocol, recording, without=()):
     """Decode a reply, store it, load it, and give the request that goes on from it."""
     wire = RECORDED[protocol]
     response = await complete(wire.offline(*reply(recording).chunks), "Hi")
     loaded = Response.from_json(json.loads(json.dumps(response.to_json())))
     assert loaded == response
+    loaded = replace(loaded, content=tuple(p for p in loaded.content if not isinstance(p, without)))
     if not loaded.content:
         return None
     return await wire.encode(going_on(loaded))

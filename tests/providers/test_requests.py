@@ -15,6 +15,7 @@ from runweave.model import (
     Image,
     Message,
     NamedTool,
+    Opaque,
     ToolCall,
     ToolResult,
 )
@@ -124,7 +125,8 @@ async def test_recorded_output_goes_back_in_a_form_that_fits_the_sdks_types(shar
         own = recording["vendor"] in ("openai", "anthropic", "google")
         if own and not name.startswith("google-json-compatible") and not failure(recording):
             with naming(name):
-                if sent := await replayed(protocol, recording):
+                # Opaque parts are the vendor's own words, with fields that its SDK lacks.
+                if sent := await replayed(protocol, recording, without=Opaque):
                     check_with_sdk(RECORDED[protocol], sent[0])
                     checked += 1
     assert checked > 20

@@ -75,6 +75,8 @@ def serve(file: Path, /, *names: str, options: _Serving | None = None) -> int:
     only_http = (options.token_env, options.allow_host, options.allow_origin)
     if not options.http and (any(only_http) or (options.host, options.port) != ("127.0.0.1", 8000)):
         raise UsageError("An address, a token, a host or an origin needs --http as well.")
+    if any((n or 0) < 0 for n in (options.max_calls, options.max_cost, options.max_tokens)):
+        raise UsageError("A limit is a number, zero or more.")
     if not file.is_file():
         raise UsageError(f"There is no file {file}. Name a Python file that defines tools.")
     try:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -149,6 +150,8 @@ def _identity(value: Any) -> Any:
     """Give a value in a form that is the same in every process, however it was typed."""
     if isinstance(value, Path):
         return str(value.expanduser().resolve())
+    if isinstance(value, Decimal):
+        return f"{value.normalize():f}"
     if isinstance(value, list | tuple):
         return [_identity(item) for item in value]
     if isinstance(value, set | frozenset):

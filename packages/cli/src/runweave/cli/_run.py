@@ -4,8 +4,9 @@ import asyncio
 import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,12 +24,13 @@ from runweave.core import (
     JsonObject,
     NotFound,
     Outcome,
+    RunweaveError,
     Store,
     Usage,
     delete_execution,
     error_kind,
 )
-from runweave.effect import Inbox
+from runweave.effect import EffectInDoubt, Inbox
 
 from ._asking import describe, headline
 from ._command import JsonFlag, StoreFlag, Switch, parse
@@ -174,7 +176,7 @@ async def _execute(program: Program, values: Values, options: Options, id: str) 
             return _Refused(id=id, status="waiting", usage=Usage(), inbox=doubts)
         progress = Progress(program.path.stem)
         with progress.shown():
-            return await program.execute(
+            return await _telling_causes(program).execute(
                 values,
                 id=id,
                 store=store,
@@ -183,6 +185,24 @@ async def _execute(program: Program, values: Values, options: Options, id: str) 
                 journal=progress,
                 policies=[Person(progress, yes=options.yes).approver],
             )
+
+
+def _telling_causes(program: Program) -> Program:
+    """Have the program say what exception left an effect in doubt, since no record keeps it."""
+
+    @wraps(program.main)
+    async def main(*arguments: Any, **values: Any) -> Any:
+        try:
+            return await program.main(*arguments, **values)
+        except EffectInDoubt as doubt:
+            cause = doubt.__cause__
+            while isinstance(cause, RunweaveError):
+                cause = cause.__cause__
+            if isinstance(cause, Exception):
+                complain(cause, program.path)
+            raise
+
+    return replace(program, main=main)
 
 
 class _Refused(Outcome[None]):

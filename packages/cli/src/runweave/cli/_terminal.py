@@ -35,7 +35,7 @@ class Progress:
     def append(self, event: Event) -> None:
         match event.type:
             case "run.started":
-                self._doing = event.data["name"]
+                self._doing = event.data["name"].partition("/")[0]
             case "effect.requested":
                 self._doing = event.data["capability"]
             case "effect.completed" if not event.data.get("replayed"):
@@ -112,6 +112,7 @@ class Person:
 
     async def _decide(self, item: InboxItem) -> str | None:
         if self._yes and item.kind == "approval":
+            note(f"Approved by --yes: {one_line(item.prompt)}")
             return "yes"
         if not self._present:
             return None

@@ -301,19 +301,31 @@ class Client:
             raise failure from None
 
     async def _connected(self) -> Link:
+        link = self._current(self._options)
+        try:
+            await link.ready()
+        except TransportError:
+            if not isinstance(self._target, Stdio) or self._options["mode"] == "legacy":
+                raise
+            # Servers on early SDKs die of the probe, and starting one again repeats no request.
+            link = self._current(legacy := self._options | {"mode": "legacy"})
+            await link.ready()
+            self._options = legacy
+        self.revision, self.instructions = link.sdk.protocol_version, link.sdk.instructions
+        self.features = _features(link.sdk.server_capabilities)
+        return link
+
+    def _current(self, options: dict[str, Any]) -> Link:
         if self._loop is not asyncio.get_running_loop():
             error = self._closed()
             error.retry = "safe"
             raise error
         if self._link is None or self._link.failure is not None:
-            self._link = Link(self._peer, self._transport, self.timeout, self._options)
+            self._stderr = bytearray()
+            self._link = Link(self._peer, self._transport, self.timeout, options)
             self._owners.add(self._link.task)
             self._link.task.add_done_callback(self._owners.discard)
-        link = self._link
-        await link.ready()
-        self.revision, self.instructions = link.sdk.protocol_version, link.sdk.instructions
-        self.features = _features(link.sdk.server_capabilities)
-        return link
+        return self._link
 
     def _transport(self, link: Link) -> Any:
         match self._target:

@@ -211,7 +211,7 @@ def _bind(host: str, port: int) -> socket.socket:
     try:
         bound = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
-        reason = str(getattr(error, "strerror", None) or error).partition(" (")[0]
+        reason = str(getattr(error, "strerror", None) or error).partition(" (")[0].rstrip(".")
         raise TransportError(
             f"Cannot listen on {host} port {port}: {reason}. Choose another address or port."
         ) from None

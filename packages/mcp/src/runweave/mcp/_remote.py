@@ -71,20 +71,11 @@ def remote_tool(server: str, spec: types.Tool, send: Send, options: ToolOptions)
                 f"{name!r} ran, but its output {unfit} and was discarded."
             ) from None
 
-    hints = (
-        spec.annotations.model_dump(by_alias=True, exclude_none=True) if spec.annotations else {}
-    )
-    about = {
-        "mcp.server": server,
-        "mcp.name": spec.name,
-        "mcp.annotations": hints,
-        "mcp.digest": digest([spec.description, spec.input_schema, spec.output_schema]),
-    }
     options = {
         "description": (spec.description or "").strip() or (spec.title or "").strip() or name,
         **options,
         "id": capability_id(server, spec.name),
-        "metadata": {**options.get("metadata", {}), **about},
+        "metadata": {**options.get("metadata", {}), **_about(server, spec)},
     }
     try:
         return Tool(
@@ -94,6 +85,18 @@ def remote_tool(server: str, spec: types.Tool, send: Send, options: ToolOptions)
         if "schema" not in error.message:
             raise
         raise ProtocolError(f"{error} Or leave it out, with exclude=.") from None
+
+
+def _about(server: str, spec: types.Tool) -> JsonObject:
+    hints = (
+        spec.annotations.model_dump(by_alias=True, exclude_none=True) if spec.annotations else {}
+    )
+    return {
+        "mcp.server": server,
+        "mcp.name": spec.name,
+        "mcp.annotations": hints,
+        "mcp.digest": digest([spec.description, spec.input_schema, spec.output_schema]),
+    }
 
 
 def _failure(error: RunweaveError, harmless: bool) -> RunweaveError:

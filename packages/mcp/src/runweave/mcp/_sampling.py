@@ -235,14 +235,18 @@ class Sampler:
             await run.flush()
             progress.stage = "model_execution"
             async with stream(model, prompt, CallContext.of(run)) as events:
+                sent = True
                 try:
                     return await events.response()
+                except RunweaveError as error:
+                    sent = error.retry != "safe"
+                    raise
                 finally:
                     usage = events.partial().usage
-                    if usage.total_tokens is None:
-                        reservation.forfeit()  # what was not reported is not free
-                    else:
+                    if usage.total_tokens is not None:
                         reservation.record(Usage(tokens=usage.total_tokens, cost=usage.cost))
+                    elif sent:
+                        reservation.forfeit()  # what was not reported is not free
 
 
 class _Spent(RunweaveError):

@@ -15,6 +15,7 @@ from runweave.model import (
     Features,
     InvalidRequest,
     ModelError,
+    ModelEvent,
     ModelInfo,
     Price,
     ProtocolError,
@@ -226,10 +227,10 @@ class Adapter(Endpoint):
                     raise
 
 
-async def _advance(decoder: Decoder, reply: Download) -> Sequence[Any]:
+async def _advance(decoder: Decoder, reply: Download) -> list[ModelEvent]:
     try:
         data = await reply.read()
-    except TransportError as broken:
+    except (TransportError, DeadlineExceeded) as broken:
         return decoder.close(broken)
     return decoder.feed(data) if data else decoder.close()
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Set
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from runweave.core import JsonObject, digest
+from runweave.core import JsonObject, RunweaveError, digest
 from runweave.model import (
     ArgumentsDelta,
     BlockEnded,
@@ -46,6 +46,7 @@ _DELTAS: dict[type, _Delta] = {
     ToolCall: ArgumentsDelta,
 }
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_END = b"", b""
 
 
 def count(fields: JsonObject | None, *names: str) -> int | None:
@@ -61,6 +62,13 @@ def dollars(value: object) -> Decimal | None:
     """Give a reported cost exactly as it was written."""
     amount = Decimal(str(value)) if type(value) in (int, float) else None
     return amount if amount is not None and amount.is_finite() and amount >= 0 else None
+
+
+def _is_whole(payload: bytes) -> bool:
+    try:
+        return payload == b"[DONE]" or isinstance(parse(payload), dict | list)
+    except ProtocolError:
+        return False
 
 
 class Decoder:
@@ -104,24 +112,17 @@ class Decoder:
             self._read(self._framing.feed(chunk))
         return self.take()
 
-    def close(self, broken: ModelError | None = None) -> list[ModelEvent]:
+    def close(self, broken: RunweaveError | None = None) -> list[ModelEvent]:
         """Give the last events, or raise (`broken`, if given) unless the reply was whole."""
-        unreadable = None
-        try:
-            if not self.completed:
-                self._read(self._framing.close())
-        except ProtocolError as error:
-            unreadable = error if self._framing.format == "json" else None  # else merely cut off
         if not self.completed:
-            self._read([(b"", b"")])
+            left = list(self._framing.close())
+            if broken or self._framing.format != "json":  # then what does not parse was cut off
+                left = [(name, payload) for name, payload in left if _is_whole(payload)]
+            self._read([*left, _END])
         if not self.completed:
-            raise (
-                broken
-                or unreadable
-                or ProtocolError(
-                    "The reply ended before its end marker. Call again; if it always does, check "
-                    "that base_url points at this provider's API."
-                )
+            raise broken or ProtocolError(
+                "The reply ended before its end marker. Call again; if it always does, check that "
+                "base_url points at this provider's API."
             )
         return self.take()
 
@@ -152,7 +153,7 @@ class Decoder:
             ) from None
 
     def _dispatch(self, name: bytes, payload: bytes) -> None:
-        if name and payload[0] not in b"{[":  # a named event need not hold JSON
+        if name and not payload.startswith(b"{"):  # a named event may hold anything
             text = payload.decode()
             if name == b"error":
                 raise vendor_error(text)

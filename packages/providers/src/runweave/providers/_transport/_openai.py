@@ -20,10 +20,15 @@ _DIALECT = Dialect(
 
 
 class OpenAISettings(ModelSettings, total=False):
-    """What both OpenAI protocols take besides. Each header is sent only if it is set."""
+    """What both OpenAI protocols take besides.
+
+    `strict_tools` sends tools in strict mode where their schemas allow. It is on only for OpenAI
+    and Azure: other servers reject it, or paste the changed schema into the prompt.
+    """
 
     organization: str | None
     project: str | None
+    strict_tools: bool
 
 
 class OpenAIAdapter(Adapter):
@@ -40,6 +45,8 @@ class OpenAIAdapter(Adapter):
                 "openai-project": settings.get("project"),
             }
         )
+        self._official = self._http.url.host.endswith((".openai.com", ".azure.com"))
+        self._strict_tools = settings.get("strict_tools", self._official)
         # Many vendors go by one provider's name here, and none accepts another's reasoning.
         if (host := self._http.url.host) != "api.openai.com":
             self._issuer = f"{self.provider}@{host}"
@@ -49,10 +56,12 @@ class OpenAIAdapter(Adapter):
 
 
 class OpenAIEncoder(Encoder):
+    strict_tools = False
+
     def function(self, tool: ToolSpec) -> JsonObject:
         """Describe a tool, in strict mode if that leaves it the same calls to accept."""
         function = {"name": tool.name, "description": tool.description}
-        if self.info.provider in ("openai", "openai-chat"):
+        if self.strict_tools:
             strict = strict_schema(tool.parameters, _DIALECT)
             if not (strict.obstacle or strict.described or strict.forced):
                 return function | {"parameters": strict.schema, "strict": True}

@@ -55,7 +55,7 @@ class MessagesDecoder(Decoder):
         self._reason: object = None
 
     def on_event(self, data: JsonObject) -> None:
-        match data["type"]:
+        match data.get("type"):
             case "content_block_delta":
                 self._delta(self._unstopped[data["index"]], data["delta"])
             case "content_block_start":

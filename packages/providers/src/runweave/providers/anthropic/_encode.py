@@ -107,6 +107,8 @@ class MessagesEncoder(Encoder):
                 blocks.append(part.value)
             elif isinstance(part, Image | Document) and role not in ("system", "assistant"):
                 blocks.append(self._media(part))
+            elif isinstance(part, Reasoning) and not part.signature:
+                self.warn("reasoning.dropped", "Thinking that was never signed was not sent.")
             elif isinstance(part, Reasoning):
                 blocks.append(_thinking(part))
             elif isinstance(part, ToolCall):
@@ -143,7 +145,7 @@ class MessagesEncoder(Encoder):
 def _thinking(part: Reasoning) -> JsonObject:
     if part.redacted:
         return {"type": "redacted_thinking", "data": part.signature}
-    return {"type": "thinking", "thinking": part.text, "signature": part.signature or ""}
+    return {"type": "thinking", "thinking": part.text, "signature": part.signature}
 
 
 def _id(id: str) -> str:

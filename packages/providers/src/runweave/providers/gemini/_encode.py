@@ -85,7 +85,7 @@ class GeminiEncoder(Encoder):
             elif isinstance(part, ToolResult):
                 parts.append(self._result(part))
                 attached += [self._part(item) for item in part.content if prose(item) is None]
-            elif (encoded := self._part(part)) != {"text": ""}:
+            elif (encoded := self._part(part)) != {"text": ""} or len(given) == 1:
                 if part is first_call and not self.issued(first_call):
                     encoded["thoughtSignature"] = self._unsigned(first_call)
                 parts.append(encoded)

@@ -6,7 +6,7 @@ from typing import Any
 from runweave.core import JsonObject, dump_json
 from runweave.model import Citation, ProtocolError, Reasoning, Refusal, Text, ToolCall
 
-from .._transport import Decoder, openai_usage, raw_arguments_of, vendor_error
+from .._transport import Decoder, count, openai_usage, raw_arguments_of, vendor_error
 
 _CHUNK = frozenset(
     {"id", "object", "created", "model", "choices", "usage", "error"}
@@ -68,7 +68,9 @@ class ChatDecoder(Decoder):
                 self._message(choice["message"], whole=True)
             self._finish = choice.get("finish_reason") or self._finish
         if usage := data.get("usage"):
-            self.report(openai_usage(usage, "prompt", "completion"))
+            self.report(counted := openai_usage(usage, "prompt", "completion"))
+            if 0 < (counted.total_tokens or 0) < (count(usage, "total_tokens") or 0):
+                self.warn("usage.incomplete", "The provider's total is more than input and output.")
 
     def on_whole(self, data: Any) -> None:
         self.on_event(data)

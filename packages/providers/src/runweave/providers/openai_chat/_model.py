@@ -13,8 +13,9 @@ from ._encode import ChatEncoder
 class OpenAIChatModel(OpenAIAdapter):
     """A model behind `chat/completions`. The settings are those of `connect`.
 
-    `limit_field` names the output limit. OpenAI and Azure get `max_completion_tokens` by default,
-    and other servers `max_tokens`, the only one that they all know.
+    Besides, `organization` and `project` set those headers, and `strict_tools` turns strict mode
+    for tools on or off. `limit_field` names the output limit. By default OpenAI and Azure get
+    strict tools and `max_completion_tokens`, and other servers plain tools and `max_tokens`.
     """
 
     features = Features.native()
@@ -29,11 +30,12 @@ class OpenAIChatModel(OpenAIAdapter):
     ) -> None:
         settings.setdefault("provider", "openai-chat")
         super().__init__(name, **settings)
-        official = self._http.url.host.endswith((".openai.com", ".azure.com"))
-        self._limit_field = limit_field or ("max_completion_tokens" if official else "max_tokens")
+        usual = "max_completion_tokens" if self._official else "max_tokens"
+        self._limit_field = limit_field or usual
 
     def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
         encoder = ChatEncoder(request, self.info, self._issuer, self.vendor)
+        encoder.strict_tools = self._strict_tools
         body = encoder.body(self._streaming, self._limit_field)
         return "chat/completions", encoder.with_options(body, self._layers(request)), encoder
 

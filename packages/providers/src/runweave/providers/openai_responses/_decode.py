@@ -53,7 +53,7 @@ class ResponsesDecoder(Decoder):
         self._items: dict[object, _Item] = {}
 
     def on_event(self, data: JsonObject) -> None:
-        name = data["type"]
+        name = data.get("type", "")
         if kind := _DELTAS.get(name):
             self._write(self._item(data, {}), kind, data.get("delta"))
         elif name == "response.output_item.added":

@@ -11,6 +11,7 @@ from ._encode import ResponsesEncoder
 class OpenAIResponsesModel(OpenAIAdapter):
     """A model behind `responses`. The settings are those of `connect`.
 
+    It also takes `organization`, `project` and `strict_tools`, as `OpenAIChatModel` does.
     Each request carries the whole conversation, so the vendor is asked to store nothing unless the
     option `store` says otherwise.
     """
@@ -20,6 +21,7 @@ class OpenAIResponsesModel(OpenAIAdapter):
 
     def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
         encoder = ResponsesEncoder(request, self.info, self._issuer, self.vendor)
+        encoder.strict_tools = self._strict_tools
         layers = [{"store": False}, *self._layers(request)]
         stored = bool(encoder.with_options({}, layers)["store"])
         body = encoder.body(self._streaming, stored)
