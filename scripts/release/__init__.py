@@ -1,0 +1,1 @@
+"""Checks, builds and publishes releases. docs/releasing.md is the runbook."""
