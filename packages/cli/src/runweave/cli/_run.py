@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
@@ -34,7 +34,8 @@ from runweave.effect import EffectInDoubt, Inbox
 
 from ._asking import describe, headline
 from ._command import JsonFlag, StoreFlag, Switch, parse
-from ._errors import FAILED, INTERRUPTED, OK, WAITING, UsageError, complain, explain
+from ._errors import FAILED, INTERRUPTED, OK, WAITING, UsageError, complain, explain, require_extra
+from ._otel import traced
 from ._output import command_line, note, outline, plain, say, say_json, stdout_to_stderr
 from ._program import Program, Values, flag
 from ._stores import DEFAULT_STORE, open_store
@@ -61,9 +62,21 @@ class Options:
     """The most tokens that the run may use, over all its resumes."""
     timeout: float | None = None
     """The most seconds that this invocation may take."""
+    otel: Switch = False
+    """Export traces and metrics by OTLP, as the OTEL_* variables say."""
+    temporal: str | None = None
+    """Have a `runweave worker` run it, through the Temporal server at this HOST:PORT."""
+    task_queue: str | None = None
+    """With --temporal, the workers' task queue. By default the file's name without `.py`."""
+    detach: Switch = False
+    """With --temporal, return as soon as the run is submitted."""
     json: JsonFlag = False
 
     def __post_init__(self) -> None:
+        if self.temporal is None and (self.detach or self.task_queue is not None):
+            raise UsageError("--detach and --task-queue need --temporal.")
+        if self.temporal is not None and self.otel:
+            raise UsageError("With --temporal, give --otel to `runweave worker`.")
         for name in ("max_cost", "max_tokens", "timeout"):
             if (limit := getattr(self, name)) is not None and not 0 <= float(limit) < float("inf"):
                 raise UsageError(f"{flag(name)} takes a number, zero or more.")
@@ -81,14 +94,19 @@ class _Report:
     more: JsonObject = field(default_factory=dict)
 
 
-def main(argv: Sequence[str]) -> int:
-    """Run a program, or resume it."""
+def main(
+    argv: Sequence[str],
+    *,
+    program: Program | None = None,
+    prepare: Callable[[], None] | None = None,
+) -> int:
+    """Run a program, or resume it. `prepare` is called once the flags have proved valid."""
     file, flags = _split(argv)
     as_json = "--json" in flags and not {"--help", "-h"} & set(flags)
     report = _Report()
     with stdout_to_stderr() if as_json else nullcontext():
         try:
-            code = _invoke(file, flags, report)
+            code = _invoke(file, flags, report, program, prepare)
         except KeyboardInterrupt:
             note("Interrupted. The same command, without --fresh, resumes.")
             report.status, code = "cancelled", INTERRUPTED
@@ -118,28 +136,40 @@ def _usage(file: Path, /, *, options: Options | None = None) -> None:
     """
 
 
-def _invoke(file: str | None, flags: list[str], report: _Report) -> int:
+def _invoke(
+    file: str | None,
+    flags: list[str],
+    report: _Report,
+    program: Program | None,
+    prepare: Callable[[], None] | None,
+) -> int:
     if file is None:
         parse(_usage, flags, name="run", example=_EXAMPLE)
         return OK
-    program = Program.load(file)
+    program = program or Program.load(file)
     example = f"runweave run {file} --yes --max-cost 0.50"
     if (bound := parse(_signature(program), flags, name=f"run {file}", example=example)) is None:
         return OK
     options = bound.arguments.pop("runweave_options", None) or Options()
     values = program.check(bound.arguments)
     report.id = options.id or program.default_id(values)
-    outcome = asyncio.run(_execute(program, values, options, report.id))
+    if prepare:
+        prepare()
+    with traced(program, options.otel) as program:
+        outcome = asyncio.run(_execute(program, values, options, report.id))
     report.status, report.more = outcome.status, {"usage": outcome.usage.to_json()}
     if outcome.status == "waiting":
         report.more["inbox"] = [item.to_json() for item in outcome.inbox]
         again = [word for word in flags if word != "--fresh" or isinstance(outcome, _Refused)]
         _waiting(outcome.inbox, options.store, command_line("run", file, *again))
+        if options.temporal and not isinstance(outcome, _Refused):
+            note("A worker goes on by itself once there is a reply; that command gives the result.")
         return WAITING
     report.result = result = outcome.output
     if result is not None and not options.json:
         say(result if isinstance(result, str) else "\n".join(outline(result)))
-    note(", ".join([f"Completed {report.id}", *spending(outcome.usage)]) + ".", style="green")
+    ended = f"{outcome.status.capitalize()} {report.id}"
+    note(", ".join([ended, *spending(outcome.usage)]) + ".", style="green")
     return OK
 
 
@@ -175,6 +205,12 @@ async def _execute(program: Program, values: Values, options: Options, id: str) 
             note("--fresh is refused: it would forget an effect that may have happened.")
             return _Refused(id=id, status="waiting", usage=Usage(), inbox=doubts)
         progress = Progress(program.path.stem)
+        if options.temporal is not None:
+            require_extra("temporal", "runweave.temporal", "temporalio")
+            from ._temporal import submit
+
+            by = Person(progress, yes=options.yes).approver.by
+            return await submit(program, values, options, id, store, by)
         with progress.shown():
             return await _telling_causes(program).execute(
                 values,
