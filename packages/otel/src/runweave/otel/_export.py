@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import entry_points
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runweave.core import InvalidInput
 
@@ -12,6 +12,12 @@ from ._content import CaptureLevel
 from ._spans import harmless
 from ._telemetry import Telemetry
 
+if TYPE_CHECKING:
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+
+_QUEUE = 32_768  # the SDK's 2,048 is less than one generation of reactors can end at once
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _PACKAGES = {
     "otlp_proto_http": "runweave-otel[otlp]",
@@ -28,14 +34,11 @@ def exporting(
 
     `service` is the service's name unless a variable gives one. Leaving the block sends what is
     left, waiting for the collector up to the exporter's timeout. The global providers are left
-    alone. Raises `InvalidInput` if the SDK, or an exporter that a variable names, is not installed.
+    alone. Raises `InvalidInput` if the SDK, or an exporter that a variable names, is not installed,
+    or if a variable has a value that the SDK refuses.
     """
     try:
-        from opentelemetry.sdk.metrics import MeterProvider
-        from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
         raise InvalidInput(
             "Exporting needs the OpenTelemetry SDK. Install runweave-otel[otlp]."
@@ -43,24 +46,47 @@ def exporting(
 
     named = OTELResourceDetector().detect().attributes.get("service.name")
     resource = Resource.create({"service.name": named or service})
-    for_spans, for_metrics = _exporters("traces"), _exporters("metrics")
     with ExitStack() as stack:
-        tracers = TracerProvider(resource=resource, shutdown_on_exit=False)
-        stack.callback(tracers.shutdown)
-        for exporter in for_spans:
-            tracers.add_span_processor(BatchSpanProcessor(exporter))
-        readers = [
-            each if isinstance(each, MetricReader) else PeriodicExportingMetricReader(each)
-            for each in for_metrics
-        ]
-        meters = MeterProvider(readers, resource, shutdown_on_exit=False)
-        stack.callback(harmless(meters.shutdown))
+        try:
+            tracers, meters = _tracers(resource, stack), _meters(resource, stack)
+        except InvalidInput:
+            raise
+        except (ValueError, OSError) as error:  # its text may quote a header
+            raise InvalidInput(
+                f"OpenTelemetry could not start ({type(error).__name__}). Check the values of the "
+                "OTEL_* variables, and that any port or file that they name is available."
+            ) from error
         yield Telemetry(
             tracer_provider=tracers,
             meter_provider=meters,
             capture=capture,
             error_messages=error_messages,
         )
+
+
+def _tracers(resource: "Resource", stack: ExitStack) -> "TracerProvider":
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    stack.callback(harmless(provider.shutdown))
+    queue = None if _setting("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUE
+    for exporter in _exporters("traces"):
+        provider.add_span_processor(BatchSpanProcessor(exporter, queue))
+    return provider
+
+
+def _meters(resource: "Resource", stack: ExitStack) -> "MeterProvider":
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+
+    readers = [
+        each if isinstance(each, MetricReader) else PeriodicExportingMetricReader(each)
+        for each in _exporters("metrics")
+    ]
+    provider = MeterProvider(readers, resource, shutdown_on_exit=False)
+    stack.callback(harmless(provider.shutdown))
+    return provider
 
 
 def _exporters(signal: str) -> list[Any]:
@@ -76,13 +102,7 @@ def _exporters(signal: str) -> list[Any]:
                 f"The {signal} exporter {name!r} is not installed. Install "
                 f"{_PACKAGES.get(name, 'it')}, or set {variable} to another, such as 'console'."
             )
-        try:
-            exporters.append(found[0].load()())
-        except (ValueError, OSError) as error:  # its text may quote a header
-            raise InvalidInput(
-                f"The {signal} exporter {name!r} could not start ({type(error).__name__}). "
-                "Check the OTEL_EXPORTER_* variables."
-            ) from error
+        exporters.append(found[0].load()())
     return exporters
 
 

@@ -1,30 +1,33 @@
 """From journal events to spans.
 
-A journal is told of an event in the task that caused it. So a new span's parent is the last one
-that the same task has open in the same run, else the run's turn, else the run's own span. That
-tells concurrent calls apart without making any span current.
+A journal is told of an event in the task that caused it, so the span that an event begins is made
+current there until it ends. A new span's parent is the nearest current one of the same run, else
+the run's turn, else the run's own span. That tells concurrent calls apart, and puts what other
+libraries trace inside a tool under that tool. No reader of a stream is affected, since the work
+has a task of its own.
 
 A run's own span starts only when it is needed, with the run's starting time: by then we know
 whether the run is an agent, a workflow or a reactor's call. It ends with the run's terminal event,
 which knows why the run was interrupted when the code inside saw only a cancellation.
 """
 
-import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context, attach, create_key, get_current, get_value, set_value
 from opentelemetry.trace import Span, Tracer, set_span_in_context
 
 from runweave.core import Event, RunId
 
 from ._metrics import Metrics
 from ._openings import OPENINGS, Data, Opening, effect
-from ._spans import clip, harmless, known, mark_failed
+from ._spans import MAX_NAME, clip, harmless, known, mark_failed
 
 _ENDINGS = frozenset({"completed", "failed", "cancelled", "waiting"})
 _STATUS = {None: "ok", "cancelled": "cancelled", "waiting": "waiting", "in_doubt": "waiting"}
 _CALLS = ("tool", "delegation")
 _WORKS_IN_A_CHILD = (*_CALLS, "step", "effect")
+_CURRENT = create_key("runweave.scope")
 
 
 @dataclass(slots=True, eq=False)
@@ -33,12 +36,18 @@ class _Scope:
 
     kind: str
     span: Span
-    context: Context
     began: Event
-    task: object
+    before: Context
+    """What was current when it began."""
+    ended: bool = False
     has_effect: bool = False
+    calls_mcp: bool = False
     ending: Data = field(default_factory=dict)
-    """For a run's own span, what its work reported before the run ended."""
+    """What its work reported. For a run's own span, that comes before the run ends."""
+
+    @property
+    def context(self) -> Context:
+        return set_span_in_context(self.span)
 
 
 @dataclass(slots=True, eq=False)
@@ -90,8 +99,7 @@ class Tracker:
                 self._close(run, event.cause.sequence, event)
 
     def _start_run(self, event: Event) -> None:
-        parent = self._runs.get(event.parent_run_id) if event.parent_run_id else None
-        if parent is None:
+        if (parent := self._parent_of(event)) is None:
             above, covered = get_current(), False
         else:
             around = _innermost(parent)
@@ -117,23 +125,44 @@ class Tracker:
             attributes["runweave.run.continues"] = event.data.get("continues")
             attributes["runweave.execution.id"] = event.data.get("checkpoint")
         span = self._tracer.start_span(
-            clip(opening.name, 256),
+            clip(opening.name, MAX_NAME),
             parent,
             attributes=known(attributes),
             start_time=event.micros * 1000,
         )
-        return _Scope(opening.kind, span, set_span_in_context(span, parent), event, _task())
+        return _Scope(opening.kind, span, event, get_current())
 
     def _open(self, run: _Run, event: Event, opening: Opening) -> None:
-        if opening.whole_run and run.own is None:
-            run.own = self._start(opening, run.started, run.above)
-            run.own_sequence = event.sequence
-            return
         if opening.kind == "turn":
             self._end_turn(run, event, None)
-        scope = run.open[event.sequence] = self._start(opening, event, self._context(run))
+        if opening.whole_run and run.own is None:
+            scope = run.own = self._start(opening, run.started, run.above)
+            run.own_sequence = event.sequence
+        else:
+            lent = opening.kind == "sampling" and event.data["side"] == "client"
+            parent = (lent and self._mcp_call(run)) or self._context(run)
+            scope = run.open[event.sequence] = self._start(opening, event, parent)
         if opening.kind == "turn":
             run.turn = scope
+        attach(set_value(_CURRENT, scope, scope.context))
+
+    def _mcp_call(self, host: _Run) -> Context | None:
+        """Give the call that made a server ask for sampling, if only one is open below `host`."""
+        calls = [
+            scope
+            for run in list(self._runs.values())
+            for scope in list(run.open.values())
+            if scope.calls_mcp and self._descends(run, host)
+        ]
+        return calls[0].context if len(calls) == 1 else None
+
+    def _descends(self, run: _Run | None, ancestor: _Run) -> bool:
+        while run is not None and run is not ancestor:
+            run = self._parent_of(run.started)
+        return run is not None
+
+    def _parent_of(self, event: Event) -> _Run | None:
+        return self._runs.get(event.parent_run_id) if event.parent_run_id else None
 
     def _effect(self, run: _Run, event: Event) -> None:
         """An effect belongs to the call that is open around it, or else has a span of its own."""
@@ -142,14 +171,14 @@ class Tracker:
             return
         if scope is not None and scope.kind in _CALLS and not scope.has_effect:
             scope.has_effect = True
-            scope.span.set_attribute("runweave.effect.id", event.data["effect"])
-            if replayed:
-                scope.span.set_attribute("runweave.effect.replayed", True)
-            return
-        opening.attributes["runweave.effect.replayed"] = replayed or None
-        self._open(run, event, opening)
+        else:
+            self._open(run, event, opening)
+            scope = run.open[event.sequence]
+        scope.calls_mcp = event.data.get("capability", "").startswith("mcp:")
+        scope.span.set_attribute("runweave.effect.id", event.data["effect"])
         if replayed:
-            self._close(run, event.sequence, event)
+            scope.span.set_attribute("runweave.effect.replayed", True)
+            self._close(run, event.sequence, event)  # which ends only a span begun just above
 
     def _close(self, run: _Run, sequence: int, event: Event) -> None:
         own = sequence == run.own_sequence
@@ -177,6 +206,11 @@ class Tracker:
 
     @harmless
     def _end(self, scope: _Scope, event: Event, error: str | None) -> None:
+        scope.ended = True
+        for current in _current():  # not by token, which fails in another task or out of order
+            if not current.ended:
+                break
+            attach(current.before)
         status, seconds = _STATUS.get(error, "error"), (event.micros - scope.began.micros) / 1e6
         error = None if status == "waiting" else error
         stage = scope.ending.get("stage")
@@ -198,18 +232,18 @@ class Tracker:
 
 
 def _innermost(run: _Run) -> _Scope | None:
-    task = _task()
-    for scope in reversed(list(run.open.values())):
-        if scope.task is task:
+    for scope in _current():
+        if run.open.get(scope.began.sequence) is scope:
             return scope
     return run.turn or run.own
 
 
-def _task() -> object:
-    try:
-        return asyncio.current_task()
-    except RuntimeError:  # a thread with no event loop
-        return None
+def _current() -> Iterator[_Scope]:
+    """Give the scopes that are current in this task, from the inside out."""
+    scope = get_value(_CURRENT)
+    while isinstance(scope, _Scope):
+        yield scope
+        scope = scope.before.get(_CURRENT)
 
 
 def _verb(event: Event) -> str:

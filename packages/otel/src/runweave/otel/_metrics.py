@@ -18,7 +18,8 @@ _ERRORS = frozenset(
     invalid_input invalid_output invalid_payload invalid_request invalid_use invocation lease_lost
     malformed_tool_arguments mcp not_found observability protocol provider reconciliation rejected
     remote session_expired storage stream_state structured_output transport unsupported
-    unsupported_feature turn_limit host_only_output policy_denied depth_exceeded
+    unsupported_feature turn_limit host_only_output policy_denied depth_exceeded race_failed
+    step_failed workflow
     """.split()  # noqa: SIM905
 )
 _STAGES = frozenset(

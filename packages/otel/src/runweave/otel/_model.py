@@ -27,7 +27,7 @@ from runweave.model import (
 
 from ._content import CaptureLevel, request_content, response_content
 from ._metrics import Metrics
-from ._spans import Attributes, harmless, known, mark_failed
+from ._spans import MAX_NAME, Attributes, clip, harmless, known, mark_failed
 
 _ROUTE = "runweave.model.route"
 _PROVIDERS = {"gemini": "gcp.gemini", "openai-chat": "openai"}
@@ -158,7 +158,8 @@ class _Call:
 
     def _answered(self, response: Response) -> Attributes:
         usage, cost = response.usage, self._info.cost(response)
-        answered = known(
+        reasons = [clip(response.finish_reason, MAX_NAME)] if self._seen.completed else None
+        return known(
             {
                 "gen_ai.response.id": response.metadata.get("provider.response_id"),
                 "gen_ai.response.model": response.metadata.get("provider.model")
@@ -171,12 +172,8 @@ class _Call:
                 "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
                 "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
                 "runweave.model.cost": None if cost is None else float(cost),
-                "reason": response.finish_reason,
+                "gen_ai.response.finish_reasons": reasons,
             }
-        )
-        reason = answered.pop("reason")
-        return answered | (
-            {"gen_ai.response.finish_reasons": [reason]} if self._seen.completed else {}
         )
 
     def _content(self, response: Response) -> Attributes:

@@ -72,13 +72,13 @@ def _reactor(data: Data) -> Opening:
 
 def effect(data: Data) -> Opening | None:
     """Give the span of an effect that no agent asked for. Models and steps have their own."""
-    capability, id = data.get("capability"), {"runweave.effect.id": data["effect"]}
-    kind, _, name = (capability or "").partition(":")
+    kind, _, name = data.get("capability", "").partition(":")
     if kind in ("model", "step"):
         return None
-    if kind == "tool":
-        return _operation("tool", "execute_tool", name, id, False)._replace(kind="effect")
-    return Opening("effect", "runweave.effect", id | {"runweave.effect.capability": capability})
+    what = {"runweave.effect.capability": data.get("capability")}
+    if kind in ("tool", "mcp"):
+        return _operation("tool", "execute_tool", name, what, False)._replace(kind="effect")
+    return Opening("effect", "runweave.effect", what)
 
 
 OPENINGS: Mapping[str, Callable[[Data], Opening]] = {

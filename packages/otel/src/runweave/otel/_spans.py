@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 Attributes = dict[str, Any]
 
-_MAX_NAME = 256
+MAX_NAME = 256
 _MAX_TEXT = 32_768
 
 
@@ -46,7 +46,7 @@ def clip(text: str, limit: int = _MAX_TEXT) -> str:
 def known(attributes: Mapping[str, Any]) -> Attributes:
     """Leave out what is None. Names are clipped, as a model or a remote server chooses some."""
     return {
-        key: clip(value, _MAX_NAME) if isinstance(value, str) else value
+        key: clip(value, MAX_NAME) if isinstance(value, str) else value
         for key, value in attributes.items()
         if value is not None
     }
