@@ -23,10 +23,20 @@ class Entry(NamedTuple):
 
 COMMANDS = {
     "run": Entry("runweave.cli._run:main", "Run a program, or resume it."),
+    "runs": Entry("runweave.cli._runs:runs", "List runs."),
+    "show": Entry("runweave.cli._show:show", "Show what a run did, or follow it."),
+    "cancel": Entry("runweave.cli._runs:cancel", "Cancel a run in any process."),
     "inbox": Entry("runweave.cli._inbox:inbox", "List all that waits for a person."),
     "answer": Entry("runweave.cli._inbox:answer", "Answer an approval or a question."),
     "resolve": Entry("runweave.cli._inbox:resolve", "Say what became of an effect in doubt."),
     "why": Entry("runweave.cli._why:why", "Trace a result back to where it came from."),
+    "replay": Entry("runweave.cli._replay:replay", "Check a program against a run's record."),
+    "fork": Entry("runweave.cli._fork:fork", "Continue a copy of a run from an earlier point."),
+    "diff": Entry("runweave.cli._diff:diff", "Compare two versions or branches of a context."),
+    "export": Entry("runweave.cli._show:export", "Print all that is stored of a run, as JSON."),
+    "prune": Entry("runweave.cli._runs:prune", "Delete old runs that have ended."),
+    "copy": Entry("runweave.cli._copy:copy", "Copy every run to another store."),
+    "worker": Entry("runweave.cli._temporal:worker", "Serve a program on Temporal.", "temporal"),
     "mcp": Entry("runweave.cli._mcp:main", "Serve tools over MCP, or list a server's.", "mcp"),
     "eval": Entry("runweave.eval:main", "Evaluate a program.", "eval", {"prog": "runweave eval"}),
 }

@@ -72,12 +72,15 @@ async def list_executions(
     return [_describe(header) for header in headers]
 
 
-async def delete_execution(store: Store, id: str) -> None:
+async def delete_execution(store: Store, id: str, *, updated: datetime | None = None) -> None:
     """Delete all of an execution's records, those in doubt too. Store-wide keys stay.
 
-    Raises `InProgress` while it is live, and `NotFound` if there is nothing to delete.
+    Raises `InProgress` while it is live, and `NotFound` if there is nothing to delete. Given the
+    `updated` that a listing showed, it raises `Conflict` if the execution has run since.
     """
     async with HeldLease(store, id) as held:
+        if updated is not None and (await get_execution(store, id)).updated != updated:
+            raise Conflict(f"{id!r} has run since it was listed, and was kept. Look at it again.")
         if not (headers := await store.headers(root=id)):
             raise no_such_execution(id)
         await store.delete([header.stream for header in headers], lease=held.lease)

@@ -1,0 +1,69 @@
+"""All that a store knows of one run: the read model behind `show`, `export` and the viewer."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from runweave.agent import read_transcript
+from runweave.core import (
+    Event,
+    InboxItem,
+    JournalReader,
+    JsonObject,
+    NotFound,
+    Store,
+    StoredExecution,
+    parsing,
+)
+from runweave.effect import Answer, EffectRecord, Inbox, list_effects
+from runweave.model import Message
+
+from ._listing import get_run, run_json
+from ._spans import Span, fold
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A run as it stood at one moment."""
+
+    store: Store
+    run: StoredExecution
+    root: Span
+    events: list[Event]
+    effects: list[EffectRecord]
+    inbox: list[InboxItem]
+    answers: list[tuple[InboxItem, Answer]]
+    _journal: JournalReader
+
+    @classmethod
+    async def read(cls, store: Store, id: str, earlier: "Record | None" = None) -> Self:
+        """Read a run, or raise `NotFound`. Given an `earlier` record, only new events are read."""
+        # Each read is at least as new as the one before, so every event finds its effect.
+        run = await get_run(store, id)
+        journal = earlier._journal if earlier else JournalReader(store, id)
+        events = [*(earlier.events if earlier else ()), *await journal.read()]
+        events.sort(key=lambda event: event.micros)
+        effects = await list_effects(store, id)
+        inbox, answers = await Inbox(store).items(id), await Inbox(store).answers(id)
+        asked = [*((item, None) for item in inbox), *answers]
+        live_at = time.time() if run.status == "running" else None
+        with parsing(f"The journal of {id!r}"):
+            root = fold(run.name, events, effects, asked, live_at=live_at)
+        root.status, root.tokens, root.cost = run.status, run.usage.tokens, run.usage.cost
+        root.stretches = root.stretches or [(run.started.timestamp(), run.updated.timestamp())]
+        return cls(store, run, root, events, effects, inbox, answers, journal)
+
+    @property
+    def agents(self) -> list[Span]:
+        """The spans that have a transcript."""
+        return [span for _, span in self.root.walk() if span.agent is not None]
+
+    async def transcript(self, agent: Span) -> tuple[Message, ...]:
+        with suppress(NotFound):
+            return await read_transcript(self.store, self.run.id, agent.path)
+        return ()
+
+    def to_json(self) -> JsonObject:
+        inbox = [item.to_json() for item in self.inbox]
+        return run_json(self.run) | {"tree": self.root.to_json(), "inbox": inbox}

@@ -1,0 +1,189 @@
+"""`runweave runs`, `cancel` and `prune`."""
+
+import asyncio
+import sys
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from runweave.core import (
+    Conflict,
+    InProgress,
+    NotFound,
+    Store,
+    StoredExecution,
+    delete_execution,
+    request_cancel,
+)
+from runweave.effect import Inbox
+
+from ._command import JsonFlag, StoreFlag, Switch, command
+from ._errors import UsageError
+from ._listing import Status, find_runs, get_run, run_json
+from ._output import note, one_line, say, say_json, say_table
+from ._stores import DEFAULT_STORE, open_store
+from ._words import ago, counted, dollars, duration, time_before
+
+COLOURS = {
+    **dict.fromkeys(["completed", "approved", "answered"], "green"),
+    **dict.fromkeys(["waiting", "in_doubt", "interrupted"], "yellow"),
+    **dict.fromkeys(["failed", "refused"], "red"),
+    "running": "cyan",
+}
+ENDED = ("completed", "failed", "cancelled")
+
+_PATIENCE = 10.0
+_BATCH = 100
+
+
+@command("runs", example="runweave runs --status failed --newer-than 2d")
+async def runs(
+    *,
+    status: Status | None = None,
+    newer_than: str | None = None,
+    older_than: str | None = None,
+    limit: int = 50,
+    store: StoreFlag = DEFAULT_STORE,
+    json: JsonFlag = False,
+) -> None:
+    """List runs, newest first.
+
+    Args:
+        status: Only those with this status.
+        newer_than: Only those active within this age, such as 90m, 12h or 30d.
+        older_than: Only those not active within this age.
+        limit: The most to list, or 0 for all.
+    """
+    if limit < 0:
+        raise UsageError("--limit takes a number of runs, or 0 for all.")
+    after = None if newer_than is None else time_before(newer_than, "--newer-than")
+    before = None if older_than is None else time_before(older_than, "--older-than")
+    found, most = list[StoredExecution](), limit or sys.maxsize
+    if store != DEFAULT_STORE or Path(store).exists():
+        async with open_store(store) as opened:
+            found = await find_runs(
+                opened, limit=most + 1, status=status, updated_after=after, updated_before=before
+            )
+    if json:
+        say_json([run_json(run) for run in found[:most]])
+    elif found:
+        headers = ["ID", "NAME", "STATUS", "UPDATED", "TIME", "TOKENS", "COST"]
+        say_table(headers, map(_row, found[:most]))
+    else:
+        filtered = status or after or before
+        note("No run matches." if filtered else "No runs yet. Start one with `runweave run FILE`.")
+    if len(found) > most:
+        note(f"These are the newest {most:,}. For all, add --limit 0.", style="dim")
+
+
+def _row(run: StoredExecution) -> list[object]:
+    usage, names = run.usage, [run.id, run.name, run.status]
+    if not sys.stdout.isatty():
+        updated = run.updated.isoformat(timespec="seconds")
+        return [*names, updated, usage.duration, usage.tokens, format(usage.cost, "f")]
+    spent = [f"{usage.tokens:,}" if usage.tokens else "", dollars(usage.cost) if usage.cost else ""]
+    return [*names, ago(run.updated), duration(usage.duration), *spent]
+
+
+@command("cancel", example="runweave cancel ticket-77")
+async def cancel(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag = False) -> None:
+    """Cancel a run in any process, and wait up to ten seconds for it to stop.
+
+    A run that no process holds is cancelled when it is next run.
+
+    Args:
+        id: The run's id, from `runweave runs`.
+    """
+    async with open_store(store) as opened:
+        run = await get_run(opened, id)
+        if requested := run.status not in ENDED:
+            await request_cancel(opened, id)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                while (run := await get_run(opened, id)).status == "running":
+                    await asyncio.sleep(0.1)
+        doubts = [item for item in await Inbox(opened).items(id) if item.kind == "in_doubt"]
+    name = one_line(id)
+    if json:
+        say_json({"id": id, "requested": requested, "status": run.status})
+    elif requested and run.status == "cancelled":
+        say(f"Cancelled {name}.")
+    elif run.status in ENDED:
+        say(f"Nothing to cancel: {name} has already ended as {run.status}.")
+    elif run.status == "running":
+        say(f"Asked {name} to stop. It has not yet: its process is busy, or has just died.")
+    else:
+        say(f"{name} is {run.status}, and will be cancelled when it is next run.")
+    if doubts and requested:
+        note(f"It has {counted(len(doubts), 'effect')} in doubt. See `runweave inbox`.")
+
+
+@command("prune", example="runweave prune --older-than 30d --dry-run")
+async def prune(
+    *,
+    older_than: str,
+    dry_run: Switch = False,
+    store: StoreFlag = DEFAULT_STORE,
+    json: JsonFlag = False,
+) -> None:
+    """Delete old runs that have ended. Running a deleted id again repeats its effects.
+
+    A run stays if it is live, waiting or interrupted, has anything in the inbox, or holds the
+    effects of a session that still exists.
+
+    Args:
+        older_than: Delete those not active within this age, such as 12h, 30d or 8w.
+        dry_run: List what would go, and delete nothing.
+    """
+    cutoff = time_before(older_than, "--older-than")
+    async with open_store(store) as opened:
+        fates = await _prune(opened, cutoff, dry_run)
+    gone = [id for id, reason in fates.items() if reason is None]
+    kept = {id: reason for id, reason in fates.items() if reason is not None}
+    if json:
+        say_json({"dry_run": dry_run, "deleted": gone, "kept": kept})
+        return
+    for id in gone if dry_run else ():
+        say(one_line(id))
+    say(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(gone), 'run')}.")
+    for reason, number in Counter(kept.values()).items():
+        say(f"Kept {number:,}: {reason.replace('_', ' ')}.")
+
+
+async def _prune(store: Store, cutoff: datetime, dry_run: bool) -> dict[str, str | None]:
+    """Give each old run's id, with the reason that it stays, if there is one."""
+    from runweave.context import SessionStore
+
+    sessions = {f"session-{id}" for id in await SessionStore(store).list_sessions()}
+
+    async def judge(run: StoredExecution) -> str | None:
+        reason = await _reason_to_keep(store, run, sessions)
+        if reason is None and not dry_run:
+            try:
+                await delete_execution(store, run.id, updated=run.updated)
+            except (InProgress, Conflict):
+                return "running"
+            except NotFound:
+                pass  # someone else was pruning too
+        return reason
+
+    fates, before = dict[str, str | None](), None
+    while page := await find_runs(store, limit=_BATCH, updated_before=cutoff, before=before):
+        reasons = await asyncio.gather(*map(judge, page))  # together, so that they share commits
+        fates.update(zip((run.id for run in page), reasons, strict=True))
+        before = page[-1].position
+    return fates
+
+
+async def _reason_to_keep(
+    store: Store, run: StoredExecution, sessions: Collection[str]
+) -> str | None:
+    if await store.leased_until(run.id) is not None:
+        return "running"
+    if items := await Inbox(store).items(run.id):
+        return "in_doubt" if any(item.kind == "in_doubt" for item in items) else "waiting"
+    if run.status not in ENDED:
+        return run.status
+    return "session" if run.id in sessions else None

@@ -1,0 +1,187 @@
+"""`runweave show` and `export`."""
+
+import asyncio
+import json as jsonlib
+import sys
+from collections.abc import Iterator
+
+from runweave.core import Event, JsonObject, Store, StoredExecution
+from runweave.effect import EffectRecord
+
+from ._asking import describe, headline
+from ._command import JsonFlag, StoreFlag, Switch, command
+from ._listing import get_run, spent
+from ._output import console, one_line, say, say_json, say_table
+from ._record import Record
+from ._runs import COLOURS
+from ._spans import Span
+from ._stores import DEFAULT_STORE, open_store
+from ._words import amount, dollars, duration
+
+_POLL = 0.25
+_NAME = 60
+_EFFECT = (
+    *("id", "path", "kind", "capability", "effect", "key"),
+    *("state", "attempts", "input", "output", "error", "note"),
+)
+
+
+@command("show", example="runweave show ticket-77 --follow")
+async def show(
+    id: str, /, *, follow: Switch = False, store: StoreFlag = DEFAULT_STORE, json: JsonFlag = False
+) -> None:
+    """Show a run's tree of agents, turns, tools and steps, with time, tokens, cost and errors.
+
+    Args:
+        id: The run's id, from `runweave runs`.
+        follow: Print a line as each part starts and ends, until the run stops.
+    """
+    async with open_store(store) as opened:
+        record = await (_follow(opened, id, json) if follow else Record.read(opened, id))
+    if json:
+        if not follow:
+            say_json(record.to_json())
+        return
+    say("\n" * follow + _headline(record.run), style=f"bold {COLOURS.get(record.run.status, '')}")
+    say(", ".join(_spending(record.run)))
+    if not follow:
+        say()
+        _say_tree(record.root)
+    for item in record.inbox:
+        say(f"\n{headline(item)}", style="bold")
+        say("\n".join(describe(item, store)))
+    if record.run.status in ("waiting", "interrupted") and not record.inbox:
+        say("\nNothing waits for a person. Run the program again to go on.")
+
+
+def _headline(run: StoredExecution) -> str:
+    return one_line(f"{run.id} ({run.name}): {run.status}, {run.updated:%Y-%m-%d %H:%M:%S} UTC")
+
+
+def _spending(run: StoredExecution) -> Iterator[str]:
+    for each in spent(run):
+        limit = "" if each.limit is None else f" of {amount(each.resource, each.limit)}"
+        if each.used or limit or each.resource == "duration":
+            yield one_line(f"{each.label} {amount(each.resource, each.used)}{limit}")
+
+
+def _label(span: Span) -> str:
+    name = span.name if len(span.name) <= _NAME else f"{span.name[:_NAME]}..."
+    return f"{span.kind} {name}"
+
+
+def _figures(span: Span) -> list[str]:
+    tokens, cost = span.tokens and f"{span.tokens:,}", span.cost and dollars(span.cost)
+    return [duration(span.seconds), tokens or "", cost or ""]
+
+
+def _error(span: Span) -> str:
+    return ": ".join(filter(None, [span.error, span.message]))
+
+
+def _say_tree(root: Span) -> None:
+    headers = ["WHAT", "STATUS", "TIME", "TOKENS", "COST", "ERROR"]
+    spans = list(root.walk())
+    rows = [["  " * depth + _label(s), s.status, *_figures(s), _error(s)] for depth, s in spans]
+    if not sys.stdout.isatty():
+        say_table(headers, rows)
+        return
+
+    from rich.text import Text
+
+    # An error goes on a line of its own, so that it cannot squeeze the tree.
+    cells = [[one_line(cell) for cell in row[:5]] for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    screen = console()
+    for (depth, span), row in zip([(0, None), *spans], cells, strict=True):
+        line = Text(f"{row[0]:<{widths[0]}}  ", style="" if span else "bold")
+        line.append(row[1].ljust(widths[1]), COLOURS.get(row[1], ""))
+        line.append("".join(f"  {c:>{w}}" for c, w in zip(row[2:], widths[2:], strict=True)))
+        if span and span.error:
+            line.append(f"\n{'  ' * depth}  {one_line(_error(span))}", "red")
+        screen.print(line, soft_wrap=True)
+
+
+async def _follow(store: Store, id: str, json: bool) -> Record:
+    told: dict[str, str] = {}
+    record = await Record.read(store, id)
+    while True:
+        news = [span for _, span in record.root.walk() if told.get(span.key) != span.status]
+        for span in sorted(news, key=lambda span: (span is record.root and _over(span), _at(span))):
+            told[span.key] = span.status
+            if json:
+                print(jsonlib.dumps(span.facts()))
+            else:
+                say(_line(span), style=COLOURS.get(span.status))
+        sys.stdout.flush()
+        if record.run.status != "running":
+            return record
+        while await get_run(store, id) == record.run:
+            await asyncio.sleep(_POLL)
+        record = await Record.read(store, id, record)
+
+
+def _over(span: Span) -> bool:
+    return span.status != "running"
+
+
+def _at(span: Span) -> float:
+    return span.stretches[-1][_over(span)]
+
+
+def _line(span: Span) -> str:
+    time, tokens, cost = _figures(span)
+    facts = [time, tokens and f"{tokens} tokens", cost, _error(span)] if _over(span) else []
+    where = f" at {span.path}" if span.path else ""
+    return one_line(f"{span.status:<11} " + ", ".join([_label(span) + where, *filter(None, facts)]))
+
+
+@command("export", example="runweave export ticket-77 > ticket-77.json")
+async def export(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag = True) -> None:
+    """Print all that is stored of a run as one JSON object, prompts and arguments included.
+
+    Args:
+        id: The run's id, from `runweave runs`.
+        json: Changes nothing: an export is always JSON.
+    """
+    from runweave.context import SessionStore
+
+    async with open_store(store) as opened:
+        record = await Record.read(opened, id)
+        said = [(agent, await record.transcript(agent)) for agent in record.agents]
+        contexts = await SessionStore(opened).of_execution(id)
+    answers = [
+        {"item": item.to_json(), "text": given.text, "by": given.by, "time": given.time.isoformat()}
+        for item, given in record.answers
+    ]
+    transcripts = [
+        {"path": span.path, "agent": span.agent, "messages": [m.to_json() for m in messages]}
+        for span, messages in said
+    ]
+    say_json(
+        {
+            "v": 1,
+            **record.to_json(),
+            "answers": answers,
+            "effects": [_effect_json(effect) for effect in record.effects],
+            "transcripts": transcripts,
+            "contexts": {name: context.to_dict() for name, context in contexts.items()},
+            "events": [_event_json(event) for event in record.events],
+        }
+    )
+
+
+def _effect_json(effect: EffectRecord) -> JsonObject:
+    return {name: getattr(effect, name) for name in _EFFECT}
+
+
+def _event_json(event: Event) -> JsonObject:
+    return {
+        "id": event.id,
+        "time": event.time.isoformat(),
+        "type": event.type,
+        "run": event.run_id,
+        "parent": event.parent_run_id,
+        "cause": event.cause_id,
+        "data": dict(event.data),
+    }

@@ -1,0 +1,279 @@
+"""The tree of what a run did: a pure fold of its journal, its effects and its inbox.
+
+A span is known by its address, so work that is resumed stays one span, with a stretch of time for
+each attempt. Spending is the rise in the root's usage, given to whatever was charged for it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cached_property
+
+from runweave.core import Event, InboxItem, JsonObject, RunweaveError, Usage
+from runweave.effect import Answer, EffectRecord
+from runweave.model import Response, ToolCall
+
+Asked = tuple[InboxItem, Answer | None]
+
+_NOT_FAILURES = frozenset({"waiting", "in_doubt", "cancelled"})
+
+
+@dataclass
+class Span:
+    """One agent, turn, call, step or question."""
+
+    key: str
+    """Tells it from every other span of the execution, and stays the same as that goes on."""
+    path: str
+    kind: str
+    name: str
+    status: str = "running"
+    stretches: list[tuple[float, float]] = field(default_factory=list)
+    """The Unix times between which it was at work, or for a question, was open."""
+    tokens: int = 0
+    cost: Decimal = Decimal(0)
+    error: str | None = None
+    """The kind of its error."""
+    message: str | None = None
+    agent: str | None = None
+    """The name of the agent whose transcript is at `path`."""
+    effect: EffectRecord | None = None
+    call: ToolCall | None = None
+    asked: Asked | None = None
+    children: list["Span"] = field(default_factory=list)
+
+    @property
+    def start(self) -> float:
+        return self.stretches[0][0]
+
+    @property
+    def seconds(self) -> float:
+        return sum(end - start for start, end in self.stretches)
+
+    @property
+    def started(self) -> datetime:
+        return datetime.fromtimestamp(self.start, UTC)
+
+    @cached_property
+    def response(self) -> Response | None:
+        if self.kind != "model" or self.effect is None or self.effect.state != "completed":
+            return None
+        with suppress(RunweaveError):  # a program's own model effect may hold anything
+            return Response.from_json(self.effect.output)
+        return None
+
+    def walk(self, depth: int = 0) -> Iterator[tuple[int, "Span"]]:
+        """Give this span and all below it in order, each with its depth."""
+        yield depth, self
+        for child in self.children:
+            yield from child.walk(depth + 1)
+
+    def facts(self) -> JsonObject:
+        """Give it as JSON, without its children or any content."""
+        return {
+            "path": self.path,
+            "kind": self.kind,
+            "name": self.name,
+            "status": self.status,
+            "started": self.started.isoformat(),
+            "seconds": round(self.seconds, 6),
+            "tokens": self.tokens,
+            "cost": format(self.cost, "f"),
+            "error": self.error and {"kind": self.error, "message": self.message},
+            "effect": self.effect and self.effect.id,
+        }
+
+    def to_json(self) -> JsonObject:
+        return self.facts() | {"children": [child.to_json() for child in self.children]}
+
+
+def fold(
+    name: str,
+    events: Sequence[Event],
+    effects: Iterable[EffectRecord],
+    asked: Iterable[Asked],
+    *,
+    live_at: float | None,
+) -> Span:
+    """Give the root span. `live_at` is the time now, or None if no process holds the run."""
+    tree = _Tree(name, effects)
+    for event in events:
+        tree.take(event)
+    if live_at is None:
+        tree.end_all("interrupted")
+    else:
+        tree.now = max(tree.now, live_at)
+        tree.end_all("running")
+    for item, answer in asked:
+        tree.ask(item, answer)
+    _total(tree.root)
+    return tree.root
+
+
+class _Tree:
+    def __init__(self, name: str, effects: Iterable[EffectRecord]) -> None:
+        self.now = 0.0
+        self.root = Span("", "", "run", name)
+        self._spans = {"": self.root}
+        self._effects = {record.id: record for record in effects}
+        self._open: dict[str, tuple[Span, int]] = {}  # with how many beginnings await their ends
+        self._begun: dict[tuple[str, int], Span] = {}  # by the event that an ending names
+        self._by_effect: dict[str, Span] = {}
+        self._runs: dict[str, Span] = {}
+        self._turns: dict[str, Span] = {}
+        self._asking: dict[str, Span] = {}
+        self._usage = Usage()
+
+    def take(self, event: Event) -> None:
+        if event.type == "run.started" and event.parent_run_id is None:
+            self.end_all("interrupted")
+        self.now = max(self.now, event.micros / 1e6)
+        run = self._runs.get(event.run_id, self.root)
+        match event.type.removeprefix("runweave."):
+            case "run.started":
+                self._start_run(event)
+            case "effect.requested":
+                self._start_effect(event, run)
+            case "agent/started":
+                run.agent = event.data["agent"]
+                if run.kind == "run":
+                    run.kind, run.name = "agent", event.data["agent"]
+            case "agent/turn.started":
+                self._end_turn(event.run_id, "completed")
+                name = f"turn-{event.data['turn']}"
+                turn = self._span(_join(run.path, name), "turn", str(event.data["turn"]))
+                self._turns[event.run_id] = self._begin(turn, event)
+            case "agent/tool.started" | "agent/delegation.started":
+                self._start_call(event)
+            case "agent/completed" | "agent/failed":
+                self._end_turn(event.run_id, _status(event))
+            case "workflow/workflow.started" if run.kind == "run":
+                run.kind, run.name = "workflow", event.data["name"]
+            case "workflow/step.started":
+                name = event.data["step"]
+                self._begin(self._span(_join(run.path, name), "step", name), event)
+            case "context/called":
+                run.kind, run.name = "reactor", event.data["reactor"]
+            case "budget.updated":
+                self._spend(event, run)
+            case _ if event.cause and event.type.endswith(_ENDINGS):
+                if span := self._begun.pop((event.cause.run_id, event.cause.sequence), None):
+                    self._end(span, _status(event), event)
+
+    def _span(self, path: str, kind: str, name: str, key: str | None = None) -> Span:
+        """Give the span at a path, or one more with a `key` of its own, below the nearest there."""
+        if (span := self._spans.get(key or path)) is None:
+            above = path
+            while above not in self._spans:
+                above = above.rpartition("/")[0]
+            span = self._spans[key or path] = Span(key or path, path, kind, name)
+            self._spans[above].children.append(span)
+        return span
+
+    def _start_run(self, event: Event) -> None:
+        span = self.root
+        if event.parent_run_id is not None:
+            parent, name = self._runs.get(event.parent_run_id, self.root), event.data["name"]
+            span = self._span(_join(parent.path, name), "run", name)
+        self._runs[event.run_id] = self._begin(span, event)
+
+    def _start_effect(self, event: Event, run: Span) -> None:
+        id = event.data["effect"]
+        record = self._effects.get(id)
+        kind, _, name = (record.capability if record else event.data["capability"]).partition(":")
+        kind, name = record.kind if record else kind, name or kind
+        name = name.rpartition("/")[2] if kind == "step" else name
+        path = record.path if record else run.path
+        own = kind == "model" or record is None or not record.named
+        key = None if not own else f"/model/{path}" if record and record.named else f"/effect/{id}"
+        span = self._by_effect[id] = self._span(path, kind, name, key)
+        span.effect = record
+        self._begin(span, event)
+        if kind == "model":
+            self._asking[event.run_id] = span
+
+    def _start_call(self, event: Event) -> None:
+        turn = self._turns.get(event.run_id, self.root)
+        model = self._spans.get(f"/model/{turn.path}")
+        calls = model.response.tool_calls if model and model.response else []
+        for number, call in enumerate(calls, 1):
+            if call.id[:128] == event.data["call"]:
+                kind = "agent" if "delegation" in event.type else "tool"
+                span = self._span(f"{turn.path}/call-{number}", kind, call.name)
+                span.call = call
+                self._begin(span, event)
+
+    def _spend(self, event: Event, run: Span) -> None:
+        before, self._usage = self._usage, Usage.from_json(event.data)
+        model = self._asking.get(event.run_id)
+        payer = model if model and model.key in self._open else run
+        payer.tokens += self._usage.tokens - before.tokens
+        payer.cost += self._usage.cost - before.cost
+
+    def _begin(self, span: Span, event: Event) -> Span:
+        _, count = self._open.get(span.key, (span, 0))
+        if not count:
+            span.stretches.append((self.now, self.now))
+            span.error = span.message = None
+        self._open[span.key] = span, count + 1
+        self._begun[event.run_id, event.sequence] = span
+        return span
+
+    def _end(self, span: Span, status: str, event: Event | None = None) -> None:
+        _, count = self._open.pop(span.key, (span, 1))
+        if count > 1:
+            self._open[span.key] = span, count - 1
+        span.status, span.stretches[-1] = status, (span.stretches[-1][0], self.now)
+        if status == "failed" and event is not None:
+            stored = (span.effect.error if span.effect else None) or {}
+            span.error = span.error or stored.get("kind") or event.data.get("error")
+            span.message = span.message or stored.get("message") or event.data.get("message")
+
+    def _end_turn(self, run_id: str, status: str) -> None:
+        if turn := self._turns.pop(run_id, None):
+            self._end(turn, status)
+
+    def end_all(self, status: str) -> None:
+        for span, _ in list(self._open.values()):
+            self._end(span, status)
+        self._open.clear()
+        self._turns.clear()
+
+    def ask(self, item: InboxItem, answer: Answer | None) -> None:
+        if item.kind == "in_doubt" and (span := self._by_effect.get(item.details["effect_id"])):
+            span.status, span.asked = "in_doubt", (item, None)
+            return
+        span = self._span(item.address.partition("/")[2], item.kind, item.prompt, f"/ask/{item.id}")
+        began = item.created.timestamp()
+        span.asked = item, answer
+        span.stretches = [(began, max(began, answer.time.timestamp() if answer else self.now))]
+        if answer is None:
+            span.status = "waiting"
+        elif item.kind == "approval":
+            span.status = "approved" if answer.approved else "refused"
+        else:
+            span.status = "answered"
+
+
+_ENDINGS = (".completed", ".failed", ".cancelled", ".waiting")
+
+
+def _status(event: Event) -> str:
+    error: str | None = event.data.get("error")
+    if error is not None and error in _NOT_FAILURES:
+        return "cancelled" if error == "cancelled" else "waiting"
+    return event.name.rpartition(".")[2]
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}/{name}" if path else name
+
+
+def _total(span: Span) -> None:
+    for child in span.children:
+        _total(child)
+        span.tokens += child.tokens
+        span.cost += child.cost
+    span.children.sort(key=lambda child: child.start)
