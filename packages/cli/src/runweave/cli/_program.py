@@ -14,6 +14,7 @@ from typing import Any, Self, Unpack
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from runweave.agent import AllowChanges
 from runweave.core import (
     Capability,
     JsonObject,
@@ -117,7 +118,8 @@ class Program:
             **(options.get("metadata") or {}),
         }
         recovery = Recovery(retry_safe=True, retry_models=True)
-        options["policies"] = (*options.get("policies", ()), recovery)
+        changes = [AllowChanges()] if await is_fork(options.get("store"), options.get("id")) else []
+        options["policies"] = (*options.get("policies", ()), recovery, *changes)
         return await execute(work, self.path.stem, self.capabilities, **options)
 
     def _type(self, name: str) -> TypeAdapter[Any]:
@@ -139,6 +141,12 @@ class Program:
             raise UsageError(
                 f"Invalid value for {flag(name)}: {error.errors()[0]['msg']}."
             ) from None
+
+
+async def is_fork(store: Store | None, id: str | None) -> bool:
+    """Say whether an execution is a fork, whose agents may go on with another model or prompt."""
+    first = await store.read(f"run:{id}", 0, 1) if store and id else []
+    return any("forked_from" in entry for entry in first)
 
 
 def flag(name: str) -> str:
@@ -188,14 +196,21 @@ class RecordedCall:
     cwd: Path
     arguments: JsonObject
 
+    @classmethod
+    def of(cls, metadata: JsonObject, id: str) -> Self:
+        """Read the call from the metadata of a root run."""
+        what = f"The execution {id!r}"
+        if not (call := metadata.get("program")):
+            raise CommandError(
+                f"{what} was not started by `runweave run`, so its program is unknown."
+            )
+        with parsing(what):
+            require_format(call, what)
+            return cls(Path(call["path"]), Path(call["cwd"]), call["arguments"])
+
 
 async def recorded_call(store: Store, id: str) -> RecordedCall:
     """Find the program and arguments of a stored execution."""
     await get_execution(store, id)
-    what = f"The execution {id!r}"
-    with parsing(what):
-        for entry in reversed(await store.read(f"run:{id}")):
-            if call := entry.get("metadata", {}).get("program"):
-                require_format(call, what)
-                return RecordedCall(Path(call["path"]), Path(call["cwd"]), call["arguments"])
-    raise CommandError(f"{what} was not started by `runweave run`, so its program is unknown.")
+    found = (entry.get("metadata", {}) for entry in reversed(await store.read(f"run:{id}")))
+    return RecordedCall.of(next((each for each in found if "program" in each), {}), id)

@@ -13,13 +13,14 @@ from runweave.core import (
     JsonObject,
     Run,
     Waiting,
-    canonical_json,
     copy_json,
     parsing,
     send_control,
 )
 
 from ._book import Book
+from ._ledger import question_change
+from ._recording import Recording
 
 _YES = frozenset({"yes", "y", "approve", "approved", "true"})
 
@@ -85,14 +86,13 @@ async def post(
         run.execution.flush_soon()
     question = book.questions[path]
     item = question.item
-    for part, value in asked.items():
-        if canonical_json(getattr(item, part)) != canonical_json(value):
-            raise IdempotencyConflict(
-                f"The {item.kind} at {item.address} was about {item.subject!r} with other {part} "
-                "than now, and was left as it is. Restore the code or input that asked it, or "
-                "start over under another id."
-            )
-    reply = await book.reply(item.id, refresh=not new) or await _consult(run, book, item)
+    if part := question_change(item, asked):
+        raise IdempotencyConflict(
+            f"The {item.kind} at {item.address} was about {item.subject!r} with other {part} "
+            "than now, and was left as it is. Restore the code or input that asked it, or "
+            "start over under another id."
+        )
+    reply = await book.reply(item.id, refresh=not new) or await _consult(run, book, path, item)
     if reply is None:
         return item
     if question.open and book.questions.get(path) is question:
@@ -117,14 +117,21 @@ async def ask(
     return answer
 
 
-async def _consult(run: Run, book: Book, item: InboxItem) -> JsonObject | None:
+async def _decide(run: Run, path: str, item: InboxItem) -> JsonObject | None:
+    if (recording := run.policy(Recording)) is not None:
+        return await recording.reply(run, path, item)
     if (approver := run.policy(Approver)) is None:
         return None
     await run.flush()
     if (text := await approver.decide(item)) is None:
         return None
     time = run.execution.clock.time()
-    reply = {"t": "answer", "item": item.id, "text": text, "by": approver.by, "time": time}
+    return {"t": "answer", "item": item.id, "text": text, "by": approver.by, "time": time}
+
+
+async def _consult(run: Run, book: Book, path: str, item: InboxItem) -> JsonObject | None:
+    if (reply := await _decide(run, path, item)) is None:
+        return None
     if run.store is None:
         return book.replies.setdefault(item.id, reply)
     while (stored := await book.reply(item.id)) is None:

@@ -28,7 +28,7 @@ class Book(Ledger):
     def write(self, entry: JsonObject) -> None:
         self.apply(entry)
         self._log.append(entry)
-        self._log.status = "open" if self.started or self.unanswered else "clear"
+        self._log.status = self.status
 
     def suspect(self, record: EffectRecord, note: str | None = None) -> None:
         """Mark a started effect as having no owner, so that the inbox lists it at once."""

@@ -1,11 +1,11 @@
 """What is asked of an effect, what its handler is told, and what comes back."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from runweave.core import Cancellation, Capability, EffectId, InvocationId, RunId
+from runweave.core import Cancellation, Capability, EffectId, InvocationId, RunId, segment
 
 EffectKind = Literal["model", "tool", "agent", "step", "extension"]
 
@@ -34,6 +34,11 @@ class EffectRequest:
     resumable: bool = False
     """Whether the handler is durable itself, so that it is entered again and never in doubt."""
 
+    @property
+    def _place(self) -> str:
+        """Where its approval lies below the run's address, and any work inside it."""
+        return self.name or f"{segment(self.capability.name)}/{segment(self.key or '')}"
+
 
 @dataclass(slots=True)
 class EffectCall:
@@ -61,6 +66,9 @@ class EffectCall:
     def hold_until(self, work: "asyncio.Future[Any]") -> None:
         """Keep the effect started and leased while `work`, a thread say, outlives the handler."""
         self._lingering = work
+
+
+Handler = Callable[[EffectCall], Awaitable[Any]]
 
 
 @dataclass(slots=True)

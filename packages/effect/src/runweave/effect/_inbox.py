@@ -18,7 +18,7 @@ from runweave.core import (
 )
 
 from ._ask import Answer, approves
-from ._ledger import EffectRecord, Ledger
+from ._ledger import EffectRecord, Ledger, read_ledger
 
 Settlement = Literal["completed", "not_executed", "failed"]
 
@@ -50,7 +50,7 @@ class Inbox:
 
     async def answers(self, execution_id: str) -> list[tuple[InboxItem, Answer]]:
         """List an execution's answered approvals and questions, with who decided and when."""
-        ledger = await _read(self._store, execution_id)
+        ledger = await read_ledger(self._store, execution_id)
         items = (question.item for question in ledger.questions.values())
         return [(i, Answer._read(ledger.replies[i.id])) for i in items if i.id in ledger.replies]
 
@@ -86,7 +86,7 @@ class Inbox:
     async def _waiting(self, execution_id: str) -> list[InboxItem]:
         # Live before or after the read: an owner may start, or finish, in between.
         live = await self._store.leased_until(execution_id) is not None
-        ledger = await _read(self._store, execution_id)
+        ledger = await read_ledger(self._store, execution_id)
         if ledger.started and not live:
             live = await self._store.leased_until(execution_id) is not None
         return list(ledger.waiting(live=live))
@@ -94,7 +94,7 @@ class Inbox:
     async def _reply(self, id: str, reply: JsonObject, by: str | None, live: bool = True) -> None:
         execution_id = _execution_of(id)
         while True:
-            ledger = await _read(self._store, execution_id)
+            ledger = await read_ledger(self._store, execution_id)
             if (earlier := ledger.replies.get(id)) is not None:
                 return _require_same(ledger, id, earlier, reply)
             item = next((item for item in ledger.waiting(live=live) if item.id == id), None)
@@ -114,14 +114,7 @@ class Inbox:
 
 async def list_effects(store: Store, execution_id: str) -> list[EffectRecord]:
     """Give the stored effects of an execution, oldest first."""
-    return (await _read(store, execution_id)).effects
-
-
-async def _read(store: Store, execution_id: str) -> Ledger:
-    ledger = Ledger(execution_id)
-    ledger.load(await store.read(f"effects:{execution_id}"))
-    ledger.hear(await store.read(f"control:{execution_id}"))
-    return ledger
+    return (await read_ledger(store, execution_id)).effects
 
 
 def _require_same(ledger: Ledger, id: str, earlier: JsonObject, reply: JsonObject) -> None:

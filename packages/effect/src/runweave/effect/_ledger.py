@@ -21,11 +21,15 @@ from runweave.core import (
     EffectId,
     InboxItem,
     JsonObject,
+    Store,
+    canonical_json,
     digest,
     parsing,
     require_format,
     segment,
 )
+
+from ._effect import EffectRequest
 
 
 @dataclass(slots=True)
@@ -54,6 +58,32 @@ class EffectRecord:
     """Why it is in doubt, or who settled it."""
     time: float = 0.0
     """When its last attempt started."""
+
+
+def change(record: EffectRecord, request: EffectRequest) -> str | None:
+    """Name the first part in which a request differs from the one that made a record."""
+    for part, stored, asked in (
+        ("kind", record.kind, request.kind),
+        ("capability", record.capability, request.capability.id),
+        ("effect class", record.effect, request.capability.effect),
+        ("key", record.key, request.key),
+        ("input", canonical_json(record.input), canonical_json(request.input)),
+    ):
+        if stored != asked:
+            return part
+    return None
+
+
+def question_change(item: InboxItem, asked: JsonObject) -> str | None:
+    """Name the first part in which a question differs from the one that made an item."""
+    parts = ("kind", "subject", "prompt", "details")
+    return next(
+        (p for p in parts if canonical_json(getattr(item, p)) != canonical_json(asked[p])), None
+    )
+
+
+def is_named(request: EffectRequest) -> bool:
+    return request.name is not None and request.scope == "execution"
 
 
 @dataclass(slots=True)
@@ -92,6 +122,18 @@ class Ledger:
             if "item" in entry:
                 self.replies.setdefault(entry["item"], entry)
         self.control_length = len(control)
+
+    @property
+    def status(self) -> str:
+        """What the header of `effects:ID` says, so that the inbox need read only `open` ones."""
+        return "open" if self.started or self.unanswered else "clear"
+
+    def find(self, request: EffectRequest, path: str) -> EffectRecord | None:
+        """Give the record at a request's place, or else the one with its key."""
+        record = self.by_path.get(path) if is_named(request) else None
+        if record is None and request.key is not None:
+            record = self.by_key.get((request.capability.id, request.key))
+        return record
 
     def apply(self, entry: JsonObject) -> None:
         match entry["t"]:
@@ -192,3 +234,10 @@ class Ledger:
 
     def _item_id(self, binding: list[Any]) -> str:
         return f"{self.execution_id}:{digest(binding)[:10]}"
+
+
+async def read_ledger(store: Store, execution_id: str) -> Ledger:
+    ledger = Ledger(execution_id)
+    ledger.load(await store.read(f"effects:{execution_id}"))
+    ledger.hear(await store.read(f"control:{execution_id}"))
+    return ledger

@@ -8,7 +8,7 @@ Invariants:
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -29,21 +29,19 @@ from runweave.core import (
     RunweaveError,
     Usage,
     Waiting,
-    canonical_json,
     copy_json,
     digest,
     error_kind,
-    segment,
 )
 
 from ._ask import ask
 from ._book import Book
-from ._effect import EffectCall, EffectRequest, EffectResult
+from ._effect import EffectCall, EffectRequest, EffectResult, Handler
 from ._errors import ApprovalDenied, EffectInDoubt, OutcomeUnknown, ReconciliationError, Refusal
-from ._ledger import EffectRecord
+from ._ledger import EffectRecord, change, is_named
+from ._recording import Recording
 from ._recovery import Completed, EffectGuard, NotExecuted, Reconciler, Recovery, Unsure, Verdict
 
-Handler = Callable[[EffectCall], Awaitable[Any]]
 _UNGRANTED = frozenset({"model", "step"})
 _ASK_A_PERSON = Recovery()
 
@@ -134,7 +132,7 @@ def _storable(output: Any) -> Any:
 class _Performance:
     """One request on its way through a book."""
 
-    __slots__ = ("book", "input", "named", "path", "reconciler", "request", "run", "validate")
+    __slots__ = ("book", "input", "path", "reconciler", "recording", "request", "run", "validate")
 
     book: Book
 
@@ -148,7 +146,7 @@ class _Performance:
         self.run, self.request, self.reconciler, self.validate = run, request, reconciler, validate
         self.input = copy_json(request.input, "The effect's input")
         self.path = run.below(request.name) if request.name is not None else run.path
-        self.named = request.name is not None and request.scope == "execution"
+        self.recording = run.policy(Recording)
 
     async def through(
         self, book: Book, handler: Handler, charge: Usage | None, meter: Meter | None
@@ -161,6 +159,9 @@ class _Performance:
                 guard.check(self.request, book.address(self.path))
             if self.request.approval:
                 await self._approve()
+            if self.recording is not None:
+                recorded = await self.recording.handler(self.run, book, self.request)
+                handler = handler if self.request.resumable else recorded
             record = self._find()
         if record is not None and record.state == "started":
             raise EffectInDoubt(book.doubt(record))  # another task's attempt, made meanwhile
@@ -172,24 +173,14 @@ class _Performance:
 
     def _find(self) -> EffectRecord | None:
         request, capability = self.request, self.request.capability
-        record = self.book.by_path.get(self.path) if self.named else None
-        if record is None and request.key is not None:
-            record = self.book.by_key.get((capability.id, request.key))
-        if record is None:
+        if (record := self.book.find(request, self.path)) is None:
             return None
-        for part, stored, asked in (
-            ("kind", record.kind, request.kind),
-            ("capability", record.capability, capability.id),
-            ("effect class", record.effect, capability.effect),
-            ("key", record.key, request.key),
-            ("input", canonical_json(record.input), canonical_json(self.input)),
-        ):
-            if stored != asked:
-                raise IdempotencyConflict(
-                    f"{self.book.address(record.path)} recorded {record.capability!r}, and now "
-                    f"{capability.id!r} is asked for with another {part}. Restore the code or "
-                    "input that made it, use another key, or start over under another id."
-                )
+        if part := change(record, request):
+            raise IdempotencyConflict(
+                f"{self.book.address(record.path)} recorded {record.capability!r}, and now "
+                f"{capability.id!r} is asked for with another {part}. Restore the code or "
+                "input that made it, use another key, or start over under another id."
+            )
         if record.number in self.book.busy:
             raise InProgress(
                 f"{capability.name!r} is being performed by another task. Wait for it."
@@ -208,7 +199,7 @@ class _Performance:
         request, capability = self.request, self.request.capability
         answer = await ask(
             self.run,
-            request.name or f"{segment(capability.name)}/{segment(request.key or '')}",
+            request._place,
             f"Allow {capability.name}?",
             kind="approval",
             subject=capability.name,
@@ -228,7 +219,8 @@ class _Performance:
         """Move a started record on, or raise `EffectInDoubt`."""
         self.book.busy.add(record.number)
         try:
-            entry = {"t": "abandoned"} if record.resumable else await self._judge(record)
+            harmless = record.resumable or self.recording is not None
+            entry = {"t": "abandoned"} if harmless else await self._judge(record)
         finally:
             self.book.busy.discard(record.number)
         self.book.write({**entry, "n": record.number})
@@ -301,7 +293,7 @@ class _Performance:
             "time": time,
         }
         if request.key is not None:
-            entry |= {"key": request.key, "named": self.named}
+            entry |= {"key": request.key, "named": is_named(request)}
         if request.resumable:
             entry["resumable"] = True
         self.book.write(entry)

@@ -18,7 +18,7 @@ from runweave.core import (
     digest,
     parsing,
 )
-from runweave.effect import EffectCall, EffectRequest, find_effect, perform
+from runweave.effect import EffectCall, EffectRequest, find_effect, is_replaying, perform
 
 from ._bodies import AgentReply, Body, agent_body, function_body
 from ._errors import PASSING, StepFailed
@@ -94,7 +94,7 @@ class Step(Node[In_contra, Out_co]):
             raise StepFailed(node, branch, error) from error
 
         async def handler(call: EffectCall) -> Any:
-            if gate:
+            if gate and not is_replaying(flow.run):  # where other branches never come to theirs
                 await gate()
             child = flow.run.child(
                 name,

@@ -1,0 +1,87 @@
+"""Keeps a replayed program's own code, which no record stands in for, from touching the world.
+
+It guards against accidents, and is no sandbox: what a C library does is not seen.
+"""
+
+import builtins
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_REACHING = {
+    "socket.connect": "open a connection",
+    "socket.sendto": "send a datagram",
+    "socket.getaddrinfo": "look up a host",
+    **dict.fromkeys(
+        ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"), "start a process"
+    ),
+}
+_CHANGING = {
+    "os.remove",
+    "os.rename",
+    "os.rmdir",
+    "os.truncate",
+    "os.chmod",
+    "os.utime",
+    "shutil.rmtree",
+}
+
+
+@dataclass
+class Fence:
+    skipped: dict[str, None] = field(default_factory=dict)
+    """The files whose writes were thrown away."""
+    refused: str | None = None
+    """The first thing that could not be thrown away, and so raised `PermissionError`."""
+    _scratch: str = ""
+
+    def _is_own(self, path: Any) -> bool:
+        if isinstance(path, int):
+            return True
+        name = os.path.abspath(os.fsdecode(path))
+        return name == os.devnull or name.startswith(self._scratch) or "__pycache__" in name
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._scratch:
+            return
+        what = _REACHING.get(event)
+        changes = event in _CHANGING or (event == "open" and arguments[2] & _WRITING)
+        if changes and not self._is_own(arguments[0]):
+            what = f"change {os.fsdecode(arguments[0])}"
+        if what:
+            self.refused = self.refused or what
+            raise PermissionError(f"A replay may not {what}")
+
+
+@contextmanager
+def fenced() -> Iterator[Fence]:
+    """Throw away writes to files; refuse connections, processes and other changes to files."""
+    fence, real_open, real_mkdir = Fence(), builtins.open, os.mkdir
+
+    def open(file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
+        if set(mode) & set("wax") and not fence._is_own(file):
+            fence.skipped[os.fsdecode(file)] = None
+            file, mode = os.devnull, mode.replace("x", "w")
+        return real_open(file, mode, *more, **options)
+
+    def mkdir(path: Any, *more: Any, **options: Any) -> None:
+        if fence._is_own(path):
+            real_mkdir(path, *more, **options)
+
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        stand_ins = {"builtins.open": open, "io.open": open, "os.mkdir": mkdir}
+        for name, value in (stand_ins | {"tempfile.tempdir": scratch}).items():
+            stack.enter_context(patch(name, value))
+        sys.addaudithook(fence._audit)  # for good, so it does nothing once `_scratch` is cleared
+        fence._scratch = str(Path(scratch).absolute())
+        try:
+            yield fence
+        finally:
+            fence._scratch = ""

@@ -1,0 +1,102 @@
+"""`runweave replay`: a program again from its record, to see whether it still does the same."""
+
+from contextlib import chdir, nullcontext
+from pathlib import Path
+from typing import Any
+
+from runweave.agent import AllowChanges
+from runweave.core import Outcome, Store
+from runweave.effect import Diverged, Replayed
+from runweave.effect import replay as replay_execution
+
+from ._command import JsonFlag, StoreFlag, Switch, command
+from ._errors import FAILED, OK, CommandError, complain
+from ._fence import Fence, fenced
+from ._output import command_line, note, outline, say, say_json, stdout_to_stderr
+from ._program import Program, RecordedCall, is_fork, recorded_call
+from ._stores import DEFAULT_STORE, open_store
+
+
+@command("replay", example="runweave replay ticket-77")
+async def replay(
+    id: str,
+    /,
+    *,
+    program: Path | None = None,
+    allow_io: Switch = False,
+    store: StoreFlag = DEFAULT_STORE,
+    json: JsonFlag = False,
+) -> int:
+    """Run a program again from its record, and name the first point at which it diverges.
+
+    Stored replies, results and answers stand in for models, tools and people. The store is only
+    read. The exit code is 1 if the program diverges.
+
+    Args:
+        id: The run to replay.
+        program: The file to replay with, if not the one that was run.
+        allow_io: Let code outside tools write files, connect and start processes.
+    """
+    async with open_store(store) as opened:
+        file = (program or (await recorded_call(opened, id)).path).resolve()
+        with stdout_to_stderr(), nullcontext(Fence()) if allow_io else fenced() as fence:
+            ending = await _attempt(opened, id, file, fence)
+    for path in fence.skipped:
+        note(f"Not written, as this is a replay: {path}")
+    if isinstance(ending, Diverged):
+        _diverged(ending, id, file, store, json)
+        return FAILED
+    _matched(ending, id, json)
+    return OK
+
+
+async def _attempt(
+    store: Store, id: str, file: Path, fence: Fence
+) -> Replayed[Outcome[Any]] | Diverged:
+    try:
+        program = Program.load(file)
+
+        forked = await is_fork(store, id)
+
+        async def again(**options: Any) -> Outcome[Any]:
+            options["policies"] = [*options["policies"], *[AllowChanges()] * forked]
+            call = RecordedCall.of(options["metadata"], id)
+            with chdir(call.cwd) if call.cwd.is_dir() else nullcontext():
+                return await program.execute(program.decode(call.arguments), **options)
+
+        return await replay_execution(store, id, again)
+    except Exception as error:
+        if fence.refused:
+            raise CommandError(
+                f"{file.name} tries to {fence.refused} outside any tool, which a replay refuses. "
+                "Move that into a tool, skip it if `is_replaying(run)`, or pass --allow-io."
+            ) from error
+        if isinstance(error, Diverged):
+            return error
+        raise
+
+
+def _diverged(error: Diverged, id: str, file: Path, store: str, json: bool) -> None:
+    if json:
+        say_json({"status": "diverged", "id": id, "at": error.address, "reason": error.reason})
+        return
+    say(f"Diverged at {error.address}: {error.reason}.", style="red")
+    if error.__cause__ is not None:
+        complain(error.__cause__, file)
+    else:
+        fork = command_line("fork", id, "--at", error.address, store=store)
+        note(f"To go on from a recorded point with the code as it is now:\n  {fork}")
+
+
+def _matched(replayed: Replayed[Outcome[Any]], id: str, json: bool) -> None:
+    outcome, effects = replayed.outcome, replayed.effects
+    result = outcome.output if outcome and outcome.status == "completed" else None
+    if json:
+        found = {"effects": effects, "ended_at": replayed.ended_at, "result": result}
+        say_json({"status": "matched", "id": id} | found)
+        return
+    if result is not None:
+        say(result if isinstance(result, str) else "\n".join(outline(result)))
+    say(f"Matched the record of {id}: {effects:,} effect{'s' * (effects != 1)}.", style="green")
+    if replayed.ended_at:
+        say(f"The record has no result for {replayed.ended_at}, so the replay stopped there.")

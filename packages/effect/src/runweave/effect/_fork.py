@@ -1,0 +1,134 @@
+"""Copying an execution as it was just before one of its effects or questions.
+
+Every stream is cut at the commit that stored the point. No handler runs before its commit is
+durable, so whatever began in that commit had not acted yet, and is left out.
+"""
+
+from dataclasses import dataclass
+
+from runweave.core import (
+    HARMLESS,
+    Append,
+    Conflict,
+    Header,
+    HeldLease,
+    InvalidInput,
+    JsonObject,
+    NotFound,
+    Store,
+    get_execution,
+    parsing,
+    segment,
+)
+
+from ._ledger import EffectRecord, Ledger
+
+
+@dataclass(frozen=True, slots=True)
+class Fork:
+    """A copy of an execution. Running the program under `id` continues it."""
+
+    id: str
+    at: str
+    """The address in the original of the first thing that the copy has yet to do."""
+    undone: tuple[EffectRecord, ...]
+    """The original's writes from there on. The copy knows nothing of them, and may repeat them."""
+
+
+async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
+    """Copy an execution to the id `to`, as it was just before `at`. The original is only read.
+
+    `at` is the address of a turn, call, step or question, or an end of it that is unique, such as
+    `turn-3`. The copy has the usage, results and answers that preceded it, and asks anew for all
+    other approvals. Raises `NotFound` for an unknown point, and `Conflict` if `to` is taken.
+    """
+    await get_execution(store, id)
+    if not to.strip() or not to.isprintable() or len(to) > 256:
+        raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
+    original, copy = Ledger(id), Ledger(to)
+    original.load(entries := await store.read(f"effects:{id}"))
+    original.hear(await store.read(f"control:{id}"))
+    point = _point(original, entries, at)
+    with parsing(f"The execution {id!r}"):
+        copy.load(kept := _before(entries, point["at"]))
+        answers = _answers(original, copy)
+    appends = [
+        await _journal(store, id, to, point["at"], len(answers)),
+        Append(f"effects:{to}", 0, kept, kind="effects", root=to, status=copy.status),
+        Append(f"control:{to}", 0, answers, kind="control", root=to, status="read"),
+    ]
+    for header in reversed(await store.headers(root=id)):
+        if header.kind in ("checkpoint", "context"):
+            appends += await _cut(store, header, to, point["at"])
+    async with HeldLease(store, to) as held:
+        if await store.headers(root=to, limit=1):
+            raise Conflict(f"There is an execution {to!r} already. Give the fork another id.")
+        await store.append(appends, lease=held.lease)
+    undone = tuple(filter(_wrote, original.effects[len(copy.effects) :]))
+    return Fork(to, original.address(point["path"]), undone)
+
+
+def _wrote(record: EffectRecord) -> bool:
+    acts = record.kind != "model" and not record.resumable and record.effect not in HARMLESS
+    return acts and record.state in ("started", "completed")
+
+
+def _point(ledger: Ledger, entries: list[JsonObject], at: str) -> JsonObject:
+    firsts: dict[str, JsonObject] = {}
+    for entry in entries:
+        if entry["t"] in ("started", "asked") and "path" in entry and entry.get("named", True):
+            firsts.setdefault(entry["path"], entry)
+    exact = [path for path in firsts if at in (path, ledger.address(path))]
+    found = exact or [path for path in firsts if path.endswith(f"/{at}")]
+    if len(found) == 1:
+        return firsts[found[0]]
+    choices = found or list(firsts)
+    named = ", ".join(choices[:12]) + (f" and {len(choices) - 12:,} more" if choices[12:] else "")
+    if found:
+        raise InvalidInput(f"{at!r} fits several points. Name one of: {named}.")
+    advice = f"Name one of: {named}." if choices else "It has no named effect or question yet."
+    raise NotFound(f"{ledger.execution_id!r} has no point {at!r}. {advice}")
+
+
+def _before(entries: list[JsonObject], commit: int) -> list[JsonObject]:
+    """Give the entries up to a commit, less all that began in it."""
+    kept = [entry for entry in entries if entry["at"] < commit]
+    begun = sum("id" in entry for entry in kept)
+    asked = {entry["path"] for entry in kept if entry["t"] == "asked"}
+    retried = set()
+    for entry in (entry for entry in entries if entry["at"] == commit):
+        if entry["t"] == "started":
+            retried.add(entry.get("n"))
+        elif entry["t"] == "asked":
+            asked.discard(entry["path"])
+        elif entry["path"] in asked if "path" in entry else entry["n"] < begun:
+            kept += [] if entry.get("n", -1) in retried else [entry]
+    return kept
+
+
+def _answers(original: Ledger, copy: Ledger) -> list[JsonObject]:
+    """Give the answers that had been taken up, under the copy's item ids."""
+    taken = (question.item.id for question in copy.questions.values() if not question.open)
+    return [
+        original.replies[f"{original.execution_id}:{id.rpartition(':')[2]}"] | {"item": id}
+        for id in taken
+    ]
+
+
+async def _journal(store: Store, id: str, to: str, commit: int, answers: int) -> Append:
+    header = await store.header(f"run:{id}")
+    first, *rest = await store.read(f"run:{id}", 0, commit + 1)
+    assert header is not None
+    entries = [first | {"forked_from": id}, *rest]
+    spent: JsonObject = {"usage": entries[-1]["usage"], "reserved": {}}
+    summary = header.summary | spent | {"control": answers}
+    return Append(f"run:{to}", 0, entries, kind="run", root=to, status="running", summary=summary)
+
+
+async def _cut(store: Store, header: Header, to: str, commit: int) -> list[Append]:
+    if header.start:
+        raise InvalidInput(f"{header.stream!r} has been compacted, so its past cannot be copied.")
+    kept = [entry for entry in await store.read(header.stream) if entry["at"] <= commit]
+    kind, _, address = header.stream.partition(":")
+    name = f"{kind}:{segment(to)}{address.removeprefix(segment(header.root or ''))}"
+    return [Append(name, 0, kept, kind=header.kind, root=to)] if kept else []

@@ -1,0 +1,168 @@
+"""What one invocation of an execution had stored by its end, standing in for the world.
+
+A replay is an ordinary run on a store of its own, with a `Recording` among its policies.
+`perform` and `post` ask it in place of a handler and a person.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import anyio
+
+from runweave.core import (
+    Fact,
+    InboxItem,
+    JsonObject,
+    Run,
+    RunweaveError,
+    Store,
+    copy_json,
+)
+
+from ._effect import EffectCall, EffectRequest, Handler
+from ._errors import Refusal
+from ._ledger import EffectRecord, Ledger, change, question_change, read_ledger
+
+_PATIENCE = 0.25
+"""How long a replay may stand still, in seconds, before the record counts as ended."""
+_SENT = "it sends the model other instructions, tools, settings or messages"
+
+
+class Diverged(RunweaveError):
+    """A replayed program did something other than the record holds, first at `address`."""
+
+    kind = "diverged"
+    address = Fact[str]("replay.address")
+    reason = Fact[str]("replay.reason")
+
+    def __init__(self, address: str, reason: str) -> None:
+        super().__init__(
+            f"The program diverges from its record at {address}: {reason}. Restore the code and "
+            "input, or fork the run there.",
+            metadata={"replay.address": address, "replay.reason": reason},
+        )
+
+
+class RecordEnded(RunweaveError):
+    """Stops a replayed invocation where the recorded one stopped."""
+
+
+def is_replaying(run: Run) -> bool:
+    """Say whether this is a replay, in which code outside tools should leave the world alone."""
+    return run.policy(Recording) is not None
+
+
+class Recording:
+    """A run policy that answers effects and questions from stored entries."""
+
+    def __init__(self, store: Store, id: str, control: list[JsonObject]) -> None:
+        self._store, self._control = store, control
+        self.ledger = Ledger(id)
+        self.reached: set[int] = set()
+        self.divergence: Diverged | None = None
+        self.ended_at: str | None = None
+        self.blocked = False
+        """Whether it ended at a recorded attempt that left no result, hiding what came after."""
+        self._whole = True
+        self._questions: dict[str, InboxItem] = {}
+        self._keyed: dict[tuple[str, str | None], list[EffectRecord]] = {}
+        self._asked: set[str] = set()
+        self._stood_in: set[str] = set()
+
+    def extend(self, entries: Sequence[JsonObject], *, whole: bool) -> None:
+        """Take in the next invocation. One that is not `whole` was stopped before its end."""
+        for entry in entries:
+            self.ledger.load([entry])
+            if entry["t"] == "asked":  # the ledger forgets one that is withdrawn
+                self._questions[entry["path"]] = self.ledger.questions[entry["path"]].item
+            elif "key" in entry:
+                record = self.ledger.effects[-1]
+                self._keyed.setdefault((record.capability, record.key), []).append(record)
+        self.ledger.hear(self._control)
+        self._whole, self.ended_at, self.blocked = whole, None, False
+
+    async def handler(self, run: Run, book: Ledger, request: EffectRequest) -> Handler:
+        """Give what stands for an effect's handler, or stop the run."""
+        name, place = request.capability.name, run.below(request._place)
+        if request.scope == "store":
+            attempts = (await read_ledger(self._store, book.execution_id)).effects[::-1]
+            record = next((r for r in attempts if not change(r, request)), None)
+        else:
+            record = self._find(request, place)
+        if record is None:
+            await self._unrecorded(run, place, f"it asks for {name!r}, which the record lacks")
+        if part := change(record, request):
+            other = f"it asks for {name!r} with another {part} than {record.capability!r} had"
+            sent = part == "input" and request.kind == "model"
+            self._diverge(run, place, _SENT if sent else other)
+        if request.scope != "store":
+            self.reached.add(record.number)
+        if not request.resumable:
+            self._stood_in.add(place)
+        return partial(self._answer, run, record)
+
+    def _find(self, request: EffectRequest, place: str) -> EffectRecord | None:
+        if request.name is not None and place in self.ledger.by_path:
+            return self.ledger.by_path[place]
+        tries = self._keyed.get((request.capability.id, request.key), [])  # a failure frees a key
+        return next(
+            (r for r in tries if r.number not in self.reached), tries[-1] if tries else None
+        )
+
+    async def _answer(self, run: Run, record: EffectRecord, call: EffectCall) -> Any:
+        if record.state == "completed":
+            return copy_json(record.output)
+        if record.error is None:
+            await self._end(run, record.path, blocked=True)
+        frees_key = self.ledger.by_key.get((record.capability, record.key or "")) is not record
+        raise Refusal(RunweaveError.from_json(record.error), frees_key=frees_key)
+
+    async def reply(self, run: Run, path: str, item: InboxItem) -> JsonObject | None:
+        """Give the answer that the invocation took up, if it did."""
+        if (asked := self._questions.get(path)) is None:
+            await self._unrecorded(run, path, f"the record lacks this {item.kind}")
+        if part := question_change(asked, item.to_json()):
+            self._diverge(run, path, f"its {item.kind} has other {part} than the recorded one")
+        self._asked.add(path)
+        if (question := self.ledger.questions.get(path)) is None or question.open:
+            return None
+        return self.ledger.replies[asked.id] | {"item": item.id}
+
+    def missed(self) -> Iterator[Diverged]:
+        """Give what the record holds and the program has not come to."""
+        for record in self.ledger.effects:
+            finished = record.state in ("completed", "failed")
+            if finished and record.number not in self.reached and not self._inside(record.path):
+                reason = f"it no longer asks for {record.capability!r}"
+                yield Diverged(self.ledger.address(record.path), reason)
+        for path, question in self.ledger.questions.items():
+            if path not in self._asked and not self._inside(path):
+                yield Diverged(question.item.address, f"it no longer has this {question.item.kind}")
+
+    def _inside(self, path: str) -> bool:
+        parts = path.split("/")
+        return any("/".join(parts[:n]) in self._stood_in for n in range(1, len(parts) + 1))
+
+    async def _unrecorded(self, run: Run, path: str, reason: str) -> NoReturn:
+        if self._whole:
+            self._diverge(run, path, reason)
+        await self._end(run, path)
+
+    async def _end(self, run: Run, path: str, *, blocked: bool = False) -> NoReturn:
+        # Siblings go on meanwhile, and one that won a race cancels this, as it did then.
+        progress = -1
+        while progress < (progress := len(self.reached)):
+            await anyio.sleep(_PATIENCE)
+        self.ended_at = self.ended_at or self.ledger.address(path)
+        self.blocked |= blocked
+        _stop(run, RecordEnded(f"The record ends at {self.ended_at}."))
+
+    def _diverge(self, run: Run, path: str, reason: str) -> NoReturn:
+        self.divergence = self.divergence or Diverged(self.ledger.address(path), reason)
+        _stop(run, self.divergence)
+
+
+def _stop(run: Run, error: RunweaveError) -> NoReturn:
+    run.root.cancellation.cancel(error)  # so that no `except` in the program carries on
+    raise error

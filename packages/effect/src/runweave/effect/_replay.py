@@ -1,0 +1,66 @@
+"""Running a program again from its record."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from runweave.core import JsonObject, MemoryStore, Store, error_kind, get_execution, parsing
+
+from ._recording import Diverged, Recording
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed(Generic[T]):
+    """A replay that kept to its record."""
+
+    effects: int
+    """How many recorded effects the program asked for, model calls included."""
+    outcome: T | None
+    """What the program last returned; None if it stopped early, as the recorded run did."""
+    ended_at: str | None
+    """The address beyond which the record has no result, if the program came to one."""
+
+
+async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) -> Replayed[T]:
+    """Run a program again, with the stored results and answers in place of the world.
+
+    `program` takes `RunOptions`, as `partial(agent.run, "Refund order 7")` does, and is called once
+    for each time that the execution was run. No model, tool, reconciler or person is asked, and
+    `store` is only read. Raises `Diverged` at the first effect or question that differs.
+    """
+    await get_execution(store, id)
+    commits = await store.read(f"run:{id}")
+    entries = await store.read(f"effects:{id}")
+    recording = Recording(store, id, await store.read(f"control:{id}"))
+    options: dict[str, Any] = {"id": id, "store": MemoryStore(), "policies": [recording]}
+    outcome: T | None = None
+    with parsing(f"The execution {id!r}"):
+        parts = [
+            (metadata, whole, [entry for entry in entries if entry["at"] in span])
+            for span, metadata, whole in _invocations(commits)
+        ]
+    for metadata, whole, stored in parts:
+        recording.extend(stored, whole=whole)
+        outcome = None
+        try:
+            outcome = await program(**options, metadata=metadata)
+        except Exception as error:
+            if whole and not (recording.divergence or recording.ended_at):
+                reason = f"it now fails, with an error of the kind {error_kind(error)}"
+                where = next(recording.missed(), None)
+                raise Diverged(where.address if where else id, reason) from error
+        if recording.divergence:
+            raise recording.divergence
+    if not recording.blocked and (missed := next(recording.missed(), None)):
+        raise missed
+    return Replayed(len(recording.reached), outcome, recording.ended_at)
+
+
+def _invocations(commits: list[JsonObject]) -> Iterator[tuple[range, JsonObject, bool]]:
+    """Give each invocation's commits and metadata, and whether it ran to its own end."""
+    starts = [at for at, commit in enumerate(commits) if "metadata" in commit]
+    for start, end in zip(starts, [*starts[1:], len(commits)], strict=True):
+        whole = commits[end - 1].get("status") in ("completed", "waiting")
+        yield range(start, end), commits[start]["metadata"], whole
