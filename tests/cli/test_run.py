@@ -236,7 +236,7 @@ def test_the_traceback_can_be_asked_for(cli, job, monkeypatch):
     [
         ("runweave.eval", "eval run", "eval"),
         ("runweave.mcp", "mcp list", "mcp"),
-        ("runweave.store_postgres", "inbox --store postgresql:///db", "store-postgres"),
+        ("runweave.store_postgres", "inbox --store postgresql:///db", "postgres"),
     ],
 )
 def test_a_missing_extra_is_named(cli, monkeypatch, module, arguments, extra):

@@ -11,7 +11,10 @@ from pkgutil import extend_path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ._extras import MissingExtra as _MissingExtra
+
 __path__ = extend_path(__path__, __name__)
+sys.meta_path.append(_MissingExtra)
 
 if TYPE_CHECKING:
     from runweave.agent import Agent

@@ -33,7 +33,7 @@ def explain(error: BaseException, program: Path | None = None) -> str:
     if isinstance(error, BaseExceptionGroup):
         return " ".join(dict.fromkeys(explain(each, program) for each in error.exceptions[:5]))
     if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("runweave."):
-        return _missing(str(error.name).split(".")[1].replace("_", "-"))
+        return _missing(str(error.name).split(".")[1].removeprefix("store_"))
 
     from runweave.core import RunweaveError
 
