@@ -4,12 +4,13 @@ Problems are raised as `Misfit`, whose text gives paths and reasons but never a 
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, get_args, get_origin, get_type_hints
 
-from pydantic_core import from_json, to_json
+from pydantic_core import SchemaError, SchemaValidator, from_json, to_json
 
 from runweave.core import InvalidInput, JsonObject, copy_json
 
@@ -224,14 +225,33 @@ def _validator(name: str, schema: JsonObject) -> Any:
             f"The tool {name!r} is made from a JSON Schema. Install runweave-tool[jsonschema]."
         ) from None
     try:
-        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        kind.check_schema(schema)
+        kind: Any = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        formats: Any = jsonschema.FormatChecker(())
+        formats.checks("regex", re.error)(lambda text: not isinstance(text, str) or _matcher(text))
+        kind.check_schema(schema, format_checker=formats)
     except (jsonschema.SchemaError, TypeError, AttributeError, RecursionError) as error:
         where = getattr(error, "json_path", "$")
         raise InvalidInput(
             f"A schema of the tool {name!r} is invalid at {where}. Mend it."
         ) from None
+    kind = jsonschema.validators.extend(kind, {"pattern": _pattern})  # type: ignore[no-untyped-call]
     return kind(schema, registry=referencing.Registry())  # which fetches no remote reference
+
+
+@lru_cache(256)
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """Prefer the engine that runs in linear time, and knows JavaScript's Unicode classes."""
+    try:
+        return SchemaValidator({"type": "str", "pattern": pattern}).isinstance_python
+    except SchemaError:
+        return re.compile(pattern).search
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator["ValidationError"]:
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not _matcher(pattern)(value):
+        yield ValidationError("It does not match.")
 
 
 def _conform(validator: Any, value: Any) -> None:
