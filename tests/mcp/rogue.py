@@ -59,6 +59,10 @@ def list_tools(cursor, quirks):
         return {
             "tools": [*TOOLS, {"name": "odd", "inputSchema": ANYTHING | {"minProperties": "a"}}]
         }
+    if "patterns" in quirks:
+        patterns = {"letters": r"^\p{L}+$", "nested": "^(a+)+$", "ahead": "^(?!a)"}
+        output = ANYTHING | {"properties": {k: {"pattern": v} for k, v in patterns.items()}}
+        return {"tools": [{"name": "patterned", "inputSchema": ANYTHING, "outputSchema": output}]}
     return {"tools": TOOLS}
 
 
@@ -100,6 +104,10 @@ def main(folder, *quirks):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if "parent" in quirks:
         pids.append(subprocess.Popen(["sleep", "300"]).pid)
+    if "daemon" in quirks:
+        daemon = subprocess.Popen(["sleep", "300"], start_new_session=True)
+        with open(Path(folder, "daemons"), "a") as file:
+            print(daemon.pid, file=file)
     with open(Path(folder, "pids"), "a") as file:
         print(*pids, file=file)
     if "crashes" in quirks:

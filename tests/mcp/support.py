@@ -76,9 +76,13 @@ def rogue_http(intercept=lambda message, handler: False):
                     answer = rogue.answer(message, ())
                     self.reply(200 if answer else 202, json.dumps(answer) if answer else "")
 
-        def reply(self, status, body="", media_type="application/json"):
+        def do_GET(self):
+            intercept({"method": "GET"}, self)
+
+        def reply(self, status, body="", media_type="application/json", headers=()):
             self.send_response(status)
-            self.send_header("content-type", media_type)
+            for name, value in [("content-type", media_type), *headers]:
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body.encode())
             return True
@@ -106,6 +110,7 @@ async def plain_http(sdk_server):
 async def hosted(app, lifespan="off"):
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan=lifespan, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as bound:
+        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         task = asyncio.create_task(server.serve([bound]))
         try:
             yield f"http://127.0.0.1:{bound.getsockname()[1]}"

@@ -112,6 +112,16 @@ async def test_serving_http_needs_the_token_and_ends_on_sigterm(tmp_path):
     assert finish(process).code == 0
 
 
+def test_an_empty_token_variable_does_not_open_the_server(tmp_path):
+    flags = ["--http", "--port", 0, "--token-env", ""]
+    process = start("mcp", "serve", EXAMPLES / "mcp_server.py", *flags, cwd=tmp_path)
+    said = process.stderr.readline()
+    process.terminate()
+    finish(process)
+
+    assert "--token-env takes the name" in said
+
+
 def test_serving_stdio_ends_on_sigterm_with_its_input_still_open(tmp_path):
     command = [*COMMAND, "mcp", "serve", EXAMPLES / "mcp_server.py"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -84,7 +84,7 @@ async def test_the_endpoint_keeps_its_checks_inside_another_app():
         shop.shop_run() as run,
         shop.shop_server(run).asgi() as app,
         hosted(Starlette(routes=[Mount("/shop", app)])) as url,
-        Client("shop", f"{url}/shop/") as client,
+        Client("shop", f"{url}/shop") as client,
         httpx2.AsyncClient() as http,
     ):
         assert (await call(client, "add", a=1, b=2)).content == ("3",)
@@ -122,6 +122,33 @@ async def test_a_client_passes_an_sdk_auth_object_to_a_hosts_own_check():
             with pytest.raises(AuthenticationError):
                 await Client("shop", target).__aenter__()
         assert (await http.get(url, headers={"authorization": "Bearer trouble"})).status_code == 503
+
+
+@pytest.mark.contract("P6", "P33")
+async def test_an_auth_object_that_raises_fails_only_its_request():
+    class Vault(httpx2.Auth):
+        locked = False
+
+        def auth_flow(self, request):
+            if self.locked:
+                raise KeyError(shop.SECRET)
+            yield request
+
+    async with (
+        endpoint() as (_, url, state),
+        Client("shop", Http(url, auth=(vault := Vault()))) as client,
+    ):
+        bystander = asyncio.create_task(call(client, "hang", name="it"))
+        await state.events["it began"].wait()
+        vault.locked = True
+        with pytest.raises(AuthenticationError, match="KeyError") as caught:
+            await client.list_prompts()
+        vault.locked = False
+        assert await client.list_prompts()
+        assert not bystander.done()
+        bystander.cancel()
+
+    assert shop.SECRET not in str(caught.value)
 
 
 @pytest.mark.parametrize("tokens", ["one string", [], [""]])
@@ -176,7 +203,7 @@ async def test_a_lost_session_fails_one_call_and_then_makes_one_handshake():
     async with (
         endpoint() as (http, url, _),
         Client("shop", Http(url, auth=spy), mode="legacy") as client,
-        client.subscribe("shop://hours") as changes,
+        client.subscribe("shop://hours") as notices,
     ):
         session = spy.requests[-1].headers["mcp-session-id"]
         await http.delete(url, headers={"mcp-session-id": session})
@@ -184,7 +211,7 @@ async def test_a_lost_session_fails_one_call_and_then_makes_one_handshake():
         with pytest.raises(SessionExpired) as caught:
             await client.list_prompts()
         with pytest.raises(SessionExpired):
-            await anext(changes)
+            await anext(notices)
         assert all(await asyncio.gather(*(client.list_prompts() for _ in range(5))))
 
     handshakes = [request for request in spy.requests if b'"initialize"' in request.content]
@@ -201,10 +228,10 @@ async def test_a_subscription_whose_server_stops_says_so(mode, caplog):
     try:
         async with endpoint() as (_, url, _):
             client = await Client("shop", url, mode=mode).__aenter__()
-            changes = await (subscription := client.subscribe("shop://hours")).__aenter__()
+            notices = await (subscription := client.subscribe("shop://hours")).__aenter__()
 
         with pytest.raises(TransportError):
-            await anext(changes)
+            await anext(notices)
         await subscription.__aexit__(None, None, None)
     finally:
         await client.aclose()

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import socket
 import threading
 import traceback
@@ -22,7 +24,9 @@ from runweave.mcp import (
     Unsupported,
 )
 from runweave.tool import ToolError
+from tests.mcp import rogue
 from tests.mcp.support import (
+    MODES,
     READ,
     WRITE,
     call,
@@ -131,6 +135,98 @@ async def test_closing_kills_a_server_that_ignores_sigterm_and_its_children(tmp_
         assert len(survivors(tmp_path)) == 2
 
     assert survivors(tmp_path) == []
+
+
+@pytest.mark.contract("P4", "P8", "F40")
+@pytest.mark.slow
+async def test_an_exit_is_noticed_though_a_daemon_holds_the_pipes(tmp_path):
+    try:
+        with no_task_left():
+            async with Client("rogue", rogue_command(tmp_path, "daemon"), timeout=10) as client:
+                assert "status -9" in str(await cause_of_failed_read(client, how="die"))
+                assert (await call(client, "act")).content == ("act",)
+    finally:
+        for pid in (tmp_path / "daemons").read_text().split():
+            os.kill(int(pid), signal.SIGKILL)
+
+
+@pytest.mark.contract("P6")
+async def test_text_that_cannot_be_sent_is_refused_and_spares_the_connection(tmp_path):
+    async with Client("rogue", rogue_command(tmp_path)) as client:
+        for operation in (
+            lambda: client.read("r://\udcff"),
+            lambda: client.read(3),
+            lambda: client.prompt("p", {"count": "\udcff"}),
+            lambda: client.prompt("p", {"count": 1}),
+            lambda: client.complete("p", "a", "\udcff"),
+            lambda: client.page("tools", "\udcff"),
+            lambda: client.page("completions"),
+            lambda: client.subscribe("r://\udcff").__aenter__(),
+            lambda: client.tools(["act"], **READ),
+        ):
+            with pytest.raises(InvalidInput):
+                await operation()
+        await client.list_tools()
+
+    assert len(received(tmp_path, "initialize")) == 1
+
+
+@pytest.mark.contract("P8")
+async def test_subscribing_again_spares_a_write_in_flight():
+    arrived, release = threading.Event(), threading.Event()
+    dropped = threading.Semaphore(0)
+
+    def intercept(message, http):
+        match message["method"]:
+            case "initialize":
+                hello = json.dumps(rogue.answer(message, ()))
+                return http.reply(200, hello, headers=[("mcp-session-id", "s")])
+            case "GET" if not release.is_set():
+                dropped.acquire()
+            case "tools/call":
+                arrived.set()
+                release.wait()
+
+    with rogue_http(intercept) as server, no_task_left():
+        async with Client("rogue", server.url, mode="legacy") as client:
+            try:
+                writing = asyncio.create_task(write(client, {}, MemoryStore()))
+                await asyncio.to_thread(arrived.wait)
+                async with client.subscribe(lists=True) as notices:
+                    dropped.release()
+                    with pytest.raises(TransportError, match="Subscribe"):
+                        await anext(notices)
+                async with client.subscribe(lists=True):
+                    assert server.seen.count("initialize") == 2
+            finally:
+                release.set()
+                dropped.release(10)
+            assert (await writing).status == "completed"
+
+
+@pytest.mark.contract("P7")
+@pytest.mark.parametrize("mode", MODES)
+async def test_a_redirect_within_the_origin_is_followed(mode):
+    def move(_, http):
+        return http.path == "/mcp" and http.reply(307, headers=[("location", "/mcp/")])
+
+    with rogue_http(move) as server:
+        async with Client("rogue", server.url, mode=mode) as client:
+            assert (await write(client, {}, MemoryStore())).status == "completed"
+
+
+@pytest.mark.contract("P6")
+async def test_a_redirect_elsewhere_is_named_and_not_followed():
+    with rogue_http() as other:
+        there = [("location", f"{other.url}?key=private")]
+        with (
+            rogue_http(lambda _, http: http.reply(307, headers=there)) as server,
+            pytest.raises(HttpStatusError, match="redirect") as caught,
+        ):
+            await Client("rogue", server.url).__aenter__()
+
+    assert (caught.value.status, other.seen) == (307, [])
+    assert "private" not in str(caught.value)
 
 
 @pytest.mark.contract("F40")
@@ -339,7 +435,14 @@ async def test_an_http_server_that_hangs_holds_up_no_later_call(caplog):
         lambda: Client("a", {"command": "x"}),
         lambda: Client(" ", ["x"]),
         lambda: Client("a", ["x"], timeout=0),
+        lambda: Client("a", ["x"]).declare("read_*", **READ),
         lambda: Stdio("node", "a.js"),
+        lambda: Stdio("node", ["--port", 80]),
+        lambda: Stdio("node", env={"KEY": None}),
+        lambda: Http("http://127.0.0.1/", auth="token"),
+        lambda: Http("http://127.0.0.1/", headers={"Authorization": None}),
+        lambda: Http("http://127.0.0.1/", headers={"Authorization": "Bearer "}),
+        lambda: Http("http://127.0.0.1/", headers={"Api key": "a"}),
         lambda: Http("http://127.0.0.1/", headers={"Authorization": "a\nb"}),
     ],
 )

@@ -16,7 +16,7 @@ import pytest
 from runweave import Agent
 from runweave.core import MemoryStore, Run, digest
 from runweave.effect import Inbox
-from runweave.mcp import Change, Client, Sampling, Server
+from runweave.mcp import Client, Notice, Sampling, Server
 from runweave.model import Image
 from runweave.testkit import ScriptedModel
 from tests.mcp.conformance import FIXTURES
@@ -139,9 +139,9 @@ async def test_an_agent_and_its_host_use_the_everything_server(node):
             assert "Oslo" in (await client.prompt("args-prompt", {"city": "Oslo"}))[0].text
             found = await client.complete("completable-prompt", "department", "E")
             assert found.values == ["Engineering"]
-            async with client.subscribe(uri) as changes:
+            async with client.subscribe(uri) as notices:
                 await call(client, "toggle-subscriber-updates")
-                assert await anext(changes) == Change("resource", uri)
+                assert await anext(notices) == Notice("resource", uri)
 
     added, drawn = (m.content[0] for m in model.requests[-1].messages if m.role == "tool")
     assert "5" in added.text

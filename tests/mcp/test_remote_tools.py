@@ -9,7 +9,7 @@ from mcp.server.caching import CacheHint
 
 from runweave import Agent
 from runweave.core import CapabilityDenied, InvalidInput, MemoryStore, Run, execute
-from runweave.mcp import Change, Client, ProtocolError
+from runweave.mcp import Client, Notice, ProtocolError
 from runweave.model import Image
 from runweave.testkit import ScriptedModel
 from runweave.tool import Blob, InvalidOutput, Link, Tool
@@ -91,15 +91,14 @@ async def test_a_tool_with_a_broken_schema_is_named_and_can_be_left_out(tmp_path
 @pytest.mark.contract("P11", "P22")
 async def test_a_changed_list_changes_no_tool_and_grants_nothing(rogue):
     [old] = await rogue.tools("act", **READ)
-    async with Run(grant=[old]) as run, rogue.subscribe(lists=True) as changes:
+    async with Run(grant=[old]) as run, rogue.subscribe(lists=True) as notices:
         await old.run({"how": "notify"}, run=run)
-        assert await anext(changes) == Change("tools")
+        assert await anext(notices) == Notice("tools")
         new, added = await rogue.tools("act", "added", **READ)
         with pytest.raises(CapabilityDenied):
             await added.run(run=run)
 
     assert (old.description, new.description) == ("rogue__act", "Changed.")
-    assert old.capability.metadata["mcp.digest"] != new.capability.metadata["mcp.digest"]
 
 
 @pytest.mark.contract("P12", "F43")
@@ -110,6 +109,18 @@ async def test_structured_output_is_kept_and_held_to_its_schema(rogue):
     for bad in ({"content": [], "structuredContent": {"m": 1}}, {"content": []}):
         with pytest.raises(InvalidOutput):
             await call(rogue, "typed", result=bad)
+
+
+@pytest.mark.contract("P12")
+async def test_a_javascript_pattern_is_imported_and_a_nested_one_does_not_stall_the_host(tmp_path):
+    async def given(**data):
+        return await call(client, "patterned", result={"content": [], "structuredContent": data})
+
+    async with Client("rogue", rogue_command(tmp_path, "patterns")) as client:
+        assert not (await given(letters="é", nested="aa", ahead="b")).is_error
+        for bad in ({"letters": "1"}, {"nested": "a" * 64 + "!"}, {"ahead": "a"}):
+            with pytest.raises(InvalidOutput, match="breaks pattern"):
+                await given(**bad)
 
 
 @pytest.mark.contract("P12", "F43")

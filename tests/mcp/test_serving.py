@@ -24,7 +24,7 @@ from runweave.core import (
 from runweave.effect import Approver, Inbox
 from runweave.mcp import Client, Prompt, RemoteError, Resource, Server, Stdio, prompt, resource
 from runweave.testkit import ScriptedModel
-from runweave.tool import State, ToolContext, ToolOutput, tool
+from runweave.tool import State, ToolContext, ToolError, ToolOutput, tool
 from tests.mcp import shop
 from tests.mcp.support import HERE, MODES, WRITE, call, serving
 
@@ -184,6 +184,23 @@ async def test_text_that_json_cannot_carry_fails_only_its_call():
         assert not (await call(client, "add", a=1, b=1)).is_error
 
 
+@pytest.mark.contract("P17", "P25")
+async def test_a_file_name_that_is_not_unicode_leaves_no_request_unanswered():
+    @tool(effect="pure")
+    async def find() -> None:
+        """Fail."""
+        raise ToolError("No file caf\udce9.")
+
+    offers = [find, Prompt(shop.lines.function, complete={"count": ["caf\udce9"]})]
+    async with (
+        Run(grant=offers) as run,
+        Server("test", offers, run=run).serve_http() as url,
+        Client("test", url) as client,
+    ):
+        assert (await call(client, "find")).content == ("No file caf?.",)
+        assert (await client.complete("lines", "count")).values == ["caf?"]
+
+
 @pytest.mark.contract("P18")
 async def test_the_journal_names_the_tool_request_and_revision_and_no_content():
     journal = MemoryJournal()
@@ -287,16 +304,16 @@ async def test_a_subscriber_that_does_not_read_holds_up_nobody(mode):
         server = shop.shop_server(run)
         async with (
             Client("shop", server, mode=mode) as client,
-            client.subscribe("shop://hours", "shop://logo") as changes,
+            client.subscribe("shop://hours", "shop://logo") as notices,
         ):
             for _ in range(300):
                 await server.updated("shop://hours")
             await server.updated("shop://logo")
             await client.read("shop://hours")
 
-            taken = [await anext(changes)]
+            taken = [await anext(notices)]
             while taken[-1].uri != "shop://logo":
-                taken.append(await anext(changes))
+                taken.append(await anext(notices))
 
     assert 1 < len(taken) < 300
 

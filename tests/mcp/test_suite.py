@@ -8,7 +8,7 @@ import pytest
 import pytest_asyncio
 
 from runweave.core import Cancelled, DeadlineExceeded, Run, new_id
-from runweave.mcp import Change, Client, Contents, RemoteError, Sampling
+from runweave.mcp import Client, Contents, Notice, RemoteError, Sampling
 from runweave.model import Image, Message
 from runweave.testkit import ScriptedModel
 from runweave.tool import Blob, InvalidArguments, Link
@@ -17,7 +17,7 @@ from tests.mcp.support import HERE, READ, call
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-EVERYDAY = {"memory-auto", "memory-legacy", "http-legacy"}
+EVERYDAY = {"memory-auto", "memory-legacy"}
 SETUPS = [
     pytest.param((how, mode), id=id, marks=() if id in EVERYDAY else pytest.mark.slow)
     for how in ("memory", "stdio", "http", "json")
@@ -194,7 +194,7 @@ async def test_a_read_that_fails_or_is_too_large_says_nothing_secret(client):
 async def test_unknown_and_ungranted_names_get_the_same_error(client):
     unknown = await refusal(client.read("shop://nothing"))
     assert unknown[0] == {"auto": -32602, "legacy": -32002}[client.mode]
-    for name in ("withheld", "missing", "..%2Fsecrets", "%2Fetc", "a%00"):
+    for name in ("withheld", "withhel%64", "missing", "..%2Fsecrets", "%2Fetc", "a%00"):
         assert await refusal(client.read(f"shop://items/{name}")) == unknown
 
     unknown = await refusal(client.prompt("nothing"))
@@ -208,11 +208,11 @@ async def test_updates_reach_only_current_subscribers(client):
         async with client.subscribe("shop://hours") as one:
             await call(client, "touch", uri="shop://logo")
             await call(client, "touch", uri="shop://items/tea")
-            assert await anext(both) == Change("resource", "shop://items/tea")
+            assert await anext(both) == Notice("resource", "shop://items/tea")
             await call(client, "touch", uri="shop://hours")
-            assert await anext(one) == await anext(both) == Change("resource", "shop://hours")
+            assert await anext(one) == await anext(both) == Notice("resource", "shop://hours")
         await call(client, "touch", uri="shop://hours")
-        assert await anext(both) == Change("resource", "shop://hours")
+        assert await anext(both) == Notice("resource", "shop://hours")
 
 
 @pytest.mark.contract("P22")

@@ -110,7 +110,7 @@ def _routed(offer: Any) -> Any:
 
 
 async def _serve(name: str, offers: list[Any], options: _Serving) -> None:
-    tokens = [_token(options.token_env)] if options.token_env else None
+    tokens = None if options.token_env is None else [_token(options.token_env)]
     limits = Budget(tool_calls=options.max_calls, cost=options.max_cost, tokens=options.max_tokens)
     policies = [Approver(_approve, by="--yes")] if options.yes else []
     async with (

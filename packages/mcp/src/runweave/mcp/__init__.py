@@ -21,18 +21,18 @@ from ._offers import Prompt, Resource, prompt, resource
 from ._sampling import Sampling, SamplingLimits, SamplingRequest
 from ._server import Server
 from ._stdio import Stdio
-from ._subscription import Change
+from ._subscription import Notice
 
 __all__ = [
     "AuthenticationError",
     "Caller",
-    "Change",
     "Client",
     "Contents",
     "Http",
     "HttpOptions",
     "HttpStatusError",
     "McpError",
+    "Notice",
     "Page",
     "Prompt",
     "ProtocolError",

@@ -42,7 +42,7 @@ from runweave.effect import (
 from runweave.model import Message
 from runweave.tool import InvalidArguments, InvalidOutput, Tool, ToolError, ToolOutput
 
-from ._content import Unfit, to_block, to_message
+from ._content import Unfit, sendable, to_block, to_message
 from ._errors import McpError, SamplingRejected, Unsupported, translate
 from ._remote import IN_DOUBT
 from ._sampling import REJECTED, STAGES, journalled, sampling_message
@@ -86,25 +86,25 @@ class Caller:
         `SamplingRejected` if its host says no.
         """
         run = run or self._run
-        with journalled(run, "server") as progress:
+        with journalled(run, "server") as attempt:
             request = self._request(prompt, max_tokens, system)
             related = ServerMessageMetadata(related_request_id=self._context.request_id)
-            progress.stage = "model_execution"
+            attempt.stage = "model_execution"
             try:
                 with run.cancellation.child(timeout=timeout).guard():
                     result = await self._context.session.send_request(
                         request, types.CreateMessageResult, metadata=related
                     )
-                progress.stage = "response_validation"
+                attempt.stage = "response_validation"
                 return to_message("assistant", [result.content])
             except MCPError as error:
                 said = error.data.get("stage") if isinstance(error.data, dict) else None
-                progress.stage = said if said in STAGES else progress.stage
+                attempt.stage = said if said in STAGES else attempt.stage
                 if error.code != REJECTED and said not in STAGES:
                     raise translate(error, _CLIENT) from None
                 raise SamplingRejected(
-                    f"{_CLIENT} gave no sample, stopping at {progress.stage}. Go on without one.",
-                    metadata={"mcp.stage": progress.stage},
+                    f"{_CLIENT} gave no sample, stopping at {attempt.stage}. Go on without one.",
+                    metadata={"mcp.stage": attempt.stage},
                 ) from None
             except Exception as error:
                 raise translate(error, _CLIENT) from None
@@ -169,7 +169,7 @@ async def serve_call(
     except Exception as error:
         if not isinstance(error, ToolError | ApprovalDenied) or error.__cause__ is not None:
             report(callee.name, error)
-        text, meta = _excuse(callee.name, error), None
+        text, meta = sendable(_excuse(callee.name, error)), None
         if not isinstance(error, ToolError) and any(map(_wrote, await effects_of(run))):
             text, meta = f"{text} Its action may have happened: do not repeat it.", {IN_DOUBT: True}
         return types.CallToolResult(content=[to_block(text)], is_error=True, _meta=meta)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack, get_args
 
 import anyio
 from pydantic import AnyUrl
@@ -26,15 +26,24 @@ from runweave.core import (
 from runweave.model import Message
 from runweave.tool import Tool, ToolOptions
 
-from ._content import MAX_RESOURCE, Contents, Unfit, check_prompt, decode, size, to_message
+from ._connection import Connection
+from ._content import (
+    MAX_RESOURCE,
+    Contents,
+    Unfit,
+    check_prompt,
+    decode,
+    sendable,
+    size,
+    to_message,
+)
 from ._errors import ProtocolError, SessionExpired, TransportError, Unsupported, translate
 from ._http import Http, open_http
-from ._link import Link
 from ._remote import alias, capability_id, remote_tool
 from ._sampling import Sampler, Sampling
 from ._server import Server, open_memory, own_version
 from ._stdio import Stdio, open_stdio
-from ._subscription import Change, subscribe_in_session, subscribe_stateless
+from ._subscription import Notice, subscribe_in_session, subscribe_stateless
 
 Target = Stdio | Http | Server | str | Sequence[str]
 Listing = Literal["tools", "resources", "resource_templates", "prompts"]
@@ -97,8 +106,8 @@ class Client:
             "client_info": types.Implementation(name="runweave", version=own_version()),
         }
         self._stderr = bytearray()
-        self._link: Link | None = None
-        self._owners: set[asyncio.Task[None]] = set()
+        self._connection: Connection | None = None
+        self._unclosed: dict[asyncio.Task[None], Connection] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def __repr__(self) -> str:
@@ -126,11 +135,11 @@ class Client:
     async def aclose(self) -> None:
         """Fail pending calls and end the connection, from any task. No process or task is left."""
         self._loop = None
-        if self._link is not None:
-            self._link.end(self._closed())
-        if self._owners:
+        for connection in self._unclosed.values():
+            connection.end(self._closed())
+        if self._unclosed:
             with anyio.CancelScope(shield=True):  # each step of closing has its own limit
-                await asyncio.wait(self._owners)
+                await asyncio.wait(list(self._unclosed))
 
     async def tools(
         self,
@@ -149,6 +158,7 @@ class Client:
             raise InvalidInput(
                 f"Say what the tools of {self.name!r} do, as in effect='read_only', risk='low'."
             )
+        _require_text(*names)
         listed = await self.list_tools(run=run)
         specs = {spec.name: spec for spec in listed}
         if len(specs) < len(listed):
@@ -159,6 +169,8 @@ class Client:
 
     def declare(self, *names: str, effect: EffectClass, risk: Risk) -> list[Capability]:
         """Give the capabilities of these tools without connecting, for a grant that comes first."""
+        if pattern := next((name for name in names if "*" in name or "?" in name), None):
+            raise InvalidInput(f"Only the server knows what {pattern!r} matches. Give exact names.")
         return [
             Capability(
                 alias(self.name, n), id=capability_id(self.name, n), effect=effect, risk=risk
@@ -188,15 +200,19 @@ class Client:
         self, listing: Listing, cursor: str | None = None, *, run: Run | None = None
     ) -> Page:
         """Give one page of a list: the first, or the one that `cursor` leads to."""
-        async with self._operation(listing.replace("_template", ""), run) as link:
-            return await _page(link, listing, cursor)
+        if listing not in get_args(Listing):
+            raise InvalidInput(f"There is no list {listing!r}. Give one of {get_args(Listing)}.")
+        _require_text(cursor or "")
+        async with self._operation(listing.replace("_template", ""), run) as connection:
+            return await _page(connection, listing, cursor)
 
     async def read(self, uri: str, *, run: Run | None = None) -> list[Contents]:
         """Read a resource, of at most 4 MiB. It goes to the host, and to no model."""
-        async with self._operation("resources", run) as link:
+        _require_text(uri)
+        async with self._operation("resources", run) as connection:
             found = [
                 Contents(c.uri, c.text if hasattr(c, "text") else decode(c.blob), c.mime_type)
-                for c in (await link.sdk.read_resource(uri)).contents
+                for c in (await connection.sdk.read_resource(uri)).contents
             ]
             if not found or not all(_same_uri(contents.uri, uri) for contents in found):
                 raise Unfit("is empty or names another URI")
@@ -208,9 +224,10 @@ class Client:
         self, name: str, arguments: Mapping[str, str] | None = None, *, run: Run | None = None
     ) -> list[Message]:
         """Render a prompt. It goes to the host, which may hand it to an agent."""
-        _require_text(arguments)
-        async with self._operation("prompts", run) as link:
-            messages = (await link.sdk.get_prompt(name, dict(arguments or {}))).messages
+        arguments = dict(arguments or {})
+        _require_text(name, *arguments, *arguments.values())
+        async with self._operation("prompts", run) as connection:
+            messages = (await connection.sdk.get_prompt(name, arguments)).messages
             check_prompt(messages)
             return [to_message(message.role, [message.content]) for message in messages]
 
@@ -227,13 +244,14 @@ class Client:
 
         `value` is what has been typed so far, and `arguments` are those already chosen.
         """
-        _require_text({**(arguments or {}), argument: value})
+        known = dict(arguments or {})
+        _require_text(of, argument, value, *known, *known.values())
         ref = (
             types.ResourceTemplateReference(uri=of) if "{" in of else types.PromptReference(name=of)
         )
-        async with self._operation("completions", run) as link:
-            asked, known = {"name": argument, "value": value}, dict(arguments or {})
-            found = (await link.sdk.complete(ref, asked, known or None)).completion
+        async with self._operation("completions", run) as connection:
+            asked = {"name": argument, "value": value}
+            found = (await connection.sdk.complete(ref, asked, known or None)).completion
             count = len(found.values)
             if count > 100 or not all(found.values) or (found.total or count) < count:
                 raise Unfit("has more than 100 values, an empty one, or too low a total")
@@ -242,49 +260,52 @@ class Client:
     @asynccontextmanager
     async def subscribe(
         self, *uris: str, lists: bool = False, run: Run | None = None
-    ) -> AsyncIterator[AsyncIterator[Change]]:
+    ) -> AsyncIterator[AsyncIterator[Notice]]:
         """Follow changes to these resources, and with `lists` to what the server offers.
 
-        Equal changes that wait to be read count once. If the stream or session is lost, reading
+        Equal notices that wait to be read count once. If the stream or session is lost, reading
         raises and nothing is replayed: subscribe again, then read the resources again.
         """
+        _require_text(*uris)
         if not uris and not lists:
             raise InvalidInput("Subscribe to at least one URI, or with lists=True.")
-        if self._link is not None and self._link.deaf and not self._link.failure:
-            self._link.end(TransportError(f"{self._peer} stopped sending notices. Call again."))
+        if self._connection is not None and self._connection.deaf:
+            self._connection.retire()
+            self._connection = None
         async with AsyncExitStack() as stack:
-            async with self._operation("subscriptions" if uris else None, run) as link:
-                subscribe = subscribe_stateless if link.stateless else subscribe_in_session
-                changes = await subscribe(link, stack, uris, lists)
-            yield changes
+            async with self._operation("subscriptions" if uris else None, run) as connection:
+                subscribe = subscribe_stateless if connection.stateless else subscribe_in_session
+                notices = await subscribe(connection, stack, uris, lists)
+            yield notices
 
     async def _call(self, name: str, arguments: JsonObject, run: Run) -> types.CallToolResult:
-        async with self._operation("tools", run) as link:
-            return await link.sdk.call_tool(name, arguments)
+        async with self._operation("tools", run) as connection:
+            return await connection.sdk.call_tool(name, arguments)
 
     async def _list(self, listing: Listing, run: Run | None) -> list[Any]:
-        async with self._operation(listing.replace("_template", ""), run) as link:
+        async with self._operation(listing.replace("_template", ""), run) as connection:
             items: list[Any] = []
             seen: set[str | None] = set()
             cursor = None
             while cursor not in seen and len(seen) < _MAX_PAGES:
                 seen.add(cursor)
-                page = await _page(link, listing, cursor)
+                page = await _page(connection, listing, cursor)
                 items += page.items
                 if (cursor := page.cursor) is None:
                     return items
             raise Unfit(f"repeats a cursor or has more than {_MAX_PAGES:,} pages")
 
     @asynccontextmanager
-    async def _operation(self, feature: str | None, run: Run | None) -> AsyncIterator[Link]:
+    async def _operation(self, feature: str | None, run: Run | None) -> AsyncIterator[Connection]:
         whole = run.cancellation if run else Cancellation()
-        link = None
+        connection = None
         try:
             with whole.child(timeout=self.timeout).guard():
-                link = await self._connected()
+                connection = await self._connected()
                 if feature is not None and feature not in self.features:
                     raise Unsupported(f"{self._peer} offers no {feature}. Check `features` first.")
-                yield link
+                with connection.in_use():
+                    yield connection
         except Unfit as unfit:
             raise ProtocolError(f"{self._peer} sent a reply that {unfit}. Mend it.") from None
         except DeadlineExceeded:
@@ -292,47 +313,48 @@ class Client:
             raise DeadlineExceeded(
                 f"{self._peer} did not answer within {self.timeout:g} s. Check that it works, or "
                 "give the client a longer timeout.",
-                retry="unknown" if link else "safe",
+                retry="unknown" if connection else "safe",
             ) from None
         except Exception as error:
-            failure = translate(error, self._peer, link.failure if link else None)
-            if link and isinstance(failure, SessionExpired):
-                link.end(failure)
+            failure = translate(error, self._peer, connection.failure if connection else None)
+            if connection and isinstance(failure, SessionExpired):
+                connection.end(failure)
             raise failure from None
 
-    async def _connected(self) -> Link:
-        link = self._current(self._options)
+    async def _connected(self) -> Connection:
+        connection = self._current(self._options)
         try:
-            await link.ready()
+            await connection.ready()
         except TransportError:
             if not isinstance(self._target, Stdio) or self._options["mode"] == "legacy":
                 raise
             # Servers on early SDKs die of the probe, and starting one again repeats no request.
-            link = self._current(legacy := self._options | {"mode": "legacy"})
-            await link.ready()
+            connection = self._current(legacy := self._options | {"mode": "legacy"})
+            await connection.ready()
             self._options = legacy
-        self.revision, self.instructions = link.sdk.protocol_version, link.sdk.instructions
-        self.features = _features(link.sdk.server_capabilities)
-        return link
+        sdk = connection.sdk
+        self.revision, self.instructions = sdk.protocol_version, sdk.instructions
+        self.features = _features(sdk.server_capabilities)
+        return connection
 
-    def _current(self, options: dict[str, Any]) -> Link:
+    def _current(self, options: dict[str, Any]) -> Connection:
         if self._loop is not asyncio.get_running_loop():
             error = self._closed()
             error.retry = "safe"
             raise error
-        if self._link is None or self._link.failure is not None:
+        if self._connection is None or self._connection.failure is not None:
             self._stderr = bytearray()
-            self._link = Link(self._peer, self._transport, self.timeout, options)
-            self._owners.add(self._link.task)
-            self._link.task.add_done_callback(self._owners.discard)
-        return self._link
+            self._connection = Connection(self._peer, self._transport, self.timeout, options)
+            self._unclosed[self._connection.task] = self._connection
+            self._connection.task.add_done_callback(self._unclosed.pop)
+        return self._connection
 
-    def _transport(self, link: Link) -> Any:
+    def _transport(self, connection: Connection) -> Any:
         match self._target:
             case Stdio():
-                return open_stdio(self._target, self._peer, link.end, self._stderr)
+                return open_stdio(self._target, self._peer, connection.end, self._stderr)
             case Http():
-                return open_http(self._target, self._peer, link.deafen)
+                return open_http(self._target, self._peer, connection.deafen)
         return open_memory(self._target)
 
     def _closed(self) -> RunweaveError:
@@ -351,8 +373,8 @@ class Client:
         return found
 
 
-async def _page(link: Link, listing: Listing, cursor: str | None) -> Page:
-    result = await getattr(link.sdk, f"list_{listing}")(cursor=cursor)
+async def _page(connection: Connection, listing: Listing, cursor: str | None) -> Page:
+    result = await getattr(connection.sdk, f"list_{listing}")(cursor=cursor)
     return Page(getattr(result, listing), result.next_cursor)
 
 
@@ -370,7 +392,11 @@ def _same_uri(one: str, other: str) -> bool:
     return False
 
 
-def _require_text(arguments: Mapping[str, str] | None) -> None:
-    for name, value in (arguments or {}).items():
+def _require_text(*values: object) -> None:
+    for value in values:
         if not isinstance(value, str):
-            raise InvalidInput(f"The argument {name!r} must be a string. Convert it with str().")
+            raise InvalidInput(
+                f"Give each name, URI and argument as a string, not as {type(value).__name__}."
+            )
+        if sendable(value) != value:
+            raise InvalidInput("A name, URI or argument is not valid Unicode. Decode it again.")

@@ -42,6 +42,11 @@ def size(data: str | bytes) -> int:
     return len(data if isinstance(data, bytes) else data.encode(errors="replace"))
 
 
+def sendable(text: str) -> str:
+    """Replace lone surrogates, as in a file's name, which would break the transport."""
+    return text.encode(errors="replace").decode()
+
+
 def from_block(block: types.ContentBlock) -> list[Content]:
     match block:
         case types.TextContent():

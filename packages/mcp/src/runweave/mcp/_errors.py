@@ -151,7 +151,7 @@ def _answered(error: MCPError, peer: str) -> RunweaveError:
         case types.REQUEST_TIMEOUT:
             return DeadlineExceeded(f"{peer} ran out of time. Allow a longer timeout.")
         case types.PARSE_ERROR:
-            return ProtocolError(f"A message to or from {peer} was malformed. Check its address.")
+            return ProtocolError(f"{peer} sent or received a malformed message. Check its address.")
         case types.UNSUPPORTED_PROTOCOL_VERSION:
             return unknown_revision(peer, str(error.data))
     remote = RemoteError(

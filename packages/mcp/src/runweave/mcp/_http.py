@@ -1,5 +1,6 @@
 """A server behind Streamable HTTP: the SDK's transport, on a client that judges each response."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
@@ -26,6 +27,7 @@ from ._errors import (
 
 _COURTESY = httpx2.Timeout(2.0).as_dict()
 _CANCEL = b'{"jsonrpc":"2.0","method":"notifications/cancelled"'
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:(?! )[ -~]*(?<! )", re.ASCII)
 _UNAVAILABLE = frozenset({408, 429, 502, 503, 504})
 
 
@@ -49,8 +51,13 @@ class Http:
                 "of it and its arguments."
             )
         for name, value in self.headers.items():
-            if not (f"{name}{value}".isascii() and f"{name}{value}".isprintable()):
-                raise InvalidInput(f"The header {name!r} must be one line of ASCII. Retype it.")
+            if not isinstance(value, str) or not _HEADER.fullmatch(f"{name}:{value}"):
+                raise InvalidInput(
+                    f"The header {str(name).partition(':')[0]!r} must be one line of ASCII, with "
+                    "no outer spaces. Check it, and that any token in it is not empty."
+                )
+        if not isinstance(self.auth, httpx2.Auth | None):
+            raise InvalidInput("`auth` takes an auth object. Send a bare token in `headers`.")
 
 
 @asynccontextmanager
@@ -84,30 +91,41 @@ class _Judge(httpx2.AsyncClient):
         self._peer, self._deafen, self._listened = peer, deafen, False
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        if request.method == "DELETE" or request.content.startswith(_CANCEL):
+        body = await request.aread()  # after a redirect it is a stream
+        if request.method == "DELETE" or body.startswith(_CANCEL):
             request.extensions["timeout"] = _COURTESY
             with suppress(httpx2.TransportError):  # nothing depends on the answer
-                await (await super().send(request, **options)).aclose()
+                if _moved(response := await super().send(request, **options)):
+                    return response
+                await response.aclose()
             return httpx2.Response(204, request=request)
         if request.method == "GET":
             return await self._listen(request, options)
         # A later round of a call follows one that the server has worked on.
-        first = not any(k in request.content for k in (b'"requestState"', b'"inputResponses"'))
+        first = not any(k in body for k in (b'"requestState"', b'"inputResponses"'))
         unsent: RetrySafety = "safe" if first else "unknown"
-        try:
-            response = await super().send(request, **options)
-        except (OAuthError, OAuthFlowError) as refusal:
-            message = f"Signing in to {self._peer} failed ({type(refusal).__name__}). Check `auth`."
-            raise HttpFailure(AuthenticationError(message, retry=unsent)) from None
-        except (httpx2.ConnectError, httpx2.ConnectTimeout):
-            message = f"{self._peer} could not be reached. Check its URL, and that it is running."
-            raise HttpFailure(TransportError(message, retry=unsent)) from None
+        response = await self._post(request, options, unsent)
         if response.next_request is None and not _is(response, "text/event-stream"):
             response = await self._read(response)
         if error := self._fault(request, response, unsent):
             await response.aclose()
             raise HttpFailure(error)
         return response
+
+    async def _post(
+        self, request: httpx2.Request, options: dict[str, Any], unsent: RetrySafety
+    ) -> httpx2.Response:
+        try:
+            return await super().send(request, **options)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout):
+            message = f"{self._peer} could not be reached. Check its URL, and that it is running."
+            raise HttpFailure(TransportError(message, retry=unsent)) from None
+        except Exception as error:
+            if self.auth is None or (isinstance(error, httpx2.RequestError) and not _oauth(error)):
+                raise
+            message = f"Signing in to {self._peer} failed ({type(error).__name__}). Check `auth`."
+            retry = unsent if _oauth(error) else "unknown"  # others may fail after the reply
+            raise HttpFailure(AuthenticationError(message, retry=retry)) from None
 
     async def _listen(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         lost = TransportError(f"{self._peer} no longer sends notices. Subscribe and read again.")
@@ -141,6 +159,13 @@ class _Judge(httpx2.AsyncClient):
         if status in (401, 403):
             message = f"{peer} refused access with HTTP {status}. Check the token or `auth`."
             return AuthenticationError(message, retry=unsent, metadata={"http.status": status})
+        if response.next_request is not None and not _moved(response):
+            return HttpStatusError(
+                f"{peer} answered with a redirect (HTTP {status}) that is not followed. Give the "
+                "URL that it leads to, if you trust it.",
+                retry=unsent if status in (307, 308) else "unknown",
+                metadata={"http.status": status},
+            )
         if request.headers.get("mcp-method") == "server/discover" and status not in _UNAVAILABLE:
             return None  # an older server refuses the probe in its own way
         if status == 200 and response.headers.get("content-type", "").startswith("text/html"):
@@ -154,6 +179,17 @@ class _Judge(httpx2.AsyncClient):
             retry=unsent if status < 500 and status != 408 else "unknown",
             metadata={"http.status": status},
         )
+
+
+def _oauth(error: Exception) -> bool:
+    return isinstance(error, OAuthError | OAuthFlowError)
+
+
+def _moved(response: httpx2.Response) -> bool:
+    """Say whether the same request is to go to another path of the same host."""
+    there = response.next_request
+    same = there is not None and there.url.netloc == response.request.url.netloc
+    return same and response.status_code in (307, 308)
 
 
 def _is(response: httpx2.Response, media_type: str) -> bool:

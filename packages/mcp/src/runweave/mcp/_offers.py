@@ -15,7 +15,7 @@ from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
 from runweave.core import Capability, InvalidInput
 from runweave.model import Message
 
-from ._content import MAX_RESOURCE, Unfit, check_prompt, from_part, role_of, size
+from ._content import MAX_RESOURCE, Unfit, check_prompt, from_part, role_of, sendable, size
 
 Completer = Sequence[str] | Callable[[str, Mapping[str, str]], Awaitable[Iterable[str]]]
 Function = Callable[..., Any]
@@ -38,8 +38,8 @@ class _Offer:
     ) -> None:
         self.function, self.name = function, function.__name__ if name is None else name
         self.description = description or inspect.getdoc(function)
-        self.arguments, self.completers = frozenset(arguments), dict(complete or {})
-        if unknown := self.completers.keys() - self.arguments:
+        self._names, self._completers = frozenset(arguments), dict(complete or {})
+        if unknown := self._completers.keys() - self._names:
             raise InvalidInput(f"{self.name!r} has no argument {min(unknown)!r} to complete.")
 
     def __repr__(self) -> str:
@@ -81,7 +81,7 @@ class Resource(_Offer):
                 f"the query: {error}."
             ) from None
         self._define(function, name, description, names, complete)
-        self.uri, self.media_type, self.is_template = uri, media_type, self._template is not None
+        self.uri, self.media_type = uri, media_type
         self.capability = Capability(uri, kind="resource", effect="read_only")
 
 
@@ -156,9 +156,13 @@ def describe(offer: Resource | Prompt) -> types.Resource | types.ResourceTemplat
     if isinstance(offer, Prompt):
         return types.Prompt(name=name, description=text, arguments=offer._arguments)
     uri, kind = offer.uri, offer.media_type
-    if offer.is_template:
+    if is_template(offer):
         return types.ResourceTemplate(uri_template=uri, name=name, description=text, mime_type=kind)
     return types.Resource(uri=uri, name=name, description=text, mime_type=kind)
+
+
+def is_template(offer: Resource) -> bool:
+    return offer._template is not None
 
 
 def match(offer: Resource, uri: str) -> Mapping[str, Any] | None:
@@ -183,7 +187,7 @@ async def read(
         return types.ReadResourceResult(
             contents=[types.BlobResourceContents(uri=uri, blob=blob, mime_type=kind)]
         )
-    text = data.encode(errors="replace").decode()  # a lone surrogate would break the transport
+    text = sendable(data)
     return types.ReadResourceResult(
         contents=[types.TextResourceContents(uri=uri, text=text, mime_type=offer.media_type)]
     )
@@ -192,8 +196,8 @@ async def read(
 def argument_problem(offer: Prompt, given: Mapping[str, str]) -> str | None:
     if missing := [a.name for a in offer._arguments if a.required and a.name not in given]:
         return f"The prompt {offer.name!r} needs {', '.join(missing)}."
-    if given.keys() - offer.arguments:
-        return f"The prompt {offer.name!r} takes only: {', '.join(sorted(offer.arguments))}."
+    if given.keys() - offer._names:
+        return f"The prompt {offer.name!r} takes only: {', '.join(sorted(offer._names))}."
     return None
 
 
@@ -213,12 +217,12 @@ async def render(offer: Prompt, arguments: Mapping[str, str]) -> types.GetPrompt
 async def suggest(
     offer: Resource | Prompt, argument: str, value: str, others: Mapping[str, str]
 ) -> types.CompleteResult:
-    completer = offer.completers.get(argument, ())
+    completer = offer._completers.get(argument, ())
     if callable(completer):
         found = await _invoke(partial(completer, value, others), {})
     else:
         found = (choice for choice in completer if choice.casefold().startswith(value.casefold()))
-    values = [choice for choice in found if choice]
+    values = [sendable(choice) for choice in found if choice]
     completion = types.Completion(
         values=values[:100], total=len(values), has_more=len(values) > 100
     )

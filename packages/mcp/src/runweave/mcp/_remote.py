@@ -91,12 +91,7 @@ def _about(server: str, spec: types.Tool) -> JsonObject:
     hints = (
         spec.annotations.model_dump(by_alias=True, exclude_none=True) if spec.annotations else {}
     )
-    return {
-        "mcp.server": server,
-        "mcp.name": spec.name,
-        "mcp.annotations": hints,
-        "mcp.digest": digest([spec.description, spec.input_schema, spec.output_schema]),
-    }
+    return {"mcp.server": server, "mcp.name": spec.name, "mcp.annotations": hints}
 
 
 def _failure(error: RunweaveError, harmless: bool) -> RunweaveError:

@@ -95,22 +95,22 @@ class Sampling:
 
 
 @dataclass(slots=True)
-class Progress:
+class Attempt:
     stage: str = "request_validation"
 
 
 @contextmanager
-def journalled(run: Run, side: str) -> Iterator[Progress]:
+def journalled(run: Run, side: str) -> Iterator[Attempt]:
     """Record the start and end of one request. The block keeps the stage up to date."""
-    progress, data = Progress(), {"side": side}
+    attempt, data = Attempt(), {"side": side}
     started = run.recorder.record("runweave.mcp/sampling.started", data)
     try:
-        yield progress
+        yield attempt
     except BaseException as error:
         if isinstance(error, Cancelled | DeadlineExceeded) or not isinstance(error, Exception):
-            progress.stage = "lifecycle"
+            attempt.stage = "lifecycle"
         kind = "invalid_input" if isinstance(error, Unfit) else error_kind(error)
-        failure = data | {"stage": progress.stage, "error": kind}
+        failure = data | {"stage": attempt.stage, "error": kind}
         with suppress(ObservabilityError):
             run.recorder.record("runweave.mcp/sampling.failed", failure, cause=started)
         raise
@@ -127,35 +127,35 @@ class Sampler:
     async def __call__(
         self, context: object, params: types.CreateMessageRequestParams
     ) -> types.CreateMessageResult | types.ErrorData:
-        run, progress = self._terms.run, Progress("lifecycle")
+        run, attempt = self._terms.run, Attempt("lifecycle")
         self._active += 1
         try:
             run.check()
             token = run.cancellation.child(timeout=self._limits.seconds)
-            with journalled(run, "client") as progress, token.guard():
-                return await self._answer(params, progress)
+            with journalled(run, "client") as attempt, token.guard():
+                return await self._answer(params, attempt)
         except Exception as error:  # the SDK would send its text to the server
-            return _refusal(error, progress.stage)
+            return _refusal(error, attempt.stage)
         finally:
             self._active -= 1
 
     async def _answer(
-        self, params: types.CreateMessageRequestParams, progress: Progress
+        self, params: types.CreateMessageRequestParams, attempt: Attempt
     ) -> types.CreateMessageResult:
         request = self._read(params)
         prompt = self._check(request)
         if self._active > self._limits.at_once:  # before the review, so as not to flood a person
-            progress.stage = "budget_reservation"
+            attempt.stage = "budget_reservation"
             raise _Spent("Too many requests at once.")
-        progress.stage = "request_review"
+        attempt.stage = "request_review"
         if (edited := _verdict(await self._terms.review_request(request), request)) is not request:
             request, prompt = edited, self._check(edited)
-        progress.stage = "budget_reservation"
-        response = await self._call(prompt, request.max_tokens, progress)
-        progress.stage = "response_validation"
+        attempt.stage = "budget_reservation"
+        response = await self._call(prompt, request.max_tokens, attempt)
+        attempt.stage = "response_validation"
         said = _disclosable(response)
         block = self._block(said)
-        progress.stage = "response_review"
+        attempt.stage = "response_review"
         if (final := _verdict(await self._terms.review_response(request, said), said)) is not said:
             block = self._block(final)
         reason = _STOP_REASONS.get(response.finish_reason)
@@ -221,7 +221,7 @@ class Sampler:
             raise Unfit("is not one text, image or recording from the assistant")
         return blocks[0]
 
-    async def _call(self, prompt: Request, max_tokens: int, progress: Progress) -> Response:
+    async def _call(self, prompt: Request, max_tokens: int, attempt: Attempt) -> Response:
         model, run, limits = self._terms.model, self._terms.run, self._limits
         if self._requests >= limits.requests or self._tokens + max_tokens > limits.tokens:
             raise _Spent("This client's allowance is used up.")
@@ -233,7 +233,7 @@ class Sampler:
             self._requests += 1
             self._tokens += max_tokens
             await run.flush()
-            progress.stage = "model_execution"
+            attempt.stage = "model_execution"
             async with stream(model, prompt, CallContext.of(run)) as events:
                 sent = True
                 try:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeAlias, TypeVar, Unpack
+from urllib.parse import unquote
 from weakref import WeakSet
 
 import anyio
@@ -21,7 +22,17 @@ from runweave.tool import Tool
 from ._calls import Callee, Caller, Context, describe_callee, report, serve_call
 from ._content import Unfit
 from ._endpoint import HttpOptions, listen, open_endpoint
-from ._offers import Prompt, Resource, argument_problem, describe, match, read, render, suggest
+from ._offers import (
+    Prompt,
+    Resource,
+    argument_problem,
+    describe,
+    is_template,
+    match,
+    read,
+    render,
+    suggest,
+)
 from ._sessions import MAX_SUBSCRIPTIONS, SESSION, Pager, Session
 from ._stdio import own_stdio
 
@@ -149,7 +160,7 @@ class _Handlers:
         if self._resources:
             names += ["list_resources", "list_resource_templates", "read_resource"]
             names += ["subscribe_resource", "unsubscribe_resource", "subscriptions_listen"]
-        if any(o.completers for o in (*self._resources.values(), *self._prompts.values())):
+        if any(o._completers for o in (*self._resources.values(), *self._prompts.values())):
             names.append("completion")
         return {f"on_{name}": self._guarded(getattr(self, name)) for name in names}
 
@@ -188,14 +199,14 @@ class _Handlers:
         return types.ListToolsResult(tools=list(map(describe_callee, page)), next_cursor=cursor)
 
     async def list_resources(self, context: Context, params: Any) -> types.ListResourcesResult:
-        exact = (offer for offer in self._resources.values() if not offer.is_template)
+        exact = (offer for offer in self._resources.values() if not is_template(offer))
         page, cursor = self._page(context, exact, params)
         return types.ListResourcesResult(resources=_described(page), next_cursor=cursor)
 
     async def list_resource_templates(
         self, context: Context, params: Any
     ) -> types.ListResourceTemplatesResult:
-        templates = (offer for offer in self._resources.values() if offer.is_template)
+        templates = (offer for offer in self._resources.values() if is_template(offer))
         page, cursor = self._page(context, templates, params)
         return types.ListResourceTemplatesResult(
             resource_templates=_described(page), next_cursor=cursor
@@ -246,7 +257,7 @@ class _Handlers:
         if offer is None or not self._granted(offer):
             raise MCPError(types.INVALID_PARAMS, "Unknown prompt or template")
         others = (params.context.arguments if params.context else None) or {}
-        if {argument.name, *others} - offer.arguments:
+        if {argument.name, *others} - offer._names:
             raise MCPError(types.INVALID_PARAMS, "Unknown argument")
         async with self._child(offer, "Completing", traceback=False):
             return await suggest(offer, argument.name, argument.value, others)
@@ -281,13 +292,18 @@ class _Handlers:
             self._resolve(context, uri)
 
     def _resolve(self, context: Context, uri: str) -> tuple[Resource, Mapping[str, Any]]:
-        exact = self._resources.get(uri)
-        for offer in [exact] if exact and not exact.is_template else self._resources.values():
-            if (arguments := match(offer, uri)) is not None:
-                if self._granted(offer):
-                    return offer, arguments
-                break  # a wider template must not serve what a narrower offer withholds
+        # A wider template must not serve what a narrower offer withholds, however it is spelled.
+        found, decoded = self._first(uri), self._first(unquote(uri))
+        if found and self._granted(found[0]) and (not decoded or self._granted(decoded[0])):
+            return found
         raise _no_such_resource(context)
+
+    def _first(self, uri: str) -> tuple[Resource, Mapping[str, Any]] | None:
+        exact = self._resources.get(uri)
+        for offer in [exact] if exact and not is_template(exact) else self._resources.values():
+            if (arguments := match(offer, uri)) is not None:
+                return offer, arguments
+        return None
 
     @asynccontextmanager
     async def _child(

@@ -48,6 +48,9 @@ class Stdio:
     def __post_init__(self) -> None:
         if not self.command or isinstance(self.args, str):
             raise InvalidInput("Give a program and a list of arguments: Stdio('node', ['a.js']).")
+        values = (self.command, *self.args, *self.env, *self.env.values())
+        if not all(isinstance(value, str | os.PathLike) for value in values):
+            raise InvalidInput("A server's arguments and variables are strings. Check each is set.")
 
 
 @asynccontextmanager
@@ -156,6 +159,9 @@ async def _reap(process: Process) -> None:
     while process.returncode is None:
         await anyio.sleep(0.25)
     _signal(process, signal.SIGKILL)
+    await anyio.sleep(_GRACE)  # for its last words, after which only a daemon can hold the pipe
+    assert process.stdout
+    await process.stdout.aclose()
 
 
 async def _stop(process: Process) -> None:

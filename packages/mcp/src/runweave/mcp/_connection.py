@@ -1,13 +1,13 @@
 """One connection to a server.
 
 One task opens the connection and closes it, so any other task may use or end it, in any order.
-A link that has ended stays ended; the client makes a new one.
+A connection that has ended stays ended; the client makes a new one.
 """
 
 import asyncio
 import math
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
@@ -18,26 +18,27 @@ from mcp import types
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from runweave.core import DeadlineExceeded, RunweaveError
 
-from ._errors import translate, unknown_revision
+from ._errors import TransportError, translate, unknown_revision
 
 if TYPE_CHECKING:
     from ._subscription import Feed
 
 
-class Link:
+class Connection:
     sdk: mcp.Client
 
     def __init__(
         self,
         peer: str,
-        transport: Callable[["Link"], AbstractAsyncContextManager[Any]],
+        transport: Callable[["Connection"], AbstractAsyncContextManager[Any]],
         timeout: float,
         options: dict[str, Any],
     ) -> None:
         self.peer = peer
         self.failure: RunweaveError | None = None
         """Why it ended. Never `safe`, since it is told to calls that were in flight."""
-        self.deaf = False
+        self.deaf = self._retired = False
+        self._operations = 0
         self.feeds: set[Feed] = set()
         self._ready, self._ended = asyncio.Event(), asyncio.Event()
         self._opening = anyio.CancelScope(deadline=anyio.current_time() + timeout)
@@ -64,6 +65,22 @@ class Link:
             self._ended.set()
             if not self._ready.is_set():
                 self._opening.cancel()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._operations += 1
+        try:
+            yield
+        finally:
+            self._operations -= 1
+            if self._retired:
+                self.retire()
+
+    def retire(self) -> None:
+        """End once the operations in flight have, so that no write is put in doubt."""
+        self._retired = True
+        if not self._operations:
+            self.end(TransportError(f"{self.peer} stopped sending notices. Call again."))
 
     def deafen(self, error: RunweaveError) -> None:
         """End the subscriptions, whose notices can no longer arrive."""
