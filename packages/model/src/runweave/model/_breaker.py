@@ -87,7 +87,8 @@ class Circuit:
 
     def judge(self, error: RunweaveError) -> Verdict:
         status = client_status(error)
-        excused = error.kind == "cancelled" or (status is not None and status not in _ROUTE_FAULTS)
+        its_fault = status is None or status in _ROUTE_FAULTS or error.metadata.get("retry.lasting")
+        excused = error.kind == "cancelled" or not its_fault
         counted = self._breaker is not None and error.kind in self._breaker.counts
         return "failure" if counted and not excused else "neither"
 

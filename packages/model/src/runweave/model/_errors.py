@@ -28,7 +28,8 @@ class ModelError(RunweaveError):
     lasting = Fact[bool | None]("retry.lasting")
     """True if waiting will not help, as with an empty account. Another route still may."""
     attempts = Fact[list[JsonObject] | None]("router.attempts")
-    """What a router tried: `route`, `provider`, `model`, `attempt`, `kind` and `retry` of each."""
+    """What a router tried: `route`, `provider`, `model`, `attempt`, `kind` and `retry` of each,
+    and its `usage` if any was reported."""
 
 
 class InvalidRequest(ModelError, InvalidInput):

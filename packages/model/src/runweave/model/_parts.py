@@ -15,6 +15,8 @@ from runweave.core import JsonObject, copy_json, dump_json
 
 from ._errors import InvalidRequest, MalformedToolArguments
 
+_LONGEST_ARGUMENTS = 2**24
+
 
 @dataclass(frozen=True, slots=True)
 class Text:
@@ -69,10 +71,23 @@ class ToolCall:
 
     @property
     def arguments(self) -> JsonObject:
-        """A fresh parse of the arguments; blank means `{}`. Raises `MalformedToolArguments`."""
+        """A fresh parse of the arguments; blank means `{}`.
+
+        Raises `MalformedToolArguments` unless they are a JSON object of at most 2**24 characters
+        and 200 levels.
+        """
+        if len(self.raw_arguments) > _LONGEST_ARGUMENTS:
+            raise MalformedToolArguments(
+                f"A tool call's arguments have more than {_LONGEST_ARGUMENTS:,} characters. Ask "
+                "the model to send less at a time."
+            )
         try:
             parsed = from_json(self.raw_arguments.strip() or "{}", allow_inf_nan=False)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError) as error:
+            if str(error).startswith("recursion limit"):
+                raise MalformedToolArguments(
+                    "A tool call's arguments are nested more than 200 deep. Ask for flatter ones."
+                ) from None
             parsed = None
         if not isinstance(parsed, dict):
             raise MalformedToolArguments(

@@ -6,11 +6,12 @@ another attempt is invisible; after it there is no other attempt, so no output i
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, replace
 
 from runweave.core import (
     SYSTEM_CLOCK,
+    Cancellation,
     Clock,
     DeadlineExceeded,
     InvalidInput,
@@ -21,11 +22,12 @@ from runweave.core import (
 )
 
 from ._accumulator import Accumulator, cut_short, take
+from ._attempts import SELECTED, total
 from ._breaker import Breaker, Circuit, RouteHealth, Ticket, Verdict
 from ._errors import CircuitOpen, ModelError
 from ._events import ModelEvent
 from ._features import weakest
-from ._messages import ProviderEvent
+from ._messages import ProviderEvent, TokenUsage
 from ._model import Batches, CallContext, Model, ModelInfo
 from ._request import Request
 from ._retry import Retry, kinds, may_repeat, wait_before_retry
@@ -37,14 +39,34 @@ class _Route:
     index: int
     model: Model
     circuit: Circuit
+    timeout: float | None
+    clock: Clock
 
     @property
     def label(self) -> JsonObject:
         info = self.model.info
         return {"route": self.name, "provider": info.provider, "model": info.name}
 
-    def summary(self, attempt: int, kind: str, retry: str) -> JsonObject:
-        return self.label | {"attempt": attempt, "kind": kind, "retry": retry}
+    def summary(self, attempt: int, error: RunweaveError) -> JsonObject:
+        used = {"usage": usage} if (usage := error.metadata.get("model.usage")) else {}
+        return self.label | {"attempt": attempt, "kind": error.kind, "retry": error.retry} | used
+
+    async def first_batch(self, batches: Batches) -> Sequence[ModelEvent] | None:
+        """Wait for the route to begin its answer, giving None if it ends without one."""
+        timer = Cancellation(timeout=self.timeout, clock=self.clock)
+        try:
+            with nullcontext() if self.timeout is None else timer.guard():
+                async for batch in batches:
+                    if batch:
+                        return batch
+        except DeadlineExceeded:
+            if not timer.cancelled:
+                raise
+            raise DeadlineExceeded(
+                f"The route {self.name!r} did not begin to answer in {self.timeout:g} s. Call "
+                "again, or raise the router's start_timeout."
+            ) from None
+        return None
 
 
 class Router:
@@ -54,6 +76,9 @@ class Router:
     back, and so does an `unknown` one whose kind is in `fallback_on`, though the failed attempt may
     be charged too. If no route answers, the last error is raised, with what was tried as its
     `attempts`. The router neither opens nor closes its models.
+
+    `start_timeout` is the seconds that each attempt has to begin its answer, for all routes or by
+    name. Setting it makes a route that times out fall back and count towards its breaker.
     """
 
     def __init__(
@@ -64,15 +89,20 @@ class Router:
         fallback_on: Collection[str] = (),
         retry: Retry | None = None,
         breaker: Breaker | None = None,
+        start_timeout: float | Mapping[str, float] | None = None,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise InvalidInput("A router needs a name first, as in Router('chat', [main, spare]).")
+        models = _named(routes)
+        timeouts = _timeouts(start_timeout, models)
+        slow = {DeadlineExceeded.kind} if timeouts else set()
+        breaker = breaker and replace(breaker, counts={*breaker.counts, *slow})
         self._routes = [
-            _Route(route, index, model, Circuit(breaker, clock))
-            for index, (route, model) in enumerate(_named(routes))
+            _Route(route, index, model, Circuit(breaker, clock), timeouts.get(route), clock)
+            for index, (route, model) in enumerate(models.items())
         ]
-        self._fallback_on = kinds(fallback_on, "fallback_on")
+        self._fallback_on = kinds(fallback_on, "fallback_on") | slow
         self._retry = retry or Retry(1)
         self._clock = clock
         infos = [route.model.info for route in self._routes]
@@ -107,7 +137,7 @@ class Router:
                 for number in range(1, self._retry.attempts + 1):
                     context.cancellation.check()
                     if (ticket := route.circuit.admit()) is None:
-                        tried.append(route.summary(number, "circuit_open", "safe"))
+                        tried.append(route.summary(number, CircuitOpen("It is resting.")))
                         break
                     try:
                         attempt = _attempt(route, ticket, request, context, tried)
@@ -116,7 +146,7 @@ class Router:
                                 yield batch
                         return
                     except RunweaveError as error:
-                        tried.append(route.summary(number, error.kind, error.retry))
+                        tried.append(route.summary(number, error))
                         last = error
                     if await self._waited_to_retry(route, number, last, context):
                         continue
@@ -126,6 +156,8 @@ class Router:
             raise last or self._all_open()
         except RunweaveError as error:
             error.metadata["router.attempts"] = tried
+            if usages := [TokenUsage.from_json(each["usage"]) for each in tried if "usage" in each]:
+                error.metadata["model.usage"] = total(usages).to_json()
             raise
 
     async def _waited_to_retry(
@@ -161,7 +193,8 @@ async def _attempt(
     verdict: Verdict = "neither"
     try:
         async with aclosing(route.model.generate(request, context)) as batches:
-            async for batch in batches:
+            batch = await route.first_batch(batches)
+            while batch is not None:
                 first = not seen.accepted
                 events, misplaced = take(seen, batch)
                 if seen.completed and misplaced is None and verdict != "success":
@@ -170,6 +203,7 @@ async def _attempt(
                     yield _announced(events, route, ticket, context, tried) if first else events
                 if misplaced is not None:
                     raise misplaced
+                batch = await anext(batches, None)
         if not seen.completed:
             raise cut_short()
     except RunweaveError as error:
@@ -199,10 +233,10 @@ def _announced(
         "probe": ticket.probe,
         "attempts": list(tried),
     }
-    return [events[0], ProviderEvent("runweave.router", "route.selected", choice), *events[1:]]
+    return [events[0], ProviderEvent(*SELECTED, choice), *events[1:]]
 
 
-def _named(routes: Mapping[str, Model] | Iterable[Model]) -> list[tuple[str, Model]]:
+def _named(routes: Mapping[str, Model] | Iterable[Model]) -> dict[str, Model]:
     models = list(routes.values() if isinstance(routes, Mapping) else routes)
     if not models or not all(isinstance(getattr(m, "info", None), ModelInfo) for m in models):
         raise InvalidInput("A router needs one or more models, such as connect('ollama:qwen3').")
@@ -212,4 +246,18 @@ def _named(routes: Mapping[str, Model] | Iterable[Model]) -> list[tuple[str, Mod
             raise InvalidInput(
                 f"The route name {name!r} is blank or taken. Name each, as in {{'main': model}}."
             )
-    return list(zip(names, models, strict=True))
+    return dict(zip(names, models, strict=True))
+
+
+def _timeouts(
+    given: float | Mapping[str, float] | None, names: Collection[str]
+) -> dict[str, float]:
+    if given is None:
+        return {}
+    timeouts = dict(given) if isinstance(given, Mapping) else dict.fromkeys(names, given)
+    for name, seconds in timeouts.items():
+        if name not in names:
+            raise InvalidInput(f"start_timeout names {name!r}, but the routes are {list(names)}.")
+        if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+            raise InvalidInput("A router's start_timeout must be a positive number of seconds.")
+    return timeouts

@@ -13,6 +13,7 @@ import anyio
 from runweave.core import InvalidInput, RunweaveError
 
 from ._accumulator import BATCH, Accumulator, cut_short, take
+from ._attempts import with_failed_attempts
 from ._errors import ModelError, StreamStateError
 from ._events import ModelEvent, StreamCompleted
 from ._features import check_features
@@ -117,8 +118,8 @@ class ModelStream:
         response = self._accumulator.partial()
         info = self._model.info
         if (info.price or info.targets) and (cost := info.cost(response)) is not None:
-            return replace(response, usage=replace(response.usage, cost=cost))
-        return response
+            response = replace(response, usage=replace(response.usage, cost=cost))
+        return with_failed_attempts(response, info) if info.targets else response
 
     async def _next_batch(self) -> Sequence[ModelEvent]:
         batch: Sequence[ModelEvent] = self._unread[::-1]

@@ -80,7 +80,8 @@ def connect(
     - `options`, `headers`: further body fields and headers for every request.
     - `streaming`: False asks for whole replies, which give the same events.
     - `client`: an `httpx.AsyncClient` to use, and leave open.
-    - `idle_timeout` (600 s) and `max_event_bytes` (64 MiB): limits on silence and on one event.
+    - `idle_timeout` (600 s), `max_event_bytes` (64 MiB) and `max_reply_bytes` (256 MiB): limits on
+      silence, on one event and on a whole stream.
 
     Each adapter's class names its further settings. A wrong one raises `InvalidRequest`.
     """

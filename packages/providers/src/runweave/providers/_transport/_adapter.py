@@ -1,6 +1,7 @@
 """The driver: encode a request, post it, and decode the reply as it arrives."""
 
 import re
+from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -32,6 +33,7 @@ from ._http import Download, Http
 
 _MOST_ERROR_BYTES = 2**16
 _SHORTEST_SECRET = 6  # so that a placeholder such as "x" does not garble messages
+_LONGEST_TEXT = 2000
 _SECRET_HEADER = "auth|key|token|secret|cookie"
 
 
@@ -40,7 +42,7 @@ class EndpointSettings(TypedDict, total=False):
 
     `client` is used for all requests and never closed. `options` are body fields sent with each
     request. A call fails after `idle_timeout` seconds of silence (600; None for never), or on an
-    event, line or whole reply of more than `max_event_bytes` (64 MiB).
+    event, line or unstreamed reply of more than `max_event_bytes` (64 MiB).
     """
 
     provider: str
@@ -54,43 +56,63 @@ class EndpointSettings(TypedDict, total=False):
 
 
 class ModelSettings(EndpointSettings, total=False):
-    """What every model takes besides: `prices` as for `with_prices`, and changes to `Features`."""
+    """What every model takes besides: `prices` as for `with_prices`, and changes to `Features`.
+
+    A stream fails once it has more than `max_reply_bytes` in all (256 MiB).
+    """
 
     prices: Price | Mapping[str, Price] | Callable[[str, str], Price | None] | None
     features: Mapping[str, Any]
     streaming: bool
+    max_reply_bytes: int
+
+
+def _positive(value: object, name: str) -> int:
+    if type(value) is not int or value < 1:
+        raise InvalidRequest(f"{name} must be a whole number, 1 or more.")
+    return value
 
 
 class Endpoint:
     """A named model at an address. It works with or without `async with`, on any event loop."""
 
-    vendor: ClassVar[str]
-    default_url: ClassVar[str]
-    needs_key: ClassVar[bool] = True
+    _vendor: ClassVar[str]
+    _default_url: ClassVar[str]
+    _needs_key: ClassVar[bool] = True
     _settings: ClassVar[Any] = EndpointSettings
 
     def __init__(self, name: str, settings: EndpointSettings) -> None:
         self.name = name
-        self.provider = settings.get("provider") or self.vendor
+        self.provider = settings.get("provider") or self._vendor
         if not isinstance(name, str) or not name.strip():
             raise InvalidRequest(f"Name the model, as in '{self.provider}:MODEL'.")
         for unknown in sorted(settings.keys() - self._settings.__optional_keys__):
             raise InvalidRequest(f"{self} has no setting {unknown!r}. Check its spelling.")
-        url, key = settings.get("base_url"), (settings.get("api_key") or "").strip()
-        if not key and url is None and self.needs_key and not settings.get("headers"):
+        url, key = settings.get("base_url"), settings.get("api_key") or ""
+        if not isinstance(key, str):
+            raise InvalidRequest("api_key must be a string.")
+        key = key.strip()
+        if not key and url is None and self._needs_key and not settings.get("headers"):
             raise InvalidRequest(f"{self} needs a key. Pass api_key=, or use from_env.")
-        url = self.default_url if url is None else url
+        url = self._default_url if url is None else url
         self._http = Http(url, settings.get("client"), settings.get("idle_timeout", 600))
-        self._limit = settings.get("max_event_bytes", 64 * 2**20)
+        self._limit = _positive(settings.get("max_event_bytes", 64 * 2**20), "max_event_bytes")
         if not isinstance(options := settings.get("options", {}), Mapping):
             raise InvalidRequest("options must be an object of further body fields.")
         self._options: JsonObject = copy_json(dict(options), "An option")
-        given = settings.get("headers", {})
+        if not isinstance(given := settings.get("headers", {}), Mapping):
+            raise InvalidRequest("headers must map names to values.")
         self._headers = {"content-type": "application/json"}
         self._add_headers({**(self._credentials(key) if key else {}), **given})
-        hidden = [v.split(" ")[-1] for k, v in given.items() if re.search(_SECRET_HEADER, k, re.I)]
-        hidden += [key, self._http.url.password, self._http.url.params.get("key", "")]
-        self._secrets = [secret for secret in hidden if len(secret) >= _SHORTEST_SECRET]
+        hidden = [key]
+        if login := self._http.login:
+            self._headers["authorization"] = f"Basic {b64encode(':'.join(login).encode()).decode()}"
+            hidden.append(login[1] or login[0])
+        hidden += [
+            v.split(" ")[-1] for k, v in self._headers.items() if re.search(_SECRET_HEADER, k)
+        ]
+        # A key that is part of the model's name, such as "ollama", is a placeholder.
+        self._secrets = {s for s in hidden if len(s) >= _SHORTEST_SECRET and s not in str(self)}
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
@@ -115,6 +137,8 @@ class Endpoint:
         for name, value in headers.items():
             if value is None:
                 continue
+            if not (isinstance(name, str) and re.fullmatch(r"[\w.-]+", name, re.ASCII)):
+                raise InvalidRequest("A header's name is a word such as 'anthropic-beta'.")
             if not (isinstance(value, str) and value.isascii() and value.isprintable()):
                 raise InvalidRequest(
                     f"The {name} header of {self} is not one line of ASCII. Check how the key or "
@@ -151,23 +175,35 @@ class Endpoint:
         except RunweaveError as error:
             if not isinstance(error, InvalidRequest) and str(self) not in error.message:
                 error.message = f"{self}: {error.message}"
-            error.message = self._scrub(error.message)
+            error.message = _shortened(self._scrub(error.message))
             error.args = (error.message,)
             for key, value in error.metadata.items():
-                error.metadata[key] = self._scrub(value) if isinstance(value, str) else value
+                error.metadata[key] = (
+                    _shortened(self._scrub(value)) if type(value) is str else value
+                )
             error.metadata |= {"model.provider": self.provider, "model.name": self.name}
             raise
 
-    def _scrub(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
+    def _scrub(self, value: Any) -> Any:
+        if isinstance(value, str):
+            for secret in self._secrets:
+                value = value.replace(secret, "[redacted]")
+        elif self._secrets and isinstance(value, dict):
+            return {self._scrub(name): self._scrub(item) for name, item in value.items()}
+        elif self._secrets and isinstance(value, list):
+            return list(map(self._scrub, value))
+        return value
+
+
+def _shortened(text: str) -> str:
+    """Keep the end too, where the advice is. Scrub first, as half a key is not recognised."""
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 200]}…{text[-199:]}"
 
 
 class Adapter(Endpoint):
     """A `Model` behind a wire protocol. A subclass supplies the encoding and the decoder."""
 
-    features: ClassVar[Features]
+    _features: ClassVar[Features]
     _decoder: ClassVar[type[Decoder]]
     _option_names: ClassVar[tuple[str, ...]] = ()
     _settings = ModelSettings
@@ -175,11 +211,12 @@ class Adapter(Endpoint):
     def __init__(self, name: str, **settings: Unpack[ModelSettings]) -> None:
         super().__init__(name, settings)
         self._streaming = settings.get("streaming", True)
+        self._most = _positive(settings.get("max_reply_bytes", 256 * 2**20), "max_reply_bytes")
         self._issuer = self.provider
         declared = {} if self._streaming else {"streaming": "emulated"}
         try:
             changes: JsonObject = {**declared, **settings.get("features", {})}
-            self.info = ModelInfo(self.provider, name, replace(self.features, **changes))
+            self.info = ModelInfo(self.provider, name, replace(self._features, **changes))
         except TypeError:
             raise InvalidRequest("features may name only the fields of Features.") from None
         if (prices := settings.get("prices")) is not None:
@@ -198,7 +235,9 @@ class Adapter(Endpoint):
         return {}
 
     def _begin(self, request: Request, context: CallContext) -> Decoder:
-        return self._decoder(self.info, self._issuer, context.invocation_id, self._limit)
+        return self._decoder(
+            self.info, self._issuer, context.invocation_id, self._limit, self._scrub
+        )
 
     async def generate(self, request: Request, context: CallContext) -> Batches:
         """Send the request once, never again, and give the events of each network read."""
@@ -209,15 +248,15 @@ class Adapter(Endpoint):
             decoder.events += encoder.warnings
             async with self._post(path, body, self._call_headers(context)) as reply:
                 if found := request_id(reply.headers):
-                    decoder.metadata["provider.request_id"] = found
+                    decoder.metadata["provider.request_id"] = self._scrub(found)
                     decoder.note("request_id", found)
                 try:
                     while not decoder.completed:
-                        events = await _advance(decoder, reply)
+                        events = await _advance(decoder, reply, self._most)
                         reply.finished = decoder.completed
                         if events:
                             yield events
-                except ModelError as error:
+                except RunweaveError as error:
                     if decoder.usage is not None:
                         error.metadata["model.usage"] = decoder.usage.to_json()
                     if decoder.started and error.retry == "safe":
@@ -227,11 +266,13 @@ class Adapter(Endpoint):
                     raise
 
 
-async def _advance(decoder: Decoder, reply: Download) -> list[ModelEvent]:
+async def _advance(decoder: Decoder, reply: Download, most: int) -> list[ModelEvent]:
     try:
         data = await reply.read()
     except (TransportError, DeadlineExceeded) as broken:
         return decoder.close(broken)
+    if reply.size > most:
+        raise too_large(most, "reply")
     return decoder.feed(data) if data else decoder.close()
 
 
@@ -244,11 +285,9 @@ class EmbeddingAdapter(Endpoint):
         self, name: str, *, batch_size: int = 64, **settings: Unpack[EndpointSettings]
     ) -> None:
         super().__init__(name, settings)
-        if type(batch_size) is not int or batch_size < 1:
-            raise InvalidRequest("batch_size must be a whole number, 1 or more.")
         if self._options.keys() & {"model", "input"}:
             raise InvalidRequest(f"The options 'model' and 'input' are set by {self} itself.")
-        self._batch_size = batch_size
+        self._batch_size = _positive(batch_size, "batch_size")
 
     def _vectors(self, reply: JsonObject) -> list[Any]:
         """Give the vectors of one reply, in the order of their texts."""

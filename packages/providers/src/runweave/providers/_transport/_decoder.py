@@ -4,7 +4,7 @@ Any bytes give events in a valid order, or a `ModelError`. Nothing is given out 
 content, so that a router can still fall back when an error comes first.
 """
 
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Set
 from decimal import Decimal
 from typing import Any, ClassVar
 
@@ -34,7 +34,7 @@ from runweave.model import (
 )
 
 from ._failures import vendor_error
-from ._framing import Framing, parse
+from ._framing import Framing, Parser, parse
 
 Seed = Text | Reasoning | Refusal | ToolCall
 _Delta = type[TextDelta | ReasoningDelta | RefusalDelta | ArgumentsDelta]
@@ -47,13 +47,15 @@ _DELTAS: dict[type, _Delta] = {
 }
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 _END = b"", b""
+_MOST_TOKENS = 10**12
+_MOST_HELD_BACK = 10_000
 
 
 def count(fields: JsonObject | None, *names: str) -> int | None:
     """Give the first of these token counts that is reported."""
     for name in names:
         value = fields.get(name) if fields else None
-        if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
+        if isinstance(value, int | float) and type(value) is not bool and 0 <= value < _MOST_TOKENS:
             return int(value)
     return None
 
@@ -76,7 +78,14 @@ class Decoder:
 
     ndjson: ClassVar[bool] = False
 
-    def __init__(self, info: ModelInfo, issuer: str, invocation_id: str, limit: int) -> None:
+    def __init__(
+        self,
+        info: ModelInfo,
+        issuer: str,
+        invocation_id: str,
+        limit: int,
+        scrub: Callable[[Any], Any],
+    ) -> None:
         self.issuer = issuer
         """What signed parts are tagged with."""
         self.metadata: JsonObject = {}
@@ -87,6 +96,8 @@ class Decoder:
         self._info = info
         self._invocation_id = invocation_id
         self._framing = Framing(ndjson=self.ndjson, limit=limit)
+        self._parse = Parser().parse
+        self._scrub = scrub
         self._blocks: dict[Hashable, tuple[int, _Delta]] = {}
         self._indexes = 0
         self._call_ids: set[str] = set()
@@ -158,7 +169,7 @@ class Decoder:
             if name == b"error":
                 raise vendor_error(text)
             return self.note(name.decode(), text)
-        data = parse(payload)
+        data = self._parse(payload)
         if name == b"error" or (type(data) is dict and data.get("error")):
             raise vendor_error(data)
         return self.on_whole(data) if self._framing.format == "json" else self.on_event(data)
@@ -226,14 +237,16 @@ class Decoder:
         """Keep the vendor's names for this response and for the model that gave it."""
         for key, value in ("provider.response_id", response_id), ("provider.model", model):
             if value and type(value) is str:
-                self.metadata[key] = value
+                self.metadata[key] = self._scrub(value)
 
     def warn(self, code: str, message: str) -> None:
         self.events.append(ModelWarning(code, message))
 
     def note(self, name: str, data: object) -> None:
         """Pass on something that only the vendor gives a meaning."""
-        self.events.append(ProviderEvent(self._info.provider, name, data))
+        self.events.append(ProviderEvent(self._info.provider, self._scrub(name), self._scrub(data)))
+        if len(self.events) > _MOST_HELD_BACK:
+            self._start()
 
     def note_unknown(self, prefix: str, fields: JsonObject, known: Set[str]) -> None:
         """Pass on fields that are not known, each once unless its value changes."""

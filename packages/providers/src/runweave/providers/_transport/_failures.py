@@ -1,5 +1,6 @@
 """Vendors' errors, in any of their shapes, as `ProviderError`."""
 
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,15 +20,19 @@ _REQUEST_IDS = (
     "mistral-correlation-id",
 )
 _FIELDS = {"type": "provider.error_type", "code": "provider.code", "param": "provider.param"}
-_TURNED_AWAY = frozenset({"overloaded_error", "rate_limit_error", "rate_limit_exceeded"})
-_OUT_OF_CREDIT = frozenset({"insufficient_quota", "billing_error", "billing_hard_limit_reached"})
+_TURNED_AWAY = frozenset(
+    {"rate_limit_error", "rate_limit_exceeded", "overloaded_error", "server_is_overloaded"}
+    | {"service_unavailable_error", "unavailable_error", "UNAVAILABLE"}
+)
+_OUT_OF_CREDIT = r"insufficient_quota|billing_|credit_balance|spend_limit|usage_limit"
+# Anthropic says so only in words, under the status and type of a bad request.
+_OUT_OF_CREDIT_SAID = r"Your credit balance is too low|You have reached your specified .*limits"
 _ADVICE = {
     401: "Check the API key.",
     403: "Check that the API key may use this model.",
     404: "Check the model's name and base_url.",
     429: "Wait and call again, or let a Router retry.",
 }
-_LONGEST_TEXT = 2000
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:
@@ -40,32 +45,49 @@ def vendor_error(
     """Read an error body. `status` is None for an error inside a successful response."""
     fields = _fields(body)
     facts: JsonObject = {
-        key: str(fields[name])[:_LONGEST_TEXT]
+        key: str(fields[name])
         for name, key in _FIELDS.items()
         if isinstance(fields.get(name), str | int)
     }
     if isinstance(fields.get("status"), str):  # Google's word for the type
-        facts.setdefault("provider.error_type", fields["status"][:_LONGEST_TEXT])
+        facts.setdefault("provider.error_type", fields["status"])
     if isinstance(body, dict) and isinstance(body.get("request_id"), str):
-        facts["provider.request_id"] = body["request_id"][:_LONGEST_TEXT]
+        facts["provider.request_id"] = body["request_id"]
     inner = [fields.get("status_code"), fields.get("code")]
     if meant := status or next((n for n in inner if type(n) is int and 400 <= n < 600), 0):
         facts["http.status"] = meant
     if (wait := _retry_after_ms(headers or {}, fields)) is not None:
         facts["retry.after_ms"] = wait
     words = {facts.get("provider.error_type"), facts.get("provider.code")}
-    if lasting := meant == 402 or bool(words & _OUT_OF_CREDIT):
+    said = _said(fields)
+    if lasting := meant == 402 or _out_of_credit(fields, said):
         facts["retry.lasting"] = True
     message = f"The provider answered {status}" if status else "The provider reported an error"
-    said = fields.get("message") or fields.get("detail")
-    if isinstance(said, str):
-        facts["provider.message"] = said = said[:_LONGEST_TEXT]
+    if said:
+        facts["provider.message"] = said
         message += f": {said.rstrip('. ')}"
     advice = "Check the account's credit." if lasting else _advice(meant)
-    safe = meant in (429, 529) or (status is None and bool(words & _TURNED_AWAY))
+    safe = lasting or meant in (429, 529) or (status in (None, 503) and bool(words & _TURNED_AWAY))
     return ProviderError(
         f"{message}. {advice}".strip(), retry="safe" if safe else "unknown", metadata=facts
     )
+
+
+def _said(fields: JsonObject) -> str:
+    said = fields.get("message") or fields.get("detail")
+    if isinstance(said, dict):
+        said = said.get("detail")
+    if isinstance(said, list):  # pydantic's problems, which also quote the request
+        problems = [p for p in said if isinstance(p, dict) and isinstance(p.get("loc"), list)]
+        return "; ".join(f"{'.'.join(map(str, p['loc']))}: {p.get('msg')}" for p in problems)
+    return said if isinstance(said, str) else ""
+
+
+def _out_of_credit(fields: JsonObject, said: str) -> bool:
+    details = fields.get("details")
+    detail = details.get("error_code") if isinstance(details, dict) else None
+    words = f"{fields.get('type')} {fields.get('code')} {detail}"
+    return bool(re.search(_OUT_OF_CREDIT, words) or re.match(_OUT_OF_CREDIT_SAID, said))
 
 
 def _advice(status: int) -> str:

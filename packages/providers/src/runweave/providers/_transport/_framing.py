@@ -3,6 +3,7 @@
 Servers mislabel their replies and ignore requests to stream, so the first line decides the format.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -11,22 +12,52 @@ from pydantic_core import from_json
 from runweave.model import ProtocolError
 
 _BOM = b"\xef\xbb\xbf"
+_ESCAPE = re.compile(
+    rb"\\\\|(?P<high>\\ud[89ab][0-9a-f]{2})?(?P<low>\\ud[c-f][0-9a-f]{2})"
+    rb"|(?P<lone>\\ud[89ab][0-9a-f]{2})",
+    re.IGNORECASE,
+)
 
 
 def parse(payload: bytes) -> Any:
     """Parse JSON of up to 200 levels, or raise a `ProtocolError` that quotes none of it."""
     try:
         return from_json(payload, allow_inf_nan=False, cache_strings="keys")
-    except ValueError:
+    except ValueError as error:
+        deep = str(error).startswith("recursion limit")
+        fault = "JSON nested more than 200 deep" if deep else "something that is not JSON in UTF-8"
         raise ProtocolError(
-            "The reply holds something that is not JSON in UTF-8. Check that base_url points at "
-            "this provider's API."
+            f"The reply holds {fault}. Check that base_url points at this provider's API."
         ) from None
 
 
-def too_large(limit: int) -> ProtocolError:
+class Parser:
+    """Parses a stream's payloads, mending a character that a server cut in two as UTF-16."""
+
+    def __init__(self) -> None:
+        self._half = b""
+
+    def parse(self, payload: bytes) -> Any:
+        try:
+            return parse(payload)
+        except ProtocolError:
+            mended = _ESCAPE.sub(self._mend, payload)
+        return parse(mended)
+
+    def _mend(self, escape: re.Match[bytes]) -> bytes:
+        if escape["lone"] and escape.string.startswith(b'"', escape.end()):
+            self._half = escape["lone"]
+            return b""
+        if escape["low"] and not escape["high"]:
+            half, self._half = self._half, b""
+            return half + escape["low"] if half else rb"\ufffd"
+        return rb"\ufffd" if escape["lone"] else escape[0]
+
+
+def too_large(limit: int, what: str = "event") -> ProtocolError:
+    thing = "The reply" if what == "reply" else "One piece of the reply"
     return ProtocolError(
-        f"One piece of the reply has more than {limit:,} bytes. Raise max_event_bytes to accept it."
+        f"{thing} has more than {limit:,} bytes. Raise max_{what}_bytes to accept it."
     )
 
 
@@ -42,6 +73,8 @@ class Framing:
         self._name = b""
         self._held: list[bytes] = []
         self._size = 0
+        self._bare = bytearray()
+        """JSON outside any event, which is how Gemini ends a stream that fails."""
 
     def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Give the payloads that this chunk completes."""
@@ -65,6 +98,8 @@ class Framing:
         yield from self._payloads([bytes(self._unended), b""])
         if self._held:
             yield b"", b"\n".join(self._held)
+        if self._bare:
+            yield b"", bytes(self._bare)
 
     def _payloads(self, lines: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
         held = self._held
@@ -88,6 +123,7 @@ class Framing:
                 self._name, self._size = b"", 0
                 held.clear()
                 if data:
+                    self._bare.clear()
                     yield name, data
             elif line.startswith(b"event:"):
                 self._name = line[6:].strip()
@@ -96,6 +132,13 @@ class Framing:
                 held.append(line[6:])
             else:
                 self._size -= len(line)  # comments keep a connection alive for any time
+                self._stray(line)
+
+    def _stray(self, line: bytes) -> None:
+        if not line.startswith(b":") and (self._bare or line.startswith(b"{")):
+            self._bare += line
+            if len(self._bare) > self._limit:
+                raise too_large(self._limit)
 
     def _first(self, line: bytes) -> bytes:
         line = line.removeprefix(_BOM).lstrip()

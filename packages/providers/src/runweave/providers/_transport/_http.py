@@ -5,6 +5,7 @@ a client from a stack. Connections belong to an event loop, so each loop has its
 """
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -56,6 +57,17 @@ class Http:
             raise InvalidRequest(
                 "base_url must be an HTTP or HTTPS address, such as 'http://127.0.0.1:8080/v1/'."
             )
+        if any(re.fullmatch(r"(api[-_]?)?key", name, re.IGNORECASE) for name in self.url.params):
+            raise InvalidRequest(
+                "base_url holds a key, and addresses are logged. Pass it in api_key= or headers=."
+            )
+        if not (client is None or isinstance(client, httpx.AsyncClient)):
+            raise InvalidRequest("client must be an httpx.AsyncClient.")
+        if not (idle_timeout is None or (type(idle_timeout) in (int, float) and idle_timeout > 0)):
+            raise InvalidRequest("idle_timeout must be a positive number of seconds, or None.")
+        self.login = (self.url.username, self.url.password) if self.url.userinfo else None
+        """Taken out of the address, which httpx logs."""
+        self.url = self.url.copy_with(userinfo=b"")
         self.timeout = httpx.Timeout(idle_timeout, connect=_CONNECT_SECONDS, pool=None)
         self._shared = client
         self._stacks: dict[object, tuple[_Stack, AsyncGenerator[None, None]]] = {}
@@ -119,6 +131,8 @@ class Download:
     def __init__(self, http: Http, url: httpx.URL, body: bytes, headers: Mapping[str, str]) -> None:
         self.status = 0
         self.headers: Mapping[str, str] = {}
+        self.size = 0
+        """How many bytes have been read."""
         self.finished = False
         """Set by a reader who has all it wants, so that the connection may be kept."""
         self._http = http
@@ -160,6 +174,7 @@ class Download:
             self._arrived.clear()
             await self._arrived.wait()
         data = bytes(self._buffer)
+        self.size += len(data)
         self._buffer.clear()
         self._taken.set()
         return data

@@ -32,8 +32,8 @@ class OpenAISettings(ModelSettings, total=False):
 
 
 class OpenAIAdapter(Adapter):
-    vendor = "openai"
-    default_url = "https://api.openai.com/v1/"
+    _vendor = "openai"
+    _default_url = "https://api.openai.com/v1/"
     _option_names = ("openai-compatible",)
     _settings = OpenAISettings
 

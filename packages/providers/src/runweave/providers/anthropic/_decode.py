@@ -18,10 +18,9 @@ from runweave.model import (
 from .._transport import Decoder, arguments_of, count, vendor_error
 
 _MESSAGE = frozenset({"id", "type", "role", "model", "content", "stop_reason", "usage"})
-_COUNTS = frozenset(
-    {"input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"}
-    | {"output_tokens_details", "cache_creation", "service_tier", "inference_geo"}
-)
+_INPUTS = frozenset({"input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"})
+_COUNTS = _INPUTS | {"output_tokens", "output_tokens_details"}
+_COUNTS |= {"cache_creation", "service_tier", "inference_geo"}
 _PIECES = {
     ("text", "text_delta"): "text",
     ("thinking", "thinking_delta"): "thinking",
@@ -100,7 +99,12 @@ class MessagesDecoder(Decoder):
 
     def _count(self, usage: JsonObject) -> None:
         counts = self._counts  # cumulative, and a later event may repeat only some
-        counts |= {name: value for name, value in usage.items() if value is not None}
+        padded = not any(usage.get(name) for name in _INPUTS)  # as by a gateway, with zeros
+        counts |= {
+            name: value
+            for name, value in usage.items()
+            if value is not None and not (padded and name in _INPUTS and name in counts)
+        }
         fresh = count(counts, "input_tokens")
         read = count(counts, "cache_read_input_tokens")
         written = count(counts, "cache_creation_input_tokens")
@@ -127,7 +131,7 @@ class MessagesDecoder(Decoder):
         elif data["type"] == "thinking":
             self._write(block, data.get("thinking"))
         elif data["type"] == "tool_use":
-            extra = {"caller": data["caller"]} if data.get("caller") else None
+            extra = {key: data[key] for key in ("caller", "toolset_name") if data.get(key)} or None
             call = self.call(data.get("id"), data["name"], provider=self.issuer, extra=extra)
             self.open(block, call, block.place)
         return block

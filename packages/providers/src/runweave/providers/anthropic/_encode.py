@@ -97,8 +97,10 @@ class MessagesEncoder(Encoder):
         blocks: list[JsonObject] = []
         for part in parts:
             if (text := prose(part)) is not None:
-                if text:  # an empty block is rejected
+                if text.strip():  # a blank block is rejected
                     blocks.append({"type": "text", "text": text})
+                elif blocks and blocks[-1].get("type") == "text":
+                    blocks[-1] = blocks[-1] | {"text": blocks[-1]["text"] + text}
             elif isinstance(part, Citation):
                 if part.extra and blocks and blocks[-1].get("type") == "text":
                     cited = [*blocks[-1].get("citations", ()), part.extra]

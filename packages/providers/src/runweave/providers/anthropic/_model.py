@@ -18,9 +18,9 @@ class AnthropicModel(Adapter):
     `citations` lets answers in text cite the documents that were sent.
     """
 
-    vendor = "anthropic"
-    default_url = "https://api.anthropic.com/v1/"
-    features = Features.native(audio_input="unsupported")
+    _vendor = "anthropic"
+    _default_url = "https://api.anthropic.com/v1/"
+    _features = Features.native(audio_input="unsupported")
     _decoder = MessagesDecoder
 
     def __init__(
@@ -45,7 +45,7 @@ class AnthropicModel(Adapter):
         return {"x-api-key": key}
 
     def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = MessagesEncoder(request, self.info, self._issuer, self.vendor)
+        encoder = MessagesEncoder(request, self.info, self._issuer, self._vendor)
         encoder.citations = self._citations
         body = encoder.body(self._streaming, self._max_tokens, self._cache)
         return "messages", encoder.with_options(body, self._layers(request)), encoder

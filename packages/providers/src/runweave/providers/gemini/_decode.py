@@ -77,7 +77,9 @@ class GeminiDecoder(Decoder):
 
     def _part(self, part: JsonObject) -> None:
         signature = self.text(part.get("thoughtSignature"))
-        if part.keys() <= _TEXT_PART or "text" in part:
+        if part.get("functionCall"):
+            self._text(part.get("text"), bool(part.get("thought")), None)
+        elif part.keys() <= _TEXT_PART or "text" in part:
             self.note_unknown("part.", part, _TEXT_PART)
             return self._text(part.get("text"), bool(part.get("thought")), signature)
         self.end("text")

@@ -19,9 +19,9 @@ class GeminiModel(Adapter):
     `"refuse"` they are an invalid request.
     """
 
-    vendor = "gemini"
-    default_url = "https://generativelanguage.googleapis.com/v1beta/"
-    features = Features.native()
+    _vendor = "gemini"
+    _default_url = "https://generativelanguage.googleapis.com/v1beta/"
+    _features = Features.native()
     _decoder = GeminiDecoder
 
     def __init__(
@@ -42,6 +42,6 @@ class GeminiModel(Adapter):
         return {"x-goog-api-key": key}
 
     def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = GeminiEncoder(request, self.info, self._issuer, self.vendor)
+        encoder = GeminiEncoder(request, self.info, self._issuer, self._vendor)
         encoder.mark_foreign_calls = self._foreign_calls == "mark"
         return self._path, encoder.with_options(encoder.body(), self._layers(request)), encoder

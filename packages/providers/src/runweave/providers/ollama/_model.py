@@ -1,7 +1,7 @@
 """The adapters."""
 
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from runweave.core import JsonObject
 from runweave.model import CallContext, Features, InvalidRequest, Request
@@ -21,10 +21,10 @@ class OllamaModel(Adapter):
     server is told not to cut, and a reply to a prompt that was cut anyway has a warning.
     """
 
-    vendor = "ollama"
-    default_url = "http://127.0.0.1:11434/"
-    needs_key = False
-    features = Features.native(audio_input="unsupported", document_input="unsupported")
+    _vendor = "ollama"
+    _default_url = "http://127.0.0.1:11434/"
+    _needs_key = False
+    _features = Features.native(audio_input="unsupported", document_input="unsupported")
     _decoder = OllamaDecoder
 
     def __init__(
@@ -40,7 +40,7 @@ class OllamaModel(Adapter):
         self.info = replace(self.info, features=features)
 
     def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = OllamaEncoder(request, self.info, self._issuer, self.vendor)
+        encoder = OllamaEncoder(request, self.info, self._issuer, self._vendor)
         body = encoder.body(self._streaming, self._window)
         layers = [{"truncate": False}, *self._layers(request)]
         return "api/chat", encoder.with_options(body, layers), encoder
@@ -51,7 +51,7 @@ class OllamaModel(Adapter):
                 f"The prompt has about {size:,} tokens, but {self} has a window of "
                 f"{self._window:,}. Shorten it, or connect with a larger context_tokens."
             )
-        decoder = OllamaDecoder(self.info, self._issuer, context.invocation_id, self._limit)
+        decoder = cast(OllamaDecoder, super()._begin(request, context))
         decoder.prompt_tokens = size
         return decoder
 
@@ -62,9 +62,9 @@ class OllamaEmbedder(EmbeddingAdapter):
     Ollama embeds only the start of a text that is too long, unless the option `truncate` is False.
     """
 
-    vendor = OllamaModel.vendor
-    default_url = OllamaModel.default_url
-    needs_key = False
+    _vendor = OllamaModel._vendor
+    _default_url = OllamaModel._default_url
+    _needs_key = False
     _path = "api/embed"
 
     def _vectors(self, reply: JsonObject) -> list[Any]:

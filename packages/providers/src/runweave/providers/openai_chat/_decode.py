@@ -4,19 +4,34 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runweave.core import JsonObject, dump_json
-from runweave.model import Citation, ProtocolError, Reasoning, Refusal, Text, ToolCall
+from runweave.model import (
+    Citation,
+    MalformedToolArguments,
+    ProtocolError,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+)
 
-from .._transport import Decoder, count, openai_usage, raw_arguments_of, vendor_error
+from .._transport import Decoder, count, openai_usage, vendor_error
 
 _CHUNK = frozenset(
     {"id", "object", "created", "model", "choices", "usage", "error"}
-    | {"obfuscation", "system_fingerprint", "service_tier"}
+    | {"obfuscation", "p", "system_fingerprint", "service_tier"}
 )
-_CHOICE = frozenset({"index", "delta", "message", "finish_reason"})
+_CHOICE = frozenset({"index", "delta", "message", "finish_reason", "usage"})
 _PLAIN = frozenset({"role", "content"})
 _MESSAGE = _PLAIN | {"reasoning_content", "reasoning", "refusal", "tool_calls", "annotations"}
 _MESSAGE |= {"reasoning_details", "extra_content", "thought_signature"}
-_REASONS = {"function_call": "tool_calls", "model_length": "length", "sensitive": "content_filter"}
+_REASONS = (
+    dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence", "STOP"), "stop")
+    | dict.fromkeys(("model_length", "max_tokens", "MAX_TOKENS"), "length")
+    | dict.fromkeys(("function_call", "tool_use"), "tool_calls")
+    | {"sensitive": "content_filter"}
+)
+_PROSE = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_MOST_DOUBTS = 16
 _TEXT, _REFUSAL = Text(), Refusal()
 
 
@@ -29,32 +44,51 @@ class _Call:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     extra: JsonObject | None = None
+    doubts: int = 0
+    """How often the arguments looked whole and were not. Bounded, to keep decoding linear."""
 
-    @property
-    def whole(self) -> bool:
-        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
-            return False
-        text = "".join(self.pieces).strip()
-        return raw_arguments_of(ToolCall("", "", text)) == text
+    def whole(self) -> JsonObject | None:
+        """Give the arguments if they are complete."""
+        looks_whole = self.pieces and self.pieces[-1].rstrip().endswith("}")
+        if not looks_whole or self.doubts > _MOST_DOUBTS:
+            return None
+        arguments = _parsed("".join(self.pieces))
+        self.doubts += arguments is None
+        return arguments
+
+    def repeats(self, text: str) -> bool:
+        """Say whether this text only gives the complete arguments again, or a blank for them."""
+        again = _parsed(text) if text.startswith("{") and self.pieces else None
+        return again is not None and (held := self.whole()) is not None and again in (held, {})
+
+
+def _parsed(text: str) -> JsonObject | None:
+    try:
+        return ToolCall("", "", text).arguments
+    except MalformedToolArguments:
+        return None
 
 
 class ChatDecoder(Decoder):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._finish: object = None
-        self._answered = False
+        self._answered = self._whole = False
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
+        self._by_id: dict[object, _Call] = {}
+        self._details: list[tuple[JsonObject, list[str]]] = []
         self._signed: JsonObject = {}
         """Fields of the message that mean nothing here, but must go back with it."""
 
     def on_event(self, data: JsonObject) -> None:
         if not self.started:
             self.identify(data.get("id"), data.get("model"))
-            if data.get("object") == "error":
-                raise vendor_error(data)
+        choices, usage = data.get("choices") or (), data.get("usage")
+        if not choices and data.get("object") == "error":
+            raise vendor_error(data)
         self.note_unknown("", data, _CHUNK)
-        for position, choice in enumerate(data.get("choices") or ()):
+        for position, choice in enumerate(choices):
             if position or choice.get("index"):
                 raise ProtocolError("The reply has several choices. Ask the server for one.")
             self._answered = True
@@ -62,17 +96,20 @@ class ChatDecoder(Decoder):
                 if choice.get("error"):
                     raise vendor_error(choice)
                 self.note_unknown("choice.", choice, _CHOICE)
-            if delta := choice.get("delta"):
-                self._message(delta, whole=False)
-            elif choice.get("message") and not self.started:
+            delta = choice.get("delta")
+            if not self.started and choice.get("message") and (self._whole or not delta):
                 self._message(choice["message"], whole=True)
+            elif delta:
+                self._message(delta, whole=False)
+            usage = usage or choice.get("usage")
             self._finish = choice.get("finish_reason") or self._finish
-        if usage := data.get("usage"):
+        if usage:
             self.report(counted := openai_usage(usage, "prompt", "completion"))
             if 0 < (counted.total_tokens or 0) < (count(usage, "total_tokens") or 0):
                 self.warn("usage.incomplete", "The provider's total is more than input and output.")
 
     def on_whole(self, data: Any) -> None:
+        self._whole = True
         self.on_event(data)
         if not isinstance(data["choices"][0]["message"], dict):
             raise TypeError
@@ -88,6 +125,9 @@ class ChatDecoder(Decoder):
         for call in self._calls:
             self._open_call(call)
             self.end(call, extra=call.extra)
+        for detail, pieces in self._details:
+            joined = {_PROSE[detail["type"]]: "".join(pieces)} if any(pieces) else {}
+            self._signed.setdefault("reasoning_details", []).append(detail | joined)
         if self._signed:
             self.add(Reasoning(provider=self.issuer, redacted=True, extra={"fields": self._signed}))
         self.complete(self._finish, _REASONS)
@@ -137,17 +177,15 @@ class ChatDecoder(Decoder):
 
     def _detail(self, detail: JsonObject) -> None:
         """Join the fragments of OpenRouter's signed reasoning into the entries they came from."""
-        details = self._signed.setdefault("reasoning_details", [])
-        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
-            detail.get("type", "")
-        )
-        last = details[-1] if details else {}
+        name = _PROSE.get(detail.get("type", ""))
+        text = (name and self.text(detail.get(name))) or ""
+        last, pieces = self._details[-1] if self._details else ({}, [])
         same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if name and same and not last.get("signature"):
-            text = (last.get(name) or "") + (detail.get(name) or "")
-            last |= {key: value for key, value in detail.items() if value} | {name: text}
+            last |= {key: value for key, value in detail.items() if value}
+            pieces.append(text)
         else:
-            details.append(dict(detail))
+            self._details.append((dict(detail), [text]))
 
     def _fragment(self, fragment: JsonObject, whole: bool) -> None:
         if fragment.get("type") not in (None, "", "function") and not fragment.get("function"):
@@ -160,18 +198,24 @@ class ChatDecoder(Decoder):
         if call is None:
             self._calls.append(call := _Call(self.reserve()))
         self._by_index[fragment.get("index")] = call
-        call.id = call.id or id
+        if id and not call.id:
+            call.id, self._by_id[id] = id, call
         if not self.is_open(call) and name != call.name:
             call.name += name
         if fragment.get("extra_content"):  # Gemini's signature
             call.extra = {"extra_content": fragment["extra_content"]}
-        if text:
-            call.pieces.append(text)
+        return self._arguments(call, text) if text.strip() or call.pieces else None
+
+    def _arguments(self, call: _Call, text: str) -> None:
+        if call.pieces == ["{}"] and text.startswith("{") and not self.is_open(call):
+            call.pieces.clear()  # it only stood in for what was to come
+        if not text or call.repeats(text):
+            return
+        call.pieces.append(text)
         if self.is_open(call):
             self.write(call, text)
-        elif call.name and call.pieces:
+        elif call.name and call.pieces != ["{}"]:
             self._open_call(call)
-        return None
 
     def _continued(self, index: object, id: object, name: str, text: str) -> _Call | None:
         """Find the call that a fragment belongs to. Servers reuse and omit both index and id."""
@@ -179,10 +223,11 @@ class ChatDecoder(Decoder):
         if call is None:
             return self._calls[-1] if self._calls and index is None and not (id or name) else None
         if id and call.id and id != call.id:
-            earlier = next((other for other in self._calls if other.id == id), None)
-            return earlier or (call if text and not name else None)
-        another = name and (text.strip() or name != call.name) and call.whole
-        return None if another else call
+            return self._by_id.get(id) or (call if text and not name else None)
+        if not (name and (text.strip() or name != call.name)) or (held := call.whole()) is None:
+            return call
+        again = id and id == call.id and name == call.name and (not held or call.repeats(text))
+        return call if again else None
 
     def _open_call(self, call: _Call) -> None:
         if not self.is_open(call):

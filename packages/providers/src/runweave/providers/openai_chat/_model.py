@@ -18,7 +18,7 @@ class OpenAIChatModel(OpenAIAdapter):
     strict tools and `max_completion_tokens`, and other servers plain tools and `max_tokens`.
     """
 
-    features = Features.native()
+    _features = Features.native()
     _decoder = ChatDecoder
 
     def __init__(
@@ -34,7 +34,7 @@ class OpenAIChatModel(OpenAIAdapter):
         self._limit_field = limit_field or usual
 
     def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = ChatEncoder(request, self.info, self._issuer, self.vendor)
+        encoder = ChatEncoder(request, self.info, self._issuer, self._vendor)
         encoder.strict_tools = self._strict_tools
         body = encoder.body(self._streaming, self._limit_field)
         return "chat/completions", encoder.with_options(body, self._layers(request)), encoder
@@ -43,8 +43,8 @@ class OpenAIChatModel(OpenAIAdapter):
 class OpenAIEmbedder(EmbeddingAdapter):
     """An embedding model behind `embeddings`. The settings are those of `connect_embedder`."""
 
-    vendor = OpenAIAdapter.vendor
-    default_url = OpenAIAdapter.default_url
+    _vendor = OpenAIAdapter._vendor
+    _default_url = OpenAIAdapter._default_url
     _path = "embeddings"
 
     def _vectors(self, reply: JsonObject) -> list[Any]:

@@ -51,13 +51,14 @@ class ResponsesDecoder(Decoder):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._items: dict[object, _Item] = {}
+        self._begun: list[_Item] = []
 
     def on_event(self, data: JsonObject) -> None:
         name = data.get("type", "")
         if kind := _DELTAS.get(name):
             self._write(self._item(data, {}), kind, data.get("delta"))
         elif name == "response.output_item.added":
-            self._item(data, data["item"])
+            self._item(data, data["item"], added=True)
         elif name == "response.output_item.done":
             self._finish(self._item(data, data["item"]), data["item"])
         elif name in ("response.created", "response.in_progress", "response.queued"):
@@ -82,13 +83,13 @@ class ResponsesDecoder(Decoder):
             self.report(openai_usage(usage, "input", "output"))
         if status == "failed" or response.get("error"):
             raise vendor_error(response.get("error") or "The response failed")
-        seen = list(self._items.values())
+        begun = self._begun
+        by_id = {item.data["id"]: item for item in begun if item.data.get("id")}
+        by_id |= {item.data["call_id"]: item for item in begun if _call_id(item.data)}
         for position, data in enumerate(response.get("output") or ()):
-            item = next(
-                (i for i in seen if data.get("id") and i.data.get("id") == data["id"]), None
-            )
+            item = by_id.get(_call_id(data)) or by_id.get(data.get("id"))
             item = item or self._items.get(position) or self._items.get(data.get("id"))
-            if item is None and position >= len(seen):
+            if item is None and position >= len(begun):
                 item = _Item(None, data)
             if item is not None:
                 self._finish(item, data)
@@ -97,12 +98,13 @@ class ResponsesDecoder(Decoder):
             self.warn("response.unfinished", "The response is still being made in the background.")
         self.complete((response.get("incomplete_details") or {}).get("reason") or status, _REASONS)
 
-    def _item(self, event: JsonObject, data: JsonObject) -> _Item:
+    def _item(self, event: JsonObject, data: JsonObject, *, added: bool = False) -> _Item:
         key = event.get("output_index")
         if key is None:
             key = event.get("item_id") or data.get("id") or data.get("call_id")
-        if (item := self._items.get(key)) is None:
+        if (item := self._items.get(key)) is None or (added and item.done):  # an index is reused
             item = self._items[key] = _Item(self.reserve(), data)
+            self._begun.append(item)
         return item
 
     def _write(self, item: _Item, kind: str, text: Any, *, always: bool = False) -> None:
@@ -163,6 +165,10 @@ class ResponsesDecoder(Decoder):
                 title = self.text(cited.get("title") or cited.get("filename"))
                 url = self.text(cited.get("url"))
                 self.add(Citation(title=title, url=url, provider=self.issuer, extra=cited))
+
+
+def _call_id(data: JsonObject) -> object:
+    return data.get("call_id") if data.get("type") == "function_call" else None
 
 
 def _kept(data: JsonObject, *names: str) -> JsonObject:

@@ -16,11 +16,11 @@ class OpenAIResponsesModel(OpenAIAdapter):
     option `store` says otherwise.
     """
 
-    features = Features.native(audio_input="unsupported")
+    _features = Features.native(audio_input="unsupported")
     _decoder = ResponsesDecoder
 
     def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = ResponsesEncoder(request, self.info, self._issuer, self.vendor)
+        encoder = ResponsesEncoder(request, self.info, self._issuer, self._vendor)
         encoder.strict_tools = self._strict_tools
         layers = [{"store": False}, *self._layers(request)]
         stored = bool(encoder.with_options({}, layers)["store"])
