@@ -2,11 +2,6 @@
 
 import asyncio
 import logging
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
 import traceback
 from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
@@ -15,10 +10,12 @@ import pytest
 
 from runweave.core import Append, InProgress, InvalidInput, LeaseLost, StorageError, list_executions
 from runweave.store_postgres import PostgresStore
+from tests.store_postgres.server import PASSWORD, free_port, own_server
 from tests.store_sqlite.child import start_together
 
+__all__ = ["own_server"]
+
 live = pytest.mark.live
-PASSWORD = "hunter2"
 
 
 class Proxy:
@@ -97,7 +94,7 @@ async def someone_waits_for_a_lock(sql):
 
 
 @live
-@pytest.mark.contract("K74")
+@pytest.mark.contract("K74", "D2")
 @pytest.mark.parametrize("cut", ["before", "after", "late", "silently"])
 async def test_a_commit_that_lost_its_connection_is_settled_by_reading_back(proxy, sql, cut):
     async with PostgresStore(proxy.url, timeout=4 if cut == "silently" else 30) as store:
@@ -121,7 +118,7 @@ async def test_a_commit_that_lost_its_connection_is_settled_by_reading_back(prox
 
 
 @live
-@pytest.mark.contract("K72", "K74")
+@pytest.mark.contract("K72", "K74", "D2")
 async def test_a_commit_that_cannot_be_read_back_says_so(proxy):
     async with PostgresStore(proxy.url, timeout=1) as store:
         proxy.cut, proxy.stay_down = "after", True
@@ -158,6 +155,7 @@ async def test_leases_follow_the_databases_clock(url, sql, monkeypatch):
 
 
 @live
+@pytest.mark.contract("D3")
 async def test_the_tables_are_plain_to_query_and_a_newer_version_is_refused(url, sql):
     async with PostgresStore(url) as store:
         await store.append([Append("a", 0, [{"n": 7}])])
@@ -171,7 +169,7 @@ async def test_the_tables_are_plain_to_query_and_a_newer_version_is_refused(url,
 
 
 @live
-@pytest.mark.contract("K68")
+@pytest.mark.contract("K68", "D3")
 async def test_processes_migrate_together_and_race_for_executions(url, tmp_path):
     outbox = tmp_path / "outbox.txt"
     with ExitStack() as stack:
@@ -181,44 +179,6 @@ async def test_processes_migrate_together_and_race_for_executions(url, tmp_path)
     assert len(sent) == len(set(sent)) == (4 * 5 + 5) * 3
     async with PostgresStore(url) as store:
         assert [run.status for run in await list_executions(store)] == ["completed"] * 25
-
-
-class OwnServer:
-    def __init__(self, folder, port):
-        self.folder, self.port = folder, port
-        self.user = "nobody" if os.getuid() == 0 else None  # PostgreSQL refuses to run as root
-        self.url = f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
-
-    def run(self, *command, **options):
-        command = [shutil.which(command[0]), "-D", "data", *command[1:]]
-        subprocess.run(command, user=self.user, cwd=self.folder, check=True, **options)
-
-    def start(self):
-        self.run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {self.port} -k ''", "start")
-
-    def stop(self, mode):
-        self.run("pg_ctl", "-m", mode, "stop")
-
-
-@pytest.fixture(scope="module")
-def own_server():
-    if not shutil.which("initdb"):
-        pytest.skip("no initdb on the PATH: .ci/servers installs PostgreSQL")
-    with tempfile.TemporaryDirectory() as folder:
-        server = OwnServer(folder, free_port())
-        if server.user:
-            shutil.chown(folder, server.user)
-        with open(f"{folder}/password", "w") as file:
-            file.write(PASSWORD)
-        server.run("initdb", "-NU", "postgres", "-EUTF8", "-Ascram-sha-256", "--pwfile=password")
-        server.start()
-        yield server
-        server.stop("immediate")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @live
@@ -257,7 +217,7 @@ async def failure_of(url, caplog, kind):
 
 
 @live
-@pytest.mark.contract("K72")
+@pytest.mark.contract("K72", "D1")
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
@@ -273,7 +233,7 @@ async def test_a_wrong_url_is_explained_without_its_password(own_server, caplog,
     assert advice in await failure_of(f"{own_server.url}?".replace(old, new), caplog, StorageError)
 
 
-@pytest.mark.contract("K72")
+@pytest.mark.contract("K72", "D1")
 @pytest.mark.parametrize("form", ["me:{}@127.0.0.1:{}/db", "me@127.0.0.1:{1}/db?password={0}"])
 async def test_an_absent_server_is_named_without_the_password(caplog, form):
     port = free_port()

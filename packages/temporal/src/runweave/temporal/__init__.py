@@ -1,1 +1,7 @@
-"""Dispatch of runs to Temporal workers."""
+"""Dispatch of runs to workers, through Temporal."""
+
+from ._remote import DispatchError, Remote, SubmitOptions
+from ._worker import Worker
+from ._workflow import call
+
+__all__ = ["DispatchError", "Remote", "SubmitOptions", "Worker", "call"]

@@ -1,0 +1,149 @@
+"""The activity: the program's ordinary `run`, with heartbeats.
+
+Temporal retries it only when the worker or the store failed. A retry is a resume, so the kernel
+decides about every effect that was interrupted.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from runweave.core import (
+    Append,
+    Cancelled,
+    Conflict,
+    InboxItem,
+    Journal,
+    LeaseLost,
+    Leasing,
+    NotFound,
+    Outcome,
+    Run,
+    RunOptions,
+    RunweaveError,
+    StorageError,
+    Store,
+    StoreError,
+    error_kind,
+    execute,
+)
+from runweave.effect import Approver
+
+from ._job import Job, cancel
+from ._workflow import ACTIVITY
+
+log = logging.getLogger("runweave.temporal")
+
+_PASSING = (StorageError, LeaseLost)
+
+
+@dataclass(frozen=True, slots=True)
+class Attempts:
+    """Runs the jobs of one program. `run` takes the input and a run's options."""
+
+    name: str
+    run: Callable[..., Awaitable[Outcome[Any]]]
+    store: Store
+    leasing: Leasing
+    policies: tuple[object, ...]
+    journal: Journal | None
+
+    @activity.defn(name=ACTIVITY)
+    async def attempt(self, step: dict[str, Any]) -> dict[str, Any]:
+        id = step["id"]
+        heart = asyncio.create_task(_beat(self.leasing.seconds / 4))
+        try:
+            if step["cancel"]:
+                await cancel(self.store, id)
+            while (job := await Job.load(self.store, id)).is_due:
+                ending = await self._try(job, step["woken"])
+                with suppress(Conflict):
+                    await self.store.append([ending])
+            log.info("%s: %s", id, job.status)
+            return {"v": 1, "status": job.status, "kind": job.error_kind}
+        except Exception as error:
+            lasting = isinstance(error, StoreError) and not isinstance(error, _PASSING)
+            log.warning("%s: %s: %s", id, "given up" if lasting else "to be retried", error)
+            message = "It is not in the worker's store." if isinstance(error, NotFound) else ""
+            raise ApplicationError(
+                message or "See the worker's log.",
+                type=error_kind(error),
+                non_retryable=lasting,
+                category=ApplicationErrorCategory.BENIGN,  # or the SDK would log it again
+            ) from None
+        finally:
+            heart.cancel()
+
+    async def _try(self, job: Job, woken: float) -> Append:
+        try:
+            await self._obey_cancel(job)
+            return job.ending(await self.run(job.submission.input, **self._options(job, woken)))
+        except Exception as error:
+            if _may_pass(error):
+                raise
+            if isinstance(error, RunweaveError):
+                log.warning("%s: %s", job.id, error)
+                return job.ending(error)
+            log.exception("%s: the program raised", job.id)
+            message = f"{self.name!r} raised {type(error).__name__}. See the worker's log."
+            return job.ending(RunweaveError(message))
+
+    def _options(self, job: Job, woken: float) -> RunOptions:
+        asked, policies = job.submission, [self.leasing, *self.policies]
+        if asked.approved_by is not None:
+            policies.insert(0, Approver(_approve, by=asked.approved_by))
+        began = asked.time if job.status == "submitted" else woken
+        return RunOptions(
+            store=self.store,
+            id=job.id,
+            budget=asked.budget,
+            timeout=None if asked.timeout is None else began + asked.timeout - time.time(),
+            policies=policies,
+            journal=self.journal,
+        )
+
+    async def _obey_cancel(self, job: Job) -> None:
+        """Record a cancel request without starting the program, and raise if it is for this job.
+
+        One that was meant for an earlier submission is used up here, or it would stop this one.
+        """
+        if not job.cancelled_since(0):
+            return
+        header = await self.store.header(f"run:{job.id}")
+        obeyed = header.summary.get("control", 0) if header else 0
+        completed = header is not None and header.status == "completed"
+        if job.cancelled_since(obeyed) and not completed:
+            with suppress(Cancelled):
+                options = RunOptions(store=self.store, id=job.id, budget=job.submission.budget)
+                options["policies"] = [self.leasing]
+                await execute(_stop, header.summary["name"] if header else self.name, **options)
+        if job.is_cancelled:
+            raise Cancelled(f"{job.id!r} was cancelled on request.")
+
+
+async def _stop(run: Run) -> None:
+    await run.execution.refresh()
+    run.cancel()
+
+
+async def _approve(item: InboxItem) -> str | None:
+    return "yes" if item.kind == "approval" else None
+
+
+async def _beat(seconds: float) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        activity.heartbeat()
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, ExceptionGroup):
+        return error.subgroup(_PASSING) is not None
+    return isinstance(error, _PASSING)

@@ -1,0 +1,181 @@
+"""The stream `job:ID`: what a worker is asked to run, and how that ended. Temporal sees neither.
+
+Invariants:
+
+- Whether a job is due follows from the store alone, so a signal or a retry too many runs nothing.
+- An ending is appended at the length at which its attempt began. One that was overtaken, by a new
+  submission or by another attempt, is dropped, and the job is looked at again.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic_core import to_jsonable_python
+
+from runweave.core import (
+    Append,
+    Budget,
+    Cancelled,
+    Conflict,
+    InboxItem,
+    JsonObject,
+    NotFound,
+    Outcome,
+    RunweaveError,
+    Store,
+    Usage,
+    canonical_json,
+    parsing,
+    require_format,
+    send_control,
+)
+
+WAITING_ELSEWHERE = "waiting_elsewhere"
+"""A job's status while a reply would go to another execution, as under a store-wide key."""
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """What one call of `Remote.submit` asked for."""
+
+    input: Any
+    budget: Budget
+    timeout: float | None
+    approved_by: str | None
+    time: float
+
+    def to_json(self) -> JsonObject:
+        fields = {name: getattr(self, name) for name in self.__slots__}
+        return fields | {"budget": self.budget.to_json()}
+
+    @classmethod
+    def from_json(cls, data: JsonObject) -> Self:
+        fields = {name: data[name] for name in cls.__slots__}
+        return cls(**fields | {"budget": Budget.from_json(data["budget"])})
+
+
+class Job:
+    """A job as the store had it when it was loaded."""
+
+    def __init__(self, store: Store, id: str, entries: list[JsonObject]) -> None:
+        self.store, self.id, self.length = store, id, len(entries)
+        self.control: list[JsonObject] = []
+        self._replied: set[str] = set()
+        self._unread = False
+        what = f"The job {id!r}"
+        for entry in entries:
+            require_format(entry, what)
+        with parsing(what):
+            asked = [entry for entry in entries if entry["t"] == "submitted"][-1]
+            self.submission, self._since = Submission.from_json(asked), int(asked["control"])
+            self._last = last = entries[-1]
+            self.status: str = last["t"]
+            """submitted, waiting, completed, failed or cancelled."""
+            self.error_kind: str | None = last["error"]["kind"] if "error" in last else None
+            self._inbox = tuple(map(_item, last.get("inbox", ())))
+
+    @classmethod
+    async def load(cls, store: Store, id: str) -> Self:
+        if not (entries := await store.read(f"job:{id}")):
+            raise NotFound(f"Nothing was submitted as {id!r}. Check the id and the store.")
+        job = cls(store, id, entries)
+        if job.is_open and (header := await store.header(f"control:{id}")):
+            job.control, job._unread = await store.read(header.stream), header.status == "unread"
+        replies = list(job.control)
+        for other in {item.execution_id for item in job._inbox} - {id}:
+            replies += await store.read(f"control:{other}")
+        job._replied = {reply["item"] for reply in replies if "item" in reply}
+        return job
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("submitted", "waiting")
+
+    @property
+    def is_due(self) -> bool:
+        """Whether running it now could get further than the last attempt did."""
+        if self.status != "waiting":
+            return self.status == "submitted"
+        with parsing(f"The job {self.id!r}"):
+            news = self._unread and len(self.control) > self._last["heard"]
+            return news or self.is_cancelled or not self._replied.isdisjoint(self._last["needs"])
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether a cancel request came after the submission, be it obeyed already or not."""
+        return self.cancelled_since(self._since)
+
+    def cancelled_since(self, offset: int) -> bool:
+        return any(entry.get("t") == "cancel" for entry in self.control[offset:])
+
+    def outcome(self) -> Outcome[Any]:
+        """Give the last ending, raising it if it is an error."""
+        last = self._last
+        if "error" in last:
+            raise RunweaveError.from_json(last["error"])
+        with parsing(f"The job {self.id!r}"):
+            usage, output = Usage.from_json(last["usage"]), last.get("output")
+        return Outcome(
+            id=self.id, status=self.status, usage=usage, inbox=self._inbox, _output=output
+        )
+
+    def ending(self, result: Outcome[Any] | RunweaveError) -> Append:
+        """Give the record of an attempt that began when this was loaded."""
+        entry: JsonObject
+        if isinstance(result, RunweaveError):
+            status = "cancelled" if isinstance(result, Cancelled) else "failed"
+            return _append(self.id, self.length, {"t": status, "error": _json(result.to_json())})
+        entry = {"t": result.status, "usage": result.usage.to_json()}
+        if result.status != "waiting":
+            return _append(self.id, self.length, entry | {"output": _json(result.output)})
+        entry["inbox"] = [item.to_json() for item in result.inbox]
+        entry["needs"] = [item.id for item in result.inbox if item.id not in self._replied]
+        entry["heard"] = len(self.control)
+        elsewhere = any(item.execution_id != self.id for item in result.inbox)
+        return _append(self.id, self.length, entry, WAITING_ELSEWHERE if elsewhere else None)
+
+
+async def submit(store: Store, id: str, submission: Submission) -> None:
+    """Store a submission, unless the same one, with no deadline to renew, is still under way."""
+    while True:
+        entries = await store.read(f"job:{id}")
+        control = await store.header(f"control:{id}")
+        entry = {"t": "submitted", **submission.to_json()}
+        entry["control"] = control.length if control else 0
+        if entries:
+            job = Job(store, id, entries)
+            job.control = await store.read(f"control:{id}")
+            same = _request(job.submission) == _request(submission) and submission.timeout is None
+            if same and job.status == "submitted" and not job.is_cancelled:
+                return None
+        with suppress(Conflict):
+            return await store.append([_append(id, len(entries), entry)])
+
+
+async def cancel(store: Store, id: str) -> None:
+    """Ask an open job to stop. Unlike `request_cancel`, this reaches one that has not begun."""
+    while (job := await Job.load(store, id)).is_open and not job.is_cancelled:
+        with suppress(Conflict):
+            await send_control(store, id, {"t": "cancel"}, expected=len(job.control))
+            return
+
+
+def _request(submission: Submission) -> str:
+    return canonical_json(submission.to_json() | {"time": None})
+
+
+def _append(id: str, length: int, entry: JsonObject, status: str | None = None) -> Append:
+    entries = [{"v": _FORMAT, **entry}]
+    return Append(f"job:{id}", length, entries, kind="job", root=id, status=status or entry["t"])
+
+
+def _json(value: object) -> Any:
+    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
+
+
+def _item(data: JsonObject) -> InboxItem:
+    return InboxItem(**data | {"created": datetime.fromisoformat(data["created"])})

@@ -1,0 +1,382 @@
+"""Workers and callers in one process, against a real Temporal server."""
+
+import asyncio
+import time
+from collections import Counter
+from functools import partial
+
+import pytest
+from temporalio.client import WorkflowFailureError
+from temporalio.exceptions import CancelledError
+from temporalio.worker import Worker as TemporalWorker
+
+from runweave import Agent, Budget, Inbox, MemoryStore, RunweaveError, needs, tool
+from runweave.core import (
+    Append,
+    BudgetExceeded,
+    Cancelled,
+    DeadlineExceeded,
+    InvalidInput,
+    InvalidPayload,
+    NotFound,
+    StorageError,
+    Usage,
+    get_execution,
+    request_cancel,
+)
+from runweave.effect import OutcomeUnknown, ask
+from runweave.temporal import DispatchError, Remote, Worker
+from runweave.testkit import ScriptedModel
+from tests.temporal.application import Onboarding
+
+pytestmark = pytest.mark.live
+
+
+class Desk:
+    """A program that does what its input says, and counts how often it was started for it."""
+
+    def __init__(self):
+        self.starts = Counter()
+        self.hanging = asyncio.Event()
+        self.stopped = asyncio.Event()
+
+    async def main(self, run, input):
+        self.starts[input] += 1
+        if input == "ask":
+            return (await ask(run, "colour", "Which colour?")).text
+        if input == "spend":
+            run.meter.charge(Usage(tokens=10))
+        if input == "raise":
+            raise ValueError("secret-text")
+        if input == "hang":
+            self.hanging.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                self.stopped.set()
+        return input
+
+
+@pytest.fixture
+def store():
+    return MemoryStore()
+
+
+@pytest.fixture
+def desk():
+    return Desk()
+
+
+@pytest.fixture
+def serve(client, store, queue):
+    return partial(Worker, client, store, queue=queue, grace=0)
+
+
+@pytest.fixture
+def remote(client, store, queue):
+    return Remote(client, store, queue)
+
+
+@pytest.fixture
+def handle(client, queue):
+    return lambda id: client.get_workflow_handle(f"{queue}/{id}")
+
+
+async def history_of(handle):
+    history = await handle.fetch_history()
+    return b"".join(event.SerializeToString() for event in history.events)
+
+
+@pytest.mark.contract("D5", "D8", "D12")
+async def test_an_agent_waits_is_answered_and_leaves_no_content_in_temporal(
+    serve, remote, store, handle
+):
+    refunded = []
+
+    @tool(effect="destructive")
+    async def refund(order: str) -> str:
+        """Refund an order."""
+        refunded.append(order)
+        return "secret-receipt"
+
+    model = ScriptedModel().queue_call("refund", {"order": "secret-7"}).queue_text("secret-reply")
+    async with serve(Agent("support", model, tools=[refund])):
+        waiting = await remote.run("secret-prompt", id="ticket-77")
+        assert waiting.status == "waiting"
+        assert waiting.inbox == tuple(await Inbox(store).items())
+
+        await Inbox(store).answer(waiting.inbox[0].id, "yes", by="secret-person")
+        await handle("ticket-77").result()
+
+    done = await remote.outcome("ticket-77")
+    assert (done.output, done.usage.turns, refunded) == ("secret-reply", 2, ["secret-7"])
+    history = await history_of(handle("ticket-77"))
+    assert b"ticket-77" in history
+    assert b"secret" not in history
+
+
+@pytest.mark.contract("D8")
+async def test_a_waiting_run_holds_no_worker_and_an_answer_needs_none(serve, desk, remote, store):
+    async with serve(desk.main, concurrency=1):
+        waiting = await remote.run("ask")
+        assert (await remote.run("other")).output == "other"
+        assert await store.leased_until(waiting.id) is None
+
+    await Inbox(store).answer(waiting.inbox[0].id, "blue")
+    async with serve(desk.main):
+        assert (await remote.outcome(waiting.id)).output == "blue"
+    assert desk.starts == {"ask": 2, "other": 1}
+
+
+@pytest.mark.contract("D8", "D11")
+async def test_settling_a_store_wide_key_wakes_every_run_that_waits_for_it(serve, remote, store):
+    paid = []
+
+    @tool(effect="non_idempotent_write", key=lambda arguments: arguments["bill"], scope="store")
+    async def pay(bill: str) -> str:
+        """Pay a bill."""
+        paid.append(bill)
+        raise OutcomeUnknown("The bank did not answer.")
+
+    @needs(pay)
+    async def main(run, bill):
+        return (await pay.run({"bill": bill}, run=run)).output
+
+    async with serve(main):
+        first, second = await remote.run("A-17"), await remote.run("A-17")
+        assert first.inbox == second.inbox
+        await Inbox(store).resolve(first.inbox[0].id, "completed", output="paid")
+        assert [(await remote.outcome(run.id)).output for run in (first, second)] == ["paid"] * 2
+    assert paid == ["A-17"]
+
+
+@pytest.mark.contract("D11")
+async def test_a_signal_too_many_runs_nothing(serve, desk, remote, store, handle):
+    async with serve(desk.main):
+        waiting = await remote.run("ask")
+        await handle(waiting.id).signal("wake")
+        attempts = 0
+        async for event in handle(waiting.id).fetch_history_events(wait_new_event=True):
+            attempts += event.HasField("activity_task_completed_event_attributes")
+            if attempts == 2:
+                break
+    assert desk.starts == {"ask": 1}
+
+
+@pytest.mark.contract("D5", "D11", "D12")
+async def test_errors_arrive_unretried_and_submitting_again_resumes(serve, desk, remote, handle):
+    async with serve(desk.main):
+        with pytest.raises(RunweaveError, match="raised ValueError"):
+            await remote.run("raise", id="a")
+        with pytest.raises(WorkflowFailureError) as failed:
+            await handle("a").result()
+        assert failed.value.cause.type == "invocation"
+        assert b"secret" not in await history_of(handle("a"))
+
+        with pytest.raises(BudgetExceeded) as exceeded:
+            await remote.run("spend", id="b", budget=Budget(tokens=5))
+        assert exceeded.value.resource == "tokens"
+        assert (await remote.run("spend", id="b", budget=Budget(tokens=10))).usage.tokens == 10
+    assert desk.starts == {"raise": 1, "spend": 2}
+
+
+@pytest.mark.contract("D5")
+async def test_the_same_submission_twice_runs_once(serve, desk, remote):
+    for _ in range(2):
+        await remote.submit("once", id="a")
+    async with serve(desk.main):
+        assert (await remote.outcome("a")).output == "once"
+    assert desk.starts == {"once": 1}
+
+
+@pytest.mark.contract("D11", "D12")
+async def test_a_failure_of_the_store_is_retried(serve, remote, handle):
+    faults = [StorageError("secret-host cannot be reached.")]
+
+    async def main(run, input):
+        if faults:
+            raise faults.pop()
+        return "through"
+
+    async with serve(main):
+        assert (await remote.run(id="a")).output == "through"
+    assert b"secret" not in await history_of(handle("a"))
+
+
+@pytest.mark.contract("D7", "D11")
+async def test_a_stopped_workers_run_moves_on_and_its_doubt_is_not_repeated(serve, remote, store):
+    sent, sending = [], asyncio.Event()
+
+    @tool(effect="non_idempotent_write")
+    async def send(n: int) -> None:
+        """Send a letter."""
+        sent.append(n)
+        if n == 1:
+            sending.set()
+            await asyncio.Event().wait()
+
+    @needs(send)
+    async def main(run, input):
+        for n in range(3):
+            await send.run({"n": n}, run=run)
+
+    async with serve(main):
+        id = await remote.submit()
+        await sending.wait()
+    async with serve(main):
+        [doubt] = (await remote.outcome(id)).inbox
+        assert (doubt.kind, sent) == ("in_doubt", [0, 1])
+        await Inbox(store).resolve(doubt.id, "completed")
+        assert (await remote.outcome(id)).status == "completed"
+    assert sent == [0, 1, 2]
+
+
+@pytest.mark.contract("D9")
+@pytest.mark.parametrize("state", ["hang", "ask"])
+@pytest.mark.parametrize("through", ["store", "temporal"])
+async def test_cancelling_ends_a_run_that_works_or_waits(
+    serve, desk, remote, store, handle, state, through
+):
+    async with serve(desk.main):
+        id = await remote.submit(state)
+        await (desk.hanging.wait() if state == "hang" else remote.outcome(id))
+        await (request_cancel(store, id) if through == "store" else handle(id).cancel())
+
+        with pytest.raises(WorkflowFailureError) as ended:
+            await handle(id).result()
+        assert isinstance(ended.value.cause, CancelledError) == (through == "temporal")
+        with pytest.raises(Cancelled):
+            await remote.outcome(id)
+        assert (await get_execution(store, id)).status == "cancelled"
+        assert (await remote.run("again", id=id)).output == "again"
+    assert desk.starts == {state: 1, "again": 1}
+
+
+@pytest.mark.contract("D9")
+async def test_a_queued_run_is_cancelled_unstarted_unless_it_is_submitted_again(
+    serve, remote, store
+):
+    started = []
+
+    async def main(run, input):
+        started.append(run.execution.id)
+        await run.execution.refresh()
+        run.check()
+
+    for id in "ab":
+        await remote.cancel(await remote.submit(id=id))
+    await remote.submit(id="b")
+    async with serve(main):
+        with pytest.raises(Cancelled):
+            await remote.outcome("a")
+        assert (await remote.outcome("b")).status == "completed"
+    assert started == ["b"]
+
+
+@pytest.mark.contract("D9")
+async def test_cancelling_the_caller_cancels_the_run(serve, desk, remote):
+    async with serve(desk.main):
+        caller = asyncio.create_task(remote.run("hang", id="a"))
+        await desk.hanging.wait()
+        caller.cancel()
+        await desk.stopped.wait()
+        with pytest.raises(Cancelled):
+            await remote.outcome("a")
+
+
+@pytest.mark.contract("D10")
+async def test_the_deadline_stops_the_run_on_its_worker(serve, desk, remote):
+    async with serve(desk.main):
+        id = await remote.submit("hang", timeout=3)
+        with pytest.raises(DeadlineExceeded):
+            await remote.outcome(id)
+    assert desk.stopped.is_set() == desk.hanging.is_set()
+
+
+@pytest.mark.contract("D10")
+async def test_the_deadline_counts_queueing_and_holds_without_a_worker(serve, desk, remote):
+    with pytest.raises(DeadlineExceeded, match="Check that a worker serves"):
+        await remote.run("late", id="a", timeout=0.5)
+    async with serve(desk.main):
+        with pytest.raises(DeadlineExceeded):
+            await remote.outcome("a")
+    assert not desk.starts
+
+
+@pytest.mark.contract("D10")
+async def test_the_timeout_starts_anew_on_waking(serve, remote, store):
+    deadlines = []
+
+    async def main(run, input):
+        deadlines.append(time.time() + run.cancellation.remaining)
+        await ask(run, "go", "Go on?")
+
+    async with serve(main):
+        waiting = await remote.run(timeout=1000)
+        answered = time.time()
+        await Inbox(store).answer(waiting.inbox[0].id, "yes")
+        await remote.outcome(waiting.id)
+    assert deadlines[0] < answered + 1000 < deadlines[1]
+
+
+@pytest.mark.contract("D6", "D12")
+async def test_an_applications_workflow_calls_an_agent(serve, remote, client, queue):
+    agent = Agent("greeter", ScriptedModel().queue_text("secret-greeting"))
+    own = f"{queue}-own"
+    async with serve(agent), TemporalWorker(client, task_queue=own, workflows=[Onboarding]):
+        start = partial(client.start_workflow, Onboarding.run, task_queue=own)
+        parent = await start(args=[queue, await remote.prepare("secret-name", id="a")], id=own)
+        assert await parent.result() == "completed"
+        assert b"secret" not in await history_of(parent)
+
+        await remote.prepare("Hi", id="b", budget=Budget(turns=0))
+        assert await (await start(args=[queue, "b"], id=own)).result() == "budget_exceeded"
+    assert (await remote.outcome("a")).output == "secret-greeting"
+
+
+@pytest.mark.contract("D6", "D9")
+async def test_cancelling_an_applications_workflow_cancels_its_run(
+    serve, desk, remote, client, queue
+):
+    own = f"{queue}-own"
+    async with serve(desk.main), TemporalWorker(client, task_queue=own, workflows=[Onboarding]):
+        arguments = [queue, await remote.prepare("hang", id="a")]
+        parent = await client.start_workflow(Onboarding.run, args=arguments, id=own, task_queue=own)
+        await desk.hanging.wait()
+        await parent.cancel()
+        with pytest.raises(Cancelled):
+            await remote.outcome("a")
+
+
+async def test_a_worker_on_another_store_is_named_as_the_cause(client, queue, desk, remote):
+    async with Worker(client, MemoryStore(), desk.main, queue=queue):
+        with pytest.raises(DispatchError, match="did not find 'a' in its store"):
+            await remote.run("x", id="a")
+
+
+async def test_a_run_that_temporal_has_dropped_is_resumed_by_submitting(
+    serve, desk, remote, handle
+):
+    await handle(await remote.submit("x", id="a")).terminate()
+    with pytest.raises(DispatchError, match="Submit it again"):
+        await remote.outcome("a")
+    async with serve(desk.main):
+        assert (await remote.run("x", id="a")).output == "x"
+
+
+async def test_bad_input_is_refused_before_anything_is_stored(serve, desk, remote, store):
+    for options in ({"id": ""}, {"timeout": float("nan")}):
+        with pytest.raises(InvalidInput):
+            await remote.submit("x", **options)
+    with pytest.raises(InvalidInput, match="not JSON"):
+        await remote.submit(object())
+    for program, options in ((print, {}), (desk.main, {"lease": 0}), (desk.main, {"queue": ""})):
+        with pytest.raises(InvalidInput):
+            serve(program, **options)
+    with pytest.raises(NotFound):
+        await remote.outcome("unknown")
+    assert await store.headers() == []
+
+    await store.append([Append("job:new", 0, [{"v": 2}])])
+    with pytest.raises(InvalidPayload):
+        await remote.outcome("new")
