@@ -80,6 +80,22 @@ async def test_a_model_without_a_price_is_not_free():
     assert not Gates(max_total_cost_usd=10**6).check(report)
 
 
+@pytest.mark.contract("E26")
+@pytest.mark.parametrize("first", [None, TokenUsage(8, 2)], ids=["estimated", "unpriced"])
+async def test_one_unmeasured_call_among_several_passes_no_limit(first):
+    def look() -> str:
+        """Look."""
+        return "found"
+
+    call = [ToolCall.of("1", "look", {}), *([first] if first else [])]
+    model = ScriptedModel(call, ["yes", TokenUsage(8, 2, cost=Decimal(1))])
+    report = await run(Agent("a", model, tools=[tool(look, effect="read_only")]), dataset("Q"))
+
+    assert Gates().check(report)
+    assert bool(Gates(max_total_tokens=10**6).check(report)) == bool(first)
+    assert not Gates(max_total_cost_usd=10**6).check(report)
+
+
 @pytest.mark.contract("E9")
 async def test_a_workflow_is_a_target_whose_trials_cannot_share_a_run():
     def lower(text: str) -> str:

@@ -121,7 +121,11 @@ class ModelCall:
         if (info.price or info.targets) and (cost is None or output != reported.output_tokens):
             most = info.max_cost(input, output)
             cost = cost if most is None else max(most, cost or Decimal(0))
-        self.usage = Usage(tokens=input + output, cost=cost)
+        doubts = {"runweave.estimated_calls": 1} if input + output != reported.total_tokens else {}
+        spent = self._run.execution.usage
+        if spent.tokens and ("cost" in spent.to_json()) != (cost is not None):
+            doubts["runweave.partly_priced"] = 1  # with no price at all, there is no cost to doubt
+        self.usage = Usage(tokens=input + output, cost=cost, counters=doubts)
         record(self._run, self._hold, self.usage)
 
 

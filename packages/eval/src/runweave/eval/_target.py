@@ -123,11 +123,10 @@ async def _call(start: Callable[[Any], Awaitable[Any]], task: Task) -> Result:
 def _from_outcome(outcome: Outcome[Any]) -> Result:
     output, usage = outcome.output, outcome.usage  # reading the output raises if the run waits
     # An agent pays an estimate when its model reports no usage, and that is no measurement.
-    response = getattr(outcome, "response", None)
-    if response is not None and response.usage.total_tokens is None:
+    if usage.counters.get("runweave.estimated_calls"):
         return Result(output, run_id=outcome.id)
     priced = "cost" in usage.to_json() or not (usage.turns or usage.tokens)
-    cost = usage.cost if priced else None
+    cost = usage.cost if priced and not usage.counters.get("runweave.partly_priced") else None
     return Result(output, run_id=outcome.id, tokens=usage.tokens, cost_usd=cost)
 
 
