@@ -24,7 +24,7 @@ from ._budget import Budget, Usage
 from ._cancellation import Cancellation
 from ._errors import Cancelled, InvalidInput, RunweaveError, StorageError, StoreError, parsing
 from ._events import Event
-from ._journal import FORMAT, pack, require_format
+from ._journal import FORMAT, Packer, require_format
 from ._json import JsonObject, dump_json
 from ._lease import GRACE, HeldLease, Leasing
 from ._meter import Meter
@@ -106,6 +106,7 @@ class Execution:
         self._summary: JsonObject = {"v": FORMAT, "control": 0}
         self._stored_meter: tuple[Usage, Usage] | None = None
         self._notes: JsonObject = {}
+        self._packer = Packer()
         self._status = "running"
         self._flushing: asyncio.Task[None] | None = None
         self._failure: RunweaveError | None = None
@@ -264,7 +265,7 @@ class Execution:
         head = Append(
             f"run:{self.id}", self._commits, kind=self._kind, root=self.id, status=self._status
         )
-        head.rows = [dump_json(entry | {"runs": pack(events, time)})]
+        head.rows = [dump_json(entry | {"runs": self._packer.pack(events, time)})]
         head.summary = dump_json(self._summary | spent | {"time": now})
         appends = [head, *(log._take() for log in self._dirty)]
         self._commits += 1

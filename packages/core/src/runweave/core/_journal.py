@@ -2,10 +2,14 @@
 
 Each commit of an execution appends one entry to the stream `run:ID`:
 
-    {"v": 1, "time": MICROS, "usage": {...}, "runs": [{"run": ID, "parent": ID, "events": ROWS}]}
+    {"v": 1, "time": MICROS, "usage": {...}, "runs": [GROUP, ...]}
+    GROUP = {"run": ID, "parent": ID, "seq": FIRST_SEQUENCE, "events": [ROW, ...]}
+    ROW   = [MICROS_AFTER_TIME, SHAPE, CAUSE, VALUE, ...]
 
-A row is `[sequence, microseconds after "time", type, data, cause]`. The cause is left out, or is a
-sequence number in the same run, or `[run, sequence]`.
+Events are most of what a run stores, so nothing is spelled out twice in one invocation, whose
+first entry also has `metadata`. The root's id stands only in its first group. A shape is
+`[type, key, ...]` at first, and afterwards its number among the shapes so far. A cause is 0 for
+none, a distance back in the same run, or `[run, sequence]`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,6 +22,7 @@ from ._json import JsonObject
 from ._store import Store
 
 FORMAT = 1
+_MOST_SHAPES = 1000
 
 
 def require_format(entry: JsonObject, what: str) -> None:
@@ -30,19 +35,43 @@ def require_format(entry: JsonObject, what: str) -> None:
         )
 
 
-def pack(events: Sequence[Event], time: int) -> list[JsonObject]:
-    groups: dict[str, JsonObject] = {}
-    for event in events:
-        if (group := groups.get(event.run_id)) is None:
-            group = groups[event.run_id] = {"run": event.run_id, "events": []}
-            if event.parent_run_id:
-                group["parent"] = event.parent_run_id
-        row: list[Any] = [event.sequence, event.micros - time, event.type, dict(event.data)]
-        if (cause := event.cause) is not None:
+class Packer:
+    """Turns the events of one invocation into groups of rows."""
+
+    def __init__(self) -> None:
+        self._root: str | None = None
+        self._shapes: dict[tuple[str, ...], int] = {}
+
+    def pack(self, events: Sequence[Event], time: int) -> list[JsonObject]:
+        groups: list[JsonObject] = []
+        last: dict[str, JsonObject] = {}
+        for event in events:
+            group = last.get(event.run_id)
+            if group is None or group["seq"] + len(group["events"]) != event.sequence:
+                groups.append(group := self._group(event))
+                last[event.run_id] = group
+            group["events"].append(event)
+        for group in groups:  # in the order of reading, which numbers the shapes
+            group["events"] = [self._row(event, time) for event in group["events"]]
+        return groups
+
+    def _group(self, event: Event) -> JsonObject:
+        group: JsonObject = {"seq": event.sequence, "events": []}
+        if event.parent_run_id:
+            return {"run": event.run_id, "parent": event.parent_run_id, **group}
+        if self._root is None:
+            group["run"] = self._root = event.run_id
+        return group
+
+    def _row(self, event: Event, time: int) -> list[Any]:
+        shape, cause = (event.type, *event.data), event.cause
+        if (number := self._shapes.get(shape)) is None and len(self._shapes) < _MOST_SHAPES:
+            self._shapes[shape] = len(self._shapes)
+        why: Any = 0
+        if cause is not None:
             same = cause.run_id == event.run_id
-            row.append(cause.sequence if same else [cause.run_id, cause.sequence])
-        group["events"].append(row)
-    return list(groups.values())
+            why = event.sequence - cause.sequence if same else [cause.run_id, cause.sequence]
+        return [event.micros - time, shape if number is None else number, why, *event.data.values()]
 
 
 class JournalReader:
@@ -52,6 +81,8 @@ class JournalReader:
         self._store = store
         self._id = execution_id
         self._offset = 0
+        self._root: Any = None
+        self._shapes: list[list[str]] = []
         self._seen: dict[tuple[str, int], Event] = {}
 
     async def read(self) -> list[Event]:
@@ -70,15 +101,26 @@ class JournalReader:
             return [event for entry in entries for event in self._unpack(entry)]
 
     def _unpack(self, entry: JsonObject) -> Iterator[Event]:
-        rows = [(row, group) for group in entry["runs"] for row in group["events"]]
-        for (sequence, delay, type, data, *causes), group in sorted(rows, key=lambda r: r[0][1]):
-            run, cause = group["run"], None
-            for ref in causes:
-                cause = self._seen.get((run, ref) if isinstance(ref, int) else (ref[0], ref[1]))
-            micros, view = entry["time"] + delay, MappingProxyType(data)
-            event = Event(run, group.get("parent"), sequence, micros, type, view, cause)
+        if "metadata" in entry:
+            self._shapes = []
+        rows = [row for group in entry["runs"] for row in self._rows(group)]
+        for delay, run, parent, sequence, type, data, why in sorted(rows, key=lambda r: r[0]):
+            cause = self._seen.get((run, sequence - why) if isinstance(why, int) else tuple(why))
+            event = Event(run, parent, sequence, entry["time"] + delay, type, data, cause)
             self._seen[run, sequence] = event
             yield event
+
+    def _rows(self, group: JsonObject) -> Iterator[tuple[Any, ...]]:
+        if "parent" not in group:
+            self._root = group.get("run", self._root)
+        run, parent = group.get("run", self._root), group.get("parent")
+        for sequence, (delay, shape, why, *values) in enumerate(group["events"], group["seq"]):
+            if isinstance(shape, int):
+                shape = self._shapes[shape]
+            elif len(self._shapes) < _MOST_SHAPES:
+                self._shapes.append(shape)
+            data = MappingProxyType(dict(zip(shape[1:], values, strict=True)))
+            yield delay, run, parent, sequence, shape[0], data, why
 
 
 async def read_journal(

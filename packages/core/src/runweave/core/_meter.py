@@ -107,6 +107,11 @@ class Meter:
                 self._commit(resource, amount)
             return [Reservation(usage, self) for usage in usages]
 
+    def imposes(self, error: "BudgetExceeded") -> bool:
+        """Say whether the limit that an error names is set here or above, and not only below."""
+        own = str(self._limit(error.resource)) == error.limit
+        return own or (self._parent is not None and self._parent.imposes(error))
+
     def shares_tree(self, other: "Meter") -> bool:
         """Say whether both meters draw on one root budget."""
         return self._lock is other._lock
