@@ -48,7 +48,7 @@ async def summarise(input: str, caller: State[Caller]) -> str:
 
 
 GRANT = [
-    summarise,
+    summarise.capability,
     Capability("archive__summarise", id="mcp:archive/summarise", effect="read_only"),
     Capability("researcher", kind="agent", effect="read_only"),
 ]
@@ -78,7 +78,7 @@ async def help_desk(text: str, budget: Budget, telemetry: Telemetry) -> str:
     """Answer one ticket. The desk lends the archive a model, and pays for it."""
     lent = ScriptedModel("A late parcel.", name="small", usage=USAGE, price=PRICE)
     down = ScriptedModel(respond=lambda _: TransportError("Down.", retry="safe"), price=PRICE)
-    router = Router("chat", {"main": down, "spare": calling("researcher")})
+    router = Router("main", {"large": down, "small": calling("researcher")})
     desk = Run(name="desk", grant=GRANT, budget=budget, journal=telemetry, policies=[telemetry])
     async with desk:
         server = Server("archive", [summarise], run=desk)

@@ -22,7 +22,8 @@ class Telemetry(ModelWrapper):
 
     As a journal it sees agents, tools, workflows and reactors, and as a policy every model that
     they call. It uses the global providers unless given others, and installs no exporter. One
-    object serves any number of runs, on any threads, and never fails one.
+    object serves any number of runs, on any threads, and never fails one. It must be told of each
+    event in the task that caused it, not through a queue: that is where the span becomes current.
 
     No signal holds content, unless `capture` puts it on the spans of model calls. Nor does any hold
     the text of an error, unless `error_messages` is set.
