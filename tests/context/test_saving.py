@@ -203,7 +203,7 @@ async def test_a_session_that_has_moved_on_refuses_an_old_writer():
     filled(1, context=first.context)
     filled(2, context=second.context)
     await first.save()
-    with pytest.raises(SessionConflict, match="someone else"):
+    with pytest.raises(SessionConflict, match=r"changed by process \d+ .* this writer, process"):
         await second.save()
     with pytest.raises(SessionConflict):
         await Runtime(second.context, [reactor("never", pytest.fail)], session=second).run()

@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from pydantic import BaseModel
@@ -232,8 +232,18 @@ class Audit(RuleBasedStateMachine):
         assert inputs(self.context) == self.expected
 
 
+@pytest.mark.contract("C27", "C32")
+def test_a_call_that_one_side_retired_and_the_other_made_again_is_settled_after_a_merge():
+    audit = Audit()
+    audit.change([("b", Spend(shop="x", amount=7))])
+    audit.branch_and_merge([], [("b", Spend(shop="x", amount=2))], run=2)
+    audit.branch_and_merge([("a", Spend(shop="x", amount=3))], [], run=3)
+    audit.teardown()
+
+
 def explore(examples):
-    options = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+    options = {"deadline": None, "derandomize": True, "suppress_health_check": list(HealthCheck)}
+    options["phases"] = [Phase.generate]  # shrinking a failure would take minutes
     run_state_machine_as_test(
         Audit, settings=settings(max_examples=examples, stateful_step_count=20, **options)
     )

@@ -69,6 +69,9 @@ class WriteConflict(Conflict):
 class SessionConflict(Conflict):
     """Someone else has advanced the session, or is using it, and nothing was written."""
 
+    writers = Fact[list[str] | None]("context.writers")
+    """The process that wrote last, if one has, and then this one."""
+
 
 @dataclass(frozen=True, slots=True)
 class Divergence:

@@ -104,16 +104,13 @@ class Generation:
         except Exception as error:
             job.state = "put off"
             run.cancellation.check()
-            if isinstance(error, BudgetExceeded) and self._is_the_turns(error):
+            if isinstance(error, BudgetExceeded) and run.meter.imposes(error):
                 self.limit = self.limit or error
             else:
                 self._fail(job, error)
         self._started += 1
         if self._started % _BREATH == 0:
             await asyncio.sleep(0)
-
-    def _is_the_turns(self, error: BudgetExceeded) -> bool:
-        return self._caller.run.meter.remaining(error.resource) is not None
 
     def _fail(self, job: Job, error: Exception) -> None:
         job.state, job.error = "failed", error

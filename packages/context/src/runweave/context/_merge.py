@@ -181,7 +181,7 @@ class _Imports:
             if not _alike(mine, self._base.calls.get(call.slot)):  # both sides have called it
                 new.created = list(dict.fromkeys([*call.created, *mine.created]))
                 new.links = list(dict.fromkeys([*call.links, *mine.links]))
-                new.derived = call.derived or mine.derived
+                new.derived, new.cause = call.derived or mine.derived, call.cause or mine.cause
                 new.retired = call.retired and mine.retired
                 extra = len(new.created) + len(new.links) - len(call.created) - len(call.links)
                 if extra or len(made) < len(call.made) or call.retired != mine.retired:

@@ -33,7 +33,7 @@ from runweave.core import (
 
 from ._calls import NO_REQUEST
 from ._context import Context
-from ._errors import InvalidUse, SessionConflict
+from ._errors import InvalidUse
 from ._progress import ProgressEvent
 from ._reactor import Reactor, Wiring
 from ._records import Event, Step
@@ -298,9 +298,7 @@ class Runtime:
         except InProgress as error:
             if (session := self._settings.session) is None or turn.run is not None:
                 raise
-            raise SessionConflict(
-                f"The session {session.id!r} is in use elsewhere. Wait for that turn to end."
-            ) from error
+            raise await session._cursor.conflict(busy=True) from error
 
     def _name(self, parent: Run) -> str:
         """Give every turn of this context one name, so that its calls are found again."""

@@ -1,6 +1,6 @@
 """A context in a store: one stream, whose entries each hold a run of steps.
 
-    {"v": 1, "steps": [...]}
+    {"v": 1, "steps": [...], "by": "process 42 on host"}
 
 After a checkout or compaction the log is written afresh, beginning with an entry that has
 `"reset": true`. What is before that entry no longer counts.
@@ -8,6 +8,8 @@ After a checkout or compaction the log is written afresh, beginning with an entr
 
 import asyncio
 import gc
+import os
+import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 
@@ -45,6 +47,10 @@ def require_id(id: str, what: str = "A session id") -> str:
 
 def session_stream(id: str) -> str:
     return f"session:{segment(require_id(id))}"
+
+
+def _this_process() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
 
 
 @contextmanager
@@ -112,11 +118,11 @@ class Cursor:
             try:
                 await stack.enter_async_context(held)
             except InProgress as error:
-                raise self._conflict("is in use elsewhere. Wait for that turn to end") from error
+                raise await self.conflict(busy=True) from error
             header = await self.store.header(self.stream)
             found = (header.length, header.position) if header else (0, None)
             if found[0] != self.length or self._position not in (None, found[1]):
-                raise self._advanced()
+                raise await self.conflict()
             self._lease, self._position = held.lease, found[1]
             try:
                 yield
@@ -140,14 +146,15 @@ class Cursor:
     async def _write(self, state: State) -> None:
         async with nullcontext() if self._lease else self.claim():
             before = self._state, self._saved
-            kind = self.stream.partition(":")[0]
+            kind, by = self.stream.partition(":")[0], {"by": _this_process()}
             try:
-                append = Append(self.stream, self.length, self.take(state), kind=kind)
+                entries = (entry | by for entry in self.take(state))
+                append = Append(self.stream, self.length, entries, kind=kind)
                 await self.store.append([append], lease=self._lease)
             except BaseException as error:
                 self._state, self._saved = before
                 if isinstance(error, Conflict):
-                    raise self._advanced() from error
+                    raise await self.conflict() from error
                 raise
             start, self.length = self.length, self.length + len(append.rows)
             if before[0] is not state and start:
@@ -157,9 +164,18 @@ class Cursor:
         """Note that the stream is gone."""
         self.length, self._state, self._saved, self._position = 0, None, 0, None
 
-    def _advanced(self) -> SessionConflict:
-        return self._conflict("has been changed by someone else. Open it again")
-
-    def _conflict(self, fact: str) -> SessionConflict:
+    async def conflict(self, *, busy: bool = False) -> SessionConflict:
+        """Give the error for a stream that another holds or has changed, naming both writers."""
+        header = await self.store.header(self.stream)
+        last = await self.store.read(self.stream, header.length - 1) if header else []
+        other, own = last[-1].get("by") if last else None, _this_process()
+        if busy:
+            fact = "is in use elsewhere" + (f", and was last written by {other}" if other else "")
+        else:
+            fact = f"has been changed by {other}" if other else "has been deleted"
         kind, _, name = self.stream.partition(":")
-        return SessionConflict(f"The {kind} {name!r} {fact}; nothing was written.")
+        return SessionConflict(
+            f"The {kind} {name!r} {fact}, so this writer, {own}, wrote nothing. "
+            + ("Wait for that turn to end." if busy else "Open it again, and merge this into it."),
+            metadata={"context.writers": [other, own] if other else [own]},
+        )

@@ -1,0 +1,134 @@
+"""What a context's look-ups, saves and reopening cost among 1,000 and 100,000 artifacts.
+
+Half of the artifacts are rows, and half are results that a reactor derived from them, each in a
+commit of its own with a link to its row. The session is on SQLite. Every look-up finds ten items.
+"""
+
+import argparse
+import asyncio
+import tempfile
+import time
+import timeit
+from collections.abc import Callable, Sized
+from pathlib import Path
+from statistics import median
+
+from pydantic import BaseModel
+
+from runweave.context import (
+    Consume,
+    Context,
+    ProduceCall,
+    Runtime,
+    Session,
+    SessionStore,
+    context_hash,
+    create_reactor,
+    produce,
+)
+from runweave.core import Store, dump_json
+from runweave.store_sqlite import SqliteStore
+
+FEW, CHANGES = 10, 50
+
+
+class Row(BaseModel):
+    shop: str
+    cents: int
+
+
+class Tax(BaseModel):
+    cents: int
+
+
+class Note(BaseModel):
+    text: str
+
+
+@produce(Tax, derived=True)
+def tax(call: ProduceCall) -> None:
+    assert call.trigger
+    call.changes.create(Tax(cents=call.trigger.data.cents // 5)).link("on", call.trigger)
+
+
+def runtime(session: Session) -> Runtime:
+    reactor = create_reactor("tax", consumes=[Consume(Row)], produces=[tax])
+    return Runtime(session.context, [reactor], session=session)
+
+
+async def fill(session: Session, size: int) -> None:
+    rows = {f"row-{n}": Row(shop=f"Shop {n % 500}", cents=n) for n in range(size // 2)}
+    session.context.replace_all(Row, rows)
+    for n in range(FEW):
+        session.context.link(session.context.create(Note(text=str(n))), "about", "row-0")
+    assert (await runtime(session).run()).stats.runs == len(rows)
+
+
+def look_ups(context: Context) -> dict[str, float]:
+    def cost(look: Callable[[], Sized]) -> float:
+        assert len(look()) == FEW
+        return min(timeit.repeat(look, number=200, repeat=15)) / 200 * 1e6
+
+    for n in range(FEW):
+        context.update(f"row-{n}", Row(shop="Corrected", cents=n))
+    return {
+        "Type query, µs": cost(lambda: context.list_artifacts(Note)),
+        "Link look-up, µs": cost(lambda: context.incoming("row-0", "about")),
+        "Stale list, µs": cost(context.stale_artifacts),
+    }
+
+
+async def changes(session: Session, store: Store) -> dict[str, float]:
+    saves, turns, sizes = [], [], []
+    await runtime(session).run()
+    for n in range(CHANGES):
+        header = await store.header(f"session:{session.id}")
+        assert header
+        began = time.perf_counter()
+        session.context.update(f"row-{100 + n}", Row(shop="Corrected", cents=7))
+        await session.save()
+        saves.append(time.perf_counter() - began)
+        sizes.append(len(dump_json(await store.read(header.stream, header.length))))
+        outcome = await runtime(session).run()
+        assert outcome.stats.runs == 1 and not session.context.has_stale()
+        turns.append(outcome.stats.duration)
+    return {
+        "One change saved, ms": median(saves) * 1e3,
+        "One change saved, bytes": median(sizes),
+        "The turn that follows, ms": median(turns) * 1e3,
+    }
+
+
+async def work_on(path: Path, size: int) -> tuple[dict[str, float], str]:
+    async with SqliteStore(path) as store:
+        await fill(session := await SessionStore(store).open("bench"), size)
+        figures = look_ups(session.context) | await changes(session, store)
+    return figures, context_hash(session.context)
+
+
+async def measure(path: Path, size: int) -> dict[str, float]:
+    figures, expected = await work_on(path, size)
+    began, cpu = time.perf_counter(), time.process_time()
+    async with SqliteStore(path) as store:
+        context = (await SessionStore(store).open("bench")).context
+        figures["Reopening, s"] = time.perf_counter() - began
+        figures["Reopening, CPU s"] = time.process_time() - cpu
+    assert context_hash(context) == expected
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="1,000 and 5,000 artifacts")
+    sizes = (1_000, 5_000 if parser.parse_args().quick else 100_000)
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = (asyncio.run(measure(Path(folder, f"{n}.db"), n)) for n in sizes)
+    print(f"| Artifacts | {sizes[0]:,} | {sizes[1]:,} | Ratio |\n|---|--:|--:|--:|")
+    for name in small:
+        print(
+            f"| {name} | {small[name]:.3g} | {large[name]:.3g} | {large[name] / small[name]:.1f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
