@@ -58,7 +58,7 @@ class Cancellation:
             if token._reason is not None:
                 return copy(token._reason)  # each raiser gets its own traceback and notes
             token = token._parent
-        return _overdue() if self.remaining == 0 else None
+        return _overdue() if self.deadline is not None and self.remaining == 0 else None
 
     @property
     def cancelled(self) -> bool:

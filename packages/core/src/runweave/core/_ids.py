@@ -25,7 +25,8 @@ def new_id() -> str:
     global _last_tick
     with _lock:
         tick = _last_tick = max(time.time_ns() // 1_000_000 << 12, _last_tick + 1)
-    return uuid7(tick >> 12, (tick & 0xFFF) << 62 | int.from_bytes(os.urandom(8)) >> 2)
+    t, r = f"{tick:015x}", os.urandom(8).hex()
+    return f"{t[:8]}-{t[8:12]}-7{t[12:]}-{'89ab'[tick & 3]}{r[1:4]}-{r[4:]}"
 
 
 def segment(text: str) -> str:

@@ -159,10 +159,10 @@ class _Performance:
                 guard.check(self.request, book.address(self.path))
             if self.request.approval:
                 await self._approve()
+                record = self._find()
             if self.recording is not None:
                 recorded = await self.recording.handler(self.run, book, self.request)
                 handler = handler if self.request.resumable else recorded
-            record = self._find()
         if record is not None and record.state == "started":
             raise EffectInDoubt(book.doubt(record))  # another task's attempt, made meanwhile
         if record is not None and record.state != "abandoned":
