@@ -1,1 +1,66 @@
 """Sources, agents as reactors, verification and patterns."""
+
+from ._chat import ChatAssistant, ChatMessage, ChatReply
+from ._delegate import AgentAsTool, SubTask
+from ._files import CSVSource, EmbeddingSource, FileSystemSource
+from ._model import ToolLoopResult, ask_which_first, run_tool_loop, structured_llm
+from ._patterns import (
+    ApprovalGate,
+    PlanExecute,
+    ReflectionLoop,
+    RoutedTask,
+    Router,
+    StepResult,
+    find,
+    find_all,
+)
+from ._policies import DeferredToolGroup, MandatoryToolNotCalled
+from ._redact import DEFAULT_PATTERNS, Redactor, RegexRedactor
+from ._source import Source, SourceError, SourceRef, fan_out_sources, materialize_doc
+from ._tool_use import HITLReactor, LLMReactor, Observation, ToolAnswer, ToolUse, ToolUseHITL
+from ._verify import VerificationFailed, VerificationResult, Verify, core_metrics
+from ._web import WebSource
+
+__all__ = [
+    "DEFAULT_PATTERNS",
+    "AgentAsTool",
+    "ApprovalGate",
+    "CSVSource",
+    "ChatAssistant",
+    "ChatMessage",
+    "ChatReply",
+    "DeferredToolGroup",
+    "EmbeddingSource",
+    "FileSystemSource",
+    "HITLReactor",
+    "LLMReactor",
+    "MandatoryToolNotCalled",
+    "Observation",
+    "PlanExecute",
+    "Redactor",
+    "ReflectionLoop",
+    "RegexRedactor",
+    "RoutedTask",
+    "Router",
+    "Source",
+    "SourceError",
+    "SourceRef",
+    "StepResult",
+    "SubTask",
+    "ToolAnswer",
+    "ToolLoopResult",
+    "ToolUse",
+    "ToolUseHITL",
+    "VerificationFailed",
+    "VerificationResult",
+    "Verify",
+    "WebSource",
+    "ask_which_first",
+    "core_metrics",
+    "fan_out_sources",
+    "find",
+    "find_all",
+    "materialize_doc",
+    "run_tool_loop",
+    "structured_llm",
+]

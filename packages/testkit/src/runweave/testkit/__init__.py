@@ -3,6 +3,17 @@
 from ._cassette import CapturedRequest, Cassette, CassetteMismatch, Exchange, HttpReply, Pause
 from ._clock import ManualClock, sequential_ids
 from ._faults import Crash, CrashingStore, FailingJournal
+from ._golden import (
+    GoldenMismatch,
+    GoldenRun,
+    PromptTrace,
+    RepeatReport,
+    assert_golden,
+    assert_golden_file,
+    capture,
+    counter_ids,
+    verify_run,
+)
 from ._scenario import RunScenario
 from ._scripted import Gate, ScriptedModel, ScriptExhausted, fold_events
 from ._sweep import SweepFailed, SweepReport, crash_sweep
@@ -16,15 +27,24 @@ __all__ = [
     "Exchange",
     "FailingJournal",
     "Gate",
+    "GoldenMismatch",
+    "GoldenRun",
     "HttpReply",
     "ManualClock",
     "Pause",
+    "PromptTrace",
+    "RepeatReport",
     "RunScenario",
     "ScriptExhausted",
     "ScriptedModel",
     "SweepFailed",
     "SweepReport",
+    "assert_golden",
+    "assert_golden_file",
+    "capture",
+    "counter_ids",
     "crash_sweep",
     "fold_events",
     "sequential_ids",
+    "verify_run",
 ]

@@ -1,0 +1,46 @@
+"""Taking secrets out of text on its way to a tracer."""
+
+import re
+from collections.abc import Iterable
+from typing import Protocol
+
+from runweave.core import InvalidInput
+
+DEFAULT_PATTERNS: tuple[tuple[str, str], ...] = (
+    ("email", r"(?<![\w.%+-])[\w.%+-]+@[\w-]+(?:\.[\w-]+)+"),
+    ("ssn", r"\b\d{3}-\d{2}-\d{4}\b"),
+    ("iban", r"\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b"),
+    ("bearer", r"(?i)\bbearer\s+[\w.~+/-]{8,}=*"),
+    ("api_key", r"\b(?:[spr]k[-_]|gh[pousr]_|github_pat_|xox[a-z]-|hf_|AIza|AKIA)[\w-]{16,}"),
+)
+"""What `RegexRedactor` looks for by default, as `(name, regex)` pairs."""
+
+
+class Redactor(Protocol):
+    """What `RuntimeResources(redactor=)` takes. If it raises, the text is withheld."""
+
+    def redact(self, text: str) -> str:
+        """Give the text as a tracer may see it."""
+
+
+class RegexRedactor:
+    """Replaces every match of each `(name, regex)` pair. `{name}` is all that is filled in."""
+
+    def __init__(
+        self,
+        patterns: Iterable[tuple[str, str | re.Pattern[str]]] | None = None,
+        replacement: str = "[REDACTED:{name}]",
+    ) -> None:
+        self._rules: list[tuple[re.Pattern[str], str]] = []
+        for name, pattern in DEFAULT_PATTERNS if patterns is None else patterns:
+            literal = replacement.replace("{name}", name).replace("\\", r"\\")
+            try:
+                self._rules.append((re.compile(pattern), literal))
+            except re.error as error:
+                raise InvalidInput(f"The pattern {name!r} is invalid: {error}.") from error
+
+    def redact(self, text: str) -> str:
+        """Apply the patterns in order."""
+        for pattern, literal in self._rules:
+            text = pattern.sub(literal, text)
+        return text
