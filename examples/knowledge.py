@@ -130,7 +130,7 @@ async def claim(call: ProduceCall) -> None:
         text = reading.answer.strip()
     # A crude check, which catches invented numbers and topics, but not a dropped "not".
     invented = any(term.isdigit() for term in terms(text) - terms(evidence.quote))
-    verified = not invented and overlap(text, f"{evidence.quote} {question.text}") >= 0.6
+    verified = not invented and overlap(text, evidence.quote) >= 0.6
     made = Claim(text=text, citation=evidence.locator, verified=verified)
     call.changes.create(made, id=f"claim:{evidence.locator}").link("supported_by", call.trigger)
 
@@ -144,7 +144,7 @@ def answer(call: ProduceCall) -> None:
         made.link("supported_by", one)
 
 
-verify = Verify(answer_type=Answer, required_metrics=["claim_verification"])
+verify = Verify(answer_type=Answer, required_metrics=["claim_verification", "evidence_quality"])
 
 REACTORS = [
     create_reactor(

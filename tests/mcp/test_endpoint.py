@@ -6,14 +6,18 @@ from contextlib import asynccontextmanager
 
 import httpx2
 import pytest
+from mcp import types
+from mcp.client.auth import OAuthFlowError
 from mcp.client.oauth import BearerAuth
+from mcp.server import Server as SdkServer
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from runweave.core import InvalidInput
+from runweave.core import InvalidInput, execute
 from runweave.mcp import AuthenticationError, Client, Http, SessionExpired, TransportError
 from tests.mcp import shop
-from tests.mcp.support import MODES, call, hosted
+from tests.mcp.rogue import ANYTHING
+from tests.mcp.support import MODES, WRITE, call, hosted, plain_http
 
 HEADERS = {"accept": "application/json, text/event-stream", "mcp-protocol-version": "2025-11-25"}
 HELLO = {
@@ -186,6 +190,30 @@ async def test_a_dropped_stream_is_resumed_by_its_own_session_alone():
         for _ in range(128):  # each makes two events
             await http.post(url, json=rpc("ping"), headers=mine)
         assert (await http.get(url, headers=mine | last)).text == ""
+
+
+@pytest.mark.contract("P2", "P7", "P13")
+async def test_a_write_whose_second_round_is_refused_is_in_doubt():
+    class Expiring(httpx2.Auth):
+        def auth_flow(self, request):
+            if b"requestState" in request.content:
+                raise OAuthFlowError
+            yield request
+
+    async def list_tools(context, params):
+        return types.ListToolsResult(tools=[types.Tool(name="pay", input_schema=ANYTHING)])
+
+    async def call_tool(context, params):
+        return types.InputRequiredResult(request_state="half paid")
+
+    async with (
+        plain_http(SdkServer("plain", on_list_tools=list_tools, on_call_tool=call_tool)) as url,
+        Client("plain", Http(url, auth=Expiring())) as client,
+    ):
+        [pay] = await client.tools(**WRITE)
+        outcome = await execute(lambda run: pay.run(run=run), grant=[pay])
+
+    assert [item.kind for item in outcome.inbox] == ["in_doubt"]
 
 
 class Spy(httpx2.Auth):

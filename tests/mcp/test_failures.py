@@ -19,6 +19,7 @@ from runweave.mcp import (
     HttpStatusError,
     ProtocolError,
     RemoteError,
+    SessionExpired,
     Stdio,
     TransportError,
     Unsupported,
@@ -171,6 +172,37 @@ async def test_text_that_cannot_be_sent_is_refused_and_spares_the_connection(tmp
     assert len(received(tmp_path, "initialize")) == 1
 
 
+def in_session(message, http):
+    hello = json.dumps(rogue.answer(message, ()))
+    return http.reply(200, hello, headers=[("mcp-session-id", "s")])
+
+
+@pytest.mark.contract("P8", "P13", "F41")
+async def test_a_write_in_flight_when_another_call_loses_the_session_is_in_doubt():
+    arrived, release = threading.Event(), threading.Event()
+
+    def intercept(message, http):
+        match message["method"]:
+            case "initialize":
+                return in_session(message, http)
+            case "prompts/list":
+                return http.reply(404)
+            case "tools/call":
+                arrived.set()
+                release.wait()
+
+    with rogue_http(intercept) as server:
+        async with Client("rogue", server.url, mode="legacy") as client:
+            try:
+                writing = asyncio.create_task(write(client, {}, MemoryStore()))
+                await asyncio.to_thread(arrived.wait)
+                with pytest.raises(SessionExpired):
+                    await client.list_prompts()
+                assert [item.kind for item in (await writing).inbox] == ["in_doubt"]
+            finally:
+                release.set()
+
+
 @pytest.mark.contract("P8")
 async def test_subscribing_again_spares_a_write_in_flight():
     arrived, release = threading.Event(), threading.Event()
@@ -179,8 +211,7 @@ async def test_subscribing_again_spares_a_write_in_flight():
     def intercept(message, http):
         match message["method"]:
             case "initialize":
-                hello = json.dumps(rogue.answer(message, ()))
-                return http.reply(200, hello, headers=[("mcp-session-id", "s")])
+                return in_session(message, http)
             case "GET" if not release.is_set():
                 dropped.acquire()
             case "tools/call":

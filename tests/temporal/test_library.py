@@ -6,6 +6,7 @@ from collections import Counter
 from functools import partial
 
 import pytest
+from temporalio import activity
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
 from temporalio.worker import Worker as TemporalWorker
@@ -229,6 +230,38 @@ async def test_a_stopped_workers_run_moves_on_and_its_doubt_is_not_repeated(serv
         await Inbox(store).resolve(doubt.id, "completed")
         assert (await remote.outcome(id)).status == "completed"
     assert sent == [0, 1, 2]
+
+
+@pytest.mark.contract("D7")
+async def test_a_run_that_temporal_wrongly_gave_up_is_not_interrupted(serve, remote, client):
+    sent = []
+
+    @tool(effect="non_idempotent_write")
+    async def send() -> str:
+        """Send a letter, slowly."""
+        sent.append("letter")
+        await client.get_async_activity_handle(task_token=activity.info().task_token).fail(
+            TimeoutError()
+        )
+        await activity.wait_for_cancelled()
+        await client.service_client.check_health()
+        return "sent"
+
+    @needs(send)
+    async def main(run, input):
+        return (await send.run({}, run=run)).output
+
+    async with serve(main, lease=4):
+        assert ((await remote.run()).output, sent) == ("sent", ["letter"])
+
+
+@pytest.mark.contract("D9")
+async def test_terminating_the_workflow_stops_the_work(serve, desk, remote, handle):
+    async with serve(desk.main, lease=4):
+        id = await remote.submit("hang")
+        await desk.hanging.wait()
+        await handle(id).terminate()
+        await desk.stopped.wait()
 
 
 @pytest.mark.contract("D9")

@@ -24,7 +24,8 @@ class State:
         self.by_type: dict[str, dict[str, Version]] = {}
         self.questions: dict[str, Version] = {}
         self.links: dict[Relation, None] = {}
-        self._links_by: tuple[dict[str, dict[Relation, None]], ...] = ({}, {}, {})
+        self._links_by: dict[int, dict[str, dict[Relation, None]]] = {}
+        """By source, relation and target. Each index is built when it is first needed."""
         self.calls: dict[str, Call] = {}
         self.makers: dict[str, Call] = {}
         self.watchers: dict[str | Query, dict[Call, None]] = {}
@@ -76,9 +77,16 @@ class State:
         wanted = [(place, part) for place, part in enumerate(pattern) if part is not None]
         if len(wanted) == 3:
             return [link for link in [Relation._make(pattern)] if link in self.links]
-        indexes = [self._links_by[place].get(part, {}) for place, part in wanted]
+        indexes = [self._link_index(place).get(part, {}) for place, part in wanted]
         shortest = min(indexes, key=len, default=self.links)
         return [link for link in shortest if all(link[place] == part for place, part in wanted)]
+
+    def _link_index(self, place: int) -> dict[str, dict[Relation, None]]:
+        if (index := self._links_by.get(place)) is None:
+            index = self._links_by[place] = {}
+            for link in self.links:
+                index.setdefault(link[place], {})[link] = None
+        return index
 
     def successor(
         self, id: str, value: Value | None, stamp: Stamp, author: str | None = None
@@ -108,12 +116,12 @@ class State:
             self._put(version)
         for link in step.unlinked:
             del self.links[link]
-            for index, part in zip(self._links_by, link, strict=True):
-                _leave(index, part, link)
+            for place, index in self._links_by.items():
+                _leave(index, link[place], link)
         for link in step.linked:
             self.links[link] = None
-            for index, part in zip(self._links_by, link, strict=True):
-                index.setdefault(part, {})[link] = None
+            for place, index in self._links_by.items():
+                index.setdefault(link[place], {})[link] = None
         for id in step.released:
             self.makers.pop(id, None)
         for call in step.calls:
@@ -185,8 +193,9 @@ class State:
         id, value, old = version.id, version.value, self.value(version.id)
         self.versions[id] = version
         self.makers.pop(id, None)
-        self.order = max(self.order, version.order)
-        name = version.last.kind.name
+        if version.order > self.order:
+            self.order = version.order
+        name = (value or version.last).kind.name
         if old is not None:
             self.questions.pop(id, None)
             if value is None or old.kind.name != name:

@@ -79,6 +79,10 @@ class Cursor:
         self._saving: asyncio.Task[None] | None = None
 
     async def load(self) -> State | None:
+        with _no_collection():
+            return await self._load()
+
+    async def _load(self) -> State | None:
         what = f"The context {self.stream.partition(':')[2]!r}"
         while (header := await self.store.header(self.stream)) is not None:
             entries = await self.store.read(self.stream, header.start)
@@ -87,11 +91,12 @@ class Cursor:
                 break
         else:
             return None
-        with parsing(what), _no_collection():
+        with parsing(what):
             for entry in entries:
                 require_format(entry, what)
             start = max((n for n, entry in enumerate(entries) if entry.get("reset")), default=0)
-            state = load_steps(step for entry in entries[start:] for step in entry["steps"])
+            # Popping frees each entry once it is folded, so its memory serves the next.
+            state = load_steps(step for entry in entries[start:] for step in entry.pop("steps"))
         self.length, self._position = header.start + len(entries), header.position
         self._state, self._saved = state, len(state.log)
         return state

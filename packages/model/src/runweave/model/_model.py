@@ -1,11 +1,11 @@
 """The seams: a model, the context of a call to it, and an embedder."""
 
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from typing import Any, Protocol, Self
 
-from runweave.core import Cancellation, InvocationId, Run, RunId, new_id
+from runweave.core import Cancellation, InvalidInput, InvocationId, Run, RunId, new_id
 
 from ._events import ModelEvent
 from ._features import Features
@@ -137,5 +137,9 @@ class Redescribed:
 
 def with_features(model: Model, **features: Any) -> Model:
     """Give the same model with some of its `Features` declared anew: `image_input="native"`."""
-    declared = replace(model.info.features, **features)
+    try:
+        declared = replace(model.info.features, **features)
+    except TypeError:
+        names = ", ".join(each.name for each in fields(Features))
+        raise InvalidInput(f"with_features takes only these features: {names}.") from None
     return Redescribed(replace(model.info, features=declared), model)

@@ -38,7 +38,7 @@ def with_prices(
         elif isinstance(prices, Mapping):
             found = prices.get(str(info)) or prices.get(info.name)
         else:
-            found = prices(info.provider, info.name)
+            found = prices(info.provider, info.name) if callable(prices) else prices
         if found is not None and not isinstance(found, Price):
             raise InvalidInput(f"The price of {info} must be a Price(input='3', output='15').")
         return replace(info, price=found or info.price)

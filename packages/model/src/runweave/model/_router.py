@@ -94,6 +94,8 @@ class Router:
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise InvalidInput("A router needs a name first, as in Router('chat', [main, spare]).")
+        if not isinstance(retry, Retry | None) or not isinstance(breaker, Breaker | None):
+            raise InvalidInput("A router takes retry=Retry(3) and breaker=Breaker(5), or None.")
         models = _named(routes)
         timeouts = _timeouts(start_timeout, models)
         slow = {DeadlineExceeded.kind} if timeouts else set()

@@ -5,7 +5,7 @@ per batch. A reader sees only events that the accumulator accepted, then any err
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Self
 
 import anyio
@@ -14,7 +14,7 @@ from runweave.core import InvalidInput, RunweaveError
 
 from ._accumulator import BATCH, Accumulator, cut_short, take
 from ._attempts import with_failed_attempts
-from ._errors import ModelError, StreamStateError
+from ._errors import InvalidRequest, ModelError, StreamStateError
 from ._events import ModelEvent, StreamCompleted
 from ._features import check_features
 from ._messages import Message, Response
@@ -24,6 +24,7 @@ from ._request import Request
 Prompt = str | Message | Sequence[Message] | Request
 
 _CLOSING_SECONDS = 5
+_SETTINGS = [field.name for field in fields(Request) if field.kw_only]
 
 
 class ModelStream:
@@ -202,11 +203,17 @@ def stream(
     `prompt` is a user's text, a message, a conversation or a whole `Request`, and `settings` are
     fields of `Request`. Failures are a `ModelError`, `Cancelled` or `DeadlineExceeded`.
     """
+    if not hasattr(model, "generate"):
+        raise InvalidRequest("The first argument must be a model, such as connect('ollama:qwen3').")
+    if unknown := sorted(settings.keys() - _SETTINGS):
+        raise InvalidRequest(f"There is no setting {unknown[0]!r}. Use {', '.join(_SETTINGS)}.")
     if isinstance(prompt, Request):
         request = replace(prompt, **settings) if settings else prompt
     else:
         said = Message.user(prompt) if isinstance(prompt, str) else prompt
         request = Request([said] if isinstance(said, Message) else said, **settings)
+        if not all(isinstance(message, Message) for message in request.messages):
+            raise InvalidRequest("A conversation holds only messages, such as Message.user('Hi').")
     return ModelStream(model, request, context or CallContext())
 
 

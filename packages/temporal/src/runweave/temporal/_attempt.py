@@ -14,6 +14,7 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError, RPCStatusCode
 
 from runweave.core import (
     Append,
@@ -57,8 +58,22 @@ class Attempts:
 
     @activity.defn(name=ACTIVITY)
     async def attempt(self, step: dict[str, Any]) -> dict[str, Any]:
+        work, pause = asyncio.create_task(self._work(step)), self.leasing.seconds / 4
+        try:
+            while not work.done():
+                if not (await asyncio.wait([work], timeout=pause))[0]:
+                    activity.heartbeat()
+        except asyncio.CancelledError:
+            while not work.done() and await _only_presumed_dead():
+                await asyncio.wait([work], timeout=pause)
+            raise
+        finally:
+            work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
+        return work.result()
+
+    async def _work(self, step: dict[str, Any]) -> dict[str, Any]:
         id = step["id"]
-        heart = asyncio.create_task(_beat(self.leasing.seconds / 4))
         try:
             if step["cancel"]:
                 await cancel(self.store, id)
@@ -78,8 +93,6 @@ class Attempts:
                 non_retryable=lasting,
                 category=ApplicationErrorCategory.BENIGN,  # or the SDK would log it again
             ) from None
-        finally:
-            heart.cancel()
 
     async def _try(self, job: Job, woken: float) -> Append:
         try:
@@ -137,10 +150,21 @@ async def _approve(item: InboxItem) -> str | None:
     return "yes" if item.kind == "approval" else None
 
 
-async def _beat(seconds: float) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        activity.heartbeat()
+async def _only_presumed_dead() -> bool:
+    """Tell whether Temporal gave this attempt up for a missed heartbeat, and still wants the run.
+
+    Such a run goes on, since interrupting it could leave an effect in doubt for nothing. Its lease
+    keeps the retry waiting, or else fences it.
+    """
+    why, info = activity.cancellation_details(), activity.info()
+    if why is None or not (why.not_found or why.timed_out) or activity.is_worker_shutdown():
+        return False
+    handle = activity.client().get_workflow_handle(info.workflow_id or "")
+    try:
+        described = await handle.describe(rpc_timeout=info.heartbeat_timeout)
+    except RPCError as error:
+        return error.status != RPCStatusCode.NOT_FOUND
+    return (described.run_id, described.close_time) == (info.workflow_run_id, None)
 
 
 def _may_pass(error: Exception) -> bool:

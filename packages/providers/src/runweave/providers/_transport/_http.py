@@ -70,15 +70,18 @@ class Http:
         self.url = self.url.copy_with(userinfo=b"")
         self.timeout = httpx.Timeout(idle_timeout, connect=_CONNECT_SECONDS, pool=None)
         self._shared = client
+        self._urls: dict[str, httpx.URL] = {}
         self._stacks: dict[object, tuple[_Stack, AsyncGenerator[None, None]]] = {}
 
     def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> "Download":
         """Give a request that is sent on entering `async with`. `path` may have a query."""
-        root, _, query = self.url.raw_path.partition(b"?")
-        target = root.rstrip(b"/") + b"/" + path.encode()
-        if query:
-            target += (b"&" if "?" in path else b"?") + query
-        return Download(self, self.url.copy_with(raw_path=target), body, headers)
+        if path not in self._urls:
+            root, _, query = self.url.raw_path.partition(b"?")
+            target = root.rstrip(b"/") + b"/" + path.encode()
+            if query:
+                target += (b"&" if "?" in path else b"?") + query
+            self._urls[path] = self.url.copy_with(raw_path=target)
+        return Download(self, self._urls[path], body, headers)
 
     async def aclose(self) -> None:
         """Close this loop's idle connections now, and the others as their requests end."""
@@ -211,7 +214,7 @@ class Download:
             ) as response,
             aclosing(cast(AsyncGenerator[bytes, Any], response.aiter_bytes())) as chunks,
         ):
-            self.status, self.headers = response.status_code, response.headers
+            self.status, self.headers = response.status_code, dict(response.headers.items())
             self._arrived.set()
             async for chunk in chunks:
                 self._buffer += chunk

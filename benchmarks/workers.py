@@ -1,0 +1,219 @@
+"""Durable turns per second on PostgreSQL with 1, 2 and 4 worker processes, beside DBOS.
+
+A turn is one scripted model call and one call of `add`, both durable: runweave's whole agent loop,
+and two bare steps for DBOS. Each process starts its share of the runs at once, either itself or
+through a queue that all of them serve. DBOS runs in an environment of its own, which uv makes.
+
+It needs RUNWEAVE_TEST_POSTGRES and RUNWEAVE_TEST_TEMPORAL, as `.ci/servers` sets them, and makes and
+drops two databases. The database's CPU time is known only if it runs on this Linux machine.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+TURNS = 10
+WORKERS = (1, 2, 4)
+LAUNCHERS = {
+    "runweave": [sys.executable],
+    "DBOS": ["uv", "run", "-q", "--no-project", "--isolated", "--with", "dbos>=3.9,<4", "python"],
+}
+ROWS = {
+    ("runweave", False): "runweave, started directly",
+    ("DBOS", False): "DBOS, started directly",
+    ("runweave", True): "runweave, through Temporal",
+    ("DBOS", True): "DBOS, through its queue",
+}
+
+
+async def obey(batch: Callable[[int, bool], Awaitable[list[int]]]) -> None:
+    """In a worker: do each batch that standard input asks for, and print the CPU time it took."""
+    print("ready", flush=True)
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        runs, queued = json.loads(line)
+        assert await batch(runs, queued) == [TURNS] * runs
+        print(time.process_time(), flush=True)
+
+
+async def serve_runweave(url: str) -> None:
+    from temporalio.client import Client
+
+    from runweave import Agent, tool
+    from runweave.model import Request, ToolCall
+    from runweave.store_postgres import PostgresStore
+    from runweave.temporal import Remote, Worker
+    from runweave.testkit import ScriptedModel
+
+    @tool(effect="non_idempotent_write")
+    async def add(a: int, b: int) -> int:
+        """Add two numbers."""
+        return a + b
+
+    def respond(request: Request) -> ToolCall | str:
+        last: Any = request.messages[-1]
+        total = int(last.parts[0].text) if last.role == "tool" else 0
+        done = total == TURNS
+        return str(total) if done else ToolCall.of(f"c{total}", "add", {"a": total, "b": 1})
+
+    agent = Agent(urlsplit(url).path[1:], ScriptedModel(respond=respond), tools=[add])
+    client = await Client.connect(os.environ["RUNWEAVE_TEST_TEMPORAL"])
+
+    async def batch(runs: int, queued: bool) -> list[int]:
+        if not queued:
+            done = await asyncio.gather(*(agent.run("Count.", store=store) for _ in range(runs)))
+            return [int(outcome.output) for outcome in done]
+        remote = Remote(client, store, agent.name)
+        ids = await asyncio.gather(*(remote.submit("Count.") for _ in range(runs)))
+        return [int((await remote.outcome(id)).output) for id in ids]
+
+    async with PostgresStore(url) as store, Worker(client, store, agent):
+        await obey(batch)
+
+
+async def serve_dbos(url: str) -> None:
+    from dbos import DBOS
+
+    name = {"name": "benchmark", "application_version": "1", "executor_id": uuid.uuid4().hex}
+    DBOS(config={**name, "system_database_url": url, "log_level": "ERROR", "sys_db_pool_size": 10})
+
+    @DBOS.step()
+    async def model(total: int) -> dict[str, int] | None:
+        return None if total == TURNS else {"a": total, "b": 1}
+
+    @DBOS.step()
+    async def add(a: int, b: int) -> int:
+        return a + b
+
+    @DBOS.workflow()
+    async def count() -> int:
+        total = 0
+        while call := await model(total):
+            total = await add(**call)
+        return total
+
+    async def batch(runs: int, queued: bool) -> list[int]:
+        if not queued:
+            return await asyncio.gather(*(count() for _ in range(runs)))
+        handles = await asyncio.gather(*(queue.enqueue_async(count) for _ in range(runs)))
+        return [await handle.get_result(polling_interval_sec=0.05) for handle in handles]
+
+    DBOS.launch()
+    queue = await DBOS.register_queue_async("runs", polling_interval_sec=0.1)
+    await obey(batch)
+    os._exit(0)  # its threads take seconds to end
+
+
+class Fleet:
+    """The worker processes of one system."""
+
+    def __init__(self, system: str, url: str, stack: ExitStack) -> None:
+        self._command = [*LAUNCHERS[system], "-P", __file__, "--serve", system, url]
+        self._stack = stack
+        self._workers: list[Any] = []
+
+    def grow(self, size: int) -> None:
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 1}
+        count = size - len(self._workers)
+        new = [subprocess.Popen(self._command, text=True, **pipes) for _ in range(count)]
+        self._workers += map(self._stack.enter_context, new)
+        for worker in self._workers[-count:]:
+            if worker.stdout.readline() != "ready\n":
+                sys.exit("A worker did not start.")
+
+    def do(self, runs: int, queued: bool) -> float:
+        """Share out the runs, and give the CPU time that the workers have used since they began."""
+        for worker in self._workers:
+            print(json.dumps([runs // len(self._workers), queued]), file=worker.stdin)
+        return sum(float(worker.stdout.readline()) for worker in self._workers)
+
+
+async def gauges(db: Any) -> list[float]:
+    """Give the CPU seconds of this database's backends, its tables' size and the WAL's end."""
+    cpu = 0.0
+    for (pid,) in await db.fetch(
+        "SELECT pid FROM pg_stat_activity WHERE datname = current_catalog"
+    ):
+        with suppress(OSError):
+            if Path(f"/proc/{pid}/comm").read_text().startswith("postgres"):
+                cpu += int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+    size, wal = await db.fetchrow(
+        "SELECT sum(pg_total_relation_size(relid)), pg_current_wal_lsn() - '0/0'"
+        " FROM pg_stat_user_tables"
+    )
+    return [cpu, float(size), float(wal)]
+
+
+async def measure(system: str, url: str, runs: int) -> dict[bool, list[str]]:
+    """Give the cells of the system's two rows. The costs are those with one worker."""
+    import asyncpg
+
+    db, turns = await asyncpg.connect(url), runs * TURNS
+    rates: dict[bool, list[str]] = {False: [], True: []}
+    costs: dict[bool, list[str]] = {}
+    with ExitStack() as stack:
+        fleet = Fleet(system, url, stack)
+        for size in WORKERS:
+            fleet.grow(size)
+            for queued in rates:
+                before = [fleet.do(2 * size, queued), *await gauges(db)]  # which warms them up
+                began = time.perf_counter()
+                used = fleet.do(runs, queued)
+                rates[queued].append(f"{turns / (time.perf_counter() - began):,.0f}")
+                after = [used, *await gauges(db)]
+                own, server, stored, wal = (b - a for a, b in zip(before, after, strict=True))
+                cpu = [f"{1000 * s / turns:.2f}" if s > 0 else "unknown" for s in (own, server)]
+                costs.setdefault(queued, [*cpu, *(f"{b / turns:,.0f}" for b in (stored, wal))])
+    await db.close()
+    return {queued: rates[queued] + costs[queued] for queued in rates}
+
+
+async def compare(runs: int) -> None:
+    import asyncpg
+
+    server = os.environ["RUNWEAVE_TEST_POSTGRES"]
+    admin, cells = await asyncpg.connect(server), {}
+    for system in LAUNCHERS:
+        name = f"benchmark_{uuid.uuid4().hex}"
+        await admin.execute(f"CREATE DATABASE {name}")
+        try:
+            cells[system] = await measure(
+                system, urlsplit(server)._replace(path=name).geturl(), runs
+            )
+        finally:
+            await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    await admin.close()
+
+    print(f"{runs} runs of {TURNS} turns; workers and servers share {os.cpu_count()} cores.\n")
+    heads = [f"Turns/s, {size} worker{'s' * (size > 1)}" for size in WORKERS]
+    heads += ["Worker CPU, ms/turn", "Database CPU, ms/turn", "Stored, B/turn", "WAL, B/turn"]
+    print(f"| | {' | '.join(heads)} |\n|---|{'--:|' * len(heads)}")
+    for (system, queued), label in ROWS.items():
+        print(f"| {label} | {' | '.join(cells[system][queued])} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only check that it works")
+    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.serve:
+        system, url = options.serve
+        asyncio.run(serve_dbos(url) if system == "DBOS" else serve_runweave(url))
+    elif not {"RUNWEAVE_TEST_POSTGRES", "RUNWEAVE_TEST_TEMPORAL"} <= os.environ.keys():
+        print("Skipped: start PostgreSQL and Temporal with .ci/servers, which names them.")
+    else:
+        asyncio.run(compare(4 if options.quick else 100))
+
+
+if __name__ == "__main__":
+    main()
