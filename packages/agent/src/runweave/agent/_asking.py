@@ -122,7 +122,7 @@ class ModelCall:
             most = info.max_cost(input, output)
             cost = cost if most is None else max(most, cost or Decimal(0))
         doubts = {"runweave.estimated_calls": 1} if input + output != reported.total_tokens else {}
-        spent = self._run.execution.usage
+        spent = self._run.root.meter.usage
         if spent.tokens and ("cost" in spent.to_json()) != (cost is not None):
             doubts["runweave.partly_priced"] = 1  # with no price at all, there is no cost to doubt
         self.usage = Usage(tokens=input + output, cost=cost, counters=doubts)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from functools import cache
 from types import TracebackType
 
 import anyio
@@ -94,6 +95,12 @@ def _overdue() -> DeadlineExceeded:
     return DeadlineExceeded("The deadline passed before the work ended. Allow a longer timeout.")
 
 
+@cache
+def _scope_class() -> type[anyio.CancelScope]:
+    """Ask once which event loop library is running: asking is a third of a guard's cost."""
+    return type(anyio.CancelScope())
+
+
 class Guard:
     """Ties a token to a cancel scope in the current task."""
 
@@ -101,7 +108,7 @@ class Guard:
 
     def __init__(self, token: Cancellation) -> None:
         self._token = token
-        self._scope = anyio.CancelScope()
+        self._scope = _scope_class()()
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._stop_timer: Callable[[], None] | None = None

@@ -116,8 +116,11 @@ class Execution:
     def usage(self) -> Usage:
         """What the whole tree has spent, over all its resumes."""
         usage = self._meter.usage
-        usage._amounts["duration"] = round(self.clock.monotonic() - self._began, 3)
+        usage._amounts["duration"] = self._duration()
         return usage
+
+    def _duration(self) -> float:
+        return round(self.clock.monotonic() - self._began, 3)
 
     @property
     def commit(self) -> int:
@@ -255,8 +258,9 @@ class Execution:
         for gather in self.before_commit:
             gather()
         with self._meter._lock:
-            self._stored_meter = self._meter.usage, self._meter.reserved
-            spent = {"usage": self.usage.to_json(), "reserved": self._stored_meter[1].to_json()}
+            used, reserved = self._stored_meter = self._meter.usage, self._meter.reserved
+        spent = {"usage": used.to_json(), "reserved": reserved.to_json()}
+        spent["usage"]["duration"] = self._duration()
         with self.lock:
             events, self.events = self.events, []
             now = self.stamp()
