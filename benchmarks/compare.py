@@ -1,0 +1,333 @@
+"""runweave beside its peers and the floors, and which of its speed targets are met.
+
+Each measurement is a fresh process that checks its own answer. Contestants take turns over several
+rounds, and the figures are medians. The contestants and the workloads are in peers/.
+"""
+
+import argparse
+import json
+import os
+import platform
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+HERE = Path(__file__).resolve().parent
+PATIENCE = 4  # seconds in one case after which a peer sits out, unless a target names it there
+Figures = dict[str, float]
+Medians = dict[tuple[str, str], float]  # by contestant and "case.figure"
+
+
+@dataclass(frozen=True)
+class Contestant:
+    label: str
+    module: str
+    distribution: str
+    imports: str
+
+
+CONTESTANTS = {
+    "floor": Contestant("Floor", "floor", "httpx", "from pydantic import BaseModel"),
+    "runweave": Contestant("runweave", "with_runweave", "runweave", "from runweave import Agent"),
+    "agno": Contestant("agno", "with_agno", "agno", "from agno.agent import Agent"),
+    "langgraph": Contestant(
+        "LangGraph", "with_langgraph", "langgraph", "from langgraph.graph import StateGraph"
+    ),
+    "langgraph-delta": Contestant("LangGraph, delta", "with_langgraph_delta", "langgraph", ""),
+    "dbos": Contestant("DBOS", "with_dbos", "dbos", "from dbos import DBOS"),
+    "pydantic-ai": Contestant(
+        "pydantic-ai", "with_pydantic_ai", "pydantic-ai-slim", "from pydantic_ai import Agent"
+    ),
+    "openai-agents": Contestant(
+        "OpenAI Agents", "with_openai_agents", "openai-agents", "from agents import Agent"
+    ),
+    "openai": Contestant("OpenAI SDK", "with_openai", "openai", "from openai import AsyncOpenAI"),
+}
+OURS = ("floor", "runweave")
+AGENTS = (*OURS, "agno", "langgraph", "pydantic-ai", "openai-agents")
+DURABLE = (*AGENTS, "langgraph-delta", "dbos")
+DURABLE_RIVALS = ("langgraph", "langgraph-delta", "dbos")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A workload of peers/_workloads.py at one size, and the rows that its figures fill."""
+
+    name: str
+    workload: str
+    arguments: dict[str, object]
+    who: Sequence[str]
+    rows: dict[str, str]
+    rivals: Sequence[str] = ()
+    once: bool = False  # its figures are counts, which another round would only repeat
+
+
+def plan(quick: bool, url: str) -> Iterator[Case]:
+    def size(full: int) -> int:
+        return full // 10 if quick else full
+
+    for turns in (10, 100, 400):
+        rows = {"us": f"Loop of {size(turns)} turns, µs a turn"}
+        arguments: dict[str, object] = {"turns": size(turns), "seconds": 0 if quick else 0.3}
+        yield Case(f"loop-{turns}", "loop", arguments, AGENTS, rows, ["agno"])
+    rows = {"ms": "Durable turn, ms", "kb": f"Stored by {size(200)} turns, KB"}
+    yield Case("durable", "durable", {"turns": size(200)}, DURABLE, rows, DURABLE_RIVALS)
+    rows = {"kb": f"Stored by {size(100)} turns, KB"}
+    yield Case("bytes", "durable", {"turns": size(100)}, DURABLE, rows, once=True)
+    rows = {"rate": f"{size(50)} durable runs at once, runs a second"}
+    yield Case("many", "durable", {"turns": 10, "runs": size(50)}, DURABLE, rows, DURABLE_RIVALS)
+    rows, arguments = {"us": "Streamed chunk, µs"}, {"url": url, "chunks": size(10_000)}
+    yield Case("stream", "stream", arguments, (*AGENTS, "openai"), rows, ["openai"])
+    rows = {"rate": f"{size(200)} requests at once, requests a second"}
+    arguments = {"url": url, "callers": size(200), "each": 1 if quick else 5}
+    yield Case("requests", "requests", arguments, (*OURS, "openai"), rows)
+    title = f"{size(1000):,} runs at once"
+    rows = {"s": f"{title}, s", "mib": f"{title}, peak MiB"}
+    yield Case("fan-out", "fan_out", {"runs": size(1000)}, AGENTS, rows, ["agno"])
+    yield Case("import", "import", {}, (*AGENTS, "dbos", "openai"), {"ms": "Import, ms"})
+    rows = {"ms": f"Resuming {size(1000):,} turns, ms"}
+    yield Case("resume", "resume", {"turns": size(1000)}, OURS, rows)
+    rows = {"repeated": "Appends repeated after `kill -9`", "said": "Told of the doubt"}
+    yield Case("crash", "crash", {}, DURABLE, rows, once=True)
+
+
+def environment() -> dict[str, str]:
+    """Cache bytecode, turn off every peer's telemetry, and pass on no key, proxy or address."""
+    kept = ("PATH", "HOME", "TMPDIR", "LANG", "LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
+    return {name: os.environ[name] for name in kept if name in os.environ} | {
+        "PYTHONPATH": str(HERE),
+        "AGNO_TELEMETRY": "false",
+        "LANGSMITH_TRACING": "false",
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    }
+
+
+def launch(python: str, *arguments: str, folder: str | None = None, status: int = 0) -> str:
+    """Run Python to its end, and give all that it printed."""
+    done = subprocess.run(
+        [python, *arguments],
+        cwd=folder,
+        env=environment(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=600,
+    )
+    if done.returncode != status:
+        sys.exit(f"{done.stdout}\n`{' '.join(arguments)}` ended with status {done.returncode}.")
+    return done.stdout
+
+
+def measure(python: str, who: Contestant, case: Case) -> Figures:
+    if case.workload == "import":
+        code = f"from time import perf_counter as now; t = now(); {who.imports}; print(now() - t)"
+        return {"ms": float(launch(python, "-c", code)) * 1e3}
+    command = ["-m", "peers", who.module, case.workload]
+    with tempfile.TemporaryDirectory() as folder:
+        if case.workload in ("resume", "crash"):
+            doomed = json.dumps(case.arguments | {"doomed": True})
+            launch(python, *command, doomed, folder=folder, status=-signal.SIGKILL)
+        printed = launch(python, *command, json.dumps(case.arguments), folder=folder)
+        figures: Figures = json.loads(Path(folder, "figures.json").read_text())
+    print(printed, end="", file=sys.stderr)
+    if printed and "said" in figures:
+        figures["said"] = True  # any warning at all counts in a contestant's favour
+    return figures
+
+
+def race(case: Case, pythons: dict[str, str], rounds: int) -> Medians:
+    samples: dict[str, list[Figures]] = {name: [] for name in case.who if name in pythons}
+    spent = defaultdict[str, float](float)
+    for _ in range(1 if case.once else rounds):
+        for name, taken in samples.items():
+            if spent[name] > PATIENCE and name not in (*OURS, *case.rivals):
+                continue
+            began = time.perf_counter()
+            taken.append(measure(pythons[name], CONTESTANTS[name], case))
+            spent[name] += time.perf_counter() - began
+            shown = ", ".join(f"{number(taken[-1][figure])} {figure}" for figure in case.rows)
+            print(f"{case.name}, {name}: {shown}", file=sys.stderr)
+    return {
+        (name, f"{case.name}.{figure}"): median(each[figure] for each in taken)
+        for name, taken in samples.items()
+        for figure in case.rows
+    }
+
+
+@contextmanager
+def server() -> Iterator[str]:
+    command = [sys.executable, "-m", "peers._server"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=environment(), stdin=pipe, stdout=pipe) as process:
+        assert process.stdout is not None
+        yield process.stdout.readline().decode().strip()
+
+
+def install_peers(folder: str) -> str:
+    """Make the peers' environment on this same Python, and give its interpreter."""
+    if not shutil.which("uv"):
+        sys.exit("The peers are installed by uv. Install it, or pass --who floor runweave.")
+    python, pins = str(Path(folder, "bin", "python")), str(HERE / "peers" / "requirements.txt")
+    subprocess.run(["uv", "venv", "-q", "--no-project", "-p", sys.executable, folder], check=True)
+    subprocess.run(["uv", "pip", "install", "-q", "-p", python, "-r", pins], check=True)
+    return python
+
+
+def prepare(python: str, who: Contestant) -> str:
+    """Import the contestant once, which caches its bytecode, and give its version."""
+    version = f"import importlib.metadata as m; print(m.version({who.distribution!r}))"
+    printed = launch(python, "-c", f"{who.imports}\nimport peers.{who.module}\n{version}")
+    return f"{who.distribution} {printed.split()[-1]}"
+
+
+def machine() -> str:
+    processor = platform.machine()
+    with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
+        processor = next(line for line in lines if "model name" in line).partition(":")[2].strip()
+    return (
+        f"{platform.system()}, {os.cpu_count()} cores ({processor}), "
+        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    )
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n| {' | '.join(heads)} |\n|---|{'--:|' * (len(heads) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |")
+
+
+def figure_rows(cases: list[Case], names: list[str], medians: Medians) -> Iterator[list[str]]:
+    """Give a row for each figure, with the best of those above the floor in bold."""
+    for case in cases:
+        for figure, title in case.rows.items():
+            key = f"{case.name}.{figure}"
+            found = {name: medians[name, key] for name in names if (name, key) in medians}
+            rivals = [value for name, value in found.items() if name != "floor"]
+            choose = max if figure in ("rate", "said") else min
+            cells = dict.fromkeys(names, "")
+            for name, value in found.items():
+                text = ("yes" if value else "no") if figure == "said" else number(value)
+                best = name != "floor" and len(rivals) > 1 and value == choose(rivals)
+                cells[name] = f"**{text}**" if best else text
+            yield [title, *cells.values()]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on one of runweave's figures, or on its ratio to the best figure of `beside`."""
+
+    title: str
+    key: str
+    bound: float
+    beside: Sequence[str] = ()
+    beside_key: str = ""
+    strict: bool = False
+    otherwise: "Target | None" = None  # meeting this one instead is enough
+
+    def judge(self, medians: Medians) -> tuple[str, str, bool]:
+        """Give the aim, the measure and the verdict. Raise KeyError if a figure is missing."""
+        value, higher = medians["runweave", self.key], self.key.endswith(".rate")
+        unit = {"kb": " KB", "ms": " ms"}.get(self.key.partition(".")[2], "")
+        if self.beside:
+            others = [medians[name, self.beside_key or self.key] for name in self.beside]
+            value, unit = value / (max if higher else min)(others), "×"
+        met = value >= self.bound if higher else value <= self.bound
+        met = met and not (self.strict and value == self.bound)
+        word = "at least" if higher else "under" if self.strict else "at most"
+        aim, measured = f"{word} {number(self.bound)}{unit}", f"{number(value)}{unit}"
+        if self.otherwise is None:
+            return aim, measured, met
+        other_aim, other_measured, other_met = self.otherwise.judge(medians)
+        aim = f"{aim}, or {other_aim} {self.otherwise.title}"
+        return aim, f"{measured}; {other_measured}", met or other_met
+
+
+NEAR_FLOOR = Target("the floor", "durable.ms", 1.5, ["floor"])
+TARGETS = [
+    *(Target(f"Loop of {n}, to agno", f"loop-{n}.us", 1 / 3, ["agno"]) for n in (10, 100, 400)),
+    Target("Flat: a turn at 400, to one at 100", "loop-400.us", 1.2, ["runweave"], "loop-100.us"),
+    Target(
+        "Durable turn, to the faster of LangGraph and DBOS",
+        "durable.ms",
+        1 / 3,
+        DURABLE_RIVALS,
+        otherwise=NEAR_FLOOR,
+    ),
+    Target("Durable runs a second, to the faster of the same", "many.rate", 8, DURABLE_RIVALS),
+    Target("Stored by 200 turns", "durable.kb", 400, strict=True),
+    Target("Linear: stored by 200 turns, to 100", "durable.kb", 2.2, ["runweave"], "bytes.kb"),
+    Target("Streamed chunk, to the OpenAI SDK alone", "stream.us", 1, ["openai"]),
+    Target("Requests a second, to httpx at its best", "requests.rate", 0.8, ["floor"]),
+    Target("Time of 1,000 runs, to agno", "fan-out.s", 0.5, ["agno"]),
+    Target("Memory of 1,000 runs, to agno", "fan-out.mib", 1, ["agno"], strict=True),
+    Target("Import, to pydantic's `BaseModel`", "import.ms", 2, ["floor"]),
+    Target("Resuming 1,000 turns", "resume.ms", 100, strict=True),
+    Target("Appends repeated after `kill -9`", "crash.repeated", 0),
+]
+
+
+def target_rows(medians: Medians) -> Iterator[list[str]]:
+    for target in TARGETS:
+        with suppress(KeyError):  # a workload or a contestant that was left out
+            aim, measured, met = target.judge(medians)
+            yield [target.title, aim, measured, "met" if met else "**missed**"]
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    workloads = ["loop", *(case.name for case in plan(False, ""))]
+    for flag, kind, names in (("--only", "WORKLOAD", workloads), ("--who", "NAME", [*CONTESTANTS])):
+        parser.add_argument(
+            flag, nargs="+", action="extend", choices=names, metavar=kind, help=", ".join(names)
+        )
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", help="default 5")
+    parser.add_argument("--peers", metavar="PYTHON", help="an interpreter that has the peers")
+    parser.add_argument("--quick", action="store_true", help="one round at a tenth of each size")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse()
+    rounds = options.rounds or (1 if options.quick else 5)
+    with server() as url, tempfile.TemporaryDirectory() as folder:
+        cases = [
+            case
+            for case in plan(options.quick, url)
+            if not options.only or {case.name, case.name.rstrip("-0123456789")} & {*options.only}
+        ]
+        entered = {name for case in cases for name in case.who} & {*(options.who or CONTESTANTS)}
+        names = [name for name in CONTESTANTS if name in entered]
+        if not names:
+            sys.exit("None of those contestants takes part in those workloads.")
+        peers = options.peers and os.path.abspath(options.peers)
+        if not peers and entered - {*OURS}:
+            peers = install_peers(folder)
+        pythons = {name: sys.executable if name in OURS else peers for name in names}
+        versions = dict.fromkeys(prepare(pythons[name], CONTESTANTS[name]) for name in names)
+        medians: Medians = {}
+        for case in cases:
+            medians |= race(case, pythons, rounds)
+    print(f"{machine()}.\n{', '.join(versions)}.\nRounds: up to {rounds}.")
+    print_table(["", *(CONTESTANTS[n].label for n in names)], figure_rows(cases, names, medians))
+    if options.quick:
+        print("\nThe targets are not judged at these sizes.")
+    elif rows := list(target_rows(medians)):
+        print_table(["Target", "Aim", "Measured", "Verdict"], rows)
+
+
+if __name__ == "__main__":
+    main()
