@@ -22,7 +22,7 @@ jobs:
         with:
           fetch-depth: 0 # the API check compares with the last tags
           persist-credentials: false
-      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
         with:
           init-shell: none
       - run: |

@@ -1,6 +1,7 @@
 """Uploads released files, dependencies first, in a way that is safe to repeat."""
 
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -71,9 +72,10 @@ def _unpublished(uploads: Sequence[Upload], index_url: str) -> Iterator[str]:
         for need in upload.needs
         if need.name not in versions or versions[need.name] not in need.specifier
     }
-    options = "--dry-run", "--no-deps", "--reinstall", "--refresh", "--no-config"
+    options = ["--dry-run", "--no-deps", "--reinstall", "--refresh", "--no-config"]
+    options += [f"--python={sys.executable}", f"--default-index={index_url}"]
     for need in sorted(wanted):
         try:
-            run("uv", "pip", "install", *options, f"--default-index={index_url}", need)
+            run("uv", "pip", "install", *options, need)
         except Refused as error:
             yield f"Publish {need} first. {error}"

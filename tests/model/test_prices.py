@@ -117,5 +117,5 @@ def test_the_package_works_without_the_extra_and_names_it(monkeypatch):
     code = "import sys, runweave.model; sys.exit('genai_prices' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
     monkeypatch.setitem(sys.modules, "genai_prices.data_snapshot", None)
-    with pytest.raises(InvalidInput, match="extra 'prices'"):
+    with pytest.raises(InvalidInput, match=r"runweave-model\[prices\]"):
         m.published_price("openai", "gpt-4o")

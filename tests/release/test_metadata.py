@@ -87,19 +87,23 @@ def imports(package):
 
 @pytest.mark.slow
 @pytest.mark.contract("R5")
-def test_each_package_declares_all_it_imports():
+def test_each_package_declares_just_what_it_imports():
     owners = packages_distributions() | {name: [owner] for name, owner in PART_OF.items()}
-    siblings = {each.module: each.name for each in PACKAGES.values()}
-    undeclared = set()
+    owners |= {each.module: [each.name] for each in PACKAGES.values()}
+    faults = set()
     for package in PACKAGES.values():
         declared = {package.name, *(canonicalize_name(n.name) for n in package.requirements)}
-        if package.name == "runweave-cli":  # it shows what is installed, and names what is not
-            declared |= PACKAGES.keys()
+        used = set()
         for module in imports(package):
-            top, two = module.split(".")[0], ".".join(module.split(".")[:2])
-            if top in sys.stdlib_module_names or module == "runweave":
+            parts = module.split(".")
+            name = ".".join(parts[:2]) if parts[0] == "runweave" else parts[0]
+            if name in sys.stdlib_module_names or name == "runweave":
                 continue
-            sources = [siblings[two]] if top == "runweave" else owners.get(top, [])
-            if declared.isdisjoint(map(canonicalize_name, sources)):
-                undeclared.add(f"{package.name} imports {two}")
-    assert undeclared == set()
+            sources = set(map(canonicalize_name, owners.get(name, [])))
+            used |= sources
+            if declared.isdisjoint(sources):
+                faults.add(f"{package.name} imports {name}, but does not declare it")
+        if package is not FACADE:  # it installs the whole stable tier
+            unused = {canonicalize_name(need.name) for need in package.dependencies} - used
+            faults |= {f"{package.name} requires {name}, but never imports it" for name in unused}
+    assert faults == set()

@@ -12,7 +12,7 @@ import pytest
 
 from runweave.testkit import Cassette, Exchange
 from scripts.release._artifacts import build, distributions
-from scripts.release._workspace import clone, packages
+from scripts.release._workspace import clone, packages, pyproject
 from tests.providers.wire import WIRES
 from tests.release.support import ROOT, Repository, call
 
@@ -112,6 +112,25 @@ def test_the_bare_facade_brings_only_pydantic_and_anyio_and_names_what_is_missin
     assert "Install" not in user.run("python", "-c", "import runweave.typo", code=1)
 
 
+def test_a_feature_whose_extra_is_missing_names_it(install):
+    user = install("runweave[cli,otel,recipes]")
+    schema = {"type": "object"}
+    features = {
+        "tool[jsonschema]": f"from runweave import Tool; Tool('t', print, input_schema={schema})",
+        "model[prices]": "from runweave.model import published_price as p; p('openai', 'gpt-4o')",
+        "otel[otlp]": "from runweave.otel import exporting; exporting().__enter__()",
+        "recipes[web]": "from runweave.recipes import WebSource; WebSource()",
+    }
+    for extra, program in features.items():
+        assert f"Install runweave-{extra}." in user.run("python", "-c", program, code=1)
+    commands = {"mcp": "mcp", "temporal": "worker", "eval": "eval"}
+    commands["postgres"] = "runs --store postgresql://127.0.0.1:1/none"
+    for extra, command in commands.items():
+        error = user.run("runweave", *command.split(), code=1)
+        assert f"runweave[{extra}]" in error
+        assert "Traceback" not in error
+
+
 def test_an_extra_brings_its_own_package_alone(install):
     added = install("runweave[sqlite]").versions().keys() - install("runweave").versions().keys()
     assert added == {"runweave-store-sqlite", "aiosqlite"}
@@ -202,11 +221,18 @@ def test_the_bundle_installs_everything_from_git(empty, snapshot):
     assert "1 passed" in user.run("pytest")
 
 
-def test_chosen_extras_install_from_git(empty, snapshot):
+def test_chosen_extras_install_from_git_whatever_date_the_workspace_resolves_by(
+    empty, snapshot, tmp_path
+):
+    old = Repository(clone(snapshot.root, "HEAD", tmp_path / "old"))
+    date = pyproject(old.root)["tool"]["uv"]["exclude-newer"]
+    old.replace("pyproject.toml", date, "2001-01-01T00:00:00Z")
+    old.git("switch", "--create", "old")
+    old.commit()
     user = empty()
-    user.pip(
-        "install", f"runweave[sqlite] @ git+{snapshot.root.as_uri()}#subdirectory=packages/runweave"
-    )
+    wanted = f"runweave[sqlite] @ git+{old.root.as_uri()}#subdirectory=packages/runweave"
+
+    call("uv", "pip", "install", f"--python={user.bin / 'python'}", wanted, cwd=old.root)
 
     ours = [line for line in user.pip("freeze").splitlines() if line.startswith("runweave")]
     assert len(ours) == 7

@@ -56,7 +56,7 @@ def published_price(provider: str, model: str) -> Price | None:
         from genai_prices.data_snapshot import get_snapshot
     except ImportError:
         raise InvalidInput(
-            "Published prices need genai-prices. Install runweave-model with its extra 'prices'."
+            "Published prices need genai-prices. Install runweave-model[prices]."
         ) from None
     try:
         _, listed = get_snapshot().find_provider_model(model, None, provider, None)
