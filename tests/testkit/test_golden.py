@@ -6,6 +6,7 @@ import pytest
 from runweave import Inbox, MemoryStore, execute, needs, tool
 from runweave.context import Context, Runtime, RuntimeResources, context_hash
 from runweave.core import InvalidInput, InvalidPayload, NotFound
+from runweave.effect import Diverged
 from runweave.model import ToolCall
 from runweave.recipes import HITLReactor
 from runweave.testkit import (
@@ -135,11 +136,22 @@ async def test_a_recording_is_replayed_and_nothing_else_may_happen():
 
     before = next(NUMBERS)
     assert (await verify_run(build, (store, "r"))).hashes == (recorded, recorded)
-    with pytest.raises(AssertionError, match="recording has no"):
+    with pytest.raises(Diverged, match="record lacks"):
         await verify_run(program("a", "b", use=draw), (store, "r"))
     assert next(NUMBERS) == before + 1
     with pytest.raises(NotFound):
         await verify_run(build, (store, "other"))
+
+
+@pytest.mark.contract("X61")
+async def test_a_recording_that_failed_verifies_nothing():
+    async def build(run):
+        raise OSError
+
+    with pytest.raises(OSError):
+        await execute(build, store=(store := MemoryStore()), id="r")
+    with pytest.raises(InvalidInput, match="did not reach its end"):
+        await verify_run(build, (store, "r"))
 
 
 @pytest.mark.contract("X62")

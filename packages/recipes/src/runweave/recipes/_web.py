@@ -209,6 +209,6 @@ def _text_of(response: "httpx.Response", body: bytes) -> str:
         tag.insert(0, "\0")
         tag.append("\0")
     for tag in page.find_all(["td", "th"]):
-        tag.append(" ")
+        tag.insert(0, " ")  # in front, since a cell that is never closed holds the next
     lines = (" ".join(line.split()) for line in page.get_text().split("\0"))
     return "\n".join(filter(None, lines))

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +14,6 @@ from pydantic import TypeAdapter
 
 from runweave.context import Context, artifact_hash, context_hash
 from runweave.core import (
-    Append,
     InvalidInput,
     InvalidPayload,
     MemoryStore,
@@ -23,9 +23,8 @@ from runweave.core import (
     Store,
     digest,
     execute,
-    get_execution,
 )
-from runweave.effect import EffectGuard, EffectRequest
+from runweave.effect import replay
 from runweave.model import Batches, CallContext, Model, ModelWrapper, Request
 
 _FORMAT = 1
@@ -33,7 +32,7 @@ _SHOWN = 20
 
 
 class GoldenMismatch(RunweaveError, AssertionError):
-    """A run differs from its golden or its recording."""
+    """A run differs from its golden."""
 
     kind = "golden_mismatch"
 
@@ -190,39 +189,21 @@ async def verify_run(
 ) -> RepeatReport:
     """Run `build(run)`, which gives its context, `repeat` times on a new store each.
 
-    Its grant is what it declares with `needs`. `recording` is a store and the id of an earlier
-    run, which is only read: its effects and answers are replayed, and any other effect raises.
+    Its grant is what it declares with `needs`. `recording` is a store and the id of a finished
+    run, which each repeat then replays: any other effect raises `runweave.effect.Diverged`.
     """
     if repeat < 2:
         raise InvalidInput(f"`repeat` must be 2 or more to compare anything, unlike {repeat}.")
-    id, hashes = recording[1] if recording else "verify", []
+    program, hashes = partial(execute, build, needs=getattr(build, "capabilities", ())), []
     for _ in range(repeat):
-        store = await _replaying(*recording) if recording else MemoryStore()
-        outcome = await execute(
-            build,
-            needs=getattr(build, "capabilities", ()),
-            store=store,
-            id=id,
-            policies=[EffectGuard(_refuse)] if recording else [],
-        )
+        if recording is None:
+            outcome = await program(store=MemoryStore(), id="verify")
+        elif (replayed := (await replay(*recording, program)).outcome) is not None:
+            outcome = replayed
+        else:
+            raise InvalidInput(f"The run {recording[1]!r} did not reach its end. Resume it first.")
         hashes.append(context_hash(outcome.output))
     return RepeatReport(tuple(hashes))
-
-
-async def _replaying(source: Store, id: str) -> Store:
-    await get_execution(source, id)
-    store = MemoryStore()
-    for stream in (f"effects:{id}", f"control:{id}"):
-        if (header := await source.header(stream)) is not None:
-            entries = [entry for entry in await source.read(stream) if entry.get("t") != "cancel"]
-            await store.append([Append(stream, 0, entries, kind=header.kind, root=id)])
-    return store
-
-
-def _refuse(request: EffectRequest, address: str) -> None:
-    raise GoldenMismatch(
-        f"The recording has no {request.capability.name!r} at {address}. Record the run again."
-    )
 
 
 class _Counter:
