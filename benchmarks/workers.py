@@ -4,8 +4,8 @@ A turn is one scripted model call and one call of `add`, both durable: runweave'
 and two bare steps for DBOS. Each process starts its share of the runs at once, either itself or
 through a queue that all of them serve. DBOS runs in an environment of its own, which uv makes.
 
-It needs RUNWEAVE_TEST_POSTGRES and RUNWEAVE_TEST_TEMPORAL, as `.ci/servers` sets them, and makes and
-drops two databases. The database's CPU time is known only if it runs on this Linux machine.
+It needs RUNWEAVE_TEST_POSTGRES and RUNWEAVE_TEST_TEMPORAL, as `.ci/servers` sets them, and makes
+and drops two databases. The database's CPU time is known only if it runs on this Linux machine.
 """
 
 import argparse
@@ -61,7 +61,7 @@ async def serve_runweave(url: str) -> None:
 
     def respond(request: Request) -> ToolCall | str:
         last: Any = request.messages[-1]
-        total = int(last.parts[0].text) if last.role == "tool" else 0
+        total = int(last.content[0].text) if last.role == "tool" else 0
         done = total == TURNS
         return str(total) if done else ToolCall.of(f"c{total}", "add", {"a": total, "b": 1})
 
@@ -72,7 +72,7 @@ async def serve_runweave(url: str) -> None:
         if not queued:
             done = await asyncio.gather(*(agent.run("Count.", store=store) for _ in range(runs)))
             return [int(outcome.output) for outcome in done]
-        remote = Remote(client, store, agent.name)
+        remote = Remote(client, store, task_queue=agent.name)
         ids = await asyncio.gather(*(remote.submit("Count.") for _ in range(runs)))
         return [int((await remote.outcome(id)).output) for id in ids]
 

@@ -4,7 +4,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError, ChildWorkflowError
 
 with workflow.unsafe.imports_passed_through():
-    from runweave.temporal import call
+    from runweave.temporal import run_prepared
 
 
 @workflow.defn
@@ -12,7 +12,7 @@ class Onboarding:
     @workflow.run
     async def run(self, queue: str, id: str) -> str:
         try:
-            await call(queue, id)
+            await run_prepared(id, task_queue=queue)
         except ChildWorkflowError as error:
             if isinstance(error.cause, ApplicationError):
                 return error.cause.type

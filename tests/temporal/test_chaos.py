@@ -110,7 +110,7 @@ async def test_no_post_arrives_twice_whatever_fails(own_server, server, client, 
             PostgresStore(own_server.url) as store,
         ):
             to = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-            remote, inbox = Remote(client, store, queue), Inbox(store)
+            remote, inbox = Remote(client, store, task_queue=queue), Inbox(store)
             faults = Faults(workers, own_server, remote)
             budgets = await run_through_faults(remote, receiver, faults, to)
 

@@ -64,14 +64,17 @@ def workers(shop, flags, tmp_path):
 
 
 @pytest.mark.live
-@pytest.mark.contract("D5", "D8")
+@pytest.mark.contract("D5", "D8", "D9")
 def test_a_program_runs_waits_and_fails_on_a_worker_as_it_does_here(cli, shop, flags, workers):
     def run(order, *more):
         return cli("run", shop, "--order", order, "--id", order, "--json", *flags, *more)
 
     submitted = run("1", "--yes", "--detach")
     assert (submitted.code, submitted.json["status"]) == (0, "submitted")
+    run("0", "--yes", "--detach")
+    assert "is queued" in cli("cancel", "0", *flags[-2:]).out
     worker = workers.start()
+    workers.wait_for(worker, "0: cancelled")
     workers.wait_for(worker, "1: completed")
     assert run("1").json["result"] == "Refunded 1."
 

@@ -22,6 +22,7 @@ from runweave.core import (
     NotFound,
     StorageError,
     Usage,
+    execute,
     get_execution,
     request_cancel,
 )
@@ -31,6 +32,12 @@ from runweave.testkit import ScriptedModel
 from tests.temporal.application import Onboarding
 
 pytestmark = pytest.mark.live
+
+MISDEEDS = {
+    "exit": SystemExit,
+    "cancel": asyncio.CancelledError,
+    "garble": partial(RunweaveError, "Desk raised \ud800.", metadata={"desk.raw": b"\xff"}),
+}
 
 
 class Desk:
@@ -49,6 +56,8 @@ class Desk:
             run.meter.charge(Usage(tokens=10))
         if input == "raise":
             raise ValueError("secret-text")
+        if input in MISDEEDS:
+            raise MISDEEDS[input]()
         if input == "hang":
             self.hanging.set()
             try:
@@ -70,12 +79,12 @@ def desk():
 
 @pytest.fixture
 def serve(client, store, queue):
-    return partial(Worker, client, store, queue=queue, grace=0)
+    return partial(Worker, client, store, task_queue=queue, grace=0)
 
 
 @pytest.fixture
 def remote(client, store, queue):
-    return Remote(client, store, queue)
+    return Remote(client, store, task_queue=queue)
 
 
 @pytest.fixture
@@ -179,6 +188,60 @@ async def test_errors_arrive_unretried_and_submitting_again_resumes(serve, desk,
         assert exceeded.value.resource == "tokens"
         assert (await remote.run("spend", id="b", budget=Budget(tokens=10))).usage.tokens == 10
     assert desk.starts == {"raise": 1, "spend": 2}
+
+
+@pytest.mark.contract("D11")
+@pytest.mark.parametrize("misdeed", MISDEEDS)
+async def test_no_program_stops_its_worker_or_is_retried_for_ever(serve, desk, remote, misdeed):
+    async with serve(desk.main):
+        with pytest.raises(RunweaveError, match="raised"):
+            await remote.run(misdeed)
+        assert (await remote.run("next")).output == "next"
+    assert desk.starts == {misdeed: 1, "next": 1}
+
+
+@pytest.mark.contract("D5")
+async def test_a_run_submitted_to_another_queue_is_left_by_the_first(
+    serve, desk, remote, client, store, queue, handle
+):
+    await remote.submit("old", id="a")
+    moved = Remote(client, store, task_queue=f"{queue}-new")
+    await moved.submit("new", id="a")
+    async with serve(desk.main):
+        with pytest.raises(WorkflowFailureError):
+            await handle("a").result()
+    assert not desk.starts
+    async with serve(desk.main, task_queue=moved.task_queue):
+        assert (await moved.outcome("a")).output == "new"
+
+
+@pytest.mark.contract("D8")
+async def test_a_reply_that_a_local_run_took_first_still_ends_the_wait(serve, desk, remote, store):
+    async with serve(desk.main):
+        waiting = await remote.run("ask")
+    await Inbox(store).answer(waiting.inbox[0].id, "blue")
+    await execute(partial(desk.main, input="ask"), "main", store=store, id=waiting.id)
+    async with serve(desk.main):
+        assert (await remote.outcome(waiting.id)).output == "blue"
+
+
+@pytest.mark.contract("D8")
+async def test_the_watch_for_replies_outlives_any_failure(
+    serve, desk, remote, store, handle, monkeypatch
+):
+    async def fail_once(**query):
+        monkeypatch.undo()
+        failed.set()
+        raise RuntimeError
+
+    failed = asyncio.Event()
+    async with serve(desk.main):
+        waiting = await remote.run("ask", id="a")
+        monkeypatch.setattr(store, "headers", fail_once)
+        await failed.wait()
+        await Inbox(store).answer(waiting.inbox[0].id, "blue")
+        await handle("a").result()
+    assert (await remote.outcome("a")).output == "blue"
 
 
 @pytest.mark.contract("D5")
@@ -382,7 +445,7 @@ async def test_cancelling_an_applications_workflow_cancels_its_run(
 
 
 async def test_a_worker_on_another_store_is_named_as_the_cause(client, queue, desk, remote):
-    async with Worker(client, MemoryStore(), desk.main, queue=queue):
+    async with Worker(client, MemoryStore(), desk.main, task_queue=queue):
         with pytest.raises(DispatchError, match="did not find 'a' in its store"):
             await remote.run("x", id="a")
 
@@ -398,12 +461,14 @@ async def test_a_run_that_temporal_has_dropped_is_resumed_by_submitting(
 
 
 async def test_bad_input_is_refused_before_anything_is_stored(serve, desk, remote, store):
-    for options in ({"id": ""}, {"timeout": float("nan")}):
-        with pytest.raises(InvalidInput):
-            await remote.submit("x", **options)
+    main = desk.main
+    wrong = ("id", ""), ("timeout", float("nan")), ("timeout", "3"), ("budget", 5)
+    for name, value in (*wrong, ("approved_by", True), ("approved_by", "")):
+        with pytest.raises(InvalidInput, match=name):
+            await remote.submit("x", **{name: value})
     with pytest.raises(InvalidInput, match="not JSON"):
         await remote.submit(object())
-    for program, options in ((print, {}), (desk.main, {"lease": 0}), (desk.main, {"queue": ""})):
+    for program, options in ((print, {}), (main, {"lease": 0}), (main, {"task_queue": ""})):
         with pytest.raises(InvalidInput):
             serve(program, **options)
     with pytest.raises(NotFound):

@@ -87,6 +87,12 @@ def _row(run: StoredExecution) -> list[object]:
     return [*names, ago(run.updated), duration(usage.duration), *spent]
 
 
+async def _is_queued(store: Store, id: str) -> bool:
+    """Tell whether `run --temporal` has submitted a run that no worker holds."""
+    submitted = await store.headers(kind="job", root=id, status="submitted")
+    return bool(submitted) and await store.leased_until(id) is None
+
+
 @command("cancel", example="runweave cancel ticket-77")
 async def cancel(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag = False) -> None:
     """Cancel a run in any process, and wait up to ten seconds for it to stop.
@@ -97,6 +103,13 @@ async def cancel(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag
         id: The run's id, from `runweave runs`.
     """
     async with open_store(store) as opened:
+        if await _is_queued(opened, id):
+            await request_cancel(opened, id)
+            if json:
+                say_json({"id": id, "requested": True, "status": "submitted"})
+            else:
+                say(f"{one_line(id)} is queued, and will be cancelled when a worker takes it.")
+            return
         run = await get_run(opened, id)
         if requested := run.status not in ENDED:
             await request_cancel(opened, id)

@@ -68,13 +68,13 @@ def worker(
                 client,
                 opened,
                 _Served(program),
-                queue=task_queue,
+                task_queue=task_queue,
                 concurrency=concurrency,
                 lease=lease,
                 grace=grace,
             ) as serving,
         ):
-            await _until_stopped(f"Serving {file.name} on the task queue {serving.queue}.")
+            await _until_stopped(f"Serving {file.name} on the task queue {serving.task_queue}.")
 
     log = logging.getLogger("runweave.temporal")
     log.handlers, log.propagate = [_Notes()], False
@@ -130,7 +130,7 @@ async def submit(
     """Have a worker run the program; with `--detach` the outcome's status is `submitted`."""
     arguments = _arguments(program, values)
     queue = options.task_queue or program.path.stem
-    remote = Remote(await _connect(options.temporal or ""), store, queue)
+    remote = Remote(await _connect(options.temporal or ""), store, task_queue=queue)
     asked = SubmitOptions(
         id=id,
         budget=Budget(cost=options.max_cost, tokens=options.max_tokens),

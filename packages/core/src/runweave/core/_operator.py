@@ -96,7 +96,8 @@ async def send_control(store: Store, id: str, entry: JsonObject, *, expected: in
 
 async def request_cancel(store: Store, id: str) -> None:
     """Cancel an execution in any process: a live one at once, another when it is next run."""
-    await get_execution(store, id)
+    if not await store.headers(root=id, limit=1):  # one that is only queued has no `run:` stream
+        raise no_such_execution(id)
     while True:
         header = await store.header(f"control:{id}")
         try:

@@ -2,6 +2,6 @@
 
 from ._remote import DispatchError, Remote, SubmitOptions
 from ._worker import Worker
-from ._workflow import call
+from ._workflow import run_prepared
 
-__all__ = ["DispatchError", "Remote", "SubmitOptions", "Worker", "call"]
+__all__ = ["DispatchError", "Remote", "SubmitOptions", "Worker", "run_prepared"]

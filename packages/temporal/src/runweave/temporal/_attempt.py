@@ -50,6 +50,7 @@ class Attempts:
     """Runs the jobs of one program. `run` takes the input and a run's options."""
 
     name: str
+    task_queue: str
     run: Callable[..., Awaitable[Outcome[Any]]]
     store: Store
     leasing: Leasing
@@ -75,14 +76,7 @@ class Attempts:
     async def _work(self, step: dict[str, Any]) -> dict[str, Any]:
         id = step["id"]
         try:
-            if step["cancel"]:
-                await cancel(self.store, id)
-            while (job := await Job.load(self.store, id)).is_due:
-                ending = await self._try(job, step["woken"])
-                with suppress(Conflict):
-                    await self.store.append([ending])
-            log.info("%s: %s", id, job.status)
-            return {"v": 1, "status": job.status, "kind": job.error_kind}
+            status, kind = await self._advance(id, step["woken"], stop=step["cancel"])
         except Exception as error:
             lasting = isinstance(error, StoreError) and not isinstance(error, _PASSING)
             log.warning("%s: %s: %s", id, "given up" if lasting else "to be retried", error)
@@ -93,12 +87,29 @@ class Attempts:
                 non_retryable=lasting,
                 category=ApplicationErrorCategory.BENIGN,  # or the SDK would log it again
             ) from None
+        log.info("%s: %s", id, status)
+        return {"v": 1, "status": status, "kind": kind}
+
+    async def _advance(self, id: str, woken: float, *, stop: bool) -> tuple[str, str | None]:
+        """Run a job until it is no longer due, and give its status and its error's kind."""
+        while (job := await Job.load(self.store, id)).submission.task_queue == self.task_queue:
+            if stop:
+                await cancel(self.store, id)
+                stop = False
+            elif job.is_due:
+                ending = await self._try(job, woken)
+                with suppress(Conflict):
+                    await self.store.append([ending])
+            else:
+                return job.status, job.error_kind
+        return "moved to another task queue", Conflict.kind
 
     async def _try(self, job: Job, woken: float) -> Append:
         try:
             await self._obey_cancel(job)
             return job.ending(await self.run(job.submission.input, **self._options(job, woken)))
-        except Exception as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # The program's own exit or cancellation would otherwise strike each worker in turn.
             if _may_pass(error):
                 raise
             if isinstance(error, RunweaveError):
@@ -167,7 +178,9 @@ async def _only_presumed_dead() -> bool:
     return (described.run_id, described.close_time) == (info.workflow_run_id, None)
 
 
-def _may_pass(error: Exception) -> bool:
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, asyncio.CancelledError):
+        return (task := asyncio.current_task()) is not None and task.cancelling() > 0
     if isinstance(error, ExceptionGroup):
         return error.subgroup(_PASSING) is not None
     return isinstance(error, _PASSING)

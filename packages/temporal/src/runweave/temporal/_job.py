@@ -3,6 +3,7 @@
 Invariants:
 
 - Whether a job is due follows from the store alone, so a signal or a retry too many runs nothing.
+- Only the task queue of the last submission runs a job.
 - An ending is appended at the length at which its attempt began. One that was overtaken, by a new
   submission or by another attempt, is dropped, and the job is looked at again.
 """
@@ -27,9 +28,10 @@ from runweave.core import (
     Store,
     Usage,
     canonical_json,
+    copy_json,
     parsing,
+    request_cancel,
     require_format,
-    send_control,
 )
 
 WAITING_ELSEWHERE = "waiting_elsewhere"
@@ -42,6 +44,7 @@ _FORMAT = 1
 class Submission:
     """What one call of `Remote.submit` asked for."""
 
+    task_queue: str
     input: Any
     budget: Budget
     timeout: float | None
@@ -55,7 +58,8 @@ class Submission:
     @classmethod
     def from_json(cls, data: JsonObject) -> Self:
         fields = {name: data[name] for name in cls.__slots__}
-        return cls(**fields | {"budget": Budget.from_json(data["budget"])})
+        fields["budget"] = Budget.from_json(data["budget"])
+        return cls(**fields)
 
 
 class Job:
@@ -65,7 +69,6 @@ class Job:
         self.store, self.id, self.length = store, id, len(entries)
         self.control: list[JsonObject] = []
         self._replied: set[str] = set()
-        self._unread = False
         what = f"The job {id!r}"
         for entry in entries:
             require_format(entry, what)
@@ -83,8 +86,8 @@ class Job:
         if not (entries := await store.read(f"job:{id}")):
             raise NotFound(f"Nothing was submitted as {id!r}. Check the id and the store.")
         job = cls(store, id, entries)
-        if job.is_open and (header := await store.header(f"control:{id}")):
-            job.control, job._unread = await store.read(header.stream), header.status == "unread"
+        if job.is_open:
+            job.control = await store.read(f"control:{id}")
         replies = list(job.control)
         for other in {item.execution_id for item in job._inbox} - {id}:
             replies += await store.read(f"control:{other}")
@@ -101,7 +104,7 @@ class Job:
         if self.status != "waiting":
             return self.status == "submitted"
         with parsing(f"The job {self.id!r}"):
-            news = self._unread and len(self.control) > self._last["heard"]
+            news = len(self.control) > self._last["heard"]
             return news or self.is_cancelled or not self._replied.isdisjoint(self._last["needs"])
 
     @property
@@ -128,7 +131,7 @@ class Job:
         entry: JsonObject
         if isinstance(result, RunweaveError):
             status = "cancelled" if isinstance(result, Cancelled) else "failed"
-            return _append(self.id, self.length, {"t": status, "error": _json(result.to_json())})
+            return _append(self.id, self.length, {"t": status, "error": _error(result)})
         entry = {"t": result.status, "usage": result.usage.to_json()}
         if result.status != "waiting":
             return _append(self.id, self.length, entry | {"output": _json(result.output)})
@@ -142,13 +145,11 @@ class Job:
 async def submit(store: Store, id: str, submission: Submission) -> None:
     """Store a submission, unless the same one, with no deadline to renew, is still under way."""
     while True:
-        entries = await store.read(f"job:{id}")
-        control = await store.header(f"control:{id}")
-        entry = {"t": "submitted", **submission.to_json()}
-        entry["control"] = control.length if control else 0
+        entries, control = await store.read(f"job:{id}"), await store.read(f"control:{id}")
+        entry = {"t": "submitted", **submission.to_json(), "control": len(control)}
         if entries:
             job = Job(store, id, entries)
-            job.control = await store.read(f"control:{id}")
+            job.control = control
             same = _request(job.submission) == _request(submission) and submission.timeout is None
             if same and job.status == "submitted" and not job.is_cancelled:
                 return None
@@ -157,11 +158,9 @@ async def submit(store: Store, id: str, submission: Submission) -> None:
 
 
 async def cancel(store: Store, id: str) -> None:
-    """Ask an open job to stop. Unlike `request_cancel`, this reaches one that has not begun."""
-    while (job := await Job.load(store, id)).is_open and not job.is_cancelled:
-        with suppress(Conflict):
-            await send_control(store, id, {"t": "cancel"}, expected=len(job.control))
-            return
+    """Ask an open job to stop, and leave one that has ended alone."""
+    if (job := await Job.load(store, id)).is_open and not job.is_cancelled:
+        await request_cancel(store, id)
 
 
 def _request(submission: Submission) -> str:
@@ -177,5 +176,13 @@ def _json(value: object) -> Any:
     return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
 
 
+def _error(error: RunweaveError) -> Any:
+    try:
+        return copy_json(_json(error.to_json()))
+    except ValueError:  # an ending that cannot be stored would be retried for ever
+        return {k: v for k, v in error.to_json().items() if k != "cause"} | {"metadata": {}}
+
+
 def _item(data: JsonObject) -> InboxItem:
-    return InboxItem(**data | {"created": datetime.fromisoformat(data["created"])})
+    fields: JsonObject = {**data, "created": datetime.fromisoformat(data["created"])}
+    return InboxItem(**fields)

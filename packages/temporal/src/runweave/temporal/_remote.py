@@ -1,6 +1,7 @@
 """The submitting side."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 from typing import Any, TypedDict, Unpack
@@ -23,6 +24,7 @@ from runweave.core import (
 )
 
 from ._job import Job, Submission, cancel, submit
+from ._waking import wake
 from ._workflow import SIGNAL, WORKFLOW, workflow_id
 
 _GRACE = 5.0
@@ -54,8 +56,9 @@ class Remote:
     Inputs, results and errors travel through the store, as JSON.
     """
 
-    def __init__(self, client: Client, store: Store, queue: str) -> None:
-        self.queue = require_queue(queue)
+    def __init__(self, client: Client, store: Store, *, task_queue: str) -> None:
+        self.task_queue = require_queue(task_queue)
+        """The task queue that it submits to."""
         self._client = client
         self._store = store
 
@@ -75,7 +78,7 @@ class Remote:
             raise
         raise DeadlineExceeded(
             f"The deadline passed with no word of {id!r}. Check that a worker serves the task "
-            f"queue {self.queue!r}."
+            f"queue {self.task_queue!r}."
         )
 
     async def submit(self, input: Any = None, /, **options: Unpack[SubmitOptions]) -> str:
@@ -84,16 +87,14 @@ class Remote:
         return id
 
     async def prepare(self, input: Any = None, /, **options: Unpack[SubmitOptions]) -> str:
-        """Store a submission for a Temporal workflow to `call`, and give its id."""
-        if unknown := options.keys() - SubmitOptions.__optional_keys__:
-            raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
-        id = new_id() if (given := options.get("id")) is None else given
-        if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id) > 256:
-            raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
+        """Store a submission for a Temporal workflow's `run_prepared`, and give its id."""
+        _check(options)
+        id = options.get("id") or new_id()
         submission = Submission(
+            self.task_queue,
             copy_json(input, "The input"),
             options.get("budget") or Budget(),
-            copy_json(options.get("timeout"), "The timeout"),
+            options.get("timeout"),
             options.get("approved_by"),
             time.time(),
         )
@@ -107,7 +108,7 @@ class Remote:
         """
         if not (job := await Job.load(self._store, id)).is_due:
             return job.outcome()
-        closed, pause = asyncio.create_task(self._closing(id)), 0.02
+        closed, pause = asyncio.create_task(self._closing(job)), 0.02
         try:
             while True:
                 done, _ = await asyncio.wait([closed], timeout=pause)
@@ -128,8 +129,8 @@ class Remote:
             await self._client.start_workflow(
                 WORKFLOW,
                 id,
-                id=workflow_id(self.queue, id),
-                task_queue=self.queue,
+                id=workflow_id(self.task_queue, id),
+                task_queue=self.task_queue,
                 start_signal=SIGNAL,
             )
         except RPCError as error:
@@ -138,15 +139,18 @@ class Remote:
                 "and namespace, and submit again."
             ) from error
 
-    async def _closing(self, id: str) -> RunweaveError:
+    async def _closing(self, job: Job) -> RunweaveError:
         """Wait for the workflow to close, and give the error for a job that is then still due."""
+        id = job.id
         try:
-            await self._client.get_workflow_handle(workflow_id(self.queue, id)).result()
+            if job.status == "waiting":  # a local run may have taken the reply before any worker
+                await wake(self._client, self.task_queue, id)
+            await self._client.get_workflow_handle(workflow_id(self.task_queue, id)).result()
         except WorkflowFailureError as error:
             if getattr(error.cause.__cause__, "type", None) == NotFound.kind:
                 return DispatchError(
-                    f"A worker of the task queue {self.queue!r} did not find {id!r} in its store. "
-                    "Give all of them the store that it was submitted to, and submit again."
+                    f"A worker of the task queue {self.task_queue!r} did not find {id!r} in its "
+                    "store. Give each the store that it was submitted to, and submit again."
                 )
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
@@ -155,12 +159,31 @@ class Remote:
                     "goes on once it is back."
                 )
         return DispatchError(
-            f"Temporal has no open workflow for {id!r} on the task queue {self.queue!r}. Submit it "
-            "again to go on."
+            f"Temporal has no open workflow for {id!r} on the task queue {self.task_queue!r}. "
+            "Submit it again to go on."
         )
 
 
+def _check(options: SubmitOptions) -> None:
+    """Refuse here what would otherwise fail on a worker, out of the caller's sight."""
+    if unknown := options.keys() - SubmitOptions.__optional_keys__:
+        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
+    id, timeout, by = options.get("id"), options.get("timeout"), options.get("approved_by")
+    if not (id is None or (_is_name(id) and len(id) <= 256)):
+        raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
+    if not (timeout is None or (isinstance(timeout, int | float) and 0 <= timeout < math.inf)):
+        raise InvalidInput("`timeout` is a number of seconds, zero or more.")
+    if not isinstance(options.get("budget"), Budget | None):
+        raise InvalidInput("`budget` is a `Budget`, such as `Budget(tokens=20_000)`.")
+    if not (by is None or _is_name(by)):
+        raise InvalidInput("`approved_by` is the name of who approves, as text.")
+
+
+def _is_name(text: object) -> bool:
+    return isinstance(text, str) and text.isprintable() and bool(text.strip())
+
+
 def require_queue(queue: str) -> str:
-    if not (isinstance(queue, str) and queue.isprintable() and 0 < len(queue.strip()) <= 200):
+    if not (_is_name(queue) and len(queue) <= 200):
         raise InvalidInput("A task queue's name must be printable text of 1 to 200 characters.")
     return queue

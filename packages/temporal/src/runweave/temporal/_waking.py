@@ -10,7 +10,7 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from runweave.core import CorruptData, Header, NotFound, Store, StoreError
+from runweave.core import CorruptData, Header, NotFound, Store
 
 from ._attempt import log
 from ._job import WAITING_ELSEWHERE, Job
@@ -19,7 +19,7 @@ from ._workflow import SIGNAL, workflow_id
 _PATIENCE = timedelta(seconds=10)
 
 
-async def wake_answered(client: Client, store: Store, queue: str, poll: float) -> None:
+async def wake_answered(client: Client, store: Store, task_queue: str, poll: float) -> None:
     """Signal the workflows of the runs that have news, until cancelled."""
     told: set[tuple[int, int]] = set()
     failing = False
@@ -27,12 +27,17 @@ async def wake_answered(client: Client, store: Store, queue: str, poll: float) -
         try:
             news = {(header.position, header.length): header for header in await _news(store)}
             told &= news.keys()
-            for key, header in news.items():
-                if key not in told:
-                    await _signal(client, workflow_id(queue, header.root or ""))
+            refusals = []
+            for key in news.keys() - told:
+                try:
+                    await wake(client, task_queue, news[key].root or "")
                     told.add(key)
+                except RPCError as refusal:  # which must not keep the others asleep
+                    refusals.append(refusal)
+            if refusals:
+                raise refusals[0]
             failing = False
-        except (StoreError, RPCError) as error:
+        except Exception as error:  # were this task to end, no run would wake again
             if not failing:
                 log.warning("Answers cannot be passed on for now: %s", error)
             failing = True
@@ -50,9 +55,10 @@ async def _news(store: Store) -> list[Header]:
     return news
 
 
-async def _signal(client: Client, id: str) -> None:
+async def wake(client: Client, task_queue: str, id: str) -> None:
+    handle = client.get_workflow_handle(workflow_id(task_queue, id))
     try:
-        await client.get_workflow_handle(id).signal(SIGNAL, rpc_timeout=_PATIENCE)
+        await handle.signal(SIGNAL, rpc_timeout=_PATIENCE)
     except RPCError as error:
         # It has ended, or is another queue's, or was never run through Temporal.
         if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):

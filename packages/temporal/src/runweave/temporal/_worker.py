@@ -34,8 +34,8 @@ class Worker:
     """Serves one program from a Temporal task queue, for as long as its `async with` block runs.
 
     `program` is an agent, a workflow or an `async def main(run, input)`, whose grant is what it
-    `needs`. It gets its input as JSON. `queue` is by default its name, and every worker and
-    `Remote` of a queue must use the same store. `policies` and `journal` go to each run.
+    `needs`. It gets its input as JSON. `task_queue` is by default its name, and every worker
+    and `Remote` of a queue must use the same store. `policies` and `journal` go to each run.
 
     At most `concurrency` runs work at once; one that waits takes no place. A worker that is silent
     for `lease` seconds loses its runs to another. On leaving the block, runs get `grace` seconds
@@ -48,7 +48,7 @@ class Worker:
         store: Store,
         program: Runnable | Function,
         *,
-        queue: str | None = None,
+        task_queue: str | None = None,
         concurrency: int = 100,
         lease: float = 30.0,
         grace: float = 20.0,
@@ -61,18 +61,20 @@ class Worker:
                 "grace of 0 to 86,400 seconds."
             )
         name, run = _entry(program)
-        self.queue = require_queue(name if queue is None else queue)
+        self.task_queue = require_queue(name if task_queue is None else task_queue)
         """The task queue that it serves."""
         self._client, self._concurrency, self._grace = client, concurrency, grace
         leasing = Leasing(lease, wait=True)
-        self._attempts = Attempts(name, run, store, leasing, tuple(policies), journal)
+        self._attempts = Attempts(
+            name, self.task_queue, run, store, leasing, tuple(policies), journal
+        )
 
     async def __aenter__(self) -> Self:
         store, leasing = self._attempts.store, self._attempts.leasing
         lease = timedelta(seconds=leasing.seconds)
         worker = sdk.Worker(
             self._client,
-            task_queue=self.queue,
+            task_queue=self.task_queue,
             workflows=[RunWorkflow],
             activities=[self._attempts.attempt],
             workflow_runner=sdk.UnsandboxedWorkflowRunner(),  # no code of the program's runs there
@@ -84,7 +86,7 @@ class Worker:
         )
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(worker)
-            watch = wake_answered(self._client, store, self.queue, leasing.poll)
+            watch = wake_answered(self._client, store, self.task_queue, leasing.poll)
             stack.push_async_callback(_end, asyncio.create_task(watch))
             self._stack = stack.pop_all()
         return self

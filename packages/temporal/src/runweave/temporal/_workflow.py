@@ -20,8 +20,8 @@ _LONGEST_ATTEMPT = timedelta(days=3650)  # heartbeats tell a dead worker, and ru
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=30))
 
 
-def workflow_id(queue: str, id: str) -> str:
-    return f"{queue}/{id}"
+def workflow_id(task_queue: str, id: str) -> str:
+    return f"{task_queue}/{id}"
 
 
 @workflow.defn(name=WORKFLOW)
@@ -69,17 +69,18 @@ async def _attempt(id: str, *, cancel: bool = False) -> dict[str, Any]:
     return ending
 
 
-async def call(queue: str, id: str) -> None:
+async def run_prepared(id: str, *, task_queue: str) -> None:
     """From a Temporal workflow, run what `Remote.prepare` stored as `id`, as a child workflow.
 
     It returns once the run has completed, however long that waits for people, and the result is
     then at `Remote.outcome`. A failure raises `ChildWorkflowError`, whose cause has the error's
     kind as its `type`. Cancelling the call, or closing the calling workflow, cancels the run.
+    An id whose workflow is still open raises `WorkflowAlreadyStartedError`.
     """
     await workflow.execute_child_workflow(
         WORKFLOW,
         id,
-        id=workflow_id(queue, id),
-        task_queue=queue,
+        id=workflow_id(task_queue, id),
+        task_queue=task_queue,
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
     )
