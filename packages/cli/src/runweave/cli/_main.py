@@ -29,6 +29,7 @@ COMMANDS = {
     "inbox": Entry("runweave.cli._inbox:inbox", "List all that waits for a person."),
     "answer": Entry("runweave.cli._inbox:answer", "Answer an approval or a question."),
     "resolve": Entry("runweave.cli._inbox:resolve", "Say what became of an effect in doubt."),
+    "ui": Entry("runweave.cli._ui:ui", "See and steer runs in a browser."),
     "why": Entry("runweave.cli._why:why", "Trace a result back to where it came from."),
     "replay": Entry("runweave.cli._replay:replay", "Check a program against a run's record."),
     "fork": Entry("runweave.cli._fork:fork", "Continue a copy of a run from an earlier point."),

@@ -11,22 +11,30 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, TextIO, TypeGuard
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 DEFAULT_STORE = ".runweave/store.db"
 
-# C0 and C1 controls but tab and newline, the marks that reorder text, and lone surrogates.
-_UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_UNSAFE = (
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f"  # controls, but for tab and newline
+    r"\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"  # marks that reorder text
+    r"\u200b\u2060-\u2064\ufeff\U000e0000-\U000e007f"  # what a model reads and a person cannot see
+    r"\ud800-\udfff]"
+)
 _PASSWORD = r"(postgres(?:ql)?://[^\s:/]*:)\S*(?=@)|([?&](?:ssl)?password=)[^\s&']*"
+
+
+def spelled(text: str) -> str:
+    """Spell out the characters that control, reorder or hide text."""
+    return re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text)
 
 
 def plain(text: str) -> str:
     """Spell out all that a terminal would obey, and mask the password of a database URL."""
-    text = re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text)
-    return re.sub(_PASSWORD, r"\1\2***", text)
+    return re.sub(_PASSWORD, r"\1\2***", spelled(text))
 
 
 def one_line(text: str) -> str:
@@ -90,16 +98,18 @@ def outline(value: object) -> Iterator[str]:
             else:
                 yield f"{one_line(key)}: {inline(item)}"
     elif isinstance(value, list) and value:
-        yield from _columns(value) or (f"- {inline(item)}" for item in value)
+        yield from _columns(value) if is_table(value) else (f"- {inline(item)}" for item in value)
     else:
         yield inline(value)
 
 
-def _columns(items: list[object]) -> list[str]:
-    """Lay out objects that all have the same keys as a table; give nothing for any other list."""
+def is_table(items: Sequence[object]) -> TypeGuard[Sequence[dict[str, object]]]:
+    """Say whether a list is of objects that all have the same keys."""
     rows = [item for item in items if isinstance(item, dict) and item]
-    if len(rows) < len(items) or any(row.keys() != rows[0].keys() for row in rows):
-        return []
+    return 0 < len(rows) == len(items) and all(row.keys() == rows[0].keys() for row in rows)
+
+
+def _columns(rows: Sequence[dict[str, object]]) -> list[str]:
     cells = [[one_line(key) for key in rows[0]], *([inline(r[k]) for k in rows[0]] for r in rows)]
     widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -54,6 +54,10 @@ class Chain:
     async def read(cls, store: Store, run_id: str, artifact_id: str) -> "Chain":
         await get_execution(store, run_id)
         context = _holder(await SessionStore(store).of_execution(run_id), run_id, artifact_id)
+        return await cls.of(store, run_id, context, artifact_id)
+
+    @classmethod
+    async def of(cls, store: Store, run_id: str, context: Context, artifact_id: str) -> "Chain":
         inbox = Inbox(store)
         waiting = [(item, None) for item in await inbox.items(run_id) if item.kind != "in_doubt"]
         return cls(
@@ -98,17 +102,18 @@ class Chain:
 
     def lines(self) -> Iterator[str]:
         """Give the chain as a tree. Each artifact stands once, as near the top as it can."""
-        below = self._tree()
+        below = self.tree()
         stack = [("", self.report.answer, 0)]
         while stack:
             relation, entry, depth = stack.pop()
             indent = "    " * min(depth, 12)
             stale = ", stale" if entry.stale else ""
-            yield indent + one_line(f"{relation}{entry.id} ({entry.type}{stale})")
+            yield indent + one_line(f"{relation} {entry.id} ({entry.type}{stale})".lstrip())
             yield from (f"{indent}  {one_line(fact)}" for fact in self._facts(entry))
             stack += [(*branch, depth + 1) for branch in reversed(below.get(entry.id, []))]
 
-    def _tree(self) -> dict[str, list[tuple[str, ProvenanceEntry]]]:
+    def tree(self) -> dict[str, list[tuple[str, ProvenanceEntry]]]:
+        """Give, by id, what stands directly below each artifact, and by what relation."""
         report, links = self.report, dict[str, dict[str, str]]()
         for link in report.relations:
             links.setdefault(link.source_id, {})[link.target_id] = link.relation
@@ -116,7 +121,7 @@ class Chain:
         for entry in (report.answer, *report.provenance):
             onward = dict.fromkeys(entry.reads, "read") | links.get(entry.id, {})
             below[entry.id] = [
-                (f"{how} ", unplaced.pop(id)) for id, how in onward.items() if id in unplaced
+                (how, unplaced.pop(id)) for id, how in onward.items() if id in unplaced
             ]
         return below
 

@@ -1,0 +1,5 @@
+"""`runweave ui`: the local viewer."""
+
+from ._serve import ui
+
+__all__ = ["ui"]

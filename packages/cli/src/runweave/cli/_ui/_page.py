@@ -1,0 +1,98 @@
+"""What every page needs: its parameters, paging, links and rendering."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Generic, TypeVar
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from runweave.core import InvalidInput, Store
+
+from .. import _words
+from .._output import inline, is_table, plain, spelled
+
+T = TypeVar("T")
+
+
+def templates(location: str) -> Environment:
+    """Compile the templates, for the store that `--store` named so."""
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    words = (_words.ago, _words.amount, _words.counted, _words.dollars, _words.duration)
+    environment.filters |= {word.__name__: word for word in (*words, inline, gist)}
+    environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
+    environment.tests["table"] = is_table
+    environment.globals["url"] = url
+    environment.globals["store"] = plain(location) if "://" in location else Path(location).name
+    for name in environment.list_templates():
+        environment.get_template(name)
+    return environment
+
+
+def render(request: Request, template: str, /, **values: object) -> HTMLResponse:
+    """Give a page. Its `here(...)` links to the same page with some parameters changed."""
+    here = partial(url, request.url.path.rpartition("/")[2] or "./", **request.query_params)
+    page = request.app.state.templates.get_template(f"{template}.html")
+    return HTMLResponse(spelled(page.render(values, here=here)))
+
+
+def url(page: str, /, **parameters: object) -> str:
+    """Link to a page. Ids go in the query, where no slash or dot in them means anything."""
+    given = {name: value for name, value in parameters.items() if value is not None}
+    return f"{page}?{urlencode(given, errors='replace')}" if given else page
+
+
+def gist(data: object) -> str:
+    """Give an artifact's values on one line."""
+    values = data.values() if isinstance(data, dict) else [data]
+    return " · ".join(inline(value) for value in values if value not in (None, "", [], {}))[:200]
+
+
+def store_of(request: Request) -> Store:
+    store: Store = request.app.state.store
+    return store
+
+
+def text(request: Request, name: str) -> str:
+    """Give a parameter that must be there."""
+    if not (value := request.query_params.get(name)):
+        raise InvalidInput(f"This address lacks its {name!r}. Follow a link from the list of runs.")
+    return value
+
+
+def number(request: Request, name: str) -> int | None:
+    if (value := request.query_params.get(name)) is None:
+        return None
+    if not re.fullmatch("[0-9]{1,15}", value):
+        raise InvalidInput(f"The {name!r} in this address must be a whole number.")
+    return int(value)
+
+
+@dataclass(frozen=True, slots=True)
+class Slice(Generic[T]):
+    """The part of a list that one page shows."""
+
+    items: Sequence[T]
+    start: int
+    size: int
+    total: int
+
+
+def paged(request: Request, items: Sequence[T], size: int, *, showing: int = 0) -> Slice[T]:
+    """Give the page that holds the index `start` of the request, or else `showing`."""
+    start = number(request, "start")
+    start = min(showing if start is None else start, max(len(items) - 1, 0)) // size * size
+    return Slice(items[start : start + size], start, size, len(items))

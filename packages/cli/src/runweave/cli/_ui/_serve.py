@@ -1,0 +1,60 @@
+"""The command. Nothing from the `ui` extra is imported until it is known to be there."""
+
+import os
+import secrets
+import socket
+import sys
+
+from .._command import StoreFlag, command
+from .._errors import CommandError, UsageError, require_extra
+from .._output import note, say
+from .._stores import DEFAULT_STORE, open_store
+
+_LOOPBACK = "127.0.0.1"
+
+
+@command("ui", example="runweave ui --store runs.db --port 8400")
+async def ui(*, port: int = 0, store: StoreFlag = DEFAULT_STORE) -> None:
+    """See runs, answer the inbox and trace results in a browser, on this machine only.
+
+    The address that it prints holds a secret: whoever has it can read the store and approve.
+
+    Args:
+        port: The port to listen on, or 0 for any that is free.
+    """
+    if not 0 <= port <= 65535:
+        raise UsageError("--port takes a number up to 65535, or 0 for any that is free.")
+    require_extra("ui", "starlette", "jinja2", "uvicorn")
+    import uvicorn
+
+    from ._app import make_app
+    from ._guard import Guard
+
+    async with open_store(store) as opened:
+        with _listen(port) as listener:
+            token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
+            config = uvicorn.Config(
+                Guard(make_app(opened, store), token, port),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_graceful_shutdown=5,
+            )
+            note("The viewer is at this address, which is a secret. Ctrl-C stops it.", style="dim")
+            say(f"http://{_LOOPBACK}:{port}/{token}/")
+            sys.stdout.flush()
+            await uvicorn.Server(config).serve([listener])
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise CommandError(f"Port {port} cannot be used: {reason}. Give another --port.") from error
+    # Connections inherit this. Without it, a body waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
