@@ -176,6 +176,9 @@ async def test_a_disabled_sdk_sends_nothing(receiver, monkeypatch):
     [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json", "Set 'http/protobuf' or 'grpc'"),
         ("OTEL_TRACES_EXPORTER", "pigeon", "'pigeon' is not installed.*OTEL_TRACES_EXPORTER"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector", "OTLP_ENDPOINT is not a URL"),
+        ("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://", "METRICS_ENDPOINT is not a URL"),
+        ("OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER", "pigeon", "could not start"),
         ("OTEL_BSP_MAX_QUEUE_SIZE", "-1", r"Check the values of the OTEL_\* variables"),
     ],
 )

@@ -1,6 +1,7 @@
 """The instruments, their labels and their buckets."""
 
 from contextlib import suppress
+from importlib import import_module
 
 import pytest
 from examples import telemetry as example
@@ -95,6 +96,23 @@ async def test_a_thousand_runs_with_names_of_their_own_make_no_more_series_than_
     assert ("runweave.agent.errors", {"runweave.status": "error", "error.type": "_OTHER"}) in first
     ours = {key for name, labels in first if name.startswith("runweave.") for key in labels}
     assert ours == {"runweave.status", "error.type"}
+
+
+@pytest.mark.contract("T17")
+async def test_each_public_kind_of_error_has_a_label_of_its_own(seen):
+    packages = "core effect model tool agent workflow context recipes mcp"
+    modules = [import_module(f"runweave.{name}") for name in packages.split()]
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    kinds = {c.kind for c in public if isinstance(c, type) and issubclass(c, RunweaveError)}
+    kinds -= {RunweaveError.kind, "waiting"}
+
+    for kind in kinds:
+        failure = type("Own", (RunweaveError,), {"kind": kind})("No.")
+        with suppress(type(failure)):
+            await complete(seen.telemetry.model(ScriptedModel(failure)), "Hi")
+
+    points = seen.points("gen_ai.client.operation.duration")
+    assert {point.attributes["error.type"] for point in points} == kinds
 
 
 @pytest.mark.contract("T14")

@@ -32,7 +32,8 @@ RUNS = "runweave_agent_operation_duration_seconds"
 @pytest.fixture
 def prometheus():
     if not (shutil.which("prometheus") and shutil.which("promtool")):
-        pytest.skip("no Prometheus: .ci/servers installs it")
+        give_up = pytest.fail if "RUNWEAVE_TOOLS" in os.environ else pytest.skip  # as in .ci/run
+        give_up("no Prometheus: .ci/servers installs it")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Exporting as the standard `OTEL_*` variables say. Only this module needs the SDK."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import entry_points
@@ -35,7 +36,7 @@ def exporting(
     `service` is the service's name unless a variable gives one. Leaving the block sends what is
     left, waiting for the collector up to the exporter's timeout. The global providers are left
     alone. Raises `InvalidInput` if the SDK, or an exporter that a variable names, is not installed,
-    or if a variable has a value that the SDK refuses.
+    or if a variable has a value that cannot work.
     """
     try:
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -51,7 +52,7 @@ def exporting(
             tracers, meters = _tracers(resource, stack), _meters(resource, stack)
         except InvalidInput:
             raise
-        except (ValueError, OSError) as error:  # its text may quote a header
+        except (ValueError, OSError, RuntimeError) as error:  # its text may quote a header
             raise InvalidInput(
                 f"OpenTelemetry could not start ({type(error).__name__}). Check the values of the "
                 "OTEL_* variables, and that any port or file that they name is available."
@@ -107,15 +108,20 @@ def _exporters(signal: str) -> list[Any]:
 
 
 def _otlp(signal: str) -> str:
-    for variable in (
-        f"OTEL_EXPORTER_OTLP_{signal.upper()}_PROTOCOL",
-        "OTEL_EXPORTER_OTLP_PROTOCOL",
-    ):
-        if protocol := _setting(variable):
-            if protocol not in _PROTOCOLS:
-                raise InvalidInput(f"{variable} is {protocol!r}. Set 'http/protobuf' or 'grpc'.")
-            return _PROTOCOLS[protocol]
-    return _PROTOCOLS["http/protobuf"]
+    variable = _otlp_variable(signal, "PROTOCOL")
+    if (protocol := _setting(variable) or "http/protobuf") not in _PROTOCOLS:
+        raise InvalidInput(f"{variable} is {protocol!r}. Set 'http/protobuf' or 'grpc'.")
+    variable = _otlp_variable(signal, "ENDPOINT")
+    address = _setting(variable)
+    # The exporter would find this out only when it drops the first batch.
+    if address and protocol != "grpc" and not re.match(r"https?://[^/]", address):
+        raise InvalidInput(f"{variable} is not a URL. Write it as in 'http://localhost:4318'.")
+    return _PROTOCOLS[protocol]
+
+
+def _otlp_variable(signal: str, name: str) -> str:
+    own = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}"
+    return own if _setting(own) else f"OTEL_EXPORTER_OTLP_{name}"
 
 
 def _setting(variable: str) -> str:

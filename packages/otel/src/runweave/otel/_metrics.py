@@ -19,7 +19,8 @@ _ERRORS = frozenset(
     malformed_tool_arguments mcp not_found observability protocol provider reconciliation rejected
     remote session_expired storage stream_state structured_output transport unsupported
     unsupported_feature turn_limit host_only_output policy_denied depth_exceeded race_failed
-    step_failed workflow
+    step_failed workflow ambiguous_table dispatch diverged mandatory_tool_not_called source_failed
+    type_not_found unreadable_table
     """.split()  # noqa: SIM905
 )
 _STAGES = frozenset(
