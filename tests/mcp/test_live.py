@@ -44,7 +44,8 @@ def node():
     """Give the command for one of the packages, installing them once into the user's cache."""
     found = shutil.which("node") and shutil.which("npm")
     if not found or int(subprocess.check_output(["node", "-v"]).split(b".")[0][1:]) < 22:
-        pytest.skip("no Node 22: put node and npm on PATH")
+        give_up = pytest.fail if "RUNWEAVE_TOOLS" in os.environ else pytest.skip  # as in .ci/run
+        give_up("no Node 22: .ci/servers installs it")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "runweave-tests")
     folder = cache / f"npm-{digest(PACKAGES)[:12]}"
     if not folder.exists():

@@ -28,6 +28,7 @@ from ._errors import (
 _COURTESY = httpx2.Timeout(2.0).as_dict()
 _CANCEL = b'{"jsonrpc":"2.0","method":"notifications/cancelled"'
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:(?! )[ -~]*(?<! )", re.ASCII)
+_NO_PROXY = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
 _UNAVAILABLE = frozenset({408, 429, 502, 503, 504})
 
 
@@ -65,8 +66,15 @@ async def open_http(
     target: Http, peer: str, deafen: Callable[[McpError], None]
 ) -> AsyncIterator[Any]:
     """Give the transport's streams. `deafen` is told when notices can no longer arrive."""
+    try:
+        http = _Judge(target, peer, deafen)
+    except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
+        raise TransportError(  # its text may hold the proxy's password
+            f"{peer} got no HTTP client ({type(error).__name__}). Check the *_PROXY and SSL_CERT_* "
+            "variables; a SOCKS proxy needs httpx2[socks]."
+        ) from None
     async with (
-        _Judge(target, peer, deafen) as http,
+        http,
         streamable_http_client(
             target.url,
             http_client=http,
@@ -84,6 +92,7 @@ class _Judge(httpx2.AsyncClient):
         super().__init__(
             headers=dict(target.headers),
             auth=target.auth,
+            mounts=_NO_PROXY,
             timeout=httpx2.Timeout(None, connect=10),  # each operation bounds the rest
             # A request on a connection that the server is just closing would be in doubt.
             limits=httpx2.Limits(max_keepalive_connections=20, keepalive_expiry=2),
@@ -117,7 +126,7 @@ class _Judge(httpx2.AsyncClient):
     ) -> httpx2.Response:
         try:
             return await super().send(request, **options)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout):
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError):
             message = f"{self._peer} could not be reached. Check its URL, and that it is running."
             raise HttpFailure(TransportError(message, retry=unsent)) from None
         except Exception as error:
