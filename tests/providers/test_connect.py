@@ -15,6 +15,7 @@ from runweave.model import (
     Price,
     ProtocolError,
     ProviderError,
+    TransportError,
     UnsupportedFeature,
     complete,
 )
@@ -224,3 +225,17 @@ async def test_embeddings_of_the_wrong_number_or_shape_are_a_protocol_error(vect
         async with connect_embedder("ollama:e", base_url=cassette.url) as embedder:
             with pytest.raises(ProtocolError, match=r"ollama:e.*2 vectors"):
                 await embedder.embed(["a", "b"])
+
+
+@pytest.mark.contract("M67", "M68")
+async def test_a_proxy_setting_that_cannot_work_is_named_and_spares_loopback(environment):
+    async with CHAT.serving() as (local, server):
+        environment(all_proxy=server.url.replace("http://", "socks://me:private@"), no_proxy="")
+        remote = connect("custom:m", base_url=server.url.replace("127.0.0.1", "127.1"))
+
+        with pytest.raises(TransportError, match="PROXY") as caught:
+            await complete(remote, "Hi")
+        assert (await complete(local, "Hi")).text == "Hello"
+
+    assert (caught.value.retry, caught.value.__cause__) == ("safe", None)
+    assert "private" not in str(caught.value)

@@ -117,11 +117,17 @@ class Http:
                     await client.aclose()
 
     def _new_client(self) -> httpx.AsyncClient:
-        if self.url.host not in _LOOPBACK:
-            return httpx.AsyncClient(verify=_tls())
-        unused = self.url.scheme == "http"  # and loading certificates is slow
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if unused else _tls()
-        return httpx.AsyncClient(verify=tls, trust_env=False)  # no proxy can reach our loopback
+        local = self.url.host in _LOOPBACK  # which no proxy can reach
+        unused = local and self.url.scheme == "http"  # and loading certificates is slow
+        try:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if unused else _tls()
+            return httpx.AsyncClient(verify=tls, trust_env=not local)
+        except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
+            raise TransportError(  # its text may hold the proxy's password
+                f"No HTTP client could be made ({type(error).__name__}). Check the *_PROXY and "
+                "SSL_CERT_* variables; a SOCKS proxy needs httpx[socks].",
+                retry="safe",
+            ) from None
 
 
 class Download:
