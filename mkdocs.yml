@@ -1,11 +1,10 @@
-# Built by `python -m scripts.site`, which stages the pages and the source.
+# Built by `python -m scripts.site`, which stages the pages and the source for Zensical.
 site_name: runweave
 site_description: A Python runtime for LLM agents that act on the world
 docs_dir: pages
 use_directory_urls: false
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections, navigation.footer]
   palette:
@@ -28,17 +27,6 @@ plugins:
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false
-
-validation:
-  omitted_files: warn
-  anchors: warn
-  unrecognized_links: warn
-
-not_in_nav: |
-  /reference/
-  /rfcs/
-  /examples/
-  /packages/
 
 nav:
   - runweave: README.md

@@ -41,8 +41,10 @@ def stage(folder: Path) -> None:
 def build(site: Path) -> int:
     with TemporaryDirectory() as folder:
         stage(Path(folder))
-        command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", str(site)]
-        return subprocess.run(command, cwd=folder).returncode
+        command = [sys.executable, "-m", "zensical", "build", "--strict"]
+        if (status := subprocess.run(command, cwd=folder).returncode) == 0:
+            shutil.copytree(Path(folder, "site"), site, dirs_exist_ok=True)
+    return status
 
 
 if __name__ == "__main__":
