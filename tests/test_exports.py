@@ -1,0 +1,52 @@
+"""What is public is promised for good, so `exports.txt` lists it. Add names; never remove one."""
+
+import ast
+import inspect
+from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PINNED = {
+    module: names
+    for module, *names in map(str.split, (ROOT / "tests/exports.txt").read_text().split("\n\n"))
+}
+
+
+def test_no_other_module_is_public():
+    found = set()
+    for source in ROOT.glob("packages/*/src"):
+        for file in source.rglob("*.py"):
+            parts = file.relative_to(source).with_suffix("").parts
+            name = ".".join(parts).removesuffix(".__init__")
+            found |= set() if "._" in name else {name}
+    assert found == set(PINNED)
+
+
+@pytest.mark.parametrize("module", PINNED)
+def test_a_module_offers_the_pinned_names(module):
+    offered = import_module(module)
+    assert sorted(offered.__all__) == PINNED[module]
+    assert all(hasattr(offered, name) for name in offered.__all__)
+
+
+def described_values():
+    """Give the constants and type aliases that a string follows, as the reference shows them."""
+    for file in ROOT.glob("packages/*/src/**/*.py"):
+        for node, after in pairwise(ast.parse(file.read_text()).body):
+            if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(after, ast.Expr):
+                yield ast.unparse(getattr(node, "target", None) or node.targets[0])
+
+
+def test_every_public_name_has_a_docstring():
+    described, bare = set(described_values()), []
+    for module, names in PINNED.items():
+        for name in set(names) - described:
+            value = getattr(import_module(module), name)
+            defined = inspect.isclass(value) or inspect.isroutine(value) or inspect.ismodule(value)
+            text = value.__doc__ if defined or hasattr(value, "__wrapped__") else None
+            if not text or text.startswith(f"{name}("):  # a dataclass makes up its own
+                bare.append(f"{module}.{name}")
+    assert sorted(bare) == []
