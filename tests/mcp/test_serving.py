@@ -344,6 +344,8 @@ def counted(count: int):
         lambda: Server("s", [shop.hours, Resource("shop://hours", lambda: "")], run=Run()),
         lambda: Server("s", [counted], run=Run()),
         unbound,
+        lambda: resource(lambda: "A decorator without its URI."),
+        lambda: prompt("tidy"),
     ],
 )
 def test_a_wrong_offer_fails_when_it_is_defined(define):

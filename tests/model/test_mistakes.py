@@ -15,6 +15,8 @@ from runweave.testkit import ScriptedModel
         (lambda model: m.stream(model, ["Hi", m.Message.user("Hi")]), "Message.user"),
         (lambda model: m.with_features(model, images="native"), "image_input"),
         (lambda model: m.with_prices(model, 3), r"Price\(input"),
+        (lambda _: m.Price(input=1, output=1, above=200_000), "pair"),
+        (lambda model: m.Router("chat", model), "list of models"),
         (lambda model: m.Router("chat", [model], retry=3), r"Retry\(3\)"),
         (lambda model: m.Router("chat", [model], breaker=True), r"Breaker\(5\)"),
     ],

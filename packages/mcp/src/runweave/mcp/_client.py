@@ -88,8 +88,10 @@ class Client:
         sampling: Sampling | None = None,
         cache: bool = False,
     ) -> None:
-        if not name.strip() or not timeout > 0 or mode not in ("auto", "legacy"):
-            raise InvalidInput("A client needs a name, a timeout above 0, and mode auto or legacy.")
+        if not isinstance(name, str) or not name.strip():
+            raise InvalidInput("A client needs a name first, as in Client('notes', target).")
+        if not timeout > 0 or mode not in ("auto", "legacy"):
+            raise InvalidInput("A client needs a timeout above 0, and the mode auto or legacy.")
         if isinstance(target, str):
             target = Http(target)
         elif isinstance(target, Sequence):

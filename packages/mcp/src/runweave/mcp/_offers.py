@@ -96,6 +96,8 @@ class Prompt(_Offer):
         description: str | None = None,
         complete: Mapping[str, Completer] | None = None,
     ) -> None:
+        if not callable(function):
+            raise InvalidInput("A prompt is made of a function. Name it with @prompt(name='tidy').")
         parameters = inspect.signature(function).parameters
         self._define(function, name, description, parameters, complete)
         hints = get_type_hints(function, include_extras=True)
@@ -129,6 +131,8 @@ def resource(
     absolute path or holds a NUL matches nothing. `complete` gives, for each variable, a list of
     choices or an async function of the text so far and the other arguments.
     """
+    if not isinstance(uri, str):
+        raise InvalidInput("A resource needs its URI, as in @resource('notes://today').")
     options = {"name": name, "description": description, "media_type": media_type}
     return lambda function: Resource(uri, function, complete=complete, **options)
 

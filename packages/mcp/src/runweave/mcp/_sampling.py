@@ -93,6 +93,10 @@ class Sampling:
     review_response: Callable[[SamplingRequest, Message], Awaitable[Message | bool | None]]
     limits: SamplingLimits = field(default_factory=SamplingLimits)
 
+    def __post_init__(self) -> None:
+        if not (callable(self.review_request) and callable(self.review_response)):
+            raise InvalidInput("Each review is an async function that gives True to accept.")
+
 
 @dataclass(slots=True)
 class Attempt:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from runweave.core import money
+from runweave.core import InvalidInput, money
 
 from ._messages import TokenUsage
 
@@ -46,7 +46,11 @@ class Price:
         }
         for name, rate in rates.items():
             object.__setattr__(self, name, money(rate))
-        object.__setattr__(self, "above", above)
+        match above:
+            case None | (int(), Price()):
+                object.__setattr__(self, "above", above)
+            case _:
+                raise InvalidInput("A price's tier is a pair, as in above=(200_000, Price(...)).")
 
     def cost(self, usage: TokenUsage) -> Decimal | None:
         """Give the cost of a call, or None if its token counts are unknown."""

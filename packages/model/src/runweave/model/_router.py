@@ -239,6 +239,8 @@ def _announced(
 
 
 def _named(routes: Mapping[str, Model] | Iterable[Model]) -> dict[str, Model]:
+    if not isinstance(routes, Iterable):
+        raise InvalidInput("A router takes a list of models, as in Router('chat', [main, spare]).")
     models = list(routes.values() if isinstance(routes, Mapping) else routes)
     if not models or not all(isinstance(getattr(m, "info", None), ModelInfo) for m in models):
         raise InvalidInput("A router needs one or more models, such as connect('ollama:qwen3').")
