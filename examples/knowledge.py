@@ -24,7 +24,6 @@ from runweave.context import (
     produce,
 )
 from runweave.core import Capability, NotFound
-from runweave.effect import Answer as Reply
 from runweave.recipes import (
     EmbeddingSource,
     FileSystemSource,
@@ -174,14 +173,6 @@ def resources_for(folder: Path, model: str | None, embedder: str | None) -> Runt
     return RuntimeResources(llm=llm, embedder=vectors, sources=[source])
 
 
-def is_accepted(context: Context) -> bool:
-    """Say whether the answer passed, or else a person has accepted it."""
-    if (asked := context.latest(PendingQuestion)) is None:
-        return True
-    assert asked.data.resolution is not None
-    return Reply(asked.data.resolution, asked.author, asked.updated_at).approved
-
-
 @needs(DOCUMENTS)
 async def main(
     run: Run,
@@ -213,8 +204,9 @@ async def main(
 
     found, result = context.latest(Answer), context.latest(VerificationResult)
     assert found and result
+    review = context.latest(PendingQuestion)  # asked only about an answer that did not pass
     return {
-        "answer": found.data.text if is_accepted(context) else None,
+        "answer": found.data.text if review is None or review.data.approved else None,
         "score": result.data.overall,
         "verified": result.data.passed,
         "work": turn.stats.by_reactor,

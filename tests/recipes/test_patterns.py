@@ -76,7 +76,7 @@ async def test_the_gate_asks_once_for_each_version(gated):
         await runtime.run()
         [pending] = context.pending_questions()
         assert pending.data.notes["report"] == {"text": text}
-        context.resume(pending, reply)
+        context.answer(pending, reply)
         assert (await runtime.run()).status == "completed"
     assert (published, data(context, Note)) == (["One", "Three"], [Note(text="not yet")])
 
@@ -86,7 +86,7 @@ async def test_an_approval_never_covers_a_report_that_has_changed(gated):
     runtime, published = gated
     context = runtime.context
     await runtime.run()
-    context.resume(context.latest_pending_question(), "yes")
+    context.answer(context.pending_questions()[-1], "yes")
     context.update("q", Ask(text="Swapped"))
     assert ((await runtime.run()).status, published) == ("waiting", [])
     context.delete("q")
@@ -112,7 +112,7 @@ async def test_a_plan_resumes_without_redoing_a_step():
     runtime = asked(reactor_of(producer), text="abc")
     context = runtime.context
     assert (await runtime.run()).status == "waiting"
-    context.resume(context.latest_pending_question(), "2")
+    context.answer(context.pending_questions()[-1], "2")
     await runtime.run()
     assert log == ["plan", ("a", []), ("b2", ["A"]), ("c", ["A", "B2"]), "finish"]
     assert data(context, Note) == [Note(text="A B2 C")]

@@ -4,7 +4,7 @@ import threading
 import pytest
 from pydantic import BaseModel
 
-from runweave.context import produce
+from runweave.context import RuntimeResources, produce
 from runweave.core import CapabilityDenied, InvalidInput, RunweaveError
 from runweave.effect import ask
 from runweave.providers import connect_embedder
@@ -18,7 +18,11 @@ from runweave.recipes import (
     fan_out_sources,
     materialize_doc,
 )
+from runweave.recipes.tables import MERCHANT_NAMES, AmbiguousTable, Amounts, Dates, Texts
 from tests.recipes.kit import Note, asked, data, reactor_of
+from tests.recipes.ledger_variants import VARIANTS, clean_rows
+
+LEDGER = {"date": Dates(), "merchant": Texts(MERCHANT_NAMES), "amount": Amounts()}
 
 
 @pytest.fixture
@@ -122,6 +126,39 @@ async def test_tables_are_searched_by_name_header_and_every_row(tmp_path):
         await source.search("x")
 
 
+@pytest.mark.contract("X4")
+async def test_with_fields_a_real_ledger_is_the_same_however_it_was_saved(shared, tmp_path):
+    header, rows = clean_rows(shared("ledgers") / "card-july-2017.csv")
+    wanted = [(str(day), merchant.strip(), f"{amount:.2f}") for day, merchant, amount in rows]
+    source = CSVSource(tmp_path, fields=LEDGER)
+    for name, save in VARIANTS.items():
+        (tmp_path / "t.csv").write_bytes(save(header, rows))
+        table = await source.resolve(ref("t.csv"))
+        assert (table.columns, table.unreadable) == (tuple(LEDGER), ()), name
+        assert [row.cells for row in table.rows] == wanted, name
+
+
+@pytest.mark.contract("X4")
+async def test_with_fields_doubt_names_its_option_and_no_row_is_lost(tmp_path):
+    (tmp_path / "t.csv").write_text("Date;Shop;Amount\n01/02/2024;A;(5,50)\nTotal;;-5,50\n")
+    with pytest.raises(AmbiguousTable, match="order='dmy' or order='mdy' on the field 'date'"):
+        await CSVSource(tmp_path, fields=LEDGER).search("a")
+    source = CSVSource(tmp_path, fields=LEDGER | {"date": Dates(order="dmy")})
+    [found] = await source.search("total")
+    table = await source.resolve(found)
+    assert table.rows == [(2, ("2024-02-01", "A", "-5.50"))]
+    assert [row.line for row in table.unreadable] == [3]
+
+
+@pytest.mark.contract("X4")
+async def test_a_cell_may_be_as_long_as_stated_and_no_longer(tmp_path):
+    (tmp_path / "t.csv").write_text(f"a,b\n1,{'x' * 131_072}\n")
+    assert len((await CSVSource(tmp_path).resolve(ref("t.csv"))).rows[0].cells[1]) == 131_072
+    (tmp_path / "t.csv").write_text(f"a,b\n1,{'x' * 131_073}\n")
+    with pytest.raises(RunweaveError, match=r"line 2: .* over 131,072 characters"):
+        await CSVSource(tmp_path).resolve(ref("t.csv"))
+
+
 @pytest.mark.contract("X5")
 @pytest.mark.parametrize(("kind", "end"), [(FileSystemSource, "md"), (CSVSource, "csv")])
 async def test_nothing_outside_the_root_is_read(folder, kind, end, caplog):
@@ -143,9 +180,30 @@ async def test_what_is_missing_or_unreadable_is_named(folder):
     with pytest.raises(SourceError, match=r"no file 'gone\.md'"):
         await FileSystemSource(folder).resolve(ref("gone.md"))
     (folder / "ru.txt").write_bytes("Яблоки хранятся хорошо".encode("cp1251"))
-    with pytest.raises(RunweaveError, match=r"ru\.txt.*encoding="):
+    with pytest.raises(SourceError, match=r"ru\.txt.*encoding="):
         await FileSystemSource(folder).search("pears")
-    assert await places(FileSystemSource(folder, encoding="cp1251"), "яблоки") == ["ru.txt"]
+
+
+@pytest.mark.contract("X3")
+async def test_an_encoding_for_some_files_does_not_garble_the_others(tmp_path):
+    for encoding in ("cp1251", "utf-8", "utf-16-le"):
+        (tmp_path / f"{encoding}.txt").write_bytes("Яблоки: see shelf 12".encode(encoding))
+    assert len(await FileSystemSource(tmp_path, encoding="cp1251").search("яблоки")) == 3
+
+
+@pytest.mark.contract("X5")
+@pytest.mark.parametrize(("kind", "name"), [(FileSystemSource, "a.txt"), (CSVSource, "a.csv")])
+async def test_a_file_over_the_limit_is_refused_by_name(tmp_path, kind, name):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(256 * 2**20 + 1)
+    with pytest.raises(RunweaveError, match=f"{name}: it is larger than 256 MiB"):
+        await kind(tmp_path).search("x")
+
+
+@pytest.mark.contract("X52")
+def test_a_source_never_hides_another_of_the_same_id(tmp_path):
+    with pytest.raises(InvalidInput, match="Two sources have the id 'files'"):
+        RuntimeResources(sources=[FileSystemSource(tmp_path), FileSystemSource(tmp_path / "b")])
 
 
 class Counting:
@@ -264,7 +322,7 @@ async def test_a_resumed_call_sees_what_it_saw_before(tmp_path):
     context.create(ref("t.csv", "tables"), id="given")
     assert (await runtime.run()).status == "waiting"
     file.write_text("fruit,crates\nplums,9\n")
-    context.resume(context.latest_pending_question(), "yes")
+    context.answer(context.pending_questions()[-1], "yes")
     await runtime.run()
 
     assert searches[0] == searches[1] and len(searches[1].refs) == 1

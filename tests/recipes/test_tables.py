@@ -147,7 +147,7 @@ def test_another_encoding_is_never_passed_off_as_western(file, name, encoding):
     ("content", "options", "cause"),
     [
         (b"", {}, "it is empty"),
-        (b"PK\x03\x04rest", {}, "workbook.* Save the table as CSV"),
+        (b"PK\x03\x04rest", {}, "workbook.* Save it as CSV"),
         (b"a,b\n\xff,1\n", {"encoding": "utf-8"}, "line 2: this is not utf-8"),
         (b"a,b\n", {"encoding": "klingon"}, "no encoding 'klingon'"),
         (b"a,b\n", {"delimiter": "tab"}, "one character"),
@@ -248,7 +248,9 @@ def test_dates_are_decided_by_their_column(column, cells, first):
     ],
 )
 def test_ambiguous_dates_name_the_option_that_settles_them(column, cells, order, first):
-    with pytest.raises(AmbiguousTable, match=rf"line \d: '\d\d/.* x_order='{order}'"):
+    with pytest.raises(
+        AmbiguousTable, match=rf"line \d: '\d\d/.* order='{order}'.* on the field 'x'"
+    ):
         column(Dates("x"), *cells)
     assert values(column(Dates("x", order=order), *cells))[0] == first
 
@@ -291,9 +293,11 @@ def test_rival_columns_are_not_chosen_between(file):
 
 
 def test_a_missing_or_wrong_column_names_the_option(file):
-    with pytest.raises(TableError, match=r"merchant among 'Date', 'Amount'.*merchant_column="):
+    with pytest.raises(
+        TableError, match=r"merchant among 'Date', 'Amount'.*column=.*field 'merchant'"
+    ):
         read_records(file("Date,Amount\n2024-01-02,5\n"), LEDGER)
-    with pytest.raises(TableError, match=r"line 2: 'x' is not an amount.*amount_column="):
+    with pytest.raises(TableError, match=r"line 2: 'x' is not an amount.*column=.*field 'amount'"):
         read_records(file("Date,Shop,Amount\n2024-01-02,A,x\n"), LEDGER)
 
 

@@ -94,7 +94,7 @@ def start(kind, tools, *scripts, **options):
 
 async def reply(runtime, text):
     [pending] = runtime.context.pending_questions()
-    runtime.context.resume(pending, text)
+    runtime.context.answer(pending, text)
     return await runtime.run()
 
 
@@ -275,7 +275,7 @@ async def test_an_approval_is_answered_and_continued_elsewhere():
         return await Runtime(session.context, reactors, session=session).run(), session.context
 
     outcome, context = await turn()
-    pending = context.latest_pending_question().data
+    pending = context.pending_questions()[-1].data
     assert (pending.kind, pending.notes) == ("approve", {"tool": "wipe", "arguments": {"disk": 3}})
     await Inbox(store).answer(outcome.inbox[0].id, " YES ")
     outcome, context = await turn()
@@ -324,7 +324,7 @@ async def loop(*scripts, tools=(double,), **options):
     return await inside(work, capabilities=tools, llm=model), model
 
 
-@pytest.mark.contract("X23", "X24", "X25", "X26")
+@pytest.mark.contract("X23", "X25", "X26")
 async def test_the_loop_gives_its_text_messages_and_observations():
     other = tool(double.function, name="another", effect="read_only")
     broken = ToolCall("raw", "another", "[1]")
@@ -388,7 +388,7 @@ async def test_spent_rounds_force_an_answer(rounds):
     assert offered(model.requests[-1]) == []
 
 
-@pytest.mark.contract("X24", "X30")
+@pytest.mark.contract("X30")
 async def test_structured_output_is_validated_or_raises():
     def work(call):
         return structured_llm(call, schema=Note, system="S", user="U")

@@ -128,7 +128,7 @@ async def test_a_failure_asks_again_for_each_answer_until_one_passes():
     [pending] = context.pending_questions()
     assert pending.data.kind == "approve"
     assert "0.50 against 0.70 (failed: provenance_grounded)" in pending.data.question
-    context.resume(pending, "yes")
+    context.answer(pending, "yes")
     assert (await runtime.run()).status == "completed"
     context.update("a", Answer(text="No"))
     assert (await runtime.run()).status == "waiting"

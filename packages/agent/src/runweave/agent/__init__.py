@@ -1,6 +1,7 @@
 """The bounded, durable loop between a model and its tools."""
 
 from ._agent import Agent, AgentStream
+from ._asking import ask_model
 from ._errors import DepthExceeded, HostOnlyOutput, PolicyDenied, TurnLimitReached
 from ._events import (
     AgentCompleted,
@@ -51,6 +52,7 @@ __all__ = [
     "TurnLimitReached",
     "TurnStarted",
     "UsageUpdated",
+    "ask_model",
     "progress_of",
     "read_transcript",
 ]

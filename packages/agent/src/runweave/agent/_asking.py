@@ -4,10 +4,10 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from runweave.core import Capability, JsonObject, Run, RunweaveError, Usage
+from runweave.core import Capability, JsonObject, Run, RunweaveError, Usage, digest
 from runweave.effect import EffectCall, EffectRequest, find_effect, perform
 from runweave.model import (
     CallContext,
@@ -127,6 +127,19 @@ class ModelCall:
             doubts["runweave.partly_priced"] = 1  # with no price at all, there is no cost to doubt
         self.usage = Usage(tokens=input + output, cost=cost, counters=doubts)
         record(self._run, self._hold, self.usage)
+
+
+async def ask_model(run: Run, model: Model, request: Request) -> Response:
+    """Make one model call that is stored, charged and replayed as an agent's is. No tool is run.
+
+    A run's calls are known by their order, so give each concurrent task a child run of its own.
+    """
+    call = ModelCall(
+        run, model, request, partial(estimate_tokens, *request.messages, *request.tools)
+    )
+    response = await call.make(run.unique("model"), digest(request.to_json())[:16])
+    run.meter.check()
+    return response
 
 
 @lru_cache(maxsize=256)

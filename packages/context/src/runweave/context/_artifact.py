@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 from pydantic import BaseModel, ConfigDict
 
 from runweave.core import InvalidInput, JsonObject, canonical_json, parsing, require_format
+from runweave.effect import Answer
 
 from ._errors import InvalidUse
 from ._format import FORMAT, dump_lineage, load_lineage
@@ -33,6 +34,11 @@ class PendingQuestion(BaseModel):
     resolution: str | None = None
     resolved_at: datetime | None = None
     resolved_by: str | None = None
+
+    @property
+    def approved(self) -> bool:
+        """Whether it has an answer that would grant an approval, such as `yes`."""
+        return Answer(self.resolution or "", "", datetime.min).approved
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +91,7 @@ class Artifact(Generic[T_co]):
     def data(self) -> T_co:
         """This object's own copy of the value; changing it changes nothing in the context.
 
-        Raises `TypeNotFoundError` or `SchemaMismatch` if today's models cannot hold it.
+        Raises `TypeNotFound` or `SchemaMismatch` if today's models cannot hold it.
         """
         if (version := self._read()) is not self._parsed:
             self._data, self._parsed = self._types.decode(self.id, version.last), version
@@ -103,7 +109,7 @@ class Artifact(Generic[T_co]):
 
     @property
     def data_type(self) -> type[T_co]:
-        """Its model. Raises `TypeNotFoundError` if that is not registered."""
+        """Its model. Raises `TypeNotFound` if that is not registered."""
         return cast(type[T_co], self._types.require(self.id, self.type_name).model)
 
     def is_a(self, models: type[BaseModel] | tuple[type[BaseModel], ...]) -> bool:

@@ -1,11 +1,13 @@
 """The collaborators that producers share. They are never stored."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 import anyio
+
+from runweave.core import InvalidInput
 
 from ._errors import ResourceNotFound
 
@@ -47,10 +49,7 @@ class RuntimeResources:
     ) -> None:
         self.llm = llm
         self.embedder = embedder
-        given: Any = sources or ()
-        self.sources: dict[str, Any] = (
-            dict(given) if isinstance(given, Mapping) else {s.source_id: s for s in given}
-        )
+        self.sources = dict(sources) if isinstance(sources, Mapping) else _by_id(sources or ())
         self.context_builder = context_builder
         self.verification_threshold = verification_threshold
         self.redactor = redactor
@@ -112,29 +111,27 @@ class RuntimeResources:
                     stack.push_async_callback(_call, close)
 
     @staticmethod
-    def scope(
+    @asynccontextmanager
+    async def scope(
         factory: "Callable[[], RuntimeResources | Awaitable[RuntimeResources]]",
-    ) -> "ResourceScope":
+    ) -> "AsyncIterator[RuntimeResources]":
         """Build resources on entering an `async with` block, and close them however it ends."""
-        return ResourceScope(factory)
+        resources: RuntimeResources = await _call(factory)
+        try:
+            yield resources
+        finally:
+            with anyio.move_on_after(_GRACE, shield=True):
+                await resources.aclose()
 
 
-class ResourceScope:
-    """Resources that live as long as an `async with` block."""
-
-    def __init__(
-        self, factory: Callable[[], RuntimeResources | Awaitable[RuntimeResources]]
-    ) -> None:
-        self._factory = factory
-        self._resources = RuntimeResources()
-
-    async def __aenter__(self) -> RuntimeResources:
-        self._resources = await _call(self._factory)
-        return self._resources
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        with anyio.move_on_after(_GRACE, shield=True):
-            await self._resources.aclose()
+def _by_id(sources: Iterable[Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for source in sources:
+        if found.setdefault(source.source_id, source) is not source:
+            raise InvalidInput(
+                f"Two sources have the id {source.source_id!r}. Give one another `source_id`."
+            )
+    return found
 
 
 async def _call(function: Callable[[], Any]) -> Any:

@@ -14,9 +14,9 @@ from ._patterns import (
     find,
     find_all,
 )
-from ._policies import DeferredToolGroup, MandatoryToolNotCalled
+from ._policies import DeferredToolGroup, MandatoryToolNotCalled, ToolObservation
 from ._redact import DEFAULT_PATTERNS, Redactor, RegexRedactor
-from ._source import Source, SourceError, SourceRef, fan_out_sources, materialize_doc
+from ._source import SearchResults, Source, SourceError, SourceRef, fan_out_sources, materialize_doc
 from ._tool_use import HITLReactor, LLMReactor, Observation, ToolAnswer, ToolUse, ToolUseHITL
 from ._verify import VerificationFailed, VerificationResult, Verify, core_metrics
 from ._web import WebSource
@@ -42,6 +42,7 @@ __all__ = [
     "RegexRedactor",
     "RoutedTask",
     "Router",
+    "SearchResults",
     "Source",
     "SourceError",
     "SourceRef",
@@ -49,6 +50,7 @@ __all__ = [
     "SubTask",
     "ToolAnswer",
     "ToolLoopResult",
+    "ToolObservation",
     "ToolUse",
     "ToolUseHITL",
     "VerificationFailed",

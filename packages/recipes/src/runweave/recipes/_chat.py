@@ -95,7 +95,7 @@ class ChatAssistant:
             runtime = Runtime(context, self._reactors, session=session)
             before = {reply.id for reply in context.list_artifacts(self._reply_type)}
             if (question := options.pop("answers", None)) is not None:
-                context.resume(question, text)
+                context.answer(question, text)
             else:
                 message = _add(context, text, id)
             if send is None:

@@ -11,7 +11,7 @@ from runweave.context import Reactor, Runtime, RuntimeResources, Session
 from runweave.core import Budget, Run
 from runweave.tool import ToolError
 
-from ._source import require_count
+from ._given import require_count
 from ._tool_use import ToolAnswer
 
 

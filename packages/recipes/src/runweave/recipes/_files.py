@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import mul
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from anyio.to_thread import run_sync
 from runweave.core import InvalidInput
 from runweave.model import Embedder
 
+from ._given import listed, require_count
 from ._source import (
     Scorer,
     Source,
@@ -23,11 +24,11 @@ from ._source import (
     best,
     found,
     match,
-    require_count,
     word_match,
 )
-from .tables import Table, read_table
+from .tables import Table, TableError, read_table
 from .tables._errors import Wording
+from .tables._records import Field, read_plainly
 from .tables._text import Text
 
 _log = logging.getLogger("runweave.recipes")
@@ -37,9 +38,8 @@ class Folder:
     """The files of some kinds below a root, by their locators: relative paths with `/`."""
 
     def __init__(self, root: str | os.PathLike[str], extensions: Iterable[str]) -> None:
-        kinds = [extensions] if isinstance(extensions, str) else extensions
         self._root = Path(root).absolute()
-        self._extensions = tuple(f".{kind.lower().lstrip('.')}" for kind in kinds)
+        self._extensions = tuple(f".{kind.lower().lstrip('.')}" for kind in listed(extensions))
 
     def _real_root(self) -> Path:
         if not self._root.is_dir():
@@ -77,7 +77,10 @@ class Folder:
 
 
 def read_text(path: Path, encoding: str | None) -> str:
-    text = "".join(Text(path, encoding, Wording(str(path))).lines())
+    try:
+        text = "".join(Text(path, encoding, Wording(str(path))).lines())
+    except TableError as error:
+        raise SourceError(error.message) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -123,7 +126,11 @@ class FileSystemSource(_FolderSource):
 
 
 class CSVSource(_FolderSource):
-    """The tables below `root`, searched by file name, header and every row."""
+    """The tables below `root`, searched by file name, header and every row.
+
+    With `fields`, as for `tables.read_records`, each table has just those columns, and its dates
+    and amounts read `2024-03-02` and `-1234.50` however the file spells them.
+    """
 
     content_type = Table
 
@@ -135,19 +142,24 @@ class CSVSource(_FolderSource):
         extensions: Iterable[str] = (".csv", ".tsv"),
         scorer: Scorer = word_match,
         encoding: str | None = None,
+        fields: Mapping[str, Field] | None = None,
     ) -> None:
         super().__init__(source_id, Folder(root, extensions), scorer, encoding)
+        self._fields = dict(fields or {})
 
     async def resolve(self, ref: SourceRef) -> Table:
-        """Give the file as `tables.read_table` reads it. Nothing outside the root is read."""
+        """Give the file's table, or raise `TableError`. Nothing outside the root is read."""
         return await run_sync(lambda: self._table(self._folder.path(ref.locator)))
 
     def _table(self, path: Path) -> Table:
+        if self._fields:
+            return read_plainly(path, self._fields, self._encoding)
         return read_table(path, encoding=self._encoding)
 
     def _text(self, locator: str, path: Path) -> str:
         table = self._table(path)
-        rows = (" | ".join(row.cells) for row in table.rows)
+        rows = [" | ".join(row.cells) for row in table.rows]
+        rows += (f"Line {line}: {problem}" for line, problem in table.unreadable)
         return "\n".join([locator.rpartition(".")[0], " | ".join(table.columns), *rows])
 
 

@@ -9,8 +9,8 @@ from runweave.context import Context, ProduceCall, ReactorRun, ResourceNotFound,
 from runweave.core import InvalidInput, Run
 from runweave.model import Message, Model
 
+from ._given import listed, require_count
 from ._policies import Rounds, ToolObservation, Tools, Unattended, by_name, observations
-from ._source import require_count
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ async def run_tool_loop(
     """
     require_count("max_rounds", max_rounds)
     named = by_name(tools)
-    needed = {mandatory} if isinstance(mandatory, str) else set(mandatory or ())
+    needed = set(listed(mandatory or ()))
     if unknown := needed - named.keys():
         raise InvalidInput(f"The mandatory tool {min(unknown)!r} is not among `tools`. Add it.")
     policies: list[Policy] = [Unattended(), Rounds(call.context, "llm", needed)]

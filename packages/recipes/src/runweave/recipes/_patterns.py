@@ -1,9 +1,7 @@
 """Common shapes of work: routing, approving, planning and reflecting."""
 
-import inspect
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from datetime import UTC, datetime
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -17,17 +15,12 @@ from runweave.context import (
     produce,
 )
 from runweave.core import Capability, Grantable, InvalidInput, Run
-from runweave.effect import Answer, EffectCall, EffectRequest, perform
+from runweave.effect import EffectCall, EffectRequest, perform
 
-from ._source import require_count
+from ._given import Maybe, awaited, listed, require_count
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-Maybe: TypeAlias = T | Awaitable[T]
-
-
-async def _value(given: Maybe[T]) -> T:
-    return await given if inspect.isawaitable(given) else given
 
 
 def find_all(inputs: Iterable[Artifact[Any]], model: type[M]) -> list[Artifact[M]]:
@@ -65,14 +58,14 @@ class Router(Produce[RoutedTask]):
         fallback_route: str,
     ) -> None:
         super().__init__()
-        self._routes = {route.casefold(): route for route in (*routes, fallback_route)}
+        self._routes = {route.casefold(): route for route in (*listed(routes), fallback_route)}
         self._classify, self._fallback = classify, fallback_route
 
     async def produce(self, call: ProduceCall) -> None:
         """Plan the task. Letter case and the space around a route's name do not matter."""
         if (request := call.trigger) is None:
             return
-        route = self._routes.get((await _value(self._classify(call)) or "").strip().casefold())
+        route = self._routes.get((await awaited(self._classify(call)) or "").strip().casefold())
         task = RoutedTask(
             request_id=request.id,
             route=route or self._fallback,
@@ -114,8 +107,7 @@ class ApprovalGate(Reactor):
             report = call.context.get(asked.notes["report_id"], report_type)
             if report is None or not asked.answered or report.raw != asked.notes["report"]:
                 return None
-            approved = Answer(asked.resolution, "", datetime.now(UTC)).approved
-            return await _value((on_approve if approved else on_reject)(call, report))
+            return await awaited((on_approve if asked.approved else on_reject)(call, report))
 
         def answered(asked: Artifact[PendingQuestion]) -> bool:
             return asked.data.answered and asked.data.notes.get("gate") == name
@@ -144,7 +136,7 @@ class _Steps:
 
         async def attempt(effect: EffectCall) -> Any:
             async with parent.child(name, grant=parent.grant) as run:
-                output = await _value(step(self._trigger.data, *given, run))
+                output = await awaited(step(self._trigger.data, *given, run))
             try:
                 return adapter.dump_python(adapter.validate_python(output), mode="json")
             except ValidationError:

@@ -3,7 +3,6 @@
 What must outlive a restart is read from the transcript or kept in the turn's notes.
 """
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +13,8 @@ from runweave.core import Grantable, InvalidInput, RunweaveError, Waiting, diges
 from runweave.effect import ApprovalDenied, ask, withdraw
 from runweave.model import MalformedToolArguments, Message, Response, ToolCall, ToolResult
 from runweave.tool import InvalidArguments, State, Tool, ToolError, tool
+
+from ._given import awaited
 
 AnyTool = Tool[Any] | Route
 Tools = Iterable[AnyTool] | Mapping[str, AnyTool]
@@ -216,8 +217,7 @@ class Catalogue(Policy):
             raise ToolError(f"There is no such group. The groups are: {', '.join(self._groups)}.")
         if id not in self._loaded:
             try:
-                given = self._groups[id].loader()
-                tools = by_name(await given if inspect.isawaitable(given) else given)
+                tools = by_name(await awaited(self._groups[id].loader()))
             except Exception as error:
                 raise ToolError(f"The group {id!r} could not be loaded.") from error
             if clash := tools.keys() & self._taken:

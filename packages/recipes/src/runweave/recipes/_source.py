@@ -15,6 +15,8 @@ from runweave.core import Capability, InvalidInput, Run, RunweaveError, digest, 
 from runweave.effect import EffectCall, EffectRequest, perform
 from runweave.tool import RUN_ENDING
 
+from ._given import require_count
+
 Scorer = Callable[[str, str], float]
 
 _EXCERPT = 300
@@ -108,12 +110,7 @@ def best(refs: Iterable[SourceRef], limit: int) -> list[SourceRef]:
     return sorted(refs, key=lambda ref: (-ref.score, ref.locator))[:limit]
 
 
-def require_count(what: str, value: object, least: int = 0) -> None:
-    if type(value) is not int or value < least:
-        raise InvalidInput(f"`{what}` must be a whole number, {least} or more, unlike {value!r}.")
-
-
-class Found(NamedTuple):
+class SearchResults(NamedTuple):
     """What `fan_out_sources` planned, best first, and why each source that failed did so."""
 
     refs: list[SourceRef]
@@ -122,7 +119,7 @@ class Found(NamedTuple):
 
 async def fan_out_sources(
     call: ProduceCall, query: str, owner_id: str, limit: int = 5, *, partial: bool = False
-) -> Found:
+) -> SearchResults:
     """Search all the resources' sources at once, and plan the best `limit` refs.
 
     Preferred sources go first. Each ref is linked `found_for` its owner, under an id that makes a
@@ -156,7 +153,7 @@ async def fan_out_sources(
     refs = [ref for _, ref in ranked[:limit]]
     for ref in refs:
         call.changes.create(ref, id=f"ref:{owner_id}:{ref.stable_id()}").link("found_for", owner_id)
-    return Found(refs, failed)
+    return SearchResults(refs, failed)
 
 
 async def _search(run: Run, source: Source, query: str, limit: int, keep_error: bool) -> Any:

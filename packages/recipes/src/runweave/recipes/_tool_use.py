@@ -10,6 +10,7 @@ from runweave.context import Artifact, Consume, Context, Produce, ProduceCall, R
 from runweave.core import Grant, InvalidInput
 from runweave.model import Message
 
+from ._given import require_count
 from ._model import ToolLoopResult, converse, model_of, settings_of
 from ._policies import (
     AnyTool,
@@ -24,7 +25,6 @@ from ._policies import (
     is_destructive,
     load_tools,
 )
-from ._source import require_count
 
 _REMEMBERED = 20
 

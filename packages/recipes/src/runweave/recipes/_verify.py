@@ -1,6 +1,5 @@
 """Scoring an answer by what it rests on."""
 
-import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from types import MappingProxyType
@@ -10,6 +9,8 @@ from pydantic import BaseModel
 
 from runweave.context import Artifact, Produce, ProduceCall, artifact_hash
 from runweave.core import InvalidInput
+
+from ._given import awaited, listed
 
 Metric = Callable[[Artifact[Any], ProduceCall], float | Awaitable[float | None] | None]
 
@@ -94,8 +95,7 @@ class Verify(Produce[VerificationResult]):
     ) -> None:
         super().__init__()
         self._metrics, self._weights = dict(metrics), dict(weights or {})
-        names = required_metrics
-        self._required = [names] if isinstance(names, str) else list(names)
+        self._required = listed(required_metrics)
         if unknown := {*self._required, *self._weights} - self._metrics.keys():
             raise InvalidInput(f"There is no metric {min(unknown)!r}. Use {', '.join(metrics)}.")
         if not all(0 <= weight < math.inf for weight in self._weights.values()):
@@ -116,9 +116,7 @@ class Verify(Produce[VerificationResult]):
             return
         scores: dict[str, float | None] = {}
         for name, metric in self._metrics.items():
-            score = metric(answer, call)
-            score = await score if inspect.isawaitable(score) else score
-            scores[name] = _fraction(f"The metric {name!r}", score)
+            scores[name] = _fraction(f"The metric {name!r}", await awaited(metric(answer, call)))
         result = self._judge(answer.id, scores, call.context.resources.verification_threshold)
         made = call.changes.create(result).link("verifies", answer)
         if result.passed:

@@ -16,6 +16,7 @@ from anyio.to_thread import run_sync
 
 from runweave.core import InvalidInput
 
+from ._given import listed
 from ._source import Source, SourceError, SourceRef, best, match, word_match
 
 if TYPE_CHECKING:
@@ -61,12 +62,12 @@ class WebSource(Source):
             raise InvalidInput("WebSource needs more libraries. Install runweave-recipes[web].")
         super().__init__(source_id)
         try:
-            self._allowed = [ip_network(network) for network in _each(allow)]
+            self._allowed = [ip_network(network) for network in listed(allow)]
         except ValueError as error:
             raise InvalidInput(f"`allow` lists networks such as '10.0.0.0/8': {error}.") from None
         self._timeout, self._transport, self._resolver = timeout, transport, resolver
         self._urls: dict[str, None] = {}
-        for url in _each(urls):
+        for url in listed(urls):
             self.add_url(url)
 
     def add_url(self, url: str) -> None:
@@ -170,10 +171,6 @@ class WebSource(Source):
             address = IPv4Address(address.packed[-4:]) if carries else address.sixtofour or address
         special = address.is_multicast or address.is_reserved or address in _SITE_LOCAL
         return (address.is_global and not special) or any(address in n for n in self._allowed)
-
-
-def _each(given: Iterable[str]) -> Iterable[str]:
-    return [given] if isinstance(given, str) else given
 
 
 def _parse(text: str) -> "httpx.URL | None":

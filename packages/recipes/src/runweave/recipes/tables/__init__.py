@@ -3,8 +3,8 @@
 from ._columns import AMOUNT_NAMES, DATE_NAMES, MERCHANT_NAMES
 from ._errors import AmbiguousTable, TableError
 from ._escape import csv_cell, markdown_text
-from ._records import Amounts, Dates, Record, Records, Texts, Unreadable, read_records
-from ._table import Row, Table, read_table
+from ._records import Amounts, Dates, Record, Records, Texts, read_records
+from ._table import Row, Table, Unreadable, read_table
 
 __all__ = [
     "AMOUNT_NAMES",

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import date, timedelta
+from decimal import Decimal
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ._amounts import read_amount
@@ -14,7 +16,7 @@ from ._columns import AMOUNT_NAMES, DATE_NAMES, matching
 from ._dates import ORDERS, read_date
 from ._errors import Wording, quoted
 from ._evidence import Evidence
-from ._table import Sheet
+from ._table import Row, Sheet, Table, Unreadable
 
 _DEBITS = ("debit", "paid out", "money out", "withdrawal", "withdrawals", "soll")
 _CREDITS = ("credit", "paid in", "money in", "deposit", "deposits", "haben")
@@ -135,13 +137,6 @@ class Record:
         return f"{self.key}-{self.occurrence}"
 
 
-class Unreadable(NamedTuple):
-    """A row that could not be read, and why."""
-
-    line: int
-    problem: str
-
-
 @dataclass(frozen=True, slots=True)
 class Records:
     """Every row below the header that is not blank is in either `rows` or `unreadable`."""
@@ -166,16 +161,40 @@ def read_records(
     """Read some columns of a table as typed values, deciding each one's form from all its cells.
 
     Raises `AmbiguousTable` where the file does not tell, naming the option that does: `encoding`,
-    or for a field `date`, `date_column`, `date_order` or `date_decimal`; with `flags`, as
-    `--date-order`. Raises `TableError` if a column is missing or none of its cells can be read.
+    or a field's `column`, `order` or `decimal`; with `flags`, as `--date-order` for a field `date`.
+    Raises `TableError` if a column is missing or none of its cells can be read.
     """
+    return _records(_sheet(path, fields, encoding, delimiter, flags), fields)
 
+
+def read_plainly(path: Path, fields: Mapping[str, Field], encoding: str | None) -> Table:
+    """Give `read_records` as text, with every date and every amount spelled in one way."""
+    records = _records(sheet := _sheet(path, fields, encoding, None, False), fields)
+    rows = [Row(row.line, tuple(map(_plain, row.values.values()))) for row in records.rows]
+    form = sheet.title, sheet.text.encoding, sheet.delimiter
+    return Table(tuple(fields), rows, *form, tuple(records.unreadable))
+
+
+def _plain(value: object) -> str:
+    return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+def _sheet(
+    path: str | os.PathLike[str],
+    fields: Mapping[str, Field],
+    encoding: str | None,
+    delimiter: str | None,
+    flags: bool,
+) -> Sheet:
     def is_header(cells: Sequence[str]) -> bool:
         found = [field._find(cells) for field in fields.values()] if len(cells) > 1 else [[]]
         return all(found) and len({at for each in found for at in each}) >= len(fields)
 
-    words = Wording(os.fspath(path), flags)
-    sheet = Sheet(path, encoding, delimiter, words, is_header)
+    return Sheet(path, encoding, delimiter, Wording(os.fspath(path), flags), is_header)
+
+
+def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
+    words = sheet.words
     places = {name: _place(sheet, name, field) for name, field in fields.items()}
     lines, cells, unreadable = _gather(sheet, places)
     notes = [f"Read as {sheet.text.encoding}, with the header on line {sheet.header_line}."]

@@ -27,6 +27,13 @@ class Row(NamedTuple):
     cells: tuple[str, ...]
 
 
+class Unreadable(NamedTuple):
+    """A row that could not be read, and why."""
+
+    line: int
+    problem: str
+
+
 @dataclass(frozen=True, slots=True)
 class Table:
     """A table as text. Every row has one cell for each column, and blank rows are left out."""
@@ -37,6 +44,8 @@ class Table:
     """What stands above the header."""
     encoding: str
     delimiter: str
+    unreadable: tuple[Unreadable, ...] = ()
+    """The rows that a `CSVSource` with `fields` could not read as those."""
 
 
 def read_table(

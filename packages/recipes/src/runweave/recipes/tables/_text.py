@@ -32,12 +32,15 @@ _NOT_WESTERN = (
 
 
 class Text:
-    """A file's content, whose encoding is known or else was settled from its bytes."""
+    """A file's content. A byte-order mark, or bytes that can only be UTF-8, outrank `encoding`.
+
+    So one `encoding` can serve a folder in which only some files need it.
+    """
 
     def __init__(self, path: Path, encoding: str | None, words: Wording) -> None:
         self._data, self._words = _read(path, words), words
         marked = next((name for mark, name in _MARKS if self._data.startswith(mark)), None)
-        self.encoding = marked or encoding or self._detect()
+        self.encoding = marked or self._detect(encoding)
         try:
             self._data.decode(self.encoding)
         except LookupError:
@@ -53,16 +56,16 @@ class Text:
         # A byte-order mark also turns up in the middle, where exports were joined.
         return (line.lstrip("\ufeff\x1a").replace("\0", "") for line in stream)
 
-    def _detect(self) -> str:
+    def _detect(self, given: str | None) -> str:
         head = self._data[:4096]
         for zeros, others, name in ((1, 0, "utf-16-le"), (0, 1, "utf-16-be")):
             if head[zeros::2].count(0) > max(len(head) // 16, 4 * head[others::2].count(0)):
-                return name
+                return given if given and "32" in given else name
         try:
             self._data.decode()
         except UnicodeError:
-            return self._legacy()
-        return "utf-8"
+            return given or self._legacy()
+        return given if given and self._data.isascii() else "utf-8"
 
     def _legacy(self) -> str:
         text = self._data.decode("cp1252", "replace")
@@ -92,7 +95,7 @@ def _read(path: Path, words: Wording) -> bytes:
         raise words.error(None, f"it is larger than {MAX_BYTES >> 20} MiB. Split it.")
     for magic, what in _NOT_TEXT.items():
         if data.startswith(magic):
-            raise words.error(None, f"it is {what}, not text. Save the table as CSV.")
+            raise words.error(None, f"it is {what}, not text. Save it as CSV or plain text.")
     return data
 
 
