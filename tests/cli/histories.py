@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from runweave import Agent, Budget, Run, RunweaveError, tool
 from runweave.agent import Route
-from runweave.context import BranchStore, Context
+from runweave.context import BranchStore, Context, SessionStore
 from runweave.core import Waiting
 from runweave.effect import OutcomeUnknown, ask
 from runweave.model import Price, TokenUsage, ToolCall
@@ -140,5 +140,5 @@ async def plan(store):
     context.delete("taxi")
     cheaper = context.branch("cheaper")
     cheaper.create(Line(text="bus"), id="bus")
-    await context.save(store, "plan")
+    await SessionStore(store).save_session("plan", context)
     await BranchStore(store).save_branch("plan", "cheaper", cheaper)

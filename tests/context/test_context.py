@@ -1,5 +1,6 @@
 """Artifacts, queries, links, events, commits and questions, with no runtime."""
 
+import functools
 import sys
 from datetime import UTC
 from typing import Any, assert_type
@@ -178,8 +179,9 @@ def test_unrelated_artifacts_and_links_add_no_work_to_a_query():
     def cost(unrelated):
         context = filled(1, 2)
         context.link("a", "cites", "b")
-        context.interrupt("Well?")
+        context.ask("Well?")
         memos = context.replace_all(Memo, [Memo()] * unrelated)
+        context.relations("a", "cites"), context.incoming("b")  # the first look-up builds an index
         context.apply(Patch(Link(id, "cites", "x") for id in memos))
         queries = (
             lambda: context.list_artifacts(Item),
@@ -324,20 +326,52 @@ def test_replace_all_changes_only_what_differs_and_keeps_places_apart():
 @pytest.mark.contract("C43", "C44", "C45", "C46")
 def test_a_question_is_answered_once_and_reopened_only_by_other_words():
     context = filled(1)
-    first = context.interrupt("Ship?", kind="release", notes={"v": 1}, id="q")
-    second = context.interrupt("When?")
+    first = context.ask("Ship?", kind="release", notes={"v": 1}, id="q")
+    second = context.ask("When?")
     assert context.pending_questions() == [first, second]
-    assert context.latest_pending_question() == second
-    context.resume("q", "yes")
+    context.answer("q", "yes")
     assert first.data.answered and first.data.resolution == "yes" and first.data.resolved_at
     version = context.version
-    context.resume("q", "yes")
-    context.interrupt("Ship?", kind="release", notes={"v": 1}, id="q")
+    context.answer("q", "yes")
+    context.ask("Ship?", kind="release", notes={"v": 1}, id="q")
     assert context.version == version
     with pytest.raises(Conflict):
-        context.resume("q", "no")
+        context.answer("q", "no")
     with pytest.raises(InvalidInput, match="not a question"):
-        context.resume("a", "yes")
-    context.interrupt("Ship?", kind="release", notes={"v": 2}, id="q")
+        context.answer("a", "yes")
+    context.ask("Ship?", kind="release", notes={"v": 2}, id="q")
     assert ids(Context.from_dict(context.to_dict()).pending_questions()) == ["q", second.id]
-    assert context.has_pending_question() and not Context().has_pending_question()
+
+
+class Bag(BaseModel):
+    content: Any = None
+    tags: set[int] = set()
+
+
+@pytest.mark.contract("C5")
+@pytest.mark.parametrize("depth", [101, 220, 300, 5000])
+def test_an_artifact_nested_too_deep_is_refused_by_every_route(depth):
+    def nested(depth):
+        return functools.reduce(lambda inner, _: [inner], range(depth - 1), 0)
+
+    context = Context()
+    context.create(Bag(content=nested(100)), "bag")
+    for write in (
+        lambda: context.create(Bag(content=nested(depth))),
+        lambda: context.replace_all(Bag, [Bag(content=nested(depth))]),
+        lambda: context.apply(Patch().update_fields("bag", content=nested(depth))),
+    ):
+        with pytest.raises(ValueError, match=r"nested more than 100 deep\. Flatten"):
+            write()
+    context.compact(keep_commits=0)
+    assert Context.from_dict(context.to_dict()).snapshot() == {"bag": context.get("bag").raw}
+
+
+@pytest.mark.contract("C5")
+def test_what_could_not_be_saved_is_refused_when_it_is_written():
+    context = Context()
+    with pytest.raises(ValueError, match=r"larger than 64 MiB\. Split"):
+        context.create(Memo(text="x" * 2**26))
+    with pytest.raises(TypeError, match="author"):
+        context.apply(Patch().create(Memo()), author=object())
+    assert context.version == 0

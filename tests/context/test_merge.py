@@ -127,3 +127,20 @@ def test_a_two_way_merge_prefers_the_other_and_never_deletes():
     ours.merge_from(theirs)
     assert [artifact.data.n for artifact in ours.list_artifacts()] == [9, 2]
     assert (ours.version, ours.relations()) == (3, [("a", "to", "b")])
+
+
+@pytest.mark.contract("C8")
+def test_a_generated_id_never_lands_on_one_that_a_merge_brought():
+    ours, theirs = Context(), Context()
+    theirs.create(Memo(text="theirs"))
+    ours.merge(theirs)
+    ours.create(Memo(text="ours"))
+    assert [memo.data.text for memo in ours.list_artifacts(Memo)] == ["theirs", "ours"]
+
+
+@pytest.mark.contract("C8", "C22")
+def test_ids_generated_after_a_checkout_differ_from_the_abandoned_ones():
+    context = filled(1)
+    first = context.create(Memo(text="first")).id
+    context.checkout(1)
+    assert context.create(Memo(text="second")).id != first

@@ -11,7 +11,6 @@ from runweave.context import (
     CorrelatedConsume,
     Create,
     EventType,
-    HeuristicTokenCounter,
     JoinConsume,
     Patch,
     PendingQuestion,
@@ -66,13 +65,13 @@ async def test_changes_add_up_in_order():
         handle = call.changes.create(value).link("from", call.trigger).link("also", "b")
         value.n = 99
         handle.unlink("also")
-        call.changes.upsert(Result(n=5), id="old")
+        call.changes.create(Result(n=5), id="old")
         call.changes.update("a", n=7).update(call.context.get("a"), status="done").delete("b")
-        call.changes.resume("q", "fine")
+        call.changes.answer("q", "fine")
 
     context = filled(1, 2)
     context.create(Result(), "old")
-    context.interrupt("Well?", id="q")
+    context.ask("Well?", id="q")
     context.create(Memo(), "go")
     await run(context, reactor("work", work, Memo))
     old, new = context.list_artifacts(Result)
@@ -286,7 +285,7 @@ async def test_a_builder_is_asked_once_per_run_and_journals_what_it_drops():
     await run(context, both, tracer=journal)
     assert (built, seen) == ([["a", "b"]], [["b"], ["b"]])
     (trimmed,) = [event.data for event in journal.events if event.name == "trimmed"]
-    size = HeuristicTokenCounter().count(Item(n=2).model_dump_json())
+    size = -(-len(Item(n=2).model_dump_json()) // 4)
     assert (trimmed["dropped"], trimmed["overshoot"]) == (["a"], size - 1)
 
 
@@ -308,7 +307,9 @@ def test_the_token_budget_keeps_the_best_that_fit(options, kept):
     for id, data in zip("xabcm", [BigItem(), Item(), Item(), Item(), Memo()], strict=True):
         context.create(data, id)
     context.update("a", Item(n=1))
-    builder = TokenBudgetContextBuilder(render=lambda a: "word", **options)
+    builder = TokenBudgetContextBuilder(
+        render=lambda a: "word " * 9, token_counter=lambda text: text.count("word") // 9, **options
+    )
     assert ids(builder.build(context, Reactor(), context.list_artifacts())) == [*kept]
 
 

@@ -64,7 +64,7 @@ async def test_an_entry_shows_the_version_that_was_used_and_who_made_it_how():
 def test_a_rendered_report_shows_answers_and_dangling_links_and_keeps_data_plain():
     context = Context()
     context.create(Memo(text="`x`\n# [pay](here)"), "memo")
-    context.resume(context.interrupt("Right?", id="q"), "quite", by="the auditor")
+    context.answer(context.ask("Right?", id="q"), "quite", by="the auditor")
     context.link("memo", "rests_on", "q")
     context.link("memo", "cites", "gone")
     report = build_report(context, "memo")

@@ -167,7 +167,7 @@ async def test_a_call_that_waits_is_parked_and_then_replays_its_effects(disk, th
         await Inbox(disk).answer(waiting.inbox[0].id, "yes")
         done, context = await turn(disk, pay)
     else:
-        done, context = await turn(disk, pay, edit=lambda c: c.resume(*c.pending_questions(), "y"))
+        done, context = await turn(disk, pay, edit=lambda c: c.answer(*c.pending_questions(), "y"))
 
     assert (done.status, looks, outbox) == ("completed", ["a", "b"], [1, 9])
     assert (context.get("r:a").data.n, context.pending_questions()) == (18, [])

@@ -183,8 +183,8 @@ async def test_any_scheduler_is_offered_answered_questions_first():
         return runs[:1]
 
     context = filled(1)
-    question = context.interrupt("Go on?")
-    context.resume(question, "yes")
+    question = context.ask("Go on?")
+    context.answer(question, "yes")
     answers = Consume(question.data_type, event_types=[EventType.ARTIFACT_UPDATED])
     reactors = [reactor("double", double), reactor("heed", describe, answers, Memo)]
     await Runtime(context, reactors, scheduler=only_first).run()

@@ -16,7 +16,7 @@ from runweave.context import (
     Session,
     SessionConflict,
     SessionStore,
-    TypeNotFoundError,
+    TypeNotFound,
     build_report,
     context_hash,
     register_type,
@@ -75,20 +75,20 @@ def test_aliases_computed_fields_and_extras_survive():
 async def test_a_context_is_kept_in_a_store_or_a_file(tmp_path):
     context, path = filled(1), tmp_path / "context.json"
     async with SqliteStore(tmp_path / "store.db") as store:
-        assert await Context.load(store, "key") is None
-        await context.save(store, "key")
+        assert await SessionStore(store).load_session("key") is None
+        await SessionStore(store).save_session("key", context)
         context.update("a", Item(n=2))
-        await context.save(store, "key")
-        assert (await Context.load(store, "key")).to_dict() == context.to_dict()
+        await SessionStore(store).save_session("key", context)
+        assert (await SessionStore(store).load_session("key")).to_dict() == context.to_dict()
     with pytest.raises(NotFound):
-        Context.load_checkpoint(path)
+        Context.load_file(path)
     for _ in range(2):
-        context.save_checkpoint(path)
-    assert Context.load_checkpoint(path).to_dict() == context.to_dict()
+        context.save_file(path)
+    assert Context.load_file(path).to_dict() == context.to_dict()
     for damaged in (path.read_text()[:-9], '{"v": 1, "steps": [{"stale": ["nothing"]}]}', "[]"):
         path.write_text(damaged)
         with pytest.raises(CorruptData):
-            Context.load_checkpoint(path)
+            Context.load_file(path)
 
 
 @pytest.mark.contract("C36", "C38")
@@ -96,10 +96,10 @@ async def test_an_unknown_type_is_opaque_and_imports_nothing():
     context = stored_as("antigravity.Fly", {"high": [1]})
     artifact = context.get("a")
     assert (artifact.type_name, artifact.raw) == ("antigravity.Fly", {"high": [1]})
-    with pytest.raises(TypeNotFoundError, match="register_type"):
+    with pytest.raises(TypeNotFound, match="register_type"):
         artifact.data  # noqa: B018
-    await context.save(store := MemoryStore(), "key")
-    assert context_hash(await Context.load(store, "key")) == context_hash(context)
+    await SessionStore(store := MemoryStore()).save_session("key", context)
+    assert context_hash(await SessionStore(store).load_session("key")) == context_hash(context)
     assert context.history()[0].operations[0].data == {"high": [1]}
     assert "antigravity" not in sys.modules
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runweave.context import Consume, EventType, Runtime
+from runweave.context import Consume, Context, EventType, JoinConsume, Runtime
 from tests.context.models import Item, Memo, Result, double, filled, ids, reactor
 
 CREATED = [EventType.ARTIFACT_CREATED]
@@ -152,3 +152,25 @@ async def test_a_result_overtaken_in_its_own_generation_is_computed_again():
     assert (context.get("count").data.text, ids(context.stale_artifacts())) == ("0", ["count"])
     await runtime.run()
     assert context.get("count").data.text == "1"
+
+
+@pytest.mark.contract("C24", "C57")
+async def test_a_join_is_computed_again_only_for_the_keys_that_changed():
+    def pair(call):
+        keys.append(call.key)
+        call.changes.create(Memo(text=" ".join(ids(call.inputs))), f"pair:{call.key}")
+
+    keys, context = [], filled(1, 2, 3)
+    context.replace_all(Result, {f"r{n}": Result(n=n) for n in (1, 2, 3)})
+    joined = [reactor("join", pair, JoinConsume(Item, Result, key="n"), Memo, derived=True)]
+    await (runtime := Runtime(context, joined)).run()
+    context.update("a", Item(n=2))
+    await runtime.run()
+
+    assert keys == [1, 2, 3, 2]
+    assert [memo.data.text for memo in context.list_artifacts(Memo)] == ["a b r2", "c r3"]
+
+    loaded = Context.from_dict(context.to_dict())
+    loaded.create(Item(n=3), "d")  # no runtime has told it how keys are worked out
+    await Runtime(loaded, joined).run()
+    assert loaded.get("pair:3").data.text == "c d r3"

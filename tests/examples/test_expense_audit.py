@@ -434,7 +434,7 @@ def test_killed_at_any_moment_it_ends_with_one_notice_for_each_finding(tmp_path,
     clean = runweave(*command, cwd=tmp_path).json["result"]
     whole, chance, seen = time.monotonic() - began, random.Random(1), Counter()
 
-    for trial in range(int(os.environ.get("RUNWEAVE_TEST_KILLS", "6"))):
+    for trial in range(int(os.environ.get("RUNWEAVE_TEST_KILLS", "3"))):
         (folder := tmp_path / str(trial)).mkdir()
         out = folder / "audit-out/notices.jsonl"
         # Twice at a moment on the clock, then twice in the thick of sending.

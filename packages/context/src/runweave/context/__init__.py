@@ -2,7 +2,7 @@
 
 from ._agenda import ReactorRun
 from ._artifact import Artifact, Change, Diff, PendingQuestion, View
-from ._builder import ContextBuilder, HeuristicTokenCounter, TokenBudgetContextBuilder, TokenCounter
+from ._builder import ContextBuilder, TokenBudgetContextBuilder
 from ._changes import Changes, Handle
 from ._consume import AbsentConsume, Consume, CorrelatedConsume, JoinConsume, Trigger
 from ._context import Context
@@ -14,7 +14,7 @@ from ._errors import (
     ResourceNotFound,
     SchemaMismatch,
     SessionConflict,
-    TypeNotFoundError,
+    TypeNotFound,
     UnkeyedWrite,
     WriteConflict,
 )
@@ -22,7 +22,7 @@ from ._patch import Commit, Create, Delete, Link, Patch, Unlink, Update
 from ._produce import Produce, ProduceCall, produce
 from ._progress import ProgressEvent
 from ._reactor import Reactor, create_reactor
-from ._records import Event, EventType, Relation
+from ._records import ArtifactEvent, EventType, Relation
 from ._report import (
     AuditReport,
     ProvenanceEntry,
@@ -32,16 +32,17 @@ from ._report import (
     report_to_json,
     report_to_markdown,
 )
-from ._resources import ResourceKey, ResourceScope, RuntimeResources
+from ._resources import ResourceKey, RuntimeResources
 from ._runtime import Failure, Runtime, TurnOutcome
 from ._scheduler import Scheduler
 from ._session import BranchStore, Session, SessionStore
-from ._turn import Stats
+from ._turn import TurnStats
 from ._types import register_type
 
 __all__ = [
     "AbsentConsume",
     "Artifact",
+    "ArtifactEvent",
     "ArtifactNotFound",
     "AuditReport",
     "BranchStore",
@@ -56,11 +57,9 @@ __all__ = [
     "Delete",
     "Diff",
     "Divergence",
-    "Event",
     "EventType",
     "Failure",
     "Handle",
-    "HeuristicTokenCounter",
     "InvalidUse",
     "JoinConsume",
     "Link",
@@ -76,7 +75,6 @@ __all__ = [
     "Relation",
     "ResourceKey",
     "ResourceNotFound",
-    "ResourceScope",
     "Runtime",
     "RuntimeResources",
     "Scheduler",
@@ -84,12 +82,11 @@ __all__ = [
     "Session",
     "SessionConflict",
     "SessionStore",
-    "Stats",
     "TokenBudgetContextBuilder",
-    "TokenCounter",
     "Trigger",
     "TurnOutcome",
-    "TypeNotFoundError",
+    "TurnStats",
+    "TypeNotFound",
     "UnkeyedWrite",
     "Unlink",
     "Update",

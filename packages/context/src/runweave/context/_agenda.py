@@ -10,15 +10,14 @@ from typing import Literal
 
 from runweave.core import segment
 
-from ._consume import KeyedTrigger, Trigger, concerns
+from ._consume import KEY, KeyedTrigger, Trigger, concerns, keyed
 from ._context import Context
 from ._reactor import Reactor, Role, Wiring
-from ._records import Call, Event, EventType, Notice
+from ._records import ArtifactEvent, Call, EventType, Notice
 from ._state import QUESTION
 
 ALL = "~all"
 """The subject of debounced calls. An escaped id never holds a tilde."""
-_KEY = "~key="
 _DELETED = EventType.ARTIFACT_DELETED
 
 
@@ -27,11 +26,11 @@ class ReactorRun:
     """One reactor's part in a generation, as a scheduler sees it."""
 
     reactor: Reactor
-    events: list[Event]
+    events: list[ArtifactEvent]
     """The event that woke it, or all of them if it is debounced."""
 
     @property
-    def event(self) -> Event:
+    def event(self) -> ArtifactEvent:
         """The last of its events."""
         return self.events[-1]
 
@@ -86,7 +85,9 @@ class Agenda:
     woke: bool = False
     """Whether any event matched a reactor."""
     _begun: set[str] = field(default_factory=set)
-    _latest: dict[str, Event] = field(default_factory=dict)
+    _keys: dict[str, dict[str, Hashable]] = field(default_factory=dict)
+    """By reactor: its complete keys, by subject."""
+    _latest: dict[str, ArtifactEvent] = field(default_factory=dict)
 
     def draw_up(self) -> list[Job]:
         """Give the jobs to run now, in order. One whose condition raised has that as its error."""
@@ -131,7 +132,7 @@ class Agenda:
                         first.positions.append(position)
         return jobs
 
-    def _woken(self, wiring: Wiring, event: Event, position: int) -> list[Job]:
+    def _woken(self, wiring: Wiring, event: ArtifactEvent, position: int) -> list[Job]:
         reactor, error = wiring.reactor, None
         try:
             if not (triggers := reactor.matching_triggers(event, self.context)):
@@ -144,11 +145,11 @@ class Agenda:
             for subject, key in subjects.items()
         ]
 
-    def _subjects(self, triggers: Sequence[Trigger], event: Event) -> dict[str, Hashable]:
+    def _subjects(self, triggers: Sequence[Trigger], event: ArtifactEvent) -> dict[str, Hashable]:
         if not all(t.debounce or isinstance(t, KeyedTrigger) for t in triggers):
             return {segment(event.artifact_id): None}
         keys = [t.key(event, self.context) for t in triggers if isinstance(t, KeyedTrigger)]
-        return {_keyed(key): key for key in keys} or {ALL: None}
+        return {keyed(key): key for key in keys} or {ALL: None}
 
     def _cast(self, job: Job, due: Mapping[str, Sequence[Call]]) -> bool:
         """Choose the producers for a match, and say whether there is anything to run."""
@@ -167,7 +168,7 @@ class Agenda:
         overridden = own is not None and (bool(roles) or own.prefix + job.subject not in due)
         return bool(roles) or overridden or job.error is not None
 
-    def _exists(self, event: Event) -> bool:
+    def _exists(self, event: ArtifactEvent) -> bool:
         return self.context._graph.state.live(event.artifact_id) is not None
 
     def _due(self) -> dict[str, list[Call]]:
@@ -210,7 +211,7 @@ class Agenda:
                 job.retire = [*job.retire, role]
         return jobs.values()
 
-    def _event(self, cause: Notice) -> Event:
+    def _event(self, cause: Notice) -> ArtifactEvent:
         """Give the event for a call that is made again: its trigger's own, or else a stale one."""
         graph = self.context._graph
         if (version := graph.state.live(cause.id)) is None:
@@ -223,10 +224,11 @@ class Agenda:
         triggers = job.reactor.triggers
         if job.subject == ALL:
             return True
-        if job.subject.startswith(_KEY):
-            consumes = {t.consume for t in triggers if isinstance(t, KeyedTrigger)}
-            keys = (key for consume in consumes for key in consume._complete(self.context))
-            job.key = next((key for key in keys if _keyed(key) == job.subject), None)
+        if job.subject.startswith(KEY):
+            if (name := job.wiring.name) not in self._keys:
+                keys = (key for c in job.wiring.correlated for key in c._complete(self.context))
+                self._keys[name] = {keyed(key): key for key in keys}
+            job.key = self._keys[name].get(job.subject)
             return job.key is not None
         if not self._exists(job.event):
             return cause.type is _DELETED and not role.derived
@@ -235,11 +237,7 @@ class Agenda:
         return not role.derived or any(t._accepts(job.event, self.context) for t in triggers)
 
 
-def _keyed(key: Hashable) -> str:
-    return _KEY + segment(repr(key))
-
-
-def events_for(role: Role, job: Job, context: Context) -> list[Event]:
+def events_for(role: Role, job: Job, context: Context) -> list[ArtifactEvent]:
     """Give those of a job's events that a producer is called for."""
     if role.reacts_to is None or job.again is not None:
         return job.events

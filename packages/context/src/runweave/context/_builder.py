@@ -24,33 +24,19 @@ class ContextBuilder(Protocol):
         """Choose and order the inputs of one reactor run."""
 
 
-class TokenCounter(Protocol):
-    """Sizes text."""
-
-    def count(self, text: str) -> int:
-        """Give the number of tokens in `text`."""
-
-
-class HeuristicTokenCounter:
-    """Counts one token for every four bytes of UTF-8, with no model or network."""
-
-    def count(self, text: str) -> int:
-        """Estimate the number of tokens in `text`."""
-        return estimate_tokens(text)
-
-
 class TokenBudgetContextBuilder:
     """Sorts by descending `rank_key`, by default last written first, and keeps what fits.
 
     `min_keep={T: n}` first reserves the best `n` of `T`. `exempt_types` cost nothing and are always
     kept. One other item is kept even if it is too large. What is dropped is journalled.
+    By default an item costs one token for every four bytes of its JSON.
     """
 
     def __init__(
         self,
         max_tokens: int | None = None,
         *,
-        token_counter: TokenCounter | None = None,
+        token_counter: Callable[[str], int] = estimate_tokens,
         rank_key: Callable[[Artifact[Any]], Any] | None = None,
         render: Callable[[Artifact[Any]], str] | None = None,
         exempt_types: Iterable[type[BaseModel]] = (),
@@ -60,7 +46,7 @@ class TokenBudgetContextBuilder:
         if any(amount < 0 for amount in (max_tokens or 0, *self._min_keep.values())):
             raise InvalidInput("`max_tokens` and the counts in `min_keep` must be zero or more.")
         self.max_tokens = max_tokens
-        self._counter = token_counter or HeuristicTokenCounter()
+        self._count = token_counter
         self._rank = rank_key or (lambda a: (a._read().stamp.version, a._read().order))
         self._render = render or (lambda a: a._read().last.text.decode())
         self._exempt = tuple(exempt_types)
@@ -93,4 +79,4 @@ class TokenBudgetContextBuilder:
         return [artifact for artifact in ranked if artifact.id not in dropped]
 
     def _cost(self, artifact: Artifact[Any]) -> int:
-        return self._counter.count(self._render(artifact))
+        return self._count(self._render(artifact))

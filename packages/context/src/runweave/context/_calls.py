@@ -14,14 +14,13 @@ from runweave.effect import EffectGuard, EffectRequest
 from ._agenda import Job, events_for
 from ._artifact import Artifact
 from ._changes import Changes
-from ._consume import KeyedTrigger
 from ._context import Context
 from ._errors import UnkeyedWrite, WrongType
 from ._patch import Patch
 from ._produce import ProduceCall
 from ._reactor import ACTIVE, Reactor, Role, Wiring
-from ._records import Call, Event, EventType, Notice, Version
-from ._tracking import CURRENT, Reads, apart
+from ._records import ArtifactEvent, Call, EventType, Notice, Version
+from ._tracking import CURRENT, Group, Reads, apart
 from ._types import codec_of
 from ._unfinished import Flight, Unfinished
 
@@ -146,7 +145,7 @@ class _Work:
     def _prepare(
         self,
         role: Role,
-        events: list[Event],
+        events: list[ArtifactEvent],
         record: Call,
         prior: Call | None,
         reads: Reads,
@@ -168,6 +167,8 @@ class _Work:
             graph, seed, factory=factory, admit=job.wiring.admit, previous=previous
         )
         reads.run, reads.changes = run, call.changes
+        if job.key is not None:
+            reads.group = Group(job.wiring.name, job.key, job.wiring.correlated)
         return call
 
     def _begin(self, run: Run, role: Role, call: ProduceCall) -> None:
@@ -187,9 +188,8 @@ class _Work:
         version = (graph.state.live if shared else graph.read)(event.artifact_id)
         if version is not None and event.type is not EventType.ARTIFACT_DELETED:
             call.trigger = Artifact(version, graph.types, context)
-        for trigger in job.reactor.triggers if shared and job.key is not None else ():
-            if isinstance(trigger, KeyedTrigger):
-                graph.query("data", context._name(trigger.artifact_type))
+        for consume in job.wiring.correlated if shared and job.key is not None else ():
+            consume._depend(context, job.wiring.name, job.key)
 
     def _collect(self, reads: Reads) -> list[Artifact[Any]]:
         if self._inputs is None:
@@ -211,7 +211,7 @@ class _Work:
         self._caller.unfinished.note(flight, acted=True)
 
 
-def notice_of(event: Event) -> Notice:
+def notice_of(event: ArtifactEvent) -> Notice:
     model = event.artifact_type
     name = model if isinstance(model, str) else codec_of(model).kind.name
     return Notice(event.type, name, event.artifact_id, event.version)
@@ -232,7 +232,7 @@ def _accept(result: Any, changes: Changes, role: Role) -> None:
             )
 
 
-async def rehearse(reactor: Reactor, context: Context, event: Event | None) -> Patch:
+async def rehearse(reactor: Reactor, context: Context, event: ArtifactEvent | None) -> Patch:
     """Call a reactor's producers outside any runtime, and give what they planned."""
     wiring = Wiring(reactor, context._graph.types)
     subject = segment(event.artifact_id) if event else "~none"

@@ -62,6 +62,7 @@ class Changes(Operations):
         "_previous",
         "_seed",
         "_steps",
+        "_unused",
     )
 
     def __init__(
@@ -72,9 +73,10 @@ class Changes(Operations):
         factory: Callable[[str], str] | None = None,
         admit: Callable[[type[BaseModel]], None] | None = None,
         previous: Call | None = None,
+        unused: bool = False,
     ) -> None:
         self._graph, self._seed, self._factory, self._admit = graph, seed, factory, admit
-        self._previous = previous
+        self._previous, self._unused = previous, unused
         self._steps: list[Put | Update | Delete | Link | Unlink] = []
         self._kinds: dict[str, Value] = {}
         self._counts: dict[str, int] = {}
@@ -102,10 +104,6 @@ class Changes(Operations):
         Without an id it gets one that depends only on the producer, its trigger, the type, and how
         many of that type the call has made.
         """
-        return self._put("create", data, id)
-
-    def upsert(self, data: BaseModel, id: str) -> Handle:
-        """Plan an artifact, or a new version of the one that has this id."""
         return self._put("create", data, id)
 
     def create_once(self, data: BaseModel, id: str) -> Handle | None:
@@ -149,12 +147,12 @@ class Changes(Operations):
             return self._plan(Put("keep", id, old))
         return self._plan(Put("create", id, value))
 
-    def resume(self, question: Ref, resolution: str, *, by: str | None = None) -> Self:
+    def answer(self, question: Ref, text: str, *, by: str | None = None) -> Self:
         """Plan the answer to a question. Raises `Conflict` if it has another answer already."""
         id = id_of(question)
         if (value := self._kinds.get(id) or self._graph.state.value(id)) is None:
             raise ArtifactNotFound(id)
-        fields = answer_fields(id, value, resolution, by)
+        fields = answer_fields(id, value, text, by)
         return self.update(id, **fields) if fields else self
 
     def add(self, operation: Operation) -> Self:
@@ -166,7 +164,9 @@ class Changes(Operations):
                 self._put("update", data, id)
             case Update(id, None, fields) if fields is not None:
                 if value := self._kinds.get(id) or self._graph.state.value(id):
-                    self._graph.types.require(id, value.kind.name).require_fields(fields)
+                    codec = self._graph.types.require(id, value.kind.name)
+                    codec.require_fields(fields)
+                    codec.require_shallow(dict(fields))
                 self._append(Update(id, fields=copy.deepcopy(dict(fields))))
             case Link(source, relation, target):
                 relation = require_name(relation, "A relation")
@@ -199,19 +199,18 @@ class Changes(Operations):
         return self._plan(Put(how, id, value))
 
     def _generate(self, name: str) -> str:
-        if self._factory is None:
+        while self._factory is None:
             count = self._counts[name] = self._counts.get(name, 0) + 1
-            return f"{name.lower()}:{digest([self._seed, name, count])[:16]}"
+            id = f"{name.lower()}:{digest([self._seed, name, count])[:16]}"
+            # A merge can bring in the very id that a direct write would generate next.
+            if not (self._unused and id in self._graph.state.versions):
+                return id
         earlier = self._previous.named[len(self._named) :] if self._previous else ()
         id = earlier[0] if earlier else id_of(self._factory(name))
         if not earlier and (id in self._graph.state.versions or id in self._kinds):
-            raise repeated_id(id)
+            raise InvalidInput(f"The id factory gave {id!r} again. Make it give each id only once.")
         self._named.append(id)
         return id
-
-
-def repeated_id(id: str) -> InvalidInput:
-    return InvalidInput(f"The id factory gave {id!r} again. Make it give each id only once.")
 
 
 def _asks(value: Value) -> str:

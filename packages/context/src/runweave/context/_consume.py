@@ -7,20 +7,27 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
-from runweave.core import InvalidInput
+from runweave.core import InvalidInput, segment
 
 from ._artifact import Artifact
 from ._context import Context
-from ._records import Event, EventType
+from ._records import ArtifactEvent, EventType
+from ._tracking import apart, reads_of
 from ._types import codec_of
 
 Condition = Callable[[Artifact[Any]], bool]
 Model = type[BaseModel]
 
+KEY = "~key="
 _WRITTEN = (EventType.ARTIFACT_CREATED, EventType.ARTIFACT_UPDATED)
 
 
-def subject_of(event: Event, context: Context) -> Artifact[Any] | None:
+def keyed(key: Hashable) -> str:
+    """Give the subject of the calls for a key."""
+    return KEY + segment(repr(key))
+
+
+def artifact_of(event: ArtifactEvent, context: Context) -> Artifact[Any] | None:
     """Give the artifact of an event as conditions see it: now, or as it last was."""
     graph = context._graph
     last = graph.state.versions.get(event.artifact_id)
@@ -29,7 +36,7 @@ def subject_of(event: Event, context: Context) -> Artifact[Any] | None:
     return Artifact(last, graph.types, context) if last is not None else None
 
 
-def concerns(event: Event, models: Model | tuple[Model, ...]) -> bool:
+def concerns(event: ArtifactEvent, models: Model | tuple[Model, ...]) -> bool:
     return isinstance(event.artifact_type, type) and issubclass(event.artifact_type, models)
 
 
@@ -46,7 +53,7 @@ class Trigger:
     debounce: bool = False
     """Whether a generation's matching events cause one call and not one each."""
 
-    def matches(self, event: Event, context: Context) -> bool:
+    def matches(self, event: ArtifactEvent, context: Context) -> bool:
         """Say whether the event wakes the reactor."""
         return (
             event.type == self.event_type
@@ -54,23 +61,23 @@ class Trigger:
             and (self.context_condition is None or bool(self.context_condition(context)))
         )
 
-    def _accepts(self, event: Event, context: Context) -> bool:
+    def _accepts(self, event: ArtifactEvent, context: Context) -> bool:
         if self.artifact_type is not None and not concerns(event, self.artifact_type):
             return False
         if self.condition is None:
             return True
-        return (artifact := subject_of(event, context)) is not None and self.condition(artifact)
+        return (artifact := artifact_of(event, context)) is not None and self.condition(artifact)
 
 
 @dataclass(frozen=True, kw_only=True)
 class KeyedTrigger(Trigger):
     consume: "CorrelatedConsume"
 
-    def key(self, event: Event, context: Context) -> Hashable:
-        artifact = subject_of(event, context)
+    def key(self, event: ArtifactEvent, context: Context) -> Hashable:
+        artifact = artifact_of(event, context)
         return None if artifact is None else self.consume.key(artifact)
 
-    def _accepts(self, event: Event, context: Context) -> bool:
+    def _accepts(self, event: ArtifactEvent, context: Context) -> bool:
         typed = super()._accepts(event, context)
         return typed and self.key(event, context) in self.consume._complete(context)
 
@@ -145,7 +152,8 @@ class CorrelatedConsume(Consume):
     """Groups artifacts by `key`, a function of the artifact or the name of a field.
 
     It supplies the required artifacts of each key that has every required type and no forbidden
-    one, and wakes once per generation for each such key, which the call sees as `call.key`.
+    one, and wakes once per generation for each such key. That call sees the key as `call.key`, and
+    is given and depends on only that key's artifacts.
     Conditions are by type, and an artifact that fails its own does not count.
     """
 
@@ -196,7 +204,19 @@ class CorrelatedConsume(Consume):
         }
 
     def collect(self, context: Context) -> list[Artifact[Any]]:
-        return [artifact for group in self._groups(context).values() for artifact in group]
+        graph = context._graph
+        reads = reads_of(graph)
+        if reads is None or reads.group is None or self not in reads.group.consumes:
+            return [artifact for group in self._groups(context).values() for artifact in group]
+        self._depend(context, reads.group.reactor, reads.group.key)
+        with apart(graph):
+            ids = self._complete(context).get(reads.group.key, [])
+        return context._show(graph.state.versions[id] for id in ids)
+
+    def _depend(self, context: Context, reactor: str, key: Hashable) -> None:
+        for model in self._models:
+            for subject in (keyed(key), None):
+                context._graph.query("key", context._name(model), reactor, subject)
 
     def to_triggers(self) -> list[Trigger]:
         unblocking = (EventType.ARTIFACT_UPDATED, EventType.ARTIFACT_DELETED)

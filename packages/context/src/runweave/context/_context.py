@@ -36,7 +36,7 @@ from ._graph import Graph, require_name
 from ._patch import Commit, Create, Operation, Patch, Ref, id_of
 from ._progress import ProgressEvent, Subscription
 from ._queries import Queries
-from ._records import Event, Relation, Step
+from ._records import ArtifactEvent, Relation, Step
 from ._resources import RuntimeResources
 from ._state import QUESTION, State
 from ._types import Types, Value
@@ -162,7 +162,8 @@ class Context(Queries):
         graph.require_outside_call()
         serial = notes.get("serial", 0)
         seed = f"{notes.get('lineage', '')}#{serial}"
-        changes, draft = Changes(graph, seed, factory=self.resources.id_factory), Draft(graph, "")
+        changes = Changes(graph, seed, factory=self.resources.id_factory, unused=True)
+        draft = Draft(graph, "")
         for operation in operations:
             changes.add(operation)
         draft.take(changes)
@@ -190,7 +191,7 @@ class Context(Queries):
             graph.commit(step)
         return step
 
-    def drain_events(self) -> list[Event]:
+    def drain_events(self) -> list[ArtifactEvent]:
         """Give the pending events and empty the queue, so that no reactor will see them."""
         self._require_idle("drain its events")
         events, state = self.pending_events(), self._graph.state
@@ -213,7 +214,7 @@ class Context(Queries):
         """Stop sending announcements to a queue."""
         self._listeners.pop(queue, None)
 
-    def interrupt(
+    def ask(
         self,
         question: str,
         kind: str = "general",
@@ -223,9 +224,8 @@ class Context(Queries):
     ) -> Artifact[PendingQuestion]:
         """Ask a person something. If it was asked before under `id`, its answer stands."""
         if id is None:
-            return self.create(
-                PendingQuestion(question=question, kind=kind, notes={**(notes or {})})
-            )
+            asked = PendingQuestion(question=question, kind=kind, notes=dict(notes or {}))
+            return self.create(asked)
         changes, draft = Changes(self._graph, ""), Draft(self._graph, "")
         changes.ask(question, kind, notes, id=id)
         draft.take(changes)
@@ -233,20 +233,20 @@ class Context(Queries):
         self._write(draft.values)
         return self._artifact(id)
 
-    def resume(self, question_id: Ref, answer: str, *, by: str | None = None) -> None:
+    def answer(self, question: Ref, text: str, *, by: str | None = None) -> None:
         """Answer one of `pending_questions()`; the next turn takes it up.
 
         The same answer again does nothing, and another raises `Conflict`.
         """
-        id, graph = id_of(question_id), self._graph
+        id, graph = id_of(question), self._graph
         graph.require_outside_call()
         if id in (views := graph.state.notes.get("inbox", {})):
             time, data = views[id]
             value = graph.types.encode(PendingQuestion(**data))
-            if answer_fields(id, value, answer, by):
-                data = data | {"answered": True, "resolution": answer, "resolved_by": by}
+            if answer_fields(id, value, text, by):
+                data = data | {"answered": True, "resolution": text, "resolved_by": by}
                 graph.state.apply(Step(notes={"inbox": views | {id: [time, data]}}))
-        elif fields := answer_fields(id, self._artifact(id)._peek().last, answer, by):
+        elif fields := answer_fields(id, self._artifact(id)._peek().last, text, by):
             graph.types.bind(PendingQuestion)
             self._apply(Patch().update_fields(id, **fields), author=by or "user")
 
@@ -266,7 +266,7 @@ class Context(Queries):
         self._require_idle("go back")
         state = self._graph.state
         past = _history.state_at(state, version)
-        past.apply(Step(notes={"forks": state.notes.get("forks", 0)}))
+        past.apply(Step(notes={name: state.notes.get(name, 0) for name in ("forks", "serial")}))
         self._graph.state = past
         return self._fork(state, f"abandoned at {state.version}")
 
@@ -353,28 +353,11 @@ class Context(Queries):
             context._graph.types.bind(PendingQuestion)
         return context
 
-    async def save(self, store: Store, key: str) -> None:
-        """Keep the context in a store as the session `key`, writing only what is new.
-
-        Raises `SessionConflict` if what is stored there is not this context's own past.
-        """
-        await self._save(store, _streams.session_stream(key))
-
-    async def _save(self, store: Store, stream: str) -> None:
-        await self._cursor(store, stream).save(self._graph)
-
     def _cursor(self, store: Store, stream: str) -> _streams.Cursor:
         cursor = self._cursors.get(stream)
         if cursor is None or cursor.store is not store:
             cursor = self._cursors[stream] = _streams.Cursor(store, stream)
         return cursor
-
-    @staticmethod
-    async def load(
-        store: Store, key: str, resources: RuntimeResources | None = None
-    ) -> "Context | None":
-        """Give the context that `save` kept under `key`, or None."""
-        return await Context._load(store, _streams.session_stream(key), resources)
 
     @staticmethod
     async def _load(
@@ -387,7 +370,7 @@ class Context(Queries):
         context._cursors[stream] = cursor
         return context
 
-    def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
+    def save_file(self, path: str | os.PathLike[str]) -> None:
         """Write the context to one JSON file, replacing it atomically."""
         text, path = dump_json(self.to_dict()), Path(path)
         try:
@@ -401,10 +384,10 @@ class Context(Queries):
             raise StorageError(f"{path} cannot be written: {error.strerror}. Check it.") from error
 
     @staticmethod
-    def load_checkpoint(
+    def load_file(
         path: str | os.PathLike[str], resources: RuntimeResources | None = None
     ) -> "Context":
-        """Read the file that `save_checkpoint` wrote. Raises `NotFound` or `CorruptData`."""
+        """Read the file that `save_file` wrote. Raises `NotFound` or `CorruptData`."""
         try:
             content = Path(path).read_bytes()
         except FileNotFoundError:

@@ -2,7 +2,7 @@
 
 RunweaveError
 ├── ArtifactNotFound        check the id
-├── TypeNotFoundError       register the type
+├── TypeNotFound            register the type
 ├── InvalidUse              fix the program
 │   └── UnkeyedWrite        give the tool a key
 ├── Conflict
@@ -29,7 +29,7 @@ class ArtifactNotFound(RunweaveError, KeyError):
         super().__init__(f"The context has no artifact {id!r}. Check the id, or create it first.")
 
 
-class TypeNotFoundError(RunweaveError, LookupError):
+class TypeNotFound(RunweaveError, LookupError):
     """A stored artifact is of a type that this program has not registered."""
 
     kind = "type_not_found"

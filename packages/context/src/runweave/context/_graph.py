@@ -8,20 +8,21 @@ Invariants:
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, Protocol
 
 from runweave.core import InvalidInput, digest, new_id
 
-from ._errors import InvalidUse
+from ._errors import InvalidUse, WrongType
 from ._format import attribute
 from ._records import Call, Query, Relation, Stamp, Step, Version
-from ._state import State, by_order
+from ._state import SIEVED, State, by_order
 from ._tracking import reads_of
 from ._types import Types, Value
 
 MAX_NAME = 1024
+Groups = dict[str | None, list[Version]]
 
 
 def require_name(name: Any, what: str) -> str:
@@ -30,14 +31,24 @@ def require_name(name: Any, what: str) -> str:
     return name
 
 
+class Sieve(Protocol):
+    """What a reactor's consumes make of one version."""
+
+    def sift(self, version: Version) -> list[bool]:
+        """Say which of the conditions it passes."""
+
+    def subjects(self, version: Version) -> list[str]:
+        """Give the subjects of its keys."""
+
+
 class Graph:
     """A context's state and types, with the operations that the rest of the package shares."""
 
     def __init__(self, state: State | None = None, types: Types | None = None) -> None:
         self.state = state or State()
         self.types = types or Types()
-        self.sieves: dict[str, Callable[[Version], list[bool]]] = {}
-        """By reactor: which of its consumes' conditions a version passes."""
+        self.sieves: dict[str, Sieve] = {}
+        self._grouped: dict[tuple[str, str], tuple[Stamp | None, Groups]] = {}
         self.touched: set[str | Query] | None = None
         """While a generation runs: the queries whose result has changed since it began."""
         self.in_turn = False
@@ -51,7 +62,7 @@ class Graph:
     def query(self, *query: Any) -> None:
         if (reads := reads_of(self)) is not None:
             reads.queries[query] = None
-            if query[0] == "match":
+            if query[0] in SIEVED:
                 self.state.sieved.setdefault(query[1], set()).add(query[2])
 
     def members(self, name: str) -> list[Version]:
@@ -76,8 +87,27 @@ class Graph:
             passed = ((v.id, self._sift(key[2], v)) for v in self.members(key[1]))
             found = ((id, results) for id, results in passed if results is None or any(results))
         else:
-            found = ((v.id, fingerprint(v.value)) for v in self.members(key[1]))
+            keyed = key[0] == "key"
+            members = self._groups(*key[1:3]).get(key[3], []) if keyed else self.members(key[1])
+            found = ((v.id, fingerprint(v.value)) for v in members)
         return digest(sorted(found))[:16]
+
+    def _groups(self, name: str, reactor: str) -> Groups:
+        head, known = self.state.head, self._grouped.get((name, reactor))
+        if known is None or known[0] is not head or None in known[1]:
+            known = self._grouped[name, reactor] = head, {}
+            for version in self.members(name):
+                for subject in self._subjects(reactor, version):
+                    known[1].setdefault(subject, []).append(version)
+        return known[1]
+
+    def _subjects(self, reactor: str, version: Version | None) -> Sequence[str | None]:
+        if version is None or version.value is None:
+            return []
+        try:
+            return self.sieves[reactor].subjects(version)
+        except Exception:  # with its function absent or failing, the key may be any
+            return [None]
 
     def require_outside_call(self) -> None:
         if reads_of(self) is not None:
@@ -97,6 +127,8 @@ class Graph:
         authors: Mapping[str, str] | None = None,
     ) -> Step:
         """Make the step for what really changes: a commit, unless nothing does."""
+        if not all(isinstance(text, str) for text in (author, message, commit_id or "")):
+            raise WrongType("A commit's author, message and id must be text.")
         state, step = self.state, Step()
         changed = [id for id, new in values.items() if not self.types.same(state.value(id), new)]
         if links:
@@ -173,12 +205,14 @@ class Graph:
                 was, now = self._sift(reactor, old), self._sift(reactor, new)
                 if was is None or now is None or (was != now and (any(was) or any(now))):
                     yield "match", name, reactor
+                for subject in (*self._subjects(reactor, old), *self._subjects(reactor, new)):
+                    yield "key", name, reactor, subject
 
     def _sift(self, reactor: str, version: Version | None) -> list[bool] | None:
         if version is None or version.value is None:
             return []
         try:
-            return self.sieves[reactor](version)
+            return self.sieves[reactor].sift(version)
         except Exception:  # an absent or failing condition may pass anything; its call will raise
             return None
 

@@ -8,7 +8,7 @@ from typing import Any
 from runweave.core import InvalidInput
 
 from ._artifact import Change, Diff
-from ._errors import SchemaMismatch, TypeNotFoundError
+from ._errors import SchemaMismatch, TypeNotFound
 from ._graph import Graph
 from ._patch import Commit, Create, Delete, Link, Operation, Unlink, Update
 from ._records import Base, Call, Step, Version
@@ -38,7 +38,7 @@ def _operation(version: Version, types: Types) -> Operation:
     if version.value is None:
         return Delete(version.id)
     data: Any = None
-    with suppress(TypeNotFoundError, SchemaMismatch):
+    with suppress(TypeNotFound, SchemaMismatch):
         data = types.decode(version.id, version.value)
     data = version.value.plain() if data is None else data
     existed = version.previous is not None and version.previous.value is not None

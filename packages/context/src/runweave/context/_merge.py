@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from runweave.core import InvalidInput, canonical_json
 
 from ._draft import changed_fields
-from ._errors import Divergence, MergeConflict, SchemaMismatch, TypeNotFoundError
+from ._errors import Divergence, MergeConflict, SchemaMismatch, TypeNotFound
 from ._graph import Graph
 from ._history import state_at
 from ._records import Call, Query, Relation
@@ -114,7 +114,7 @@ def _combine(
     combined |= {k: v for k, v in other.items() if k in their_fields}
     try:
         return clashes or types.encode(types.decode(id, Value(ours.kind, to_json(combined))))
-    except (SchemaMismatch, TypeNotFoundError, InvalidInput):
+    except (SchemaMismatch, TypeNotFound, InvalidInput):
         return whole
 
 

@@ -12,7 +12,7 @@ from ._artifact import Artifact
 from ._changes import Changes
 from ._context import Context
 from ._errors import InvalidUse
-from ._records import Event
+from ._records import ArtifactEvent
 from ._tracking import CURRENT
 from ._types import codec_of
 
@@ -32,7 +32,7 @@ class ProduceCall:
     """The call's own run: pass it to agents, tools and `perform`, which makes them durable."""
     trigger: Artifact[Any] | None
     """The artifact of `event`, or None if it is deleted."""
-    events: Sequence[Event]
+    events: Sequence[ArtifactEvent]
     """All the events that this call stands for: several if it is debounced."""
     key: Hashable
     """The key that woke it, if it came from a correlated consume."""
@@ -41,7 +41,7 @@ class ProduceCall:
     _inputs: Callable[[], list[Artifact[Any]]]
 
     @property
-    def event(self) -> Event | None:
+    def event(self) -> ArtifactEvent | None:
         """The event that woke it, or the last of them."""
         return self.events[-1] if self.events else None
 

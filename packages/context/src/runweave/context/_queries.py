@@ -13,7 +13,7 @@ from ._artifact import Artifact, PendingQuestion, View
 from ._errors import WrongType
 from ._graph import Graph
 from ._patch import Ref, id_of
-from ._records import Event, Relation, Stamp, Version
+from ._records import ArtifactEvent, Relation, Stamp, Version
 from ._state import QUESTION, by_order
 from ._tracking import apart, reads_of
 from ._types import Value
@@ -152,7 +152,7 @@ class Queries:
         """Say whether any artifact is stale."""
         return bool(self._graph.state.stale)
 
-    def pending_events(self) -> list[Event]:
+    def pending_events(self) -> list[ArtifactEvent]:
         """Give the events that some reactor has yet to deal with, in commit order."""
         return [notice.event(self._graph.types) for notice in self._graph.state.queue.values()]
 
@@ -174,11 +174,3 @@ class Queries:
                 version = Version(id, Value(kind, to_json(data)), 0, stamp, None, stamp, 0, "inbox")
                 found.append(Artifact(version, graph.types))
         return sorted(found, key=lambda question: question.created_at) if views else found
-
-    def has_pending_question(self) -> bool:
-        """Say whether any question is unanswered."""
-        return bool(self.pending_questions())
-
-    def latest_pending_question(self) -> Artifact[PendingQuestion] | None:
-        """Give the newest unanswered question, or None."""
-        return next(reversed(self.pending_questions()), None)

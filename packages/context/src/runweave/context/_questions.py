@@ -26,7 +26,7 @@ async def exchange(context: Context, run: Run, unfinished: Unfinished) -> list[I
             waiting.append(reply)
             names.add(name)
         elif state.live(question.id) is question:
-            context.resume(question.id, reply.text, by=reply.by)
+            context.answer(question.id, reply.text, by=reply.by)
     for name in sorted(unfinished.posted - names):
         await withdraw(run, name)
         unfinished.write({"unposted": name})
@@ -34,7 +34,7 @@ async def exchange(context: Context, run: Run, unfinished: Unfinished) -> list[I
 
 
 async def deliver(context: Context, run: Run) -> bool:
-    """Pass on to the inbox what `Context.resume` was told about waiting calls; say if any."""
+    """Pass on to the inbox what `Context.answer` was told about waiting calls; say if any."""
     views = context._graph.state.notes.get("inbox", {})
     answered = {id: data for id, (_, data) in views.items() if data.get("answered")}
     for id, data in answered.items():

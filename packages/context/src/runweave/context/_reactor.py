@@ -11,13 +11,13 @@ from runweave.core import Grant, Grantable, InvalidInput, segment
 
 from ._artifact import Artifact, PendingQuestion
 from ._changes import Changes
-from ._consume import Consume, Trigger
+from ._consume import Consume, KeyedTrigger, Trigger, keyed
 from ._context import Context
 from ._errors import WrongType
 from ._graph import require_name
 from ._patch import Patch
 from ._produce import Produce, ProduceCall, models_in, planned_changes
-from ._records import Event, Version
+from ._records import ArtifactEvent, Version
 from ._tracking import apart, reads_of
 from ._types import Types
 
@@ -77,11 +77,11 @@ class Reactor:
         """The running call's planned writes."""
         return planned_changes()
 
-    def matching_triggers(self, event: Event, context: Context) -> list[Trigger]:
+    def matching_triggers(self, event: ArtifactEvent, context: Context) -> list[Trigger]:
         """Give the triggers that match an event."""
         return [trigger for trigger in self.triggers if trigger.matches(event, context)]
 
-    def matches(self, event: Event, context: Context) -> bool:
+    def matches(self, event: ArtifactEvent, context: Context) -> bool:
         """Say whether an event wakes this reactor."""
         return bool(self.matching_triggers(event, context))
 
@@ -102,7 +102,7 @@ class Reactor:
         with apart(graph):
             return consume.collect(context)
 
-    async def execute(self, context: Context, event: Event | None = None) -> Patch | None:
+    async def execute(self, context: Context, event: ArtifactEvent | None = None) -> Patch | None:
         """Call the eligible producers in order.
 
         From `run` their changes join the commit, and this gives None. Outside a runtime nothing is
@@ -115,7 +115,7 @@ class Reactor:
             return None
         return await rehearse(self, context, event)
 
-    async def run(self, event: Event, context: Context) -> Patch | None:
+    async def run(self, event: ArtifactEvent, context: Context) -> Patch | None:
         """Handle one event. An override may return a patch, which follows the planned changes."""
         return await self.execute(context, event)
 
@@ -176,6 +176,8 @@ class Wiring:
                 only = None if producer.reacts_to is None else models_in(producer.reacts_to)
                 prefix = f"{segment(self.name)}/{segment(name)}/"
                 self.roles[name] = Role(name, prefix, producer.produce, only, producer.derived)
+        by_key = (t.consume for t in reactor.triggers if isinstance(t, KeyedTrigger))
+        self.correlated = list(dict.fromkeys(by_key))
         self.own: Role | None = None
         if type(reactor).run is not Reactor.run:
             self.own = Role("~run", f"{segment(self.name)}/~run/", self._run)
@@ -202,3 +204,7 @@ class Wiring:
             for consume in self.reactor.consumes
             if consume.condition is not None and _sifts(consume)
         ]
+
+    def subjects(self, version: Version) -> list[str]:
+        artifact: Artifact[Any] = Artifact(version, self._types)
+        return [keyed(c.key(artifact)) for c in self.correlated if artifact.is_a(c._models)]

@@ -18,6 +18,8 @@ Query = tuple[Any, ...]
 ("type", name)              which artifacts are of a type
 ("data", name)              that, and all their content
 ("match", name, reactor)    which of them pass the conditions of a reactor's consumes
+("key", name, reactor, subject)     all of it that has one key of a reactor's correlated consumes;
+                            the subject None changes when a key cannot be worked out
 ("exists", id)              whether there is such an artifact
 ("link", source, relation, target)      which links match, None being any
 """
@@ -33,7 +35,7 @@ class EventType(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class ArtifactEvent:
     """One change to an artifact, queued for the runtime."""
 
     type: EventType
@@ -59,9 +61,9 @@ class Notice(NamedTuple):
     id: str
     version: int
 
-    def event(self, types: Types) -> Event:
+    def event(self, types: Types) -> ArtifactEvent:
         codec = types.find(self.name)
-        return Event(self.type, codec.model if codec else self.name, self.id, self.version)
+        return ArtifactEvent(self.type, codec.model if codec else self.name, self.id, self.version)
 
 
 class Stamp(NamedTuple):

@@ -36,11 +36,11 @@ from ._context import Context
 from ._errors import InvalidUse
 from ._progress import ProgressEvent
 from ._reactor import Reactor, Wiring
-from ._records import Event, Step
+from ._records import ArtifactEvent, Step
 from ._scheduler import Schedule
 from ._session import RunSession, Session
 from ._tracing import Tracers
-from ._turn import Settings, Stats, Turn
+from ._turn import Settings, Turn, TurnStats
 
 Request = Mapping[str, Any] | None
 
@@ -55,7 +55,7 @@ class TurnOutcome(Outcome[Context]):
     - `budget_exceeded`, `deadline_exceeded` or `iterations_exhausted`.
     """
 
-    stats: Stats
+    stats: TurnStats
     limit: str | None = None
     """The resource that ran out, such as `tokens`."""
     firing: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ class Failure:
     """A reactor run that raised under `isolate_errors`. `error` is the kind, and never the text."""
 
     reactor: str
-    event: Event | None
+    event: ArtifactEvent | None
     error: str
 
 
@@ -89,7 +89,7 @@ class Runtime:
         tracer: Journal | Iterable[Journal] | None = None,
         scheduler: Schedule | None = None,
         isolate_errors: bool = False,
-        on_reactor_error: Callable[[Reactor, Event, Exception], object] | None = None,
+        on_reactor_error: Callable[[Reactor, ArtifactEvent, Exception], object] | None = None,
         session_save_policy: Literal["per_commit", "per_turn"] = "per_commit",
         on_conflict: Literal["raise", "retry"] = "raise",
     ) -> None:
@@ -128,7 +128,7 @@ class Runtime:
         graph, wirings = self.context._graph, self._settings.wirings
         if (wiring := Wiring(reactor, graph.types)).name in wirings:
             raise InvalidInput(f"Two reactors are named {wiring.name!r}. Rename one.")
-        wirings[wiring.name], graph.sieves[wiring.name] = wiring, wiring.sift
+        wirings[wiring.name] = graph.sieves[wiring.name] = wiring
         if self._turn is not None:
             self._turn.stats.by_reactor[wiring.name] = 0
 

@@ -140,13 +140,13 @@ class SessionStore:
 
     async def save_session(self, id: str, context: Context) -> None:
         """Store a context. Raises `SessionConflict` if the session is not that context's past."""
-        await context.save(self._store, id)
+        await context._cursor(self._store, session_stream(id)).save(context._graph)
 
     async def load_session(
         self, id: str, *, resources: RuntimeResources | None = None
     ) -> Context | None:
         """Give a session's context, or None."""
-        return await Context.load(self._store, id, resources)
+        return await Context._load(self._store, session_stream(id), resources)
 
     async def has_session(self, id: str) -> bool:
         """Say whether a session has been saved."""
@@ -179,7 +179,7 @@ class BranchStore:
 
     async def save_branch(self, session_id: str, name: str, context: Context) -> None:
         """Store a branch. Raises `SessionConflict` if the name holds another context."""
-        await context._save(self._store, _branch_stream(session_id, name))
+        await context._cursor(self._store, _branch_stream(session_id, name)).save(context._graph)
 
     async def load_branch(
         self, session_id: str, name: str, *, resources: RuntimeResources | None = None

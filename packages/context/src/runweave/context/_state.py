@@ -11,6 +11,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 QUESTION = "PendingQuestion"
+SIEVED = ("match", "key")
 by_order = attrgetter("order")
 
 
@@ -31,7 +32,7 @@ class State:
         self.watchers: dict[str | Query, dict[Call, None]] = {}
         """The calls that are still up to date, by the id or query that they depend on."""
         self.sieved: dict[str, set[str]] = {}
-        """The reactors whose conditions some query depends on, by type name."""
+        """The reactors whose conditions or keys some query depends on, by type name."""
         self.issuers: dict[str | Relation, dict[Call, None]] = {}
         self.stale: set[str] = set()
         self.dirty: set[str] = set()
@@ -232,7 +233,7 @@ class State:
             self.watchers.setdefault(id, {})[call] = None
         for query in call.queries:
             self.watchers.setdefault(query, {})[call] = None
-            if query[0] == "match":
+            if query[0] in SIEVED:
                 self.sieved.setdefault(query[1], set()).add(query[2])
 
     def _unwatch(self, call: Call) -> None:

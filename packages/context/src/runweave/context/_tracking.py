@@ -1,9 +1,9 @@
 """Noting what the running producer call reads."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from runweave.core import Run
 
@@ -13,18 +13,27 @@ if TYPE_CHECKING:
     from ._changes import Changes
 
 
+class Group(NamedTuple):
+    """The key that a call is for, and the consumes that wake its reactor by key."""
+
+    reactor: str
+    key: Hashable
+    consumes: Sequence[object]
+
+
 class Reads:
     """What one call has read from one context. Tasks and threads that it starts share it."""
 
-    __slots__ = ("absorbed", "changes", "open", "outer", "owner", "queries", "run", "seen")
+    __slots__ = ("absorbed", "changes", "group", "open", "outer", "owner", "queries", "run", "seen")
 
-    def __init__(self, owner: object, run: Run | None = None) -> None:
+    def __init__(self, owner: object) -> None:
         self.owner = owner
-        self.run = run
+        self.run: Run | None = None
         self.outer = CURRENT.get()
         self.seen: dict[str, Version | None] = {}
         self.queries: dict[Query, None] = {}
         self.changes: Changes | None = None
+        self.group: Group | None = None
         self.open = True
         self.absorbed: tuple[Reads, ...] = ()
 
@@ -49,7 +58,9 @@ def reads_of(owner: object) -> Reads | None:
 def apart(owner: object) -> Iterator[Reads]:
     """Keep what a block reads apart from the running call's own reads."""
     outer = reads_of(owner)
-    reads = Reads(owner, outer.run if outer else None)
+    reads = Reads(owner)
+    if outer is not None:
+        reads.run, reads.group = outer.run, outer.group
     token = CURRENT.set(reads)
     try:
         yield reads

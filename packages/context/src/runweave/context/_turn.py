@@ -18,7 +18,7 @@ from ._calls import Caller
 from ._context import Context
 from ._generation import Generation
 from ._reactor import Reactor, Wiring
-from ._records import Event, EventType
+from ._records import ArtifactEvent, EventType
 from ._scheduler import Schedule
 from ._session import Session
 from ._unfinished import Note, Unfinished
@@ -28,7 +28,7 @@ _GRACE = 30.0
 
 
 @dataclass(slots=True)
-class Stats:
+class TurnStats:
     """What one turn did."""
 
     runs: int = 0
@@ -49,7 +49,7 @@ class Settings:
     session: Session | None
     scheduler: Schedule | None
     isolate: bool
-    on_error: Callable[[Reactor, Event, Exception], object] | None
+    on_error: Callable[[Reactor, ArtifactEvent, Exception], object] | None
     per_commit: bool
     retry: bool
 
@@ -64,7 +64,7 @@ class Turn:
         single: bool = False,
         refresh: bool = False,
     ) -> None:
-        self.stats = Stats(by_reactor=dict.fromkeys(settings.wirings, 0))
+        self.stats = TurnStats(by_reactor=dict.fromkeys(settings.wirings, 0))
         self.status = "completed"
         self.firing: tuple[str, ...] = ()
         self.stopping = False

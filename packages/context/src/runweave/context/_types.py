@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import from_json, to_json
 
-from runweave.core import InvalidInput, JsonObject, canonical_json, copy_json
+from runweave.core import InvalidInput, JsonObject, canonical_json
 
-from ._errors import SchemaMismatch, TypeNotFoundError, WrongType
+from ._errors import SchemaMismatch, TypeNotFound, WrongType
 
 M = TypeVar("M", bound=BaseModel)
 Migration = Callable[[JsonObject, int], JsonObject]
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 100
+"""Leaves room, within the store's own limit, for the entry around a value."""
+_NESTS = (dict, list, tuple, set, frozenset, BaseModel)
 
 
 class Kind(NamedTuple):
@@ -71,20 +73,39 @@ class Codec:
         return self._features
 
     def dump(self, data: BaseModel) -> Value:
-        """Encode without checking. Sets are sorted, so that every process writes the same."""
+        """Encode within the limits. Sets are sorted, so that every process writes the same."""
         try:
             text = self.model.__pydantic_serializer__.to_json(
                 data, by_alias=False, round_trip=True, warnings=False
             )
-        except (PydanticSerializationError, ValueError):
+        except ValueError:
+            self.require_shallow(data)
             raise self._refusal("it holds something that has no JSON form") from None
-        if "set" in self.features:
-            text = to_json(_sort_sets(data, from_json(text)))
+        if len(text) > MAX_BYTES:
+            raise self._refusal("it is larger than 64 MiB", "Split it, or store a reference")
+        deep = text.count(b"{") + text.count(b"[") > MAX_DEPTH
+        if deep or "set" in self.features or b"NaN" in text or b"Infinity" in text:
+            try:
+                plain = from_json(text, allow_inf_nan=False)
+            except ValueError:
+                self.require_shallow(data)
+                raise self._refusal("it holds NaN, infinity or a huge number") from None
+            if deep:
+                self.require_shallow(plain)
+            if "set" in self.features:
+                text = to_json(_sort_sets(data, plain))
         return Value(self.kind, text)
 
+    def require_shallow(self, data: Any) -> None:
+        level = [data]
+        for _ in range(MAX_DEPTH):
+            inner = (part for value in level for part in _parts(value))
+            if not (level := list({id(p): p for p in inner if isinstance(p, _NESTS)}.values())):
+                return
+        raise self._refusal(f"it is nested more than {MAX_DEPTH} deep", "Flatten it")
+
     def check(self, data: BaseModel, value: Value) -> Value:
-        """Raise `InvalidInput` unless `value` can be stored and reads back as `data`."""
-        self._check_limits(value.text)
+        """Raise `InvalidInput` unless `value` reads back as `data`."""
         try:
             back = self._parse(value.text)
         except ValidationError as error:
@@ -95,20 +116,6 @@ class Codec:
                 if name not in data.__dict__ or getattr(back, name) != getattr(data, name):
                     raise self._refusal(f"the field {name!r} does not read back from JSON as it is")
         return value
-
-    def _check_limits(self, text: bytes) -> None:
-        if len(text) > MAX_BYTES:
-            raise self._refusal("it is larger than 64 MiB; split it, or store a reference")
-        if text.count(b"{") + text.count(b"[") > MAX_DEPTH or b"NaN" in text or b"Inf" in text:
-            try:
-                plain = from_json(text)
-                for _ in range(128 - MAX_DEPTH):  # leaves room for the entry around it
-                    plain = [plain]
-                copy_json(plain)
-            except ValueError:
-                raise self._refusal(
-                    "it holds NaN or infinity, or is nested over 100 deep"
-                ) from None
 
     def require_fields(self, names: Iterable[str]) -> None:
         if self.model.model_config.get("extra") != "allow":
@@ -148,8 +155,14 @@ class Codec:
         )
         return data
 
-    def _refusal(self, fault: str) -> InvalidInput:
-        return InvalidInput(f"This {self.kind.name} cannot be stored: {fault}. Correct the value.")
+    def _refusal(self, fault: str, remedy: str = "Correct the value") -> InvalidInput:
+        return InvalidInput(f"This {self.kind.name} cannot be stored: {fault}. {remedy}.")
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    inner = vars(value) if isinstance(value, BaseModel) else value
+    parts: Iterable[Any] = inner.values() if isinstance(inner, dict) else inner
+    return parts
 
 
 def _faults(error: ValidationError) -> str:
@@ -255,7 +268,7 @@ class Types:
 
     def require(self, id: str, name: str) -> Codec:
         if (codec := self.find(name)) is None:
-            raise TypeNotFoundError(
+            raise TypeNotFound(
                 f"The artifact {id!r} is of the type {name!r}, which is not registered. Call "
                 "`register_type` on its model, or read `artifact.raw`."
             )
