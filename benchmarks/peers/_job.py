@@ -29,6 +29,11 @@ class Job:
     first_asked: tuple[int, float] | None = None
     doubted: bool = False  # set by a contestant that was told of an effect in doubt
 
+    @property
+    def blocking(self) -> bool:
+        """Whether a contestant that has both a blocking and an async form takes the first."""
+        return self.runs == 1
+
     def wants_more(self, total: int) -> bool:
         if self.first_asked is None:
             self.first_asked = total, time.perf_counter()
@@ -48,13 +53,17 @@ class Job:
 Call = Callable[[str], Awaitable[object]] | Callable[[str], object]
 
 
+def not_durable(id: str) -> object:
+    raise NotImplementedError
+
+
 @dataclass
 class Runner:
     """A contestant's agent. Each function takes a run's id, and is async or blocking."""
 
     run: Call  # gives the answer
-    resume: Call  # gives the answer of a run whose process was killed
-    results: Call  # gives the list of tool results that the database holds
+    resume: Call = not_durable  # gives the answer of a run whose process was killed
+    results: Call = not_durable  # gives the list of tool results that the database holds
 
 
 Chat = Callable[[], Awaitable[list[str]]]  # makes one request, and gives its deltas of text
