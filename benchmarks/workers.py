@@ -134,7 +134,10 @@ class Fleet:
         """Share out the runs, and give the CPU time that the workers have used since they began."""
         for worker in self._workers:
             print(json.dumps([runs // len(self._workers), queued]), file=worker.stdin)
-        return sum(float(worker.stdout.readline()) for worker in self._workers)
+        replies = [worker.stdout.readline() for worker in self._workers]
+        if not all(replies):
+            sys.exit("A worker failed.")
+        return sum(map(float, replies))
 
 
 async def gauges(db: Any) -> list[float]:
@@ -212,7 +215,7 @@ def main() -> None:
     elif not {"RUNWEAVE_TEST_POSTGRES", "RUNWEAVE_TEST_TEMPORAL"} <= os.environ.keys():
         print("Skipped: start PostgreSQL and Temporal with .ci/servers, which names them.")
     else:
-        asyncio.run(compare(4 if options.quick else 100))
+        asyncio.run(compare(4 if options.quick else 200))
 
 
 if __name__ == "__main__":

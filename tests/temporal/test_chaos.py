@@ -18,8 +18,9 @@ from tests.temporal.workers import Workers
 __all__ = ["own_server"]
 
 LETTERS = 4
-ENOUGH = Budget(tool_calls=LETTERS + 2, turns=20)  # a call that was stopped unsent is charged too
-TOO_LITTLE = Budget(tool_calls=2, turns=20)
+ENOUGH = Budget(tool_calls=2 * LETTERS, turns=30)  # a call that was stopped unsent is charged too
+TOO_LITTLE = Budget(tool_calls=2, turns=30)
+ENDS = {ENOUGH: "completed", TOO_LITTLE: "out of budget"}
 
 
 class Receiver:
@@ -81,6 +82,22 @@ async def ending(remote, id):
         return "out of budget"
 
 
+async def settle(inbox, remote, receiver):
+    """Resolve each doubt by the receiver's record, and give the letters that had not arrived.
+
+    On a busy machine a healthy worker may miss its lease too, and so raise a further doubt.
+    """
+    unsent = set()
+    while items := await inbox.items():
+        for item in items:
+            letter = item.execution_id, int(item.details["input"]["url"][-1])
+            unsent |= {letter} - receiver.posts.keys()
+            await inbox.resolve(item.id, "failed" if letter in unsent else "completed")
+        for item in items:
+            await ending(remote, item.execution_id)
+    return unsent
+
+
 async def run_through_faults(remote, receiver, faults, to):
     """Submit 200 runs, and 20 that cannot afford all their letters, in a wave for each fault."""
     budgets = {}
@@ -115,31 +132,25 @@ async def test_no_post_arrives_twice_whatever_fails(own_server, server, client, 
             budgets = await run_through_faults(remote, receiver, faults, to)
 
             endings = {id: await ending(remote, id) for id in budgets}
-            doubts = {item.execution_id: item for item in await inbox.items()}
-            print(Counter(endings.values()), receiver.posts.total(), "POSTs")
+            doubts = {item.execution_id: item.kind for item in await inbox.items()}
             assert set(receiver.posts.values()) == {1}
-            assert {item.kind for item in doubts.values()} == {"in_doubt"}
+            assert set(doubts.values()) == {"in_doubt"}
             assert doubts.keys() >= set(faults.victims)
-            finished = {ENOUGH: "completed", TOO_LITTLE: "out of budget"}
             assert endings == {
-                id: "waiting" if id in doubts else finished[budgets[id]] for id in budgets
+                id: "waiting" if id in doubts else ENDS[budgets[id]] for id in budgets
             }
 
-            lost = Counter()
-            for id, item in doubts.items():
-                lost[id] = (id, int(item.details["input"]["url"][-1])) not in receiver.posts
-                await inbox.resolve(item.id, "failed" if lost[id] else "completed")
+            unsent = await settle(inbox, remote, receiver)
             for id in doubts:
-                assert await ending(remote, id) == finished[budgets[id]]
+                assert await ending(remote, id) == ENDS[budgets[id]]
             stored = await list_executions(store)
 
     assert set(receiver.posts.values()) == {1}
     sent = Counter(id for id, _ in receiver.posts)
     assert len(stored) == len(budgets) == 220
     for run in stored:
-        allowed = budgets[run.id].limit("tool_calls")
-        assert sent[run.id] <= run.usage.tool_calls <= allowed
-        assert run.id.startswith("poor") or sent[run.id] + lost[run.id] == LETTERS
+        assert sent[run.id] <= run.usage.tool_calls <= budgets[run.id].limit("tool_calls")
         assert run.usage.turns <= budgets[run.id].limit("turns")
-    logs = "".join(log.read_text() for log in workers.logs.values())
-    assert PASSWORD not in logs
+    due = {(id, n) for id in budgets if budgets[id] is ENOUGH for n in range(LETTERS)}
+    assert due <= receiver.posts.keys() | unsent
+    assert not any(PASSWORD in log.read_text() for log in workers.logs.values())

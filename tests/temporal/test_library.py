@@ -19,6 +19,7 @@ from runweave.core import (
     DeadlineExceeded,
     InvalidInput,
     InvalidPayload,
+    Leasing,
     NotFound,
     StorageError,
     Usage,
@@ -461,16 +462,17 @@ async def test_a_run_that_temporal_has_dropped_is_resumed_by_submitting(
 
 
 async def test_bad_input_is_refused_before_anything_is_stored(serve, desk, remote, store):
-    main = desk.main
     wrong = ("id", ""), ("timeout", float("nan")), ("timeout", "3"), ("budget", 5)
     for name, value in (*wrong, ("approved_by", True), ("approved_by", "")):
         with pytest.raises(InvalidInput, match=name):
             await remote.submit("x", **{name: value})
     with pytest.raises(InvalidInput, match="not JSON"):
         await remote.submit(object())
-    for program, options in ((print, {}), (main, {"lease": 0}), (main, {"task_queue": ""})):
+    for name, value in (("lease", 0), ("poll", 0), ("task_queue", ""), ("policies", [Leasing()])):
         with pytest.raises(InvalidInput):
-            serve(program, **options)
+            serve(desk.main, **{name: value})
+    with pytest.raises(InvalidInput, match="serves an agent"):
+        serve(print)
     with pytest.raises(NotFound):
         await remote.outcome("unknown")
     assert await store.headers() == []

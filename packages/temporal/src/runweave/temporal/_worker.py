@@ -39,7 +39,8 @@ class Worker:
 
     At most `concurrency` runs work at once; one that waits takes no place. A worker that is silent
     for `lease` seconds loses its runs to another. On leaving the block, runs get `grace` seconds
-    to end, and the rest are interrupted and handed on.
+    to end, and the rest are interrupted and handed on. Every `poll` seconds it looks in the store
+    for replies and cancel requests.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Worker:
         concurrency: int = 100,
         lease: float = 30.0,
         grace: float = 20.0,
+        poll: float = 0.5,
         policies: Iterable[object] = (),
         journal: Journal | None = None,
     ) -> None:
@@ -60,14 +62,15 @@ class Worker:
                 "A worker needs a concurrency of at least 1, a lease of 1 to 86,400 seconds and a "
                 "grace of 0 to 86,400 seconds."
             )
+        policies = tuple(policies)
+        if any(isinstance(policy, Leasing) for policy in policies):
+            raise InvalidInput("A worker sets `Leasing` itself. Give it `lease` and `poll`.")
         name, run = _entry(program)
         self.task_queue = require_queue(name if task_queue is None else task_queue)
         """The task queue that it serves."""
         self._client, self._concurrency, self._grace = client, concurrency, grace
-        leasing = Leasing(lease, wait=True)
-        self._attempts = Attempts(
-            name, self.task_queue, run, store, leasing, tuple(policies), journal
-        )
+        leasing = Leasing(lease, wait=True, poll=poll)
+        self._attempts = Attempts(name, self.task_queue, run, store, leasing, policies, journal)
 
     async def __aenter__(self) -> Self:
         store, leasing = self._attempts.store, self._attempts.leasing
