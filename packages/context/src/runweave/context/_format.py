@@ -9,6 +9,7 @@ compacted log has `base`, and spells out what the discarded steps would have giv
 """
 
 from collections.abc import Iterable, Sequence
+from operator import index
 from typing import Any
 
 from pydantic_core import to_json
@@ -79,8 +80,41 @@ def load_steps(entries: Iterable[JsonObject]) -> State:
                 _load_base(step, part)
         if "commit" in data:
             _load_commit(step, data, state, kinds)
+        _require_types(step)
         state.apply(step)
     return state
+
+
+def _require_types(step: Step) -> None:
+    """Refuse now what would fail later, when it could no longer be traced to the store."""
+    texts: list[str] = [*step.released, *step.fresh, *step.merged]
+    numbers: list[int] = []
+    for link in step.linked:
+        texts += link
+    for call in step.calls:
+        texts += call.reactor, call.producer, call.slot, call.under, call.salt
+        texts += *call.made, *call.created, *call.effects, *call.named
+        numbers += call.number, *(seen for seen in call.reads.values() if seen is not None)
+    if step.located:
+        texts += step.located.values()
+    if step.done:
+        texts.append(step.done[0])
+        numbers += step.done[1]
+    if base := step.base:
+        numbers += *base.queue, *base.owed
+    _require(texts, numbers)
+
+
+def _require(texts: Iterable[str], numbers: Iterable[int] = ()) -> None:
+    "".join(texts), index(sum(numbers))  # each raises TypeError, faster than a loop could
+
+
+def _stamp(*parts: Any) -> Stamp:
+    stamp = Stamp(*parts)
+    _require((stamp.id, stamp.parent_id or "", stamp.author, stamp.message), [stamp.version])
+    if not abs(stamp.time) < 6e10:  # as far as a datetime reaches
+        raise ValueError("no time")
+    return stamp
 
 
 def attribute(step: Step) -> None:
@@ -95,6 +129,7 @@ class _Kinds(dict[str, Kind]):
     def value(self, write: JsonObject) -> Value | None:
         if (name := write.get("type")) is None:
             return None
+        _require((name, write["id"], write.get("author", ""), *write.get("transient", ())))
         if "schema" in write or "transient" in write:
             kind = Kind(name, int(write.get("schema", 1)), tuple(write.get("transient", ())))
         else:
@@ -117,7 +152,7 @@ def _dump_write(version: Version) -> JsonObject:
 
 def _load_commit(step: Step, data: JsonObject, state: State, kinds: _Kinds) -> None:
     commit, parent = data["commit"], state.head.id if state.head else None
-    step.stamp = stamp = Stamp(
+    step.stamp = stamp = _stamp(
         commit["id"],
         parent,
         state.version + 1,
@@ -145,7 +180,7 @@ def dump_lineage(last: Version) -> list[JsonObject]:
 def load_lineage(writes: Sequence[JsonObject]) -> Version:
     version, kinds = None, _Kinds()
     for write in writes:
-        stamp, born = Stamp(*write["commit"]), Stamp(*write["born"])
+        stamp, born = _stamp(*write["commit"]), _stamp(*write["born"])
         author, number = write.get("author", stamp.author), int(write["version"])
         value, order = kinds.value(write), int(write["order"])
         version = Version(write["id"], value, number, stamp, version, born, order, author)
@@ -155,7 +190,7 @@ def load_lineage(writes: Sequence[JsonObject]) -> Version:
 
 
 def _load_base(step: Step, base: JsonObject) -> None:
-    step.stamp = Stamp(*base["head"]) if base["head"] else None
+    step.stamp = _stamp(*base["head"]) if base["head"] else None
     step.writes = [load_lineage(writes) for writes in base["artifacts"]]
     queue = {position: _load_notice(notice) for position, *notice in base["queue"]}
     done = {(reactor, position) for reactor, position in base["done"]}
@@ -170,6 +205,7 @@ _TYPES = {type.value: type for type in EventType}
 
 
 def _load_notice(parts: Sequence[Any]) -> Notice:
+    _require(parts[1:3], parts[3:])
     return Notice(_TYPES[parts[0]], parts[1], parts[2], parts[3])
 
 

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
+from zlib import crc32
 
 from ._errors import Conflict
 from ._ids import EventId, RunId, uuid7
@@ -37,7 +38,10 @@ class Event:
     @property
     def id(self) -> EventId:
         """A UUIDv7, derived from the time, the sequence number and the run, and so never stored."""
-        run_bits = int(self.run_id[-11:], 16) & (1 << 42) - 1
+        try:
+            run_bits = int(self.run_id[-11:], 16) & (1 << 42) - 1
+        except ValueError:  # the run was given `ids=` that are not UUIDs
+            run_bits = crc32(self.run_id.encode(errors="replace"))
         return EventId(uuid7(self.micros // 1000, (self.sequence & 0xFFFFFFFF) << 42 | run_bits))
 
     @property

@@ -107,6 +107,7 @@ class JournalReader:
         for delay, run, parent, sequence, type, data, why in sorted(rows, key=lambda r: r[0]):
             cause = self._seen.get((run, sequence - why) if isinstance(why, int) else tuple(why))
             event = Event(run, parent, sequence, entry["time"] + delay, type, data, cause)
+            _require_types(event)
             self._seen[run, sequence] = event
             yield event
 
@@ -121,6 +122,15 @@ class JournalReader:
                 self._shapes.append(shape)
             data = MappingProxyType(dict(zip(shape[1:], values, strict=True)))
             yield delay, run, parent, sequence, shape[0], data, why
+
+
+def _require_types(event: Event) -> None:
+    """Refuse now what would fail later, when it could no longer be traced to the store."""
+    texts = event.run_id, event.parent_run_id or "", event.type, *event.data
+    if not all(isinstance(text, str) for text in texts) or not isinstance(event.micros, int):
+        raise TypeError
+    if not abs(event.micros) < 6e16:  # as far as a datetime reaches
+        raise ValueError
 
 
 async def read_journal(

@@ -72,6 +72,13 @@ class HeldLease:
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._heart.cancel()
+        try:
+            await self._release()
+        except asyncio.CancelledError:  # a task's own cancellation passes any shield
+            await self._release()
+            raise
+
+    async def _release(self) -> None:
         with anyio.move_on_after(GRACE, shield=True):
             with suppress(StoreError):  # it will expire
                 await self._store.release(self.lease)

@@ -10,6 +10,7 @@ from runweave.core import (
     Conflict,
     IdempotencyConflict,
     InboxItem,
+    InvalidInput,
     JsonObject,
     Run,
     Waiting,
@@ -74,6 +75,8 @@ async def post(
     Gives its answer if it has one, and otherwise the item that waits. Another question at the same
     place raises `IdempotencyConflict`, since the answer would be to something else.
     """
+    if not all(isinstance(text, str) for text in (name, prompt, kind, subject)):
+        raise InvalidInput("A question's name, prompt and subject are text. Put data in `details`.")
     book, path = await Book.of(run.execution), run.below(name)
     asked = {
         "kind": kind,
@@ -125,6 +128,8 @@ async def _decide(run: Run, path: str, item: InboxItem) -> JsonObject | None:
     await run.flush()
     if (text := await approver.decide(item)) is None:
         return None
+    if not (isinstance(text, str) and isinstance(approver.by, str)):
+        raise InvalidInput("An approver answers with text, such as 'yes', and its `by` is a name.")
     time = run.execution.clock.time()
     return {"t": "answer", "item": item.id, "text": text, "by": approver.by, "time": time}
 

@@ -92,6 +92,8 @@ class Inbox:
         return list(ledger.waiting(live=live))
 
     async def _reply(self, id: str, reply: JsonObject, by: str | None, live: bool = True) -> None:
+        if not isinstance(by, str | None):
+            raise InvalidInput("`by` is the name of who decided, as text.")
         execution_id = _execution_of(id)
         while True:
             ledger = await read_ledger(self._store, execution_id)

@@ -31,6 +31,18 @@ from runweave.core import (
 
 from ._effect import EffectRequest
 
+# What the fold keeps for later, when a wrong type could no longer be traced to the store.
+_TEXTS = ("id", "path", "kind", "capability", "subject", "prompt", "item", "text", "by")
+_TYPES: dict[str, type] = dict.fromkeys(_TEXTS, str) | {"details": dict, "error": dict}
+
+
+def _require_types(entry: JsonObject) -> None:
+    for key in entry.keys() & _TYPES.keys():
+        if not isinstance(entry[key], _TYPES[key]):
+            raise TypeError(key)
+    if "time" in entry and not abs(entry["time"]) < 6e10:  # as far as a datetime reaches
+        raise ValueError("time")
+
 
 @dataclass(slots=True)
 class EffectRecord:
@@ -113,12 +125,15 @@ class Ledger:
         with parsing(what):
             for entry in entries:
                 require_format(entry, what)
+                _require_types(entry)
                 self.apply(entry)
 
     def hear(self, control: list[JsonObject]) -> None:
         """Take in the control stream. The first reply to an item is the one that counts."""
         for entry in control[self.control_length :]:
-            require_format(entry, f"The control stream of {self.execution_id!r}")
+            with parsing(what := f"The control stream of {self.execution_id!r}"):
+                require_format(entry, what)
+                _require_types(entry)
             if "item" in entry:
                 self.replies.setdefault(entry["item"], entry)
         self.control_length = len(control)

@@ -1,0 +1,117 @@
+"""The smallest input for each kind of fault that abuse has found."""
+
+import asyncio
+import itertools
+
+import pytest
+from pydantic import BaseModel
+
+from runweave import Approver, Inbox, MemoryStore, Run, execute
+from runweave.context import Context
+from runweave.core import Append, HeldLease, InvalidInput, InvalidPayload, read_journal
+from runweave.effect import ask
+
+ASKED = {"t": "asked", "path": "q", "time": 0, "kind": "question", "subject": "s", "prompt": "?"}
+ASKED |= {"v": 1, "details": {}}
+
+
+async def holding(**streams):
+    store = MemoryStore()
+    await store.append([Append(f"{kind}:job", 0, [entry]) for kind, entry in streams.items()])
+    return store
+
+
+@pytest.mark.contract("K72")
+@pytest.mark.parametrize(
+    "streams",
+    [
+        {"effects": ASKED | {"path": 1}},
+        {"effects": ASKED | {"details": []}},
+        {"effects": ASKED, "control": {"v": 1, "t": "answer", "item": []}},
+        {"effects": ASKED, "control": {"v": 1, "t": "answer", "item": "i", "text": True}},
+    ],
+)
+async def test_a_record_of_effects_with_a_wrong_type_is_refused_as_it_is_read(streams):
+    assert await Inbox(await holding(effects=ASKED)).answers("job") == []
+    with pytest.raises(InvalidPayload, match="'job' is malformed"):
+        await Inbox(await holding(**streams)).answers("job")
+
+
+@pytest.mark.contract("K72")
+@pytest.mark.parametrize("row", [[0, [1], 0], [0.5, ["a.b"], 0], [10**30, ["a.b"], 0]])
+async def test_so_is_a_journal(row):
+    entry = {"v": 1, "time": 0, "runs": [{"run": "1", "seq": 0, "events": [row]}]}
+    with pytest.raises(InvalidPayload, match="journal of 'job' is malformed"):
+        await read_journal(await holding(run=entry), "job")
+
+
+class Note(BaseModel):
+    pass
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"writes": [{"id": 1, "type": "Note", "data": {}}]},
+        {"commit": {"id": "c", "author": "a", "time": 1e300}},
+        {"calls": [{"slot": "r/p/a", "n": 0, "reads": {"a": "x"}}]},
+        {"calls": [{"slot": "r/p/a", "n": 0, "reads": []}]},
+    ],
+)
+def test_and_so_is_a_context(change):
+    (context := Context()).create(Note(), "a")
+    stored = context.to_dict()
+    stored["steps"][0] |= change
+    with pytest.raises(InvalidPayload, match="malformed"):
+        Context.from_dict(stored)
+
+
+async def test_an_answer_that_is_not_text_is_never_stored():
+    async def question(run):
+        return (await ask(run, "q", "Go on?")).approved
+
+    async def true(item):
+        return True
+
+    store = MemoryStore()
+    with pytest.raises(InvalidInput, match="text, such as 'yes'"):
+        await execute(question, store=store, id="job", policies=[Approver(true)])
+    [item] = await Inbox(store).items()
+    with pytest.raises(InvalidInput, match="`by`"):
+        await Inbox(store).answer(item.id, "yes", by=7)
+    await Inbox(store).answer(item.id, "yes")
+    assert (await execute(question, store=store, id="job")).output is True
+
+
+async def test_nor_is_a_question():
+    with pytest.raises(InvalidInput, match="are text"):
+        await execute(lambda run: ask(run, "q", {"order": 7}))
+
+
+async def test_events_have_ids_whatever_the_runs_are_called():
+    store, names = MemoryStore(), (f"run-{n}" for n in itertools.count())
+    async with Run(store=store, id="job", ids=names.__next__):
+        pass
+    assert len({event.id for event in await read_journal(store, "job")}) == 2
+
+
+async def test_a_task_cancelled_while_it_gives_back_a_lease_still_gives_it_back():
+    releasing = asyncio.Event()
+
+    class Distant(MemoryStore):
+        async def release(self, lease):
+            releasing.set()
+            for _ in range(5):
+                await asyncio.sleep(0)
+            await super().release(lease)
+
+    async def hold():
+        async with HeldLease(store, "job"):
+            pass
+
+    store, task = Distant(), asyncio.create_task(hold())
+    await releasing.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+    assert await store.leased_until("job") is None
