@@ -342,3 +342,41 @@ def test_a_formula_written_into_csv_stays_text():
     out = io.StringIO()
     csv.writer(out).writerow(map(csv_cell, ["=1+1", " @A1", "-2+3", Decimal("-2.50"), "a=b"]))
     assert out.getvalue() == "'=1+1,' @A1,'-2+3,-2.50,a=b\r\n"
+
+
+@pytest.mark.contract("X4")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,,city\nAnn,x,y\nBob,z,w\nCy,q,r\n",
+        "name,note,\nAnn,x,y\nBob,z,w\nCy,q,r\n",
+        "a,b\nx,y,z\nx,y,z\nx,y,z\n",
+        "Account,Main card\nDate,Amount\n2024-01-01,5\n2024-01-02,6\n",
+    ],
+)
+def test_two_lines_that_could_be_the_header_are_not_chosen_between(file, text):
+    with pytest.raises(AmbiguousTable, match=r"line 1: .* header_line=1 or header_line=2\.$"):
+        read_table(file(text))
+    table = read_table(file(text), header_line=2)
+    assert ",".join(table.columns) == text.split("\n")[1] and table.rows[0].line == 3
+    with pytest.raises(TableError, match="no row starts on line 9"):
+        read_table(file(text), header_line=9)
+
+
+@pytest.mark.contract("X4")
+@pytest.mark.parametrize(
+    "start", ["Report,Final\n\nname,qty", "# made, by hand\nname,qty", "name,qty\nAl,n/a"]
+)
+def test_a_title_as_wide_as_the_table_is_not_its_header(file, start):
+    assert read_table(file(f"{start}\nAnn,1\nBob,2\n")).columns == ("name", "qty")
+
+
+@pytest.mark.parametrize(("first", "read"), [("5", ["5.00", "-7.00"]), ("-5", ["-5.00", "7.00"])])
+def test_a_column_of_debit_or_credit_signs_amounts_that_have_no_sign(file, first, read):
+    path = file(f"Amount,Dr/Cr\n{first},DR\n7,CR\n")
+    assert values(read_records(path, {"x": Amounts()})) == read
+
+
+def test_a_column_of_several_currencies_is_noted(file):
+    notes = read_records(file("Amount,Currency\n5,USD\n5,JPY\n"), {"x": Amounts()}).notes
+    assert "several currencies ('JPY', 'USD')" in notes[-1]

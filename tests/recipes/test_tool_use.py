@@ -339,7 +339,7 @@ async def test_the_loop_gives_its_text_messages_and_observations():
         "4",
         None,
     )
-    assert bad.output is None and "no JSON object" in bad.error
+    assert bad.output is None and "not a JSON object" in bad.error
     assert [(s.name, s.description, s.parameters) for s in model.requests[0].tools] == [
         (t.name, t.description, t.input_schema) for t in (double, other)
     ]

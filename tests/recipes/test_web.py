@@ -23,6 +23,7 @@ PAGES = {
     "/loop": (302, {"location": "/loop"}, b""),
     "/file": (302, {"location": "file:///nowhere"}, b""),
     "/broken": (503, HTML, b"<p>Pears</p>"),
+    "/xhtml": (200, HTML, b"<?xml version='1.0'?><p>Pears</p>"),
     "/image": (200, {"content-type": "image/png"}, b"x"),
     "/huge": (200, HTML | {"content-encoding": "gzip"}, gzip.compress(b" " * (9 << 20), 1)),
     "/garbled": (200, HTML | {"content-encoding": "gzip"}, b"not gzip"),
@@ -81,6 +82,11 @@ async def test_only_the_given_pages_are_read_and_as_text(site):
     source.add_url(moved.locator)
     assert [r.locator for r in await source.search("äpfel")] == [moved.locator]
     assert await source.resolve(moved) == "Äpfel <b> keep"
+
+
+async def test_a_page_that_looks_like_xml_is_read_without_a_warning(site, recwarn):
+    assert await WebSource([f"{site.url}/xhtml"], allow="127.0.0.1").search("pears")
+    assert not [warning for warning in recwarn if "XML" in str(warning.message)]
 
 
 @pytest.mark.parametrize(

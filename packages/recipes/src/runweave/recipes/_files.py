@@ -143,9 +143,12 @@ class CSVSource(_FolderSource):
         scorer: Scorer = word_match,
         encoding: str | None = None,
         fields: Mapping[str, Field] | None = None,
+        header_line: int | None = None,
     ) -> None:
+        if fields and header_line is not None:
+            raise InvalidInput("With `fields` the header is found by name. Drop `header_line`.")
         super().__init__(source_id, Folder(root, extensions), scorer, encoding)
-        self._fields = dict(fields or {})
+        self._fields, self._header_line = dict(fields or {}), header_line
 
     async def resolve(self, ref: SourceRef) -> Table:
         """Give the file's table, or raise `TableError`. Nothing outside the root is read."""
@@ -154,7 +157,7 @@ class CSVSource(_FolderSource):
     def _table(self, path: Path) -> Table:
         if self._fields:
             return read_plainly(path, self._fields, self._encoding)
-        return read_table(path, encoding=self._encoding)
+        return read_table(path, encoding=self._encoding, header_line=self._header_line)
 
     def _text(self, locator: str, path: Path) -> str:
         table = self._table(path)

@@ -189,7 +189,7 @@ def _shown(url: str) -> str:
 
 
 def _text_of(response: "httpx.Response", body: bytes) -> str:
-    from bs4 import BeautifulSoup, UnicodeDammit
+    from bs4 import BeautifulSoup, ParserRejectedMarkup, UnicodeDammit
 
     kind = response.headers.get("content-type", "text/html").partition(";")[0].strip().lower()
     if not (kind.startswith("text/") or kind.endswith(("json", "xml"))):
@@ -199,7 +199,10 @@ def _text_of(response: "httpx.Response", body: bytes) -> str:
     text = (decoded.unicode_markup or "").replace("\r\n", "\n")
     if "html" not in kind or "<" not in text:
         return text
-    page = BeautifulSoup(text, "html.parser")
+    try:
+        page = BeautifulSoup(f"<body>{text}", "html.parser")  # or it warns of pages that look odd
+    except ParserRejectedMarkup:
+        raise SourceError("its HTML cannot be parsed.") from None
     for tag in page.select(_UNSEEN):
         tag.extract()
     for tag in page.find_all(_BLOCKS.split()):

@@ -28,18 +28,18 @@ class Wording:
     file: str
     flags: bool = False
 
-    def option(self, name: str, *values: str) -> str:
-        """Spell the choices of `encoding`, or of a field's option, such as `date_order`."""
+    def option(self, name: str, *values: object) -> str:
+        """Spell the choices of a file's option, or of a field's, such as `date_order`."""
         if self.flags:
-            return " or ".join(f"--{name.replace('_', '-')} {shlex.quote(v)}" for v in values)
-        field, _, keyword = name.rpartition("_")
+            return " or ".join(f"--{name.replace('_', '-')} {shlex.quote(str(v))}" for v in values)
+        field, _, keyword = ("", "", name) if name == "header_line" else name.rpartition("_")
         choices = " or ".join(f"{keyword}={value!r}" for value in values)
         return f"{choices} on the field {field!r}" if field else choices
 
     def error(self, line: int | None, text: str) -> TableError:
         return TableError(self._at(line, text), metadata=self._facts(line))
 
-    def ambiguous(self, line: int, text: str, option: str, *choices: str) -> AmbiguousTable:
+    def ambiguous(self, line: int, text: str, option: str, *choices: object) -> AmbiguousTable:
         return AmbiguousTable(
             self._at(line, f"{text} Settle it with {self.option(option, *choices)}."),
             metadata=self._facts(line) | {"table.option": option},

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,13 @@ from ._table import Row, Sheet, Table, Unreadable
 
 _DEBITS = ("debit", "paid out", "money out", "withdrawal", "withdrawals", "soll")
 _CREDITS = ("credit", "paid in", "money in", "deposit", "deposits", "haben")
+_SIDES = (
+    *("dr cr", "cr dr", "d c", "debit credit", "credit debit", "debit credit indicator"),
+    *("credit debit indicator", "soll haben", "s h", "af bij"),
+)
+_CURRENCIES = ("currency", "ccy", "währung")
+_SIDE, _CURRENCY = "\0side", "\0currency"  # gathered with the fields, under names that none has
+_CREDITED = ("c", "cr", "crdt", "credit", "h", "haben", "bij")
 _MARKS = {".": "a decimal point", ",": "a decimal comma"}
 _ORDERS = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
 
@@ -121,6 +129,14 @@ def _net(debit: str, credit: str) -> str:
     return f"{debit} less {credit}"
 
 
+def _signed(cells: list[str], sides: list[str]) -> list[str]:
+    """Take the signs from a column that says debit or credit, unless the amounts have their own."""
+    if not sides or any(re.search(r"(?i)[-−–(]|[CD]R$", cell) for cell in cells):
+        return cells
+    credited = (side.casefold() in _CREDITED for side in sides)
+    return [f"{c} CR" if c and credit else c for c, credit in zip(cells, credited, strict=True)]
+
+
 @dataclass(frozen=True, slots=True)
 class Record:
     """One row, read. Equal rows, whatever their letter case, share a `key`."""
@@ -196,10 +212,13 @@ def _sheet(
 def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
     words = sheet.words
     places = {name: _place(sheet, name, field) for name, field in fields.items()}
-    lines, cells, unreadable = _gather(sheet, places)
+    lines, cells, unreadable = _gather(sheet, places | _beside(sheet))
+    sides, currencies = cells.pop(_SIDE, []), {*cells.pop(_CURRENCY, ())} - {""}
     notes = [f"Read as {sheet.text.encoding}, with the header on line {sheet.header_line}."]
     columns = {}
     for name, field in fields.items():
+        if isinstance(field, Amounts) and len(places[name]) == 1:
+            cells[name] = _signed(cells[name], sides)
         column = columns[name] = field._read(name, lines, cells[name], words)
         label = " less ".join(quoted(sheet.columns[at]) for at in places[name])
         if lines and not column.values:
@@ -210,8 +229,20 @@ def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
                 f"{words.option(f'{name}_column', 'NAME')}.",
             )
         notes.append(f"The {name} is {label}, read as {column.expected}.")
+    if len(currencies) > 1 and any(isinstance(field, Amounts) for field in fields.values()):
+        named = ", ".join(map(quoted, sorted(currencies)[:5]))
+        notes.append(f"The file names several currencies ({named}), and none is converted.")
     rows = _assemble(lines, cells, columns, unreadable)
     return Records(rows, sorted(unreadable), notes)
+
+
+def _beside(sheet: Sheet) -> dict[str, tuple[int, ...]]:
+    """Find the columns that say more about an amount."""
+    return {
+        key: (found[0],)
+        for key, names in ((_SIDE, _SIDES), (_CURRENCY, _CURRENCIES))
+        if (found := [at for name in names for at in matching(sheet.columns, name)])
+    }
 
 
 def _place(sheet: Sheet, name: str, field: Field) -> tuple[int, ...]:

@@ -16,7 +16,10 @@ from ._text import Text
 
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 16_384
+MAX_CELLS = 50_000_000  # short rows are filled out, so a small file can be a huge table
+MAX_ROW_CHARACTERS = 4 * 2**20
 _SAMPLE = 200
+_NO_VALUE = frozenset({"n/a", "#n/a", "na", "nan", "none", "null", "unknown"})
 _DELIMITERS = "\t;,|"  # on a tie, the one least likely to be part of a value comes first
 
 
@@ -49,14 +52,23 @@ class Table:
 
 
 def read_table(
-    path: str | os.PathLike[str], *, encoding: str | None = None, delimiter: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    header_line: int | None = None,
 ) -> Table:
     """Read a table of text, finding its encoding, separator and header unless told.
 
     Raises `TableError`, with file and line, for a row with more cells than the header, a quote that
-    is never closed, or a file over 256 MiB, 2,000,000 rows or 16,384 columns.
+    is never closed, or a file over 256 MiB, 2,000,000 rows, 16,384 columns or 50,000,000 cells. Raises
+    `AmbiguousTable` if the encoding is in doubt, or two lines could be the header.
     """
-    sheet = Sheet(path, encoding, delimiter, Wording(os.fspath(path)))
+    sheet = Sheet(path, encoding, delimiter, Wording(os.fspath(path)), header_line=header_line)
+    if sheet.rival_line is not None:
+        lines = sorted((sheet.header_line, sheet.rival_line))
+        problem = f"either this line or line {lines[1]} could be the header."
+        raise sheet.words.ambiguous(lines[0], problem, "header_line", *lines)
     rows = []
     for row in sheet.rows():
         if len(row.cells) > len(sheet.columns):
@@ -75,6 +87,7 @@ class Sheet:
         delimiter: str | None,
         words: Wording,
         is_header: Callable[[Sequence[str]], bool] = lambda cells: False,
+        header_line: int | None = None,
     ) -> None:
         self.words, self.text = words, Text(Path(path), encoding, words)
         declared = re.match(r'"?sep=(.)"?[,;\t]*\s*$', next(self.text.lines(), ""), re.IGNORECASE)
@@ -91,8 +104,16 @@ class Sheet:
         if not (sample := samples[self.delimiter]):
             next(self._parse(self.delimiter), None)  # what stopped the sample, if anything did
             raise words.error(None, "it is empty. Export it again.")
-        if (at := named[self.delimiter]) is None:
-            at = _header_by_shape(sample)
+        self.rival_line: int | None = None
+        if header_line is not None:
+            if (
+                at := next((n for n, r in enumerate(sample) if r.line == header_line), None)
+            ) is None:
+                raise words.error(
+                    None, f"no row starts on line {header_line}. Check `header_line`."
+                )
+        elif (at := named[self.delimiter]) is None:
+            at, self.rival_line = _weigh(sample, _header_by_shape(sample))
         self.title, self.header_line = sample[:at], sample[at].line
         self.columns = _columns(sample[at].cells, sample[at + 1 :])
         self._usual = max(len(sample[at].cells), _usual_length(sample[at:]))
@@ -106,6 +127,8 @@ class Sheet:
         for count, row in enumerate(below, 1):
             if count > MAX_ROWS:
                 raise self.words.error(row.line, f"it has over {MAX_ROWS:,} rows. Split it.")
+            if count * width > MAX_CELLS:
+                raise self.words.error(row.line, f"it has over {MAX_CELLS:,} cells. Split it.")
             line, cells = row
             if len(cells) == width or any(cells[width:]) or self._split_number(cells):
                 yield row
@@ -134,11 +157,19 @@ class Sheet:
         return rows
 
     def _parse(self, delimiter: str) -> Iterator[Row]:
-        last = ""
-        lines = ((last := line) for line in islice(self.text.lines(), self._first - 1, None))
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        last, before, size = "", 0, 0
+
+        def lines() -> Iterator[str]:
+            nonlocal last, size
+            for last in islice(self.text.lines(), self._first - 1, None):
+                if (size := size + len(last)) > MAX_ROW_CHARACTERS:
+                    problem = f"the row is over {MAX_ROW_CHARACTERS:,} characters long. Split it."
+                    raise self.words.error(before + self._first, problem)
+                yield last
+
+        reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
         while True:
-            before = reader.line_num
+            before, size = reader.line_num, 0
             try:
                 cells = next(reader)
             except StopIteration:
@@ -184,6 +215,32 @@ def _header_by_shape(rows: Sequence[Row]) -> int:
         if corner or (_filled(cells) >= max(full, length / 2) and not cells[0].endswith(":")):
             return at - 1 if at and _has_figures(cells) else at
     return 0
+
+
+def _weigh(rows: Sequence[Row], at: int) -> tuple[int, int | None]:
+    """Give the header's place, and the line of a rival that the file does not rule out."""
+    data = next((n for n in range(at + 1, len(rows)) if _has_figures(rows[n].cells)), 0)
+    if (last := data - 1) > at and _names_figures(rows, last) and all(rows[last].cells[1:]):
+        gap = rows[last].line - rows[last - 1].line > rows[data].line - rows[last].line
+        remarks = all(row.cells[0].startswith("#") for row in rows[at:last])
+        return (last, None) if gap or remarks else (at, rows[last].line)
+    if at and not _names_figures(rows, at) and rows[at].line - rows[at - 1].line == 1:
+        above = rows[at - 1].cells  # perhaps a header that leaves some column unnamed
+        is_title = _has_figures(above) or above[0].startswith("#") or above[0].endswith(":")
+        if not is_title and _filled(above) > max(1, len(rows[at].cells) / 2):
+            return at, rows[at - 1].line
+    return at, None
+
+
+def _names_figures(rows: Sequence[Row], at: int) -> bool:
+    """Say whether a row has a word above a column that holds nearly only figures."""
+    below = rows[at + 1 :]
+    for n, cell in enumerate(rows[at].cells[:_SAMPLE]):
+        if cell.casefold() not in _NO_VALUE and any(map(str.isalpha, cell)):
+            filled = [row.cells[n : n + 1] for row in below if any(row.cells[n : n + 1])]
+            if sum(map(_has_figures, filled)) > 0.9 * len(filled):
+                return True
+    return False
 
 
 def _has_figures(cells: Sequence[str]) -> bool:
