@@ -317,7 +317,7 @@ async def main(
         amount_decimal: The decimal mark, if the file does not show it.
         encoding: The file's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
     """
-    fields = {
+    fields: dict[str, tables.Dates | tables.Texts | tables.Amounts] = {
         "date": tables.Dates(date_column, order=date_order),
         "merchant": tables.Texts(merchant_column or tables.MERCHANT_NAMES),
         "amount": tables.Amounts(amount_column, decimal=amount_decimal),

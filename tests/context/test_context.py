@@ -12,7 +12,6 @@ from runweave.context import (
     Artifact,
     ArtifactNotFound,
     Change,
-    Commit,
     Context,
     Create,
     Delete,
@@ -112,7 +111,7 @@ def test_writes_that_change_nothing_make_no_commit():
     context.update("a", Item(n=1))
     assert not context.delete("absent")
     assert (context.version, len(context.pending_events())) == (1, 1)
-    with pytest.raises(InvalidInput, match="belongs to a Item"):
+    with pytest.raises(InvalidInput, match="belongs to the type Item"):
         context.create(Memo(), "a")
     with pytest.raises(ArtifactNotFound):
         context.update("absent", Item())
@@ -248,13 +247,13 @@ async def test_a_slow_listener_is_told_what_it_missed():
 def test_a_commit_applies_wholly_or_not_at_all():
     context = filled(1)
     with pytest.raises(ArtifactNotFound):
-        context.log_commit(Commit(operations=[Create(Memo(), "m"), Update("absent", Memo())]))
+        context.apply(Patch([Create(Memo(), "m"), Update("absent", Memo())]))
     assert context.get("m") is None
     patch = Patch().create(Memo(), "m").update_fields("a", n=5).link("m", "on", "a")
     patch.merge(None, Patch().unlink("x").delete("y"))
     assert [type(op) for op in patch.operations] == [Create, Update, Link, Unlink, Delete]
     assert Patch().is_empty() and not patch.is_empty()
-    commit = context.log_commit(Commit(operations=patch.operations, author="me", message="why"))
+    commit = context.apply(patch, author="me", message="why")
     first, last = context.history()
     assert (commit.parent_id, commit.version, context.head_id) == (first.id, 2, commit.id)
     assert (last.author, last.message, last.writes) == ("me", "why", {"m": 0, "a": 1})
@@ -321,6 +320,8 @@ def test_replace_all_changes_only_what_differs_and_keeps_places_apart():
     assert context.replace_all(Item, {"only": Item()}) == ids(context.list_artifacts())
     with pytest.raises(InvalidInput, match="one locator"):
         context.replace_all(Item, rows, locators=["f:1"])
+    with pytest.raises(TypeError, match="'only' belongs to the type Item"):
+        context.replace_all(Memo, {"only": Memo()})
 
 
 @pytest.mark.contract("C43", "C44", "C45", "C46")

@@ -11,6 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from pydantic import BaseModel
 
 from runweave.context import (
+    AbsentConsume,
     Consume,
     Context,
     JoinConsume,
@@ -76,7 +77,7 @@ def total(call):
 
 @produce(Sum, derived=True)
 def by_shop(call):
-    return Sum(total=sum(a.data.by for a in call.inputs if a.is_a(Excess) and shop(a) == call.key))
+    return Sum(total=sum(a.data.by for a in call.inputs if a.is_a(Excess)))
 
 
 def shop(artifact):
@@ -90,6 +91,7 @@ REACTORS = [
         "total", consumes=[Consume.by_field(Grade, "severe", True, debounce=True)], produces=[total]
     ),
     create_reactor("by_shop", consumes=[JoinConsume(Shop, Excess, key=shop)], produces=[by_shop]),
+    create_reactor("clean", consumes=[AbsentConsume(Shop, Excess, key=shop)], produces=[by_shop]),
 ]
 
 ids = st.sampled_from(["a", "b", "c", "d"])

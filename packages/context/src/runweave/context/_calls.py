@@ -56,16 +56,11 @@ class Caller:
         own = job.wiring.own
         if job.after in self.superseding and job.again is None:
             self.superseding.add(job)
-        elif own is not None and job.again is None:
-            token = ACTIVE.set((job.reactor, self.context, work.produce))
-            try:
-                await work.call(own)
-            finally:
-                ACTIVE.reset(token)
         elif own is not None:
-            token = ACTIVE.set((job.reactor, self.context, _nothing))
+            first = job.again is None
+            token = ACTIVE.set((job.reactor, self.context, work.produce if first else _nothing))
             try:
-                await work.produce()
+                await (work.call(own) if first else work.produce())
             finally:
                 ACTIVE.reset(token)
         else:

@@ -36,7 +36,7 @@ from ._graph import Graph, require_name
 from ._patch import Commit, Create, Operation, Patch, Ref, id_of
 from ._progress import ProgressEvent, Subscription
 from ._queries import Queries
-from ._records import ArtifactEvent, Relation, Step
+from ._records import ArtifactEvent, Relation, Step, Version
 from ._resources import RuntimeResources
 from ._state import QUESTION, State
 from ._types import Types, Value
@@ -70,14 +70,11 @@ class Context(Queries):
             step = self._apply([Create(data)])
             return self._show(step.writes)[0]
         self._graph.require_outside_call()
-        value, old = self._graph.types.encode(data), self._graph.state.live(id_of(id))
+        value, old = self._graph.types.encode(data), self._graph.state.live(id := id_of(id))
         if old is None:
             self._write({id: value})
         elif old.last.kind.name not in self._graph.types.bind(type(data)).names:
-            raise WrongType(
-                f"The id {id!r} belongs to a {old.last.kind.name}, not a {value.kind.name}. Use "
-                "another id, or `update` to change its type."
-            )
+            raise _taken(old, value.kind.name)
         return self._artifact(id)
 
     def update(self, id: Ref, data: T) -> Artifact[T]:
@@ -107,6 +104,7 @@ class Context(Queries):
         graph, seen = self._graph, Counter[str]()
         graph.require_outside_call()
         name, wanted = self._name(model), dict[str, Value | None]()
+        own = dict.fromkeys(version.id for version in graph.members(name))
         pairs = values.items() if isinstance(values, Mapping) else ((None, v) for v in values)
         for id, data in pairs:
             if not isinstance(data, model):
@@ -117,14 +115,16 @@ class Context(Queries):
                 stem = f"{value.kind.name.lower()}:{value.sha256()[:16]}"
                 seen[stem] += 1
                 id = stem if seen[stem] == 1 else f"{stem}#{seen[stem]}"
-            known = graph.state.value(id_of(id)) == value
-            wanted[id] = value if known else codec.check(data, value)
+            old = graph.state.live(require_name(id, "An artifact id"))
+            if old is not None and old.id not in own:
+                raise _taken(old, name)
+            wanted[id] = value if old and old.value == value else codec.check(data, value)
         ids, places = list(wanted), None if locators is None else list(locators)
         if places is not None and (len(places) != len(ids) or {*map(type, places)} - {str}):
             raise InvalidInput(f"Give one locator, as text, for each of the {len(ids)} values.")
         pairs_now = zip(ids, places or (), strict=False)
         moved = {id: place for id, place in pairs_now if graph.state.locators.get(id) != place}
-        gone = {old.id: None for old in graph.members(name) if old.id not in wanted}
+        gone = {id: None for id in own if id not in wanted}
         self._write({**gone, **wanted}, message=message, located=moved)
         return ids
 
@@ -143,14 +143,6 @@ class Context(Queries):
         """Apply all of a patch in one commit, or none of it. Give None if it changes nothing."""
         step = self._apply(patch, author=author, message=message)
         return _history.describe(step, self._graph.types) if step.stamp else None
-
-    def log_commit(self, commit: Commit) -> Commit:
-        """Apply all of a commit's operations or none, and fill in its place in the history."""
-        options = {"author": commit.author, "message": commit.message, "commit_id": commit.id}
-        made = _history.describe(self._apply(commit.operations, **options), self._graph.types)
-        commit.parent_id, commit.version = made.parent_id, made.version
-        commit.timestamp, commit.writes = made.timestamp, made.writes
-        return commit
 
     def _artifact(self, id: str) -> Artifact[Any]:
         if (version := self._graph.state.live(id)) is None:
@@ -178,13 +170,12 @@ class Context(Queries):
         *,
         author: str = "user",
         message: str = "",
-        commit_id: str | None = None,
         located: Mapping[str, str] | None = None,
         notes: JsonObject | None = None,
     ) -> Step:
         graph = self._graph
         graph.require_outside_call()
-        step = graph.prepare(author, values, links or {}, message=message, commit_id=commit_id)
+        step = graph.prepare(author, values, links or {}, message=message)
         step.released = [id for id in values if id in graph.state.stale]
         step.located, step.notes = located, {**(step.notes or {}), **(notes or {})}
         if step.stamp or step.released or located:
@@ -395,3 +386,10 @@ class Context(Queries):
         except OSError as error:
             raise StorageError(f"{path} cannot be read: {error.strerror}. Check it.") from error
         return Context.from_dict(load_entry(content.removeprefix(b"\xef\xbb\xbf")), resources)
+
+
+def _taken(old: Version, name: str) -> WrongType:
+    return WrongType(
+        f"The id {old.id!r} belongs to the type {old.last.kind.name}, not {name}. Use another id, "
+        "or `update` to change its type."
+    )

@@ -48,7 +48,7 @@ class Graph:
         self.state = state or State()
         self.types = types or Types()
         self.sieves: dict[str, Sieve] = {}
-        self._grouped: dict[tuple[str, str], tuple[Stamp | None, Groups]] = {}
+        self._grouped: dict[tuple[str, str], tuple[object, Groups]] = {}
         self.touched: set[str | Query] | None = None
         """While a generation runs: the queries whose result has changed since it began."""
         self.in_turn = False
@@ -93,9 +93,12 @@ class Graph:
         return digest(sorted(found))[:16]
 
     def _groups(self, name: str, reactor: str) -> Groups:
-        head, known = self.state.head, self._grouped.get((name, reactor))
-        if known is None or known[0] is not head or None in known[1]:
-            known = self._grouped[name, reactor] = head, {}
+        basis, known = (
+            (self.state.head, self.sieves.get(reactor)),
+            self._grouped.get((name, reactor)),
+        )
+        if known is None or known[0] != basis:
+            known = self._grouped[name, reactor] = basis, {}
             for version in self.members(name):
                 for subject in self._subjects(reactor, version):
                     known[1].setdefault(subject, []).append(version)
@@ -123,22 +126,19 @@ class Graph:
         links: Mapping[Relation, bool],
         *,
         message: str = "",
-        commit_id: str | None = None,
         authors: Mapping[str, str] | None = None,
     ) -> Step:
         """Make the step for what really changes: a commit, unless nothing does."""
-        if not all(isinstance(text, str) for text in (author, message, commit_id or "")):
-            raise WrongType("A commit's author, message and id must be text.")
+        if not (isinstance(author, str) and isinstance(message, str)):
+            raise WrongType("A commit's author and message must be text.")
         state, step = self.state, Step()
         changed = [id for id, new in values.items() if not self.types.same(state.value(id), new)]
         if links:
             step.linked = [link for link, on in links.items() if on and link not in state.links]
             step.unlinked = [link for link, on in links.items() if not on and link in state.links]
-        if changed or step.linked or step.unlinked or commit_id:
+        if changed or step.linked or step.unlinked:
             parent = state.head.id if state.head else None
-            stamp = Stamp(
-                commit_id or new_id(), parent, state.version + 1, author, message, time.time()
-            )
+            stamp = Stamp(new_id(), parent, state.version + 1, author, message, time.time())
             step.stamp, by = stamp, authors or {}
             step.writes = [state.successor(id, values[id], stamp, by.get(id)) for id in changed]
             if parent is None:

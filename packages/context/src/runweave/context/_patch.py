@@ -1,13 +1,11 @@
 """Writes as plain values: operations, patches of them, and commits."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Protocol, Self
 
 from pydantic import BaseModel
-
-from runweave.core import new_id
 
 from ._graph import require_name
 
@@ -130,17 +128,17 @@ class Patch(Operations):
         return self
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Commit:
     """Writes that were made together. Data of an unregistered type appears as plain JSON."""
 
-    operations: list[Operation] = field(default_factory=list)
-    author: str = "user"
-    message: str = ""
-    id: str = field(default_factory=new_id)
-    parent_id: str | None = None
-    version: int = 0
-    timestamp: datetime = field(default_factory=lambda: datetime.now(UTC))
-    reads: dict[str, int | None] = field(default_factory=dict)
+    operations: list[Operation]
+    author: str
+    message: str
+    id: str
+    parent_id: str | None
+    version: int
+    timestamp: datetime
+    reads: dict[str, int | None]
     """The versions that its calls read, by id. None stands for an id that they found absent."""
-    writes: dict[str, int] = field(default_factory=dict)
+    writes: dict[str, int]
