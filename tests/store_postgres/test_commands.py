@@ -42,6 +42,15 @@ def test_a_waiting_run_is_copied_and_goes_on_with_the_password_unseen(cli, own_s
     typed("copy", url, url.replace("postgresql:", "postgre:"), code=2)
 
 
+@pytest.mark.contract("D1")
+@pytest.mark.parametrize("form", ["host=127.0.0.1 password={}", "postgresql:/me:{}@127.0.0.1/db"])
+def test_a_mistyped_url_is_neither_shown_nor_made_a_file(cli, form):
+    before = list(Path().iterdir())
+    done = cli(*AUDIT, "--store", form.format(PASSWORD))
+    assert (done.code, list(Path().iterdir())) == (2, before)
+    assert PASSWORD not in done.out + done.err
+
+
 @pytest.mark.contract("D4")
 def test_copying_needs_a_source_and_another_target(cli):
     assert "There is no store at old.db" in cli("copy", "old.db", "new.db").err

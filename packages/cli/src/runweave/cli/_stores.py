@@ -1,5 +1,6 @@
 """From the text of `--store` to an open store."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -29,7 +30,8 @@ async def open_store(location: str, *, create: bool = False) -> AsyncIterator[St
 
 
 def _file(location: str, create: bool) -> Path:
-    if "://" in location or not location.strip():
+    # A mistyped URL or a libpq string must not become a file's name, with its password on show.
+    if re.search(r"://|^postgres(ql)?:|\bpassword\s*=", location) or not location.strip():
         raise UsageError("--store takes the path of a file, or a postgresql:// URL.")
     path = Path(location).expanduser().absolute()
     if path.is_dir():
