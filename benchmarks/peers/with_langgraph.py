@@ -1,4 +1,4 @@
-"""LangGraph, as the two-node graph of its quickstart, which is faster than its prebuilt agent.
+"""LangGraph, as the two-node graph of its quickstart, with a plain list of messages.
 
 With `durability="sync"` a step is on disk before the next begins, as for the other contestants.
 """
