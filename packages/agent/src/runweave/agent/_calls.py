@@ -179,9 +179,10 @@ class Calls:
         try:
             if not cut_off or call.raw_arguments.strip():
                 return call.arguments
-        except MalformedToolArguments:
+        except MalformedToolArguments as error:
             if not cut_off:
-                raise InvalidArguments("The arguments are no JSON object. Call it again.") from None
+                fact = error.message.partition(". ")[0]  # the rest is advice for the caller
+                raise InvalidArguments(f"{fact}. Call it again.") from None
         raise InvalidArguments("The output limit cut off the arguments. Call it again, with less.")
 
     async def _succeeded(

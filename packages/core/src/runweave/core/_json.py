@@ -11,7 +11,9 @@ from ._errors import CorruptData, InvalidInput
 JsonObject = dict[str, Any]
 
 MAX_DEPTH = 128
-_SCALARS = frozenset({str, int, bool, type(None)})
+_READABLE_DEPTH = 200  # the fast parser's limit, which leaves room for an entry around a value
+_TOO_LARGE = 10**4000  # Python and the parser both refuse a number of a few more digits
+_SCALARS = frozenset({str, bool, type(None)})
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
 
 
@@ -19,13 +21,17 @@ def copy_json(value: object, what: str = "The value") -> Any:
     """Give a deep copy of a JSON value.
 
     Raises `InvalidInput`, naming `what` and no content, for anything else: NaN, a tuple, a key
-    that is not a string, or nesting deeper than 128.
+    that is not a string, a number of over 4,000 digits, or nesting deeper than 128.
     """
     return _copy(value, what, MAX_DEPTH)
 
 
 def _copy(value: Any, what: str, room: int) -> Any:
     kind = type(value)
+    if kind is int:
+        if abs(value) < _TOO_LARGE:
+            return value
+        raise InvalidInput(f"{what} holds a number of over 4,000 digits. Give it as text.")
     if kind in _SCALARS or (kind is float and value - value == 0):
         return value
     if room == 0:
@@ -64,7 +70,7 @@ def load_entry(text: str | bytes) -> JsonObject:
 
 def _load_escaped(text: str | bytes) -> object:
     try:
-        return copy_json(json.loads(text))
+        return _copy(json.loads(text), "The entry", _READABLE_DEPTH)
     except (ValueError, TypeError, RecursionError):
         return None
 

@@ -11,6 +11,8 @@ from typing import Protocol
 from ._errors import Conflict, InProgress, InvalidInput, LeaseLost
 from ._json import JsonObject, copy_json, dump_json
 
+_FAR_FUTURE = 32_503_680_000  # the year 3000, for a lease that no datetime can hold
+
 
 class Append:
     """Entries for one stream, to be written only if it is `expected` entries long.
@@ -100,7 +102,7 @@ class Lease:
     @staticmethod
     def taken(name: str, until: float) -> InProgress:
         """Give the error for finding a live lease that ends at the Unix time `until`."""
-        when = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")
+        when = datetime.fromtimestamp(min(until, _FAR_FUTURE), UTC).isoformat(timespec="seconds")
         return InProgress(
             f"{name!r} is in progress elsewhere, under a lease that ends at {when} unless it is "
             "renewed. Wait for it to finish, or cancel it.",

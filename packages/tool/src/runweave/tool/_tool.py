@@ -323,13 +323,15 @@ class Tool(Generic[R_co]):
                 stored = output.to_json()
                 if not output.is_error and (output.data is not None or self.output_schema):
                     stored["data"] = self._shape.dump(output.data)
-            stored = copy_json(stored)
-            if len(dump_json(stored).encode()) <= limit:
-                return stored
+            copied: JsonObject = copy_json(stored, "it")
+            if len(dump_json(copied).encode()) <= limit:
+                return copied
             problem = f"it is larger than {limit:,} bytes"
         except Misfit as misfit:
             problem = str(misfit)
-        except (InvalidInput, TypeError):
+        except InvalidInput as error:
+            problem = error.message.partition(". ")[0].removesuffix(".")
+        except TypeError:
             problem = "it is not JSON"
         raise InvalidOutput(f"{self.name!r} ran, but its output was discarded ({problem}).")
 
