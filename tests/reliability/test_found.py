@@ -2,14 +2,16 @@
 
 import asyncio
 import itertools
+import math
 
 import pytest
 from pydantic import BaseModel
 
-from runweave import Approver, Inbox, MemoryStore, Run, execute
+from runweave import Agent, Approver, Inbox, MemoryStore, Run, execute, tool
 from runweave.context import Context
-from runweave.core import Append, HeldLease, InvalidInput, InvalidPayload, read_journal
+from runweave.core import Append, HeldLease, InProgress, InvalidInput, InvalidPayload, read_journal
 from runweave.effect import ask
+from runweave.testkit import ScriptedModel
 
 ASKED = {"t": "asked", "path": "q", "time": 0, "kind": "question", "subject": "s", "prompt": "?"}
 ASKED |= {"v": 1, "details": {}}
@@ -115,3 +117,36 @@ async def test_a_task_cancelled_while_it_gives_back_a_lease_still_gives_it_back(
     await asyncio.wait([task])
     assert task.cancelled()
     assert await store.leased_until("job") is None
+
+
+async def test_a_lease_without_end_is_still_worded():
+    store = MemoryStore()
+    await store.acquire("job", float("inf"))
+    with pytest.raises(InProgress):
+        await store.acquire("job", 30)
+
+
+@pytest.mark.contract("K72")
+async def test_what_could_not_be_read_back_is_never_written():
+    deep = "\ud83d"  # which only the slow parser reads
+    for _ in range(127):
+        deep = [deep]
+    store, kept = MemoryStore(), {"deep": deep, "large": 1 - 10**4000}
+    async with Run(store=store, id="job") as run:
+        run.emit("test.values", "kept", kept)
+        with pytest.raises(InvalidInput, match="over 4,000 digits"):
+            run.emit("test.values", "refused", {"large": 10**5000})
+    assert (await read_journal(store, "job"))[1].data == kept
+
+
+async def test_a_model_hears_of_a_result_that_cannot_be_stored():
+    @tool(effect="pure")
+    async def factorial(n: int) -> int:
+        """Multiply."""
+        return math.factorial(n)
+
+    model = ScriptedModel().queue_call("factorial", {"n": 2000}).queue_text("Too large.")
+    agent, store = Agent("clerk", model, tools=[factorial]), MemoryStore()
+    for _ in range(2):
+        outcome = await agent.run("Go", store=store, id="job")
+        assert "over 4,000 digits" in outcome.transcript[2].content[0].text

@@ -1,15 +1,10 @@
-"""Whatever a server sends, an adapter gives a response or a typed error, at a cost in proportion.
-
-Runs are seeded. The integer RUNWEAVE_ABUSE multiplies their number, which `-s` shows.
-"""
+"""Whatever a server sends, an adapter gives a response or a typed error, promptly."""
 
 import asyncio
 import copy
 import json
-import os
 import random
 import re
-from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -35,10 +30,11 @@ from tests.providers.wire import (
     line,
     recordings,
 )
+from tests.reliability import damage
+from tests.reliability.abuse import ABUSE, PATIENCE
+from tests.reliability.damage import corrupt, mutate
 
 pytestmark = [pytest.mark.contract("M18", "M67"), pytest.mark.timeout(0)]
-ABUSE = int(os.environ.get("RUNWEAVE_ABUSE", "1"))
-PATIENCE = 30  # seconds for one input: only a hang comes near it
 
 wires = pytest.mark.parametrize("wire", WIRES, ids=lambda wire: wire.provider)
 seeded = settings(
@@ -47,8 +43,7 @@ seeded = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-ODD = [None, True, -1, 0, 1, 1.5, 10**400, "", " ", "x", "{}", "\ud83d", [], [1], [{}], [[]], {}]
-ODD += [{"type": "x"}, {"x": 1}, {"message": []}]
+ODD = [*damage.ODD, {"type": "x"}, {"x": 1}, {"message": []}]
 FRAGMENTS = [b"data:", b"data: ", b"event:", b"event: error", b"error:", b":", b"id:", b"[DONE]"]
 FRAGMENTS += [b"\n", b"\n\n", b"\r", b"\r\n", b"{", b"}", b"[", b"]", b'"', b"\\", b"\\ud83d", b" "]
 FRAGMENTS += [b"\xef\xbb\xbf", b"\xff", b"\x00", b"{}", b"null", b'{"error":"x"}']
@@ -88,13 +83,6 @@ RARE = {
 }
 
 
-@pytest.fixture
-def tally(request):
-    counts = Counter()
-    yield counts
-    print(f"\n{request.node.name}: {counts.total()} inputs, {dict(counts)}")
-
-
 async def outcome(wire, *chunks):
     """Name the typed error, or check that the response can be stored and sent again."""
     async with asyncio.timeout(PATIENCE):
@@ -108,34 +96,6 @@ async def outcome(wire, *chunks):
         if response.content:
             await wire.encode(going_on(response))
         return "response"
-
-
-def places(value):
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from places(value[key])
-
-
-def mutate(events, chance, odd):
-    """Replace, graft, repeat or remove one value, anywhere."""
-    found = list(places(events))
-    (holder, key), (donor, given) = chance.choice(found), chance.choice(found)
-    move = chance.randrange(5)
-    if move < 2:
-        holder[key] = copy.deepcopy(odd)
-    elif move == 2:
-        holder[key] = copy.deepcopy(donor[given])
-    elif move == 3 and isinstance(holder, list):
-        holder.insert(chance.randrange(len(holder)), copy.deepcopy(holder[key]))
-    elif holder is not events or len(events) > 1:
-        del holder[key]
-
-
-def corrupt(body, chance):
-    start = chance.randrange(len(body) + 1)
-    end = start + chance.choice([0, 1, 1, 8, 200, len(body)])
-    return body[:start] + chance.choice([b"", chance.randbytes(1), *FRAGMENTS]) + body[end:]
 
 
 def cut(body, chance):
@@ -196,7 +156,7 @@ def test_any_bytes_are_framed_alike_in_any_chunks(wire, tally):
 async def test_any_damage_to_the_bytes_of_a_reply(wire, tally):
     chance, body = random.Random(wire.provider), wire.body()
     for _ in range(40 * ABUSE):
-        tally[await outcome(wire, *cut(corrupt(body, chance), chance))] += 1
+        tally[await outcome(wire, *cut(corrupt(body, chance, FRAGMENTS), chance))] += 1
 
 
 @pytest.mark.slow
@@ -208,7 +168,7 @@ async def test_any_change_to_a_recording(shared, protocol, tally):
         streamed = re.findall(r"(?m)^data: (\{.*)", body)
         for number in range((4 if len(body) < 30_000 else 1) * ABUSE):
             if number % 4 == 3:
-                changed = corrupt(body.encode(), chance)
+                changed = corrupt(body.encode(), chance, FRAGMENTS)
             else:
                 events = [json.loads(text) for text in streamed or [body]]
                 for _ in range(chance.randint(1, 3)):
