@@ -8,6 +8,8 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
+import anyio
+
 from runweave.core import (
     Append,
     Capability,
@@ -115,6 +117,7 @@ async def fill_the_disk(store, outbox):
 
 async def open_without_privileges(store):
     if os.getuid() == 0:
+        await anyio.sleep(0)
         await asyncio.to_thread(int)  # nothing can be imported afterwards
         os.setuid(65534)
     try:
