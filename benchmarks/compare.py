@@ -74,7 +74,7 @@ class Case:
 
 def plan(quick: bool, url: str) -> Iterator[Case]:
     def size(full: int) -> int:
-        return full // 10 if quick else full
+        return max(full // 10, 5) if quick else full
 
     for turns in (10, 100, 400):
         rows = {"us": f"Loop of {size(turns)} turns, µs a turn"}

@@ -1,5 +1,5 @@
 """The contestants of compare.py, one module each, and the workloads that they are given.
 
 A contestant has `agent(job)` if it runs a tool loop, and `chat(url)` if it streams from a server.
-Each imports a store or a client only where it is used, so that its memory is counted fairly.
+A peer imports its store or client only where it is used, so that its memory is counted fairly.
 """

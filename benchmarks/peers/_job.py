@@ -26,13 +26,9 @@ class Job:
     appends: Path | None = None
     die_in_tool: int | None = None
     die_in_model: int | None = None
+    opened: float = 0  # when the contestant began to open its database
     first_asked: tuple[int, float] | None = None
     doubted: bool = False  # set by a contestant that was told of an effect in doubt
-
-    @property
-    def blocking(self) -> bool:
-        """Whether a contestant that has both a blocking and an async form takes the first."""
-        return self.runs == 1
 
     def wants_more(self, total: int) -> bool:
         if self.first_asked is None:

@@ -134,15 +134,13 @@ async def resume(who: ModuleType, turns: int, doomed: bool = False) -> Figures:
     job = Job(turns, database=DATABASE)
     if doomed:
         return await die(who, replace(job, die_in_model=turns))
-    agent = who.agent(job)
-    began = time.perf_counter()
-    async with agent as runner:
+    async with who.agent(job) as runner:
         await complete(runner.resume, job, "run")
         await read_back(runner, job, "run")
-    assert job.first_asked is not None
+    assert job.opened and job.first_asked
     total, asked = job.first_asked
     check(total, turns)
-    return {"ms": (asked - began) * 1e3}
+    return {"ms": (asked - job.opened) * 1e3}
 
 
 async def crash(who: ModuleType, doomed: bool = False) -> Figures:

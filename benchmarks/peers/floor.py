@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from typing import Any
@@ -43,6 +44,7 @@ async def agent(job: Job) -> AsyncIterator[Runner]:
         messages = (json.loads(body) for (body,) in rows)
         return [message["content"] for message in messages if message["role"] == "tool"]
 
+    job.opened = time.perf_counter()
     with closing(sqlite3.connect(job.database or ":memory:", isolation_level=None)) as db:
         db.executescript(SCHEMA)
         yield Runner(run, run, results)

@@ -57,7 +57,7 @@ async def agent(job: Job) -> AsyncIterator[Runner]:
         from agno.db.sqlite import SqliteDb
 
         storage = {"db": SqliteDb(db_file=str(job.database)), "checkpoint": "tool-batch"}
-    tools = [add if job.blocking else add_async]
+    tools = [add if job.runs == 1 else add_async]
     counter = Agent(model=Scripted("m", job=job), tools=tools, telemetry=False, **storage)
 
     def run(id: str) -> str:
@@ -73,7 +73,7 @@ async def agent(job: Job) -> AsyncIterator[Runner]:
         messages = counter.get_run_output(id, session_id=id).messages
         return [int(message.content) for message in messages if message.role == "tool"]
 
-    yield Runner(run if job.blocking else run_async, resume, results)
+    yield Runner(run if job.runs == 1 else run_async, resume, results)
 
 
 @asynccontextmanager

@@ -1,12 +1,13 @@
 """LangGraph, as the two-node graph of its quickstart, with a plain list of messages.
 
 With `durability="sync"` a step is on disk before the next begins, as for the other contestants.
+Its blocking form is the faster, even in 50 threads, unless the model has to wait.
 """
 
 import asyncio
 import operator
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
@@ -73,19 +74,18 @@ def graph_of(job: Job, schema: type) -> StateGraph:
         return route(state)
 
     graph = StateGraph(schema)
-    graph.add_node("think", think if job.blocking else think_async)
-    graph.add_node("act", act if job.blocking else act_async)
-    graph.add_conditional_edges("think", route if job.blocking else route_async)
+    graph.add_node("think", think_async if job.pause else think)
+    graph.add_node("act", act_async if job.pause else act)
+    graph.add_conditional_edges("think", route_async if job.pause else route)
     return graph.add_edge(START, "think").add_edge("act", "think")
 
 
-async def open_saver(job: Job, stack: AsyncExitStack) -> object:
+def open_saver(job: Job) -> AbstractContextManager[object]:
+    if not job.database:
+        return nullcontext()
     from langgraph.checkpoint.sqlite import SqliteSaver
-    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-    if job.blocking:
-        return stack.enter_context(SqliteSaver.from_conn_string(str(job.database)))
-    return await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(str(job.database)))
+    return SqliteSaver.from_conn_string(str(job.database))
 
 
 @asynccontextmanager
@@ -110,9 +110,9 @@ async def agent(job: Job, schema: type = State) -> AsyncIterator[Runner]:
         messages = graph.get_state(config(id)).values["messages"]
         return [int(message.content) for message in messages if isinstance(message, ToolMessage)]
 
-    async with AsyncExitStack() as stack:
-        graph = graph_of(job, schema).compile(job.database and await open_saver(job, stack))
-        yield Runner(run if job.blocking else run_async, resume, results)
+    with open_saver(job) as saver:
+        graph = graph_of(job, schema).compile(saver)
+        yield Runner(run_async if job.pause else run, resume, results)
 
 
 @asynccontextmanager

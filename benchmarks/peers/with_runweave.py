@@ -1,6 +1,7 @@
 """runweave, with default settings. Its tool is a write that is not safe to repeat."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
@@ -74,6 +75,7 @@ async def agent(job: Job) -> AsyncIterator[Runner]:
         parts = [part for message in await read_transcript(store, id) for part in message.content]
         return [int(part.text) for part in parts if isinstance(part, ToolResult)]
 
+    job.opened = time.perf_counter()
     async with SqliteStore(job.database) if job.database else nullcontext() as store:
         yield Runner(run, resume, results)
 
