@@ -191,7 +191,8 @@ async def main(
     """
     async with RuntimeResources.scope(lambda: resources_for(folder, model, embedder)) as resources:
         # Searched on every invocation. A ref holds its file's hash, so an edit changes that ref.
-        refs = await resources.get_source(DOCUMENTS.name).search(question, limit=3)
+        source: Source = resources.get_source(DOCUMENTS.name)
+        refs = await source.search(question, limit=3)
         if not refs:
             raise NotFound(f"No document in {folder} matches the question. Reword it.")
         near = {f"ref:{ref.locator}": ref for ref in refs if ref.score >= 0.7 * refs[0].score}

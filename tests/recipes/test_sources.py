@@ -85,7 +85,8 @@ async def test_a_search_leaves_the_event_loop_free(folder):
 @pytest.mark.contract("X2", "X3")
 async def test_files_are_ranked_by_whole_words_and_ties_by_locator(folder):
     source = FileSystemSource(folder)
-    assert await places(source, "pears") == ["a.TXT", "b.md", "deep/c.md"]
+    (folder / "z.md").write_text("pears")  # found before the folder `deep`
+    assert await places(source, "pears") == ["a.TXT", "b.md", "deep/c.md", "z.md"]
     assert await places(source, "apples, Pears?", limit=2) == ["deep/c.md", "a.TXT"]
     assert await places(source, "pear 3") == await places(source, "") == []
     assert await places(FileSystemSource(folder, extensions="rst"), "pears") == ["skipped.rst"]
