@@ -9,7 +9,15 @@ from pydantic import BaseModel
 
 from runweave import Agent, Budget, Run, RunweaveError, tool
 from runweave.agent import Route
-from runweave.context import BranchStore, Context, SessionStore
+from runweave.context import (
+    BranchStore,
+    Consume,
+    Context,
+    Runtime,
+    SessionStore,
+    create_reactor,
+    produce,
+)
 from runweave.core import Waiting
 from runweave.effect import OutcomeUnknown, ask
 from runweave.model import Price, TokenUsage, ToolCall
@@ -142,3 +150,21 @@ async def plan(store):
     cheaper.create(Line(text="bus"), id="bus")
     await SessionStore(store).save_session("plan", context)
     await BranchStore(store).save_branch("plan", "cheaper", cheaper)
+
+
+class Total(BaseModel):
+    amount: int
+
+
+async def stale(store):
+    """A session whose `total` was made from a `price` that has changed since."""
+
+    @produce(Total)
+    def add(call):
+        call.changes.create(Total(amount=sum(call.trigger.data.cost.values())), id="total")
+
+    context = Context()
+    context.create(Line(text="room", cost={"night": 120}), id="price")
+    await Runtime(context, [create_reactor("add", consumes=[Consume(Line)], produces=[add])]).run()
+    context.update("price", Line(text="room", cost={"night": 140}))
+    await SessionStore(store).save_session("stale", context)

@@ -218,7 +218,7 @@ def test_diff_compares_versions_and_branches(cli):
     stored(plan)
 
     assert cli("diff", "plan", 2).out.splitlines() == [
-        "2 (version 2) -> head (version 5)",
+        "version 2 -> head (version 5)",
         "~ hotel (Line)",
         "    cost.night: 120 -> 140",
         "    cost.tax: 5 (added)",

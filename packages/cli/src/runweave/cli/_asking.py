@@ -19,9 +19,22 @@ def headline(item: InboxItem) -> str:
     return f"{_KINDS[item.kind]}: " + plain(item.prompt).replace("\n", "\n  | ")
 
 
+def is_digest(kind: str, input: object) -> bool:
+    """Say whether an effect's stored input only stands for the real one, and tells nothing."""
+    return kind in ("model", "step") and isinstance(input, str)
+
+
+def at_stake(item: InboxItem) -> object:
+    """Give what a person must see to reply: a call's arguments, or else all the details."""
+    facts = item.details
+    if item.kind == "in_doubt":
+        return None if is_digest(facts["kind"], facts["input"]) else facts["input"]
+    return facts["input"] if facts.keys() == {"capability", "version", "input"} else facts
+
+
 def details(item: InboxItem, *, rest: str | None = None) -> list[str]:
     """Give what an answer binds: in full, or cut short with `rest` saying how to see it all."""
-    bound = item.details.get("input", item.details)
+    bound = at_stake(item)
     lines = [f"  {line}" for line in outline(bound)] if bound not in (None, {}) else []
     shown = [line if len(line) <= _WIDE else f"{line[:_WIDE]}..." for line in islice(lines, BRIEF)]
     if rest is None or shown == lines:

@@ -130,7 +130,8 @@ async def diff(
         say_json({"id": id, "old": old, "new": new} | comparison.to_json())
         return
     names = (
-        f"{word} (version {side.version})" for word, side in zip((old, new), sides, strict=True)
+        f"version {word}" if word.isdecimal() else f"{word} (version {side.version})"
+        for word, side in zip((old, new), sides, strict=True)
     )
     say(one_line(" -> ".join(names)), style="bold")
     for line, colour in list(_lines(comparison)) or [("No difference.", None)]:

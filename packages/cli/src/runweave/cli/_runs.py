@@ -75,7 +75,7 @@ async def runs(
         filtered = status or after or before
         note("No run matches." if filtered else "No runs yet. Start one with `runweave run FILE`.")
     if len(found) > most:
-        note(f"These are the newest {most:,}. For all, add --limit 0.", style="dim")
+        note("There are more. For all, add --limit 0.", style="dim")
 
 
 def _row(run: StoredExecution) -> list[object]:
@@ -160,9 +160,10 @@ async def prune(
         return
     for id in gone if dry_run else ():
         say(one_line(id))
-    say(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(gone), 'run')}.")
+    tell = note if dry_run else say  # so that a pipe gets the ids alone
+    tell(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(gone), 'run')}.")
     for reason, number in Counter(kept.values()).items():
-        say(f"Kept {number:,}: {reason.replace('_', ' ')}.")
+        tell(f"Kept {number:,}: {reason.replace('_', ' ')}.")
 
 
 async def _prune(store: Store, cutoff: datetime, dry_run: bool) -> dict[str, str | None]:

@@ -20,6 +20,7 @@ from ._words import amount, dollars, duration
 
 _POLL = 0.25
 _NAME = 60
+_HEADERS = ["WHAT", "STATUS", "TIME", "TOKENS", "COST"]
 _EFFECT = (
     *("id", "path", "kind", "capability", "effect", "key"),
     *("state", "attempts", "input", "output", "error", "note"),
@@ -46,7 +47,7 @@ async def show(
     say(", ".join(_spending(record.run)))
     if not follow:
         say()
-        _say_tree(record.root)
+        (_say_tree if sys.stdout.isatty() else _say_plain_tree)(record.root)
     for item in record.inbox:
         say(f"\n{headline(item)}", style="bold")
         say("\n".join(describe(item, store)))
@@ -75,31 +76,37 @@ def _figures(span: Span) -> list[str]:
     return [duration(span.seconds), tokens or "", cost or ""]
 
 
-def _error(span: Span) -> str:
-    return ": ".join(filter(None, [span.error, span.message]))
+def _say_plain_tree(root: Span) -> None:
+    rows = []
+    for depth, span in root.walk():
+        figures = [f"{span.seconds:.3f}", span.tokens, f"{span.cost:f}"]
+        rows.append(["  " * depth + _label(span), span.status, *figures, span.path, span.problem])
+    say_table([*_HEADERS, "AT", "ERROR"], rows)
 
 
 def _say_tree(root: Span) -> None:
-    headers = ["WHAT", "STATUS", "TIME", "TOKENS", "COST", "ERROR"]
-    spans = list(root.walk())
-    rows = [["  " * depth + _label(s), s.status, *_figures(s), _error(s)] for depth, s in spans]
-    if not sys.stdout.isatty():
-        say_table(headers, rows)
-        return
-
+    """Lay the tree out. An error has a line of its own, so that it cannot squeeze the rest."""
+    from rich.cells import cell_len, set_cell_size
     from rich.text import Text
 
-    # An error goes on a line of its own, so that it cannot squeeze the tree.
-    cells = [[one_line(cell) for cell in row[:5]] for row in (headers, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    screen = console()
-    for (depth, span), row in zip([(0, None), *spans], cells, strict=True):
-        line = Text(f"{row[0]:<{widths[0]}}  ", style="" if span else "bold")
+    spans, screen = list(root.walk()), console()
+    rows = [["  " * depth + one_line(_label(s)), s.status, *_figures(s)] for depth, s in spans]
+    widths = [max(map(cell_len, column)) for column in zip(_HEADERS, *rows, strict=True)]
+    room = screen.width - sum(widths) - 2 * len(widths)
+    for (depth, span), row in zip([(0, None), *spans], [_HEADERS, *rows], strict=True):
+        line = Text(set_cell_size(row[0], widths[0] + 2), style="" if span else "bold")
         line.append(row[1].ljust(widths[1]), COLOURS.get(row[1], ""))
         line.append("".join(f"  {c:>{w}}" for c, w in zip(row[2:], widths[2:], strict=True)))
+        line.append(f"  {_end_of(one_line(span.path), room) if span else 'AT'}", span and "dim")
         if span and span.error:
-            line.append(f"\n{'  ' * depth}  {one_line(_error(span))}", "red")
+            line.append(f"\n{'  ' * depth}  {one_line(span.problem)}", "red")
         screen.print(line, soft_wrap=True)
+
+
+def _end_of(path: str, room: int) -> str:
+    while len(path) > room and "/" in path:
+        path = path.partition("/")[2]
+    return path
 
 
 async def _follow(store: Store, id: str, json: bool) -> Record:
@@ -131,7 +138,7 @@ def _at(span: Span) -> float:
 
 def _line(span: Span) -> str:
     time, tokens, cost = _figures(span)
-    facts = [time, tokens and f"{tokens} tokens", cost, _error(span)] if _over(span) else []
+    facts = [time, tokens and f"{tokens} tokens", cost, span.problem] if _over(span) else []
     where = f" at {span.path}" if span.path else ""
     return one_line(f"{span.status:<11} " + ", ".join([_label(span) + where, *filter(None, facts)]))
 

@@ -56,6 +56,11 @@ class Span:
     def started(self) -> datetime:
         return datetime.fromtimestamp(self.start, UTC)
 
+    @property
+    def problem(self) -> str:
+        """Its error in words: the message if that is stored, or else the kind."""
+        return self.message or (f"error: {self.error.replace('_', ' ')}" if self.error else "")
+
     @cached_property
     def response(self) -> Response | None:
         if self.kind != "model" or self.effect is None or self.effect.state != "completed":

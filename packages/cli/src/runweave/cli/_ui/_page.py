@@ -16,6 +16,7 @@ from starlette.responses import HTMLResponse
 from runweave.core import InvalidInput, Store
 
 from .. import _words
+from .._asking import at_stake, is_digest
 from .._output import inline, is_table, plain, spelled
 
 T = TypeVar("T")
@@ -32,9 +33,9 @@ def templates(location: str) -> Environment:
         auto_reload=False,
     )
     words = (_words.ago, _words.amount, _words.counted, _words.dollars, _words.duration)
-    environment.filters |= {word.__name__: word for word in (*words, inline, gist)}
+    environment.filters |= {word.__name__: word for word in (*words, inline, gist, at_stake)}
     environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
-    environment.tests["table"] = is_table
+    environment.tests |= {"table": is_table, "digest": is_digest}
     environment.globals["url"] = url
     environment.globals["store"] = plain(location) if "://" in location else Path(location).name
     for name in environment.list_templates():

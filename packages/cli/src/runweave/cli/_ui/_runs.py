@@ -41,6 +41,8 @@ async def run(request: Request) -> Response:
         if span.key == key or (span.effect and span.effect.id == effect)
     )
     index = next(chosen, None)
+    span = None if index is None else rows[index][1]
+    above = span and span.path.rpartition("/")[0]
     return render(
         request,
         "run",
@@ -48,7 +50,8 @@ async def run(request: Request) -> Response:
         inbox=record.inbox,
         spent=spent(record.run),
         rows=paged(request, rows, _SPANS, showing=index or 0),
-        chosen=None if index is None else rows[index][1],
+        chosen=span,
+        speaker=next((agent for agent in record.agents if agent.path == above), None),
         timeline=Timeline(record.root.stretches),
     )
 

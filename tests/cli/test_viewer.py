@@ -1,0 +1,293 @@
+"""The viewer's pages and guards, over HTTP and so with no script."""
+
+import asyncio
+import socket
+import sqlite3
+import sys
+from contextlib import closing
+from functools import partial
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+from bs4 import BeautifulSoup
+
+from runweave import Run
+from runweave.context import Context, Runtime, Session, SessionStore
+from runweave.effect import Inbox
+from tests.cli.histories import (
+    HOSTILE,
+    STORE,
+    Line,
+    done,
+    doubt,
+    fulfil,
+    plan,
+    question,
+    stale,
+    stored,
+    support,
+)
+from tests.cli.viewer import serving
+
+ODD = "a/../b?c=<i>&#"
+
+
+class Viewer:
+    def __init__(self, folder, client):
+        self.folder, self.client, self.url = folder, client, str(client.base_url)
+        self.origin = f"http://{urlsplit(self.url).netloc}"
+
+    def store(self, *makers):
+        return stored(*makers, path=self.folder / STORE)
+
+    def page(self, path, /, status=200, **parameters):
+        response = self.client.get(path, params=parameters or None)
+        assert response.status_code == status, response.text
+        return BeautifulSoup(response.text, "html.parser")
+
+    def follow(self, page, words):
+        link = next(a for a in page.select("main a") if words in text(a))
+        return self.page(link["href"])
+
+    def form(self, run, button):
+        forms = self.page("inbox", run=run).select("form")
+        (form,) = [form for form in forms if form.button.text == button]
+        return form["action"], {"choice": form.input["value"]}
+
+    def submit(self, form, words=""):
+        action, fields = form
+        data, headers = fields | {"text": words}, {"Origin": self.origin}
+        return self.client.post(action, data=data, headers=headers)
+
+    def answers(self, run):
+        return [answer.text for _, answer in self.store(lambda store: Inbox(store).answers(run))]
+
+    def dump(self):
+        with closing(sqlite3.connect(self.folder / STORE)) as database:
+            return list(database.iterdump())
+
+
+def text(element):
+    return " ".join(element.get_text(" ").split())
+
+
+def texts(page, selector):
+    return [text(element) for element in page.select(selector)]
+
+
+async def hostile(store):
+    await support(store, ODD, order=HOSTILE, prompt=HOSTILE)
+    await question(store, "hostile", HOSTILE)
+    context = Context()
+    context.create(Line(text="first"), id=ODD)
+    context.update(ODD, Line(text=HOSTILE, cost={HOSTILE: 1}))
+    context.link(ODD, "<script>", "nowhere")
+    await SessionStore(store).save_session("<script>", context)
+
+
+@pytest.fixture(scope="module")
+def viewer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("viewer")
+    stored(support, fulfil, plan, stale, doubt, hostile, path=folder / STORE)
+    with serving(folder) as url, httpx.Client(base_url=url, trust_env=False) as client:
+        yield Viewer(folder, client)
+
+
+@pytest.mark.contract("O13", "O14", "O15")
+def test_every_link_leads_to_an_inert_page_and_none_changes_the_store(viewer):
+    before, token = viewer.dump(), viewer.url.split("/")[-2]
+    queue, spelled = ["./"], set()
+    for path in queue:
+        response = viewer.client.get(path)
+        policy = response.headers["content-security-policy"]
+        assert response.status_code == 200, path
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
+        assert not any(word in policy for word in ("unsafe", "http", "*", "data:"))
+        assert not any(word in response.text for word in ("\x1b", "\x07", "\u202e", token))
+        if path.startswith("static/"):
+            continue
+        page = BeautifulSoup(response.text, "html.parser")
+        assert not page.select("main script, main img, main i, style, [style]"), path
+        if r"<script>alert(1)</script><img src=x>\x1b[2J" in page.get_text():
+            spelled.add(path.partition("?")[0])
+        for element in page.select("[href], [src]"):
+            link = (element.get("href") or element.get("src", "")).partition("#")[0]
+            assert not urlsplit(link).scheme and not link.startswith("/")
+            queue += [link] if link and link not in queue else []
+
+    assert spelled == {"run", "transcript", "inbox", "context", "history", "artifact"}
+    assert viewer.dump() == before
+
+
+@pytest.mark.contract("O13", "O14")
+def test_a_request_without_the_token_or_from_elsewhere_is_refused(viewer):
+    action, fields = viewer.form("ticket-77", "Approve")
+    port, ours = urlsplit(viewer.url).port, {"Origin": viewer.origin}
+    get, post = viewer.client.get, partial(viewer.client.post, data=fields)
+    refused = [
+        get(f"{viewer.origin}/"),
+        get(f"{viewer.origin}/static/viewer.css"),
+        get(f"{viewer.origin}/é/"),
+        get(viewer.url[:-2] + "/"),
+        get(viewer.url[:-1] + "x/"),
+        get("./", headers={"Host": f"other.example:{port}"}),
+        get("./", headers={"Host": "127.0.0.1"}),
+        get("./", headers={"Origin": "http://other.example"}),
+        post(f"{viewer.origin}/{action}", headers=ours),
+        post(action),
+        post(action, headers={"Origin": "null"}),
+        post(action, headers={"Origin": "http://127.0.0.1"}),
+    ]
+
+    assert [response.status_code for response in refused] == [403] * len(refused)
+    assert all("default-src 'none'" in r.headers["content-security-policy"] for r in refused)
+    assert get(f"{action}&choice=approve").status_code == 405
+    assert viewer.answers("ticket-77") == []
+    assert urlsplit(viewer.url).hostname == "127.0.0.1"
+    assert get("./", headers={"Host": f"localhost:{port}"}).status_code == 200
+    assert get(viewer.url[:-1], follow_redirects=True).url == viewer.url
+
+
+@pytest.mark.contract("O10")
+def test_a_run_shows_its_waterfall_budget_calls_and_transcripts(viewer):
+    run = viewer.follow(viewer.page("./"), "ticket-77")
+
+    assert texts(run, ".span")[:5] == [
+        "agent support waiting",
+        "turn 1",
+        "model scripted:model",
+        "tool lookup",
+        "tool lookup failed",
+    ]
+    assert len(run.select(".track .bar")) == len(run.select(".span"))
+    assert {"Tokens 480 of 20,000", "Cost $0.0120", "Turns 4 of 10"} <= {*texts(run, ".meters div")}
+    assert "Input order 7 Output order 7 paid 25.00" in text(viewer.follow(run, "tool lookup"))
+    assert "There is no order 404." in text(viewer.follow(run, "lookup failed"))
+    said = viewer.follow(viewer.follow(run, "model"), "The transcript of support")
+    assert texts(said, ".message")[:2] == ["System Be brief.", "User Refund order 7"]
+    assert "No sign of fraud." in texts(viewer.follow(said, "fraud"), ".message")[-1]
+
+
+@pytest.mark.contract("O11")
+@pytest.mark.parametrize(
+    ("button", "words", "answer"),
+    [("Approve", "", "yes"), ("Refuse", "", "no"), ("Refuse", "yes", "no: yes")],
+)
+def test_an_approval_shows_its_arguments_and_the_first_decision_stands(
+    viewer, button, words, answer
+):
+    viewer.store(partial(support, id=(id := f"{button}-{words}")))
+    assert texts(viewer.page("inbox", run=id), ".bound") == ["order 7 amount 25.00"]
+    form, other = (viewer.form(id, b) for b in (button, *{"Approve", "Refuse"} - {button}))
+
+    receipt = viewer.submit(form, words)
+
+    assert (receipt.status_code, "<form" in receipt.text) == (200, False)
+    assert viewer.submit(form, words).status_code == 200
+    assert viewer.submit(other).status_code == 409
+    assert viewer.answers(id) == [answer]
+
+
+@pytest.mark.contract("O11")
+def test_a_question_is_answered_and_a_doubt_settled(viewer):
+    asks, happened, retried = (
+        partial(question, id="q"),
+        partial(doubt, id="d1"),
+        partial(doubt, id="d2"),
+    )
+    viewer.store(asks, happened, retried, partial(doubt, id="d3"))
+    again = viewer.form("d2", "It did not: try again")
+
+    assert viewer.submit(viewer.form("q", "Answer"), " ").status_code == 400
+    assert viewer.submit(viewer.form("d1", "It happened"), "{oops").status_code == 400
+    viewer.submit(viewer.form("q", "Answer"), "1 Quay\r\nZürich")
+    viewer.submit(viewer.form("d1", "It happened"), '"sent"')
+    viewer.submit(again)
+    viewer.submit(viewer.form("d3", "It failed: give up"))
+
+    assert viewer.store(asks) == "1 Quay\nZürich"
+    assert viewer.store(happened) == "sent"
+    assert "Nothing waits" in text(viewer.page("inbox", run="d3"))
+    viewer.store(retried)
+    assert "2 attempts" in text(viewer.follow(viewer.page("run", id="d2"), "notify"))
+
+
+@pytest.mark.contract("O12")
+def test_a_context_shows_artifacts_versions_branches_and_what_is_stale(viewer):
+    session = viewer.follow(viewer.page("sessions"), "plan")
+
+    assert texts(session, "[data-row]") == ["hotel"]
+    assert texts(viewer.follow(session, "Branch cheaper"), "[data-row]") == ["hotel", "bus"]
+    assert "cost.night 120 140" in text(viewer.follow(session, "hotel"))
+    history = viewer.follow(session, "History")
+    assert "removed taxi" in text(viewer.follow(history, "Version 5"))
+    everything = viewer.page("context", id="stale")
+    assert texts(everything, "td.id") == ["price", "total stale"]
+    assert texts(viewer.follow(everything, "Stale"), "[data-row]") == ["total"]
+    assert texts(viewer.page("context", id="stale", q="PRICE"), "[data-row]") == ["price"]
+    assert "price" in text(viewer.follow(everything, "total").select_one(".graph a"))
+
+
+@pytest.mark.contract("O12")
+def test_a_graph_is_bounded_and_follows_a_context_that_changes(viewer):
+    async def grow(store, size):
+        async with Run(store=store, id="web") as run:
+            session = await Session.of(run)
+            for n in range(size):
+                session.context.create(Line(text=str(n)), id=f"n{n}")
+                session.context.link("n0", "uses", f"n{n}")
+                session.context.link(f"n{n}", "cites", "n0")
+            await Runtime(session.context, [], session=session).run()
+
+    for size, nodes in ((3, 5), (120, 17)):
+        viewer.store(partial(grow, size=size))
+        page = viewer.page("artifact", id="web", artifact="n0")
+        assert len(page.select(".graph .node")) == nodes
+
+    assert "222 more are not drawn" in text(page)
+    assert "101–120 of 120" in text(viewer.follow(viewer.page("context", id="web"), "Last"))
+
+
+@pytest.mark.contract("O10")
+def test_runs_are_paged_and_filtered(viewer):
+    viewer.store(lambda store: asyncio.gather(*(done(store, f"r{n}") for n in range(60))))
+    first = viewer.page("./?status=completed")
+    pages = [texts(page, "[data-row]") for page in (first, viewer.follow(first, "Older"))]
+
+    assert len(pages[0]) == 50
+    assert sorted(id for page in pages for id in page if id[0] == "r") == sorted(
+        f"r{n}" for n in range(60)
+    )
+    assert "ticket-77" not in pages[1]
+    assert "No cancelled runs" in text(viewer.follow(first, "Cancelled"))
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("run?id=nobody", 404, "'nobody'"),
+        ("run?id=%00%ff", 404, "Check the id"),
+        ("run", 400, "lacks its 'id'"),
+        ("./?before=-1", 400, "whole number"),
+        ("./?status=lost", 400, "waiting"),
+        ("history?id=plan&version=99", 400, "versions 0 to 5"),
+        ("artifact?id=plan&artifact=taxi", 404, "no artifact 'taxi' now"),
+        ("context?id=plan&branch=dearer", 404, "'dearer'"),
+        ("nowhere", 404, "no such page"),
+    ],
+)
+def test_a_bad_address_gets_a_page_that_says_why(viewer, path, status, words):
+    assert words in text(viewer.page(path, status=status))
+
+
+@pytest.mark.contract("O1", "O15")
+def test_the_command_says_why_it_cannot_start(cli, monkeypatch):
+    assert "no store at" in cli("ui").err
+    stored(done)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "another --port" in cli("ui", "--port", taken.getsockname()[1]).err
+    assert cli("ui", "--port", 70000).code == 2
+    assert "Example:\n  runweave ui --store" in cli("ui", "--help").out
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "runweave[ui]" in cli("ui").err
