@@ -23,7 +23,8 @@ from pathlib import Path
 from statistics import median
 
 HERE = Path(__file__).resolve().parent
-PATIENCE = 4  # seconds in one case after which a peer sits out, unless a target names it there
+# A peer sits out a case's remaining rounds after this many seconds; a rival is one in its target.
+PATIENCE, RIVAL_PATIENCE = 3, 15
 Figures = dict[str, float]
 Medians = dict[tuple[str, str], float]  # by contestant and "case.figure"
 
@@ -83,7 +84,7 @@ def plan(quick: bool, url: str) -> Iterator[Case]:
     rows = {"ms": "Durable turn, ms", "kb": f"Stored by {size(200)} turns, KB"}
     yield Case("durable", "durable", {"turns": size(200)}, DURABLE, rows, DURABLE_RIVALS)
     rows = {"kb": f"Stored by {size(100)} turns, KB"}
-    yield Case("bytes", "durable", {"turns": size(100)}, DURABLE, rows, once=True)
+    yield Case("bytes", "durable", {"turns": size(100)}, (*OURS, *DURABLE_RIVALS), rows, once=True)
     rows = {"rate": f"{size(50)} durable runs at once, runs a second"}
     yield Case("many", "durable", {"turns": 10, "runs": size(50)}, DURABLE, rows, DURABLE_RIVALS)
     rows, arguments = {"us": "Streamed chunk, µs"}, {"url": url, "chunks": size(10_000)}
@@ -150,7 +151,8 @@ def race(case: Case, pythons: dict[str, str], rounds: int) -> Medians:
     spent = defaultdict[str, float](float)
     for _ in range(1 if case.once else rounds):
         for name, taken in samples.items():
-            if spent[name] > PATIENCE and name not in (*OURS, *case.rivals):
+            patience = RIVAL_PATIENCE if name in case.rivals else PATIENCE
+            if name not in OURS and spent[name] > patience:
                 continue
             began = time.perf_counter()
             taken.append(measure(pythons[name], CONTESTANTS[name], case))
