@@ -121,7 +121,8 @@ def test_show_gives_one_tree_across_resumes_with_spending_and_errors(cli):
         ["answer", "yes"],
         ["answer", "no"],
     ]
-    assert "There is no order 404." in waiting.out
+    assert "\tturn-1/call-2\tThere is no order 404.\n" in waiting.out
+    assert "\t480\t0.012" in waiting.out
     assert list(rows(tree)) == [
         (0, "agent", "support", "completed", 600),
         (1, "turn", "1", "completed", 120),
@@ -283,6 +284,7 @@ def test_prune_deletes_only_what_has_ended_and_leaves_nothing_open(cli):
     assert cli("prune", "--older-than", "1d").out == "Deleted 0 runs.\n"
     planned = cli("prune", "--older-than", "0s", "--dry-run", "--json").json
     assert planned == {"dry_run": True, "deleted": ["failed", "done"], "kept": kept}
+    assert cli("prune", "--older-than", "0s", "--dry-run").out == "failed\ndone\n"
     assert len(cli("runs", "--json").json) == 7
     assert cli("prune", "--older-than", "0s", "--json").json == planned | {"dry_run": False}
     assert ids(cli("runs", "--json")) == list(kept)

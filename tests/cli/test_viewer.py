@@ -14,6 +14,7 @@ from bs4 import BeautifulSoup
 
 from runweave import Run
 from runweave.context import Context, Runtime, Session, SessionStore
+from runweave.core import Append
 from runweave.effect import Inbox
 from tests.cli.histories import (
     HOSTILE,
@@ -94,6 +95,7 @@ def viewer(tmp_path_factory):
         yield Viewer(folder, client)
 
 
+@pytest.mark.slow
 @pytest.mark.contract("O13", "O14", "O15")
 def test_every_link_leads_to_an_inert_page_and_none_changes_the_store(viewer):
     before, token = viewer.dump(), viewer.url.split("/")[-2]
@@ -261,6 +263,22 @@ def test_runs_are_paged_and_filtered(viewer):
     )
     assert "ticket-77" not in pages[1]
     assert "No cancelled runs" in text(viewer.follow(first, "Cancelled"))
+
+
+@pytest.mark.contract("O16")
+def test_the_list_and_a_run_open_without_reading_runs_that_they_do_not_show(viewer):
+    async def spoil(store):
+        await store.append([Append("run:unreadable", 0, [{}], kind="run", summary={"v": 99})])
+        await asyncio.gather(*(done(store, f"newer-{n}") for n in range(51)))
+
+    viewer.store(spoil)
+    try:
+        first = viewer.page("./")
+        assert len(first.select("[data-row]")) == 50
+        assert "completed" in text(viewer.follow(first, "newer-"))
+        assert "Upgrade" in text(viewer.page(first.select_one("[rel=next]")["href"], status=500))
+    finally:
+        viewer.store(lambda store: store.delete(["run:unreadable"]))
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ def _choose(contexts: Mapping[str, Context], id: str, name: str | None) -> Conte
         raise CommandError(f"{id!r} has no context of its own to compare.")
     if name is None and len(contexts) == 1:
         return next(iter(contexts.values()))
-    if name not in contexts:
+    if name is None or name not in contexts:
         raise CommandError(f"Choose a context of {id!r} with --context: {', '.join(contexts)}.")
     return contexts[name]
 

@@ -97,7 +97,8 @@ def _say_tree(root: Span) -> None:
         line = Text(set_cell_size(row[0], widths[0] + 2), style="" if span else "bold")
         line.append(row[1].ljust(widths[1]), COLOURS.get(row[1], ""))
         line.append("".join(f"  {c:>{w}}" for c, w in zip(row[2:], widths[2:], strict=True)))
-        line.append(f"  {_end_of(one_line(span.path), room) if span else 'AT'}", span and "dim")
+        at = _end_of(one_line(span.path), room) if span else "AT"
+        line.append(f"  {at}", "dim" if span else "")
         if span and span.error:
             line.append(f"\n{'  ' * depth}  {one_line(span.problem)}", "red")
         screen.print(line, soft_wrap=True)

@@ -18,8 +18,9 @@ def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     if hours >= 24:
-        return f"{hours // 24} d {hours % 24} h"
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
+        return f"{hours // 24} d {hours % 24} h".removesuffix(" 0 h")
+    words = f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
+    return words.removesuffix(" 0 min").removesuffix(" 0 s")
 
 
 def ago(time: datetime) -> str:

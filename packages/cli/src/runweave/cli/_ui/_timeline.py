@@ -36,7 +36,8 @@ class Timeline:
     def ticks(self) -> Iterator[tuple[float, float]]:
         """Give a few round numbers of seconds at work, each with its place."""
         least = max(self._worked[-1] / 5, 0.001)
-        unit = 10 ** floor(log10(least))
+        clock = next(size for size in (3600, 60, 1) if size <= max(2 * least, 1))
+        unit = clock * 10 ** floor(log10(least / clock))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
         for seconds in (step * count for count in range(5)):
             stretch = bisect_right(self._worked, seconds, hi=len(self._starts)) - 1
