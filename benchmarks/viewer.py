@@ -40,10 +40,10 @@ async def fill(path: Path, runs: int) -> None:
     await agent.run("Check the orders", store=memory, id="ORIGINAL")
     originals = []
     for header in await memory.headers(root="ORIGINAL"):
-        entries = await memory.read(header.stream)
-        original = Append(header.stream, 0, entries, kind=header.kind, status=header.status)
-        original.summary = header.summary
-        originals.append(original)
+        entries, kind, status = await memory.read(header.stream), header.kind, header.status
+        originals.append(
+            Append(header.stream, 0, entries, kind=kind, status=status, summary=header.summary)
+        )
 
     def copy(original: Append, id: str) -> Append:
         stream = original.stream.replace("ORIGINAL", id)
