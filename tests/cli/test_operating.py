@@ -8,6 +8,7 @@ import subprocess
 import uuid
 from functools import partial
 
+import httpx
 import pytest
 
 from runweave import Run
@@ -18,6 +19,7 @@ from tests.cli import histories
 from tests.cli.driver import COMMAND, environment, finish, start
 from tests.cli.histories import HOSTILE, Line, done, doubt, failed, plan, question, stored, support
 from tests.cli.programs import REFUND, program
+from tests.cli.viewer import serving
 
 SLEEPS = '''
 @tool(effect="read_only")
@@ -335,5 +337,9 @@ def test_the_commands_work_on_postgresql_and_keep_its_password(cli, tmp_path, se
         assert [each.code for each in results] == [0] * 4
         assert "hunter2" not in "".join(each.out + each.err for each in results)
         assert ids(cli("runs", "--json", *store)) == ["waits"]
+        with serving(tmp_path, *store) as url:
+            for path in ("", "run?id=waits", "inbox"):
+                page = httpx.get(url + path, trust_env=False).text
+                assert ">waits<" in page and "hunter2" not in page
     finally:
         asyncio.run(sql(f"DROP SCHEMA {schema} CASCADE"))

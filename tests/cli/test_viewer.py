@@ -151,6 +151,14 @@ def test_a_request_without_the_token_or_from_elsewhere_is_refused(viewer):
     assert get(viewer.url[:-1], follow_redirects=True).url == viewer.url
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
+@pytest.mark.contract("O13")
+def test_it_holds_its_port_on_one_address_only(viewer):
+    port = urlsplit(viewer.url).port
+    with socket.create_server(("127.0.0.2", port)) as beside:
+        assert beside.getsockname()[1] == port
+
+
 @pytest.mark.contract("O10")
 def test_a_run_shows_its_waterfall_budget_calls_and_transcripts(viewer):
     run = viewer.follow(viewer.page("./"), "ticket-77")

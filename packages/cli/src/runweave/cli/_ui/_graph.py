@@ -56,7 +56,7 @@ def draw(chain: Chain, context: Context) -> Graph:
     users, stale = [], {artifact.id for artifact in context.stale_artifacts()}
     for id, relation, _ in links[:_ROWS]:
         user = context.get(id)
-        type, words = (user.type_name, gist(user.raw)) if user else ("unknown", "")
+        type, words = (user.type_name, gist(user.raw)) if user else ("", "")
         facts = context.locator(id), id in stale, user is not None
         users.append(Node(id, type, words, *facts, relation, centre))
     columns = [column for column in (users, [centre], *_sources(chain, context, centre)) if column]
