@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import traceback
+import warnings
 from email.utils import formatdate
 from pathlib import Path
 
@@ -289,7 +290,9 @@ async def test_200_calls_do_not_queue_and_their_connections_are_reused_then_clos
     "error::ResourceWarning", "error::pytest.PytestUnraisableExceptionWarning"
 )
 def test_an_unentered_model_works_on_one_loop_after_another_and_leaks_nothing():
-    gc.collect()
+    with warnings.catch_warnings(action="ignore"):  # an older pytest-asyncio leaves a loop open
+        asyncio.set_event_loop(None)
+        gc.collect()
     with Cassette(Exchange(CHAT.path, CHAT.reply()), repeat=True) as cassette:
         model = CHAT.connect(base_url=cassette.url)
         for _ in range(2):
