@@ -100,6 +100,7 @@ async def cancelled_at(point, way, main, store):
     assert run.meter.reserved == Usage(), where
     for root in {"job", *(header.root for header in await store.headers())}:
         assert await store.leased_until(root) is None, where
+    await store.append([])  # the store's own task ends a write that it has accepted
     assert asyncio.all_tasks() == before, where
     return bool(reached)
 
