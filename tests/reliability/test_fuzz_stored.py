@@ -115,7 +115,8 @@ READERS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("program", [agent, workflow, audit])
-async def test_any_change_to_a_stored_entry(program, tmp_path, tally, capsys):
+async def test_any_change_to_a_stored_entry(program, tmp_path, tally, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a change may name another file for the audit's notices
     world = World(tmp_path / "world")
     stored, faults = await stages(program, world), {}
     readers = READERS | {"resume": lambda store: attempt(program(world), store)}

@@ -103,6 +103,7 @@ ModelEvent = (
     | ProviderEvent
     | StreamCompleted
 )
+"""Any event of a model's stream."""
 
 EMPTY_TEXT = Text()
 

@@ -12,6 +12,7 @@ from ._parts import Audio, Document, Image, Part, ToolResult
 from ._request import FeaturePolicy, Request
 
 Support = Literal["native", "emulated", "unknown", "unsupported"]
+"""How well a model supports a feature, strongest first."""
 _STRONGEST_FIRST: tuple[Support, ...] = get_args(Support)
 
 _MEDIA: dict[type, str] = {Image: "image_input", Audio: "audio_input", Document: "document_input"}

@@ -19,6 +19,7 @@ from ._errors import InvalidRequest
 from ._parts import Part, Reasoning, Refusal, ToolCall, ToolResult, as_parts, join_text
 
 Role = Literal["system", "user", "assistant", "tool"]
+"""Who a message is from."""
 _ROLES = frozenset({"system", "user", "assistant", "tool"})
 
 

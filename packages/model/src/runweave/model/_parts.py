@@ -216,6 +216,7 @@ Part = (
     | Citation
     | Opaque
 )
+"""Any piece of a message."""
 
 
 def as_parts(content: tuple[str | Part, ...]) -> tuple[Part, ...]:

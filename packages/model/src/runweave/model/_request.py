@@ -13,6 +13,7 @@ from ._messages import Message
 _SEQUENCES = (list, tuple, Sequence)  # the first two spare an abstract class's slow check
 
 FeaturePolicy = Literal["strict", "allow_emulation", "best_effort"]
+"""Which features will do: native ones only, emulated ones too, or unknown ones as well."""
 
 
 @dataclass(frozen=True, slots=True)
