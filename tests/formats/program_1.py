@@ -22,7 +22,7 @@ from runweave.context import (
 )
 from runweave.model import Reasoning, TokenUsage, ToolCall
 from runweave.store_sqlite import SqliteStore
-from runweave.testkit import ScriptedModel, assert_golden_file
+from runweave.testkit import ScriptedModel, assert_golden
 from runweave.workflow import Workflow, parallel, step
 
 done = []
@@ -135,7 +135,7 @@ async def make(folder):
         draft.update("a", Reading(degrees=21))
         await BranchStore(store).save_branch("sensors", "draft", draft)
     context.save_file(folder / "context.json")
-    assert_golden_file(context, folder / "golden.json", update=True)
+    assert_golden(context, folder / "golden.json", update=True)
 
 
 if __name__ == "__main__":

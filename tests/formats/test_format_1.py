@@ -12,7 +12,7 @@ from runweave.context import BranchStore, Context, SessionStore, build_report, c
 from runweave.core import list_executions, read_journal
 from runweave.store_postgres import PostgresStore
 from runweave.store_sqlite import SqliteStore
-from runweave.testkit import assert_golden_file
+from runweave.testkit import assert_golden
 from tests.formats import program_1 as program
 from tests.store_postgres.conftest import url  # noqa: F401
 
@@ -94,5 +94,5 @@ async def test_a_session_recomputes_only_what_changes_and_merges_its_branch(stor
 
 async def test_a_context_s_file_and_golden_agree_with_its_session(store):
     context = Context.load_file(FILES / "context.json")
-    assert_golden_file(context, FILES / "golden.json")
+    assert_golden(context, FILES / "golden.json")
     assert context_hash(await SessionStore(store).load_session("sensors")) == context_hash(context)

@@ -14,10 +14,8 @@ from runweave.testkit import (
     PromptTrace,
     ScriptedModel,
     assert_golden,
-    assert_golden_file,
-    capture,
-    counter_ids,
-    verify_run,
+    assert_repeatable,
+    short_artifact_ids,
 )
 from tests.recipes.kit import Ask, Note
 
@@ -55,11 +53,11 @@ async def traced(*texts, **options):
 @pytest.mark.contract("X58")
 async def test_a_golden_ignores_order_and_call_ids_and_survives_saving(tmp_path):
     context, trace = await traced("a", "b")
-    golden = capture(context, trace)
+    golden = GoldenRun.capture(context, trace)
     assert golden.context_sha256 == context_hash(context)
     assert (len(golden.artifacts), len(set(golden.prompt_hashes))) == (6, 4)
-    assert capture(*await traced("b", "a")) == golden
-    assert capture(context, context.resources.llm.requests) == golden
+    assert GoldenRun.capture(*await traced("b", "a")) == golden
+    assert GoldenRun.capture(context, context.resources.llm.requests) == golden
     golden.save(tmp_path / "g.json")
     assert GoldenRun.load(tmp_path / "g.json") == golden
 
@@ -67,19 +65,21 @@ async def test_a_golden_ignores_order_and_call_ids_and_survives_saving(tmp_path)
 @pytest.mark.contract("X59")
 async def test_a_difference_is_named():
     context, trace = await traced("a")
-    golden = capture(context, trace)
-    assert_golden(context, golden, trace)
+    golden = GoldenRun.capture(context, trace)
+    assert_golden(context, golden, trace=trace)
+    with pytest.raises(InvalidInput, match="Give its path"):
+        assert_golden(context, golden, update=True)
     with pytest.raises(AssertionError, match="pass `trace=`"):
         assert_golden(context, golden)
     with pytest.raises(AssertionError, match=r"1 prompt\(s\) were not sent"):
-        assert_golden(context, golden, list(trace)[:1])
+        assert_golden(context, golden, trace=list(trace)[:1])
     with pytest.raises(AssertionError, match=r"prompt 1 .*Be long"):
-        assert_golden(context, golden, (await traced("a", system="Be long."))[1])
+        assert_golden(context, golden, trace=(await traced("a", system="Be long."))[1])
 
     context.update("a", Ask(text="changed"))
     context.link("a", "cites", context.create(Note(text=""), id="n"))
     with pytest.raises(AssertionError) as raised:
-        assert_golden(context, golden, trace)
+        assert_golden(context, golden, trace=trace)
     assert str(raised.value).splitlines()[1:] == [
         "- the artifact 'a' (Ask) has changed",
         "- the artifact 'n' (Note) is new",
@@ -91,19 +91,19 @@ async def test_a_difference_is_named():
 def test_a_golden_file_is_written_only_on_request(tmp_path):
     context, path = Context(), tmp_path / "goldens/g.json"
     with pytest.raises(AssertionError, match="no golden"):
-        assert_golden_file(context, path)
+        assert_golden(context, path)
     assert not path.exists()
-    assert_golden_file(context, path, update=True)
-    assert_golden_file(context, path)
+    assert_golden(context, path, update=True)
+    assert_golden(context, path)
     saved = path.read_text()
     context.create(Note(text=""))
     with pytest.raises(AssertionError, match="is new"):
-        assert_golden_file(context, path)
+        assert_golden(context, path)
     assert path.read_text() == saved
     for damaged in ("", "[]", '{"v": 1}', json.dumps(json.loads(saved) | {"v": 2})):
         path.write_text(damaged)
         with pytest.raises(InvalidPayload, match=r"g\.json"):
-            assert_golden_file(context, path)
+            assert_golden(context, path)
 
 
 def program(*texts, use=look):
@@ -120,11 +120,11 @@ async def test_repeats_show_whether_a_program_is_reproducible():
         (context := Context()).create(Note(text=str(next(NUMBERS))))
         return context
 
-    report = await verify_run(program("a", "b"), repeat=3)
-    assert report.ok and len(report.hashes) == 3
-    assert not (await verify_run(unsteady)).ok
+    assert len((await assert_repeatable(program("a", "b"), repeat=3)).artifacts) == 6
+    with pytest.raises(AssertionError, match=r"Repeat 2 differs from the first:\n.*\(Note\)"):
+        await assert_repeatable(unsteady)
     with pytest.raises(InvalidInput, match="repeat"):
-        await verify_run(unsteady, repeat=1)
+        await assert_repeatable(unsteady, repeat=1)
 
 
 @pytest.mark.contract("X61")
@@ -135,12 +135,12 @@ async def test_a_recording_is_replayed_and_nothing_else_may_happen():
     recorded = context_hash((await execute(build, **options)).output)
 
     before = next(NUMBERS)
-    assert (await verify_run(build, (store, "r"))).hashes == (recorded, recorded)
+    assert (await assert_repeatable(build, recording=(store, "r"))).context_sha256 == recorded
     with pytest.raises(Diverged, match="record lacks"):
-        await verify_run(program("a", "b", use=draw), (store, "r"))
+        await assert_repeatable(program("a", "b", use=draw), recording=(store, "r"))
     assert next(NUMBERS) == before + 1
     with pytest.raises(NotFound):
-        await verify_run(build, (store, "other"))
+        await assert_repeatable(build, recording=(store, "other"))
 
 
 @pytest.mark.contract("X61")
@@ -151,12 +151,12 @@ async def test_a_recording_that_failed_verifies_nothing():
     with pytest.raises(OSError):
         await execute(build, store=(store := MemoryStore()), id="r")
     with pytest.raises(InvalidInput, match="did not reach its end"):
-        await verify_run(build, (store, "r"))
+        await assert_repeatable(build, recording=(store, "r"))
 
 
 @pytest.mark.contract("X62")
 def test_numbered_ids_are_short_and_refused_under_concurrency():
-    context = Context(RuntimeResources(id_factory=counter_ids(7)))
+    context = Context(RuntimeResources(id_factory=short_artifact_ids(7)))
     assert [context.create(Note(text="")).id for _ in range(2)] == ["note:7", "note:8"]
     with pytest.raises(InvalidInput, match="timing"):
         Runtime(context, max_concurrency=2)

@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from runweave import Agent, Budget, BudgetExceeded, DeadlineExceeded, Usage
-from runweave.core import get_execution
+from runweave.core import InvalidInput, get_execution
 from runweave.testkit import Exchange, HttpReply, RunScenario
 
 
@@ -29,6 +29,11 @@ async def test_the_fixtures_work_together(scripted_model, run, store, clock):
             assert (await Agent("a", scripted_model).run("Hi", run=run)).output == "Hello."
             clock.advance(60)
     assert (await get_execution(store, "test")).usage.turns == 1
+
+
+def test_the_clock_never_advances_backwards(clock):
+    with pytest.raises(InvalidInput, match="use `jump`"):
+        clock.advance(-1)
 
 
 def test_the_cassette_fixture_serves(cassette):

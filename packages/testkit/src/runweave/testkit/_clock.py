@@ -5,7 +5,7 @@ import heapq
 import itertools
 from collections.abc import Callable
 
-from runweave.core import uuid7
+from runweave.core import InvalidInput, uuid7
 
 __all__ = ["ManualClock", "sequential_ids"]
 
@@ -30,6 +30,8 @@ class ManualClock:
 
     def advance(self, seconds: float) -> None:
         """Move on, firing each timer and ending each sleep that falls due, in order."""
+        if not seconds >= 0:
+            raise InvalidInput(f"A clock cannot advance by {seconds}. To set it back, use `jump`.")
         end = self._elapsed + seconds
         while self._timers and self._timers[0][0] <= end:
             when, number = heapq.heappop(self._timers)
@@ -64,6 +66,6 @@ class ManualClock:
 
 
 def sequential_ids(start: int = 1) -> Callable[[], str]:
-    """Give an `ids=` function whose UUIDv7s count up, the same in every test run."""
+    """Give a run's `ids=` function, whose UUIDv7s count up, the same in every test run."""
     numbers = itertools.count(start)
     return lambda: uuid7(int(_NEW_YEAR_2026 * 1000), next(numbers))

@@ -32,7 +32,7 @@ _SHOWN = 20
 
 
 class GoldenMismatch(RunweaveError, AssertionError):
-    """A run differs from its golden."""
+    """A run differs from its golden, or from a repeat of itself."""
 
     kind = "golden_mismatch"
 
@@ -47,6 +47,16 @@ class GoldenRun:
     links: list[tuple[str, str, str]]
     prompt_hashes: list[str] | None = None
     """Sorted, so that the order in which calls were made does not matter."""
+
+    @classmethod
+    def capture(cls, context: Context, trace: Iterable[Request] | None = None) -> Self:
+        """Take one. `trace` is a `PromptTrace`, or a scripted model's `requests`."""
+        return cls(
+            context_hash(context),
+            {a.id: (a.type_name, artifact_hash(a)) for a in context.list_artifacts()},
+            sorted((k.source_id, k.relation, k.target_id) for k in context.relations()),
+            None if trace is None else sorted(map(_prompt_hash, trace)),
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON that suits a diff."""
@@ -65,7 +75,7 @@ class GoldenRun:
             raise NotFound(f"{path} cannot be read: {error.strerror}. Check the path.") from error
         except (ValueError, KeyError, TypeError) as error:
             raise InvalidPayload(f"{path} is not a golden run. Write it again.") from error
-        raise InvalidPayload(f"{path} is a golden run of another format. Write it again.")
+        raise InvalidPayload(f"{path} is a golden run of another format. Upgrade runweave-testkit.")
 
 
 class PromptTrace(ModelWrapper):
@@ -105,27 +115,40 @@ def _prompt_hash(request: Request) -> str:
     return digest(data)
 
 
-def capture(context: Context, trace: Iterable[Request] | None = None) -> GoldenRun:
-    """Take a golden run. `trace` is a `PromptTrace`, or a scripted model's `requests`."""
-    return GoldenRun(
-        context_hash(context),
-        {a.id: (a.type_name, artifact_hash(a)) for a in context.list_artifacts()},
-        sorted((k.source_id, k.relation, k.target_id) for k in context.relations()),
-        None if trace is None else sorted(map(_prompt_hash, trace)),
-    )
-
-
 def assert_golden(
-    context: Context, golden: GoldenRun, trace: Iterable[Request] | None = None
+    context: Context,
+    golden: GoldenRun | str | os.PathLike[str],
+    *,
+    trace: Iterable[Request] | None = None,
+    update: bool = False,
 ) -> None:
-    """Raise `GoldenMismatch`, naming the artifacts, links and first prompt that differ."""
-    faults = list(_differences(capture(context), golden))
+    """Raise `GoldenMismatch`, naming the artifacts, links and first prompt that differ.
+
+    `golden` may be the path of one. The file is written only with `update`; a missing one fails.
+    """
+    if isinstance(golden, GoldenRun):
+        if update:
+            raise InvalidInput("Only a golden file can be updated. Give its path.")
+    elif update:
+        GoldenRun.capture(context, trace).save(golden)
+        return
+    elif Path(golden).exists():
+        golden = GoldenRun.load(golden)
+    else:
+        raise GoldenMismatch(f"There is no golden {golden}. Restore it, or pass update=True.")
+    _require_same("The run differs from its golden:", GoldenRun.capture(context), golden, trace)
+
+
+def _require_same(
+    heading: str, now: GoldenRun, golden: GoldenRun, trace: Iterable[Request] | None = None
+) -> None:
+    faults = list(_differences(now, golden))
     if len(faults) > _SHOWN:
         faults[_SHOWN:] = [f"and {len(faults) - _SHOWN} more"]
     if golden.prompt_hashes is not None:
         faults += _prompt_difference(trace, golden.prompt_hashes)
     if faults:
-        raise GoldenMismatch("\n- ".join(["The run differs from its golden:", *faults]))
+        raise GoldenMismatch("\n- ".join([heading, *faults]))
 
 
 def _differences(now: GoldenRun, golden: GoldenRun) -> Iterator[str]:
@@ -154,56 +177,35 @@ def _prompt_difference(trace: Iterable[Request] | None, hashes: Sequence[str]) -
     return [f"{unseen.total()} prompt(s) were not sent"] if unseen.total() else []
 
 
-def assert_golden_file(
-    context: Context,
-    path: str | os.PathLike[str],
-    *,
-    trace: Iterable[Request] | None = None,
-    update: bool = False,
-) -> None:
-    """Do `assert_golden` with a file, or with `update` write it. A missing file fails."""
-    if update:
-        capture(context, trace).save(path)
-    elif not Path(path).exists():
-        raise GoldenMismatch(f"There is no golden {path}. Restore it, or pass update=True.")
-    else:
-        assert_golden(context, GoldenRun.load(path), trace)
-
-
-@dataclass(frozen=True, slots=True)
-class RepeatReport:
-    """The context hash of each repeat."""
-
-    hashes: tuple[str, ...]
-
-    @property
-    def ok(self) -> bool:
-        """Whether they are all the same."""
-        return len(set(self.hashes)) == 1
-
-
-async def verify_run(
+async def assert_repeatable(
     build: Callable[[Run], Awaitable[Context]],
+    *,
     recording: tuple[Store, str] | None = None,
     repeat: int = 2,
-) -> RepeatReport:
+) -> GoldenRun:
     """Run `build(run)`, which gives its context, `repeat` times on a new store each.
 
-    Its grant is what it declares with `needs`. `recording` is a store and the id of a finished
-    run, which each repeat then replays: any other effect raises `runweave.effect.Diverged`.
+    Gives what they all ended with, or raises `GoldenMismatch`, naming what differs. Its grant is
+    what it declares with `needs`. `recording` is a store and the id of a finished run,
+    which each repeat then replays: any other effect raises `runweave.effect.Diverged`.
     """
     if repeat < 2:
         raise InvalidInput(f"`repeat` must be 2 or more to compare anything, unlike {repeat}.")
-    program, hashes = partial(execute, build, needs=getattr(build, "capabilities", ())), []
-    for _ in range(repeat):
+    program = partial(execute, build, needs=getattr(build, "capabilities", ()))
+
+    async def once() -> GoldenRun:
         if recording is None:
             outcome = await program(store=MemoryStore(), id="verify")
         elif (replayed := (await replay(*recording, program)).outcome) is not None:
             outcome = replayed
         else:
             raise InvalidInput(f"The run {recording[1]!r} did not reach its end. Resume it first.")
-        hashes.append(context_hash(outcome.output))
-    return RepeatReport(tuple(hashes))
+        return GoldenRun.capture(outcome.output)
+
+    first = await once()
+    for number in range(2, repeat + 1):
+        _require_same(f"Repeat {number} differs from the first:", await once(), first)
+    return first
 
 
 class _Counter:
@@ -216,6 +218,6 @@ class _Counter:
         return f"{type_name.lower()}:{next(self._numbers)}"
 
 
-def counter_ids(start: int = 0) -> Callable[[str], str]:
+def short_artifact_ids(start: int = 0) -> Callable[[str], str]:
     """Give an `id_factory` of ids such as `note:0`. A runtime with concurrency refuses it."""
     return _Counter(start)
