@@ -59,6 +59,10 @@ on:
       score-threshold:
         description: "The score that passes."
         type: string
+      show-stderr:
+        description: "Put the candidate's stderr and the scorer's errors in the log."
+        type: boolean
+        default: false
       baseline:
         description: "The path of an earlier report to compare with."
         type: string
@@ -157,6 +161,7 @@ jobs:
       - name: Evaluate
         env:
           CANDIDATE_COMMAND: ${{ inputs.candidate-command }}
+          SHOW_STDERR: ${{ inputs.show-stderr }}
           RUNWEAVE_FLAG_DATASET: ${{ inputs.dataset }}
           RUNWEAVE_FLAG_DATASET_NAME: ${{ inputs.dataset-name }}
           RUNWEAVE_FLAG_DATASET_VERSION: ${{ inputs.dataset-version }}
@@ -190,6 +195,7 @@ jobs:
             flag=$(tr 'A-Z_' 'a-z-' <<<"${variable#RUNWEAVE_FLAG_}")
             if [ -n "${!variable}" ]; then flags+=("--$flag=${!variable}"); fi
           done
+          if [ "$SHOW_STDERR" = true ]; then flags+=(--show-stderr); fi
           reports="$RUNNER_TEMP/reports"
           exec "$RUNNER_TEMP/runweave/bin/runweave-eval" experiment "${flags[@]}" \
             --cache-dir "$RUNNER_TEMP/trials" --output "$reports/report.json" \

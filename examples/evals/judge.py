@@ -9,7 +9,7 @@ from runweave.providers import from_env
 rubric = Rubric(
     name="routing",
     version="1",
-    instructions="Score 1 if the output names a team that can help with the input, and else 0. "
+    instructions="Score 1 if the output is the same team as the reference, and 0 if it is another. "
     "Give your reason in at most ten words.",
     threshold=0.5,
 )

@@ -104,6 +104,9 @@ def test_a_regression_exits_2_and_still_writes_every_report():
         (["--min-pass-rate", "nan"], "min-pass-rate must be a number from 0 to 1"),
         (["--max-total-cost-usd", "$1"], "not an amount of dollars"),
         (["--samples", "1", "--max-flaky-case-rate", "0"], "One sample"),
+        (["--max-mean-drop", "0.02"], "max-mean-drop has no baseline"),
+        (["--max-execution-drop", "0"], "max-execution-drop has no baseline"),
+        (["python", "candidate.py"], "goes last, after `--`"),
         (["--shard-index", "0"], "go together"),
         (["--shard-index", "3", "--shard-count", "3"], "from 0 to 2"),
         (["--scorer", "fuzzy"], "'fuzzy' is no scorer"),
@@ -149,6 +152,49 @@ def test_stderr_is_shown_only_on_request_and_never_reported(capfd):
     main(["run", *flags(), "--show-stderr", *crash])
     assert "secret" in capfd.readouterr().err
     assert "secret" not in Path("report.json").read_text()
+
+
+@pytest.mark.contract("E33")
+@pytest.mark.parametrize(
+    ("script", "remedy"), [(b"true\n", "interpreter first"), (b"#!/bin/sh\r\ntrue\r\n", "CRLF")]
+)
+def test_a_program_that_cannot_start_is_no_trial(script, remedy, capsys):
+    Path("script").write_bytes(script)
+    Path("script").chmod(0o700)
+
+    assert main([*EXPERIMENT, *flags(), "--cache-dir", "cache", "--", "./script"]) == 1
+    assert remedy in capsys.readouterr().err
+    assert not list(Path().rglob("*.json"))
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["--", "echo", "Loading..."], "send logs to stderr"),
+        (["--timeout-ms", "1", "--", "sleep", "600"], "raise --timeout-ms"),
+        (["--max-output-bytes", "1", *RIGHT], "raise --max-output-bytes"),
+        (["--", "false"], "why the candidate failed"),
+        (["--cache-dir", "cache", "--", "false"], "Errors are cached"),
+        (["--scorer", "checks.py:broken", *RIGHT], "why a scorer failed"),
+        (["--scorer", "checks.py:broken", "--show-stderr", *RIGHT], "KeyError: 'answer'"),
+        (["--shard-index=0", "--shard-count=1", "--max-total-tokens=1", *RIGHT], "to `merge`"),
+    ],
+)
+def test_each_kind_of_trouble_is_followed_by_its_way_out(words, hint, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("checks.py").write_text("broken = lambda output, case: {}['answer']")
+    main(["experiment", "--samples", "1", *flags(), *words])
+
+    assert hint in capsys.readouterr().err
+
+
+@pytest.mark.contract("E10")
+def test_a_scorer_that_never_returns_does_not_keep_the_command_from_exiting():
+    Path("checks.py").write_text("import threading\nstuck = lambda o, c: threading.Event().wait()")
+    words = ["run", *flags(), "--scorer", "checks.py:stuck", "--timeout-ms", "500", *RIGHT]
+
+    assert subprocess.run([SCRIPTS / "runweave-eval", *words], timeout=50).returncode == 2
+    assert Report.load("report.json").summary.scorer_errors
 
 
 @pytest.fixture

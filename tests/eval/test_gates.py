@@ -152,3 +152,9 @@ async def test_a_limit_fails_if_any_trial_lacks_its_measurement():
         "max-total-tokens": "measured in only 1 of 3 trials",
         "max-total-cost-usd": "measured in only 1 of 3 trials",
     }
+
+
+@pytest.mark.contract("E18")
+async def test_a_limit_on_a_drop_does_not_pass_without_a_baseline():
+    with pytest.raises(InvalidInput, match="max-pass-rate-drop has no baseline"):
+        Gates(min_pass_rate=0, max_pass_rate_drop=0.05).check(await scored("crash"))

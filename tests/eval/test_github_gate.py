@@ -21,7 +21,7 @@ STEPS = {s.get("name") or s["uses"].split("@")[0]: s for s in WORKFLOW["jobs"]["
 
 
 def run_step(name, folder, **given):
-    inputs = {key: input.get("default", "") for key, input in CALL["inputs"].items()}
+    inputs = {key: str(input.get("default", "")).lower() for key, input in CALL["inputs"].items()}
     inputs |= {key.replace("_", "-"): value for key, value in given.items()}
     env = {
         variable: inputs.get(re.fullmatch(r"\$\{\{ \w+\.(\S+) \}\}", expression)[1], "")
@@ -56,6 +56,18 @@ def test_the_steps_gate_the_example_and_take_inputs_as_data(tmp_path):
     assert sorted(os.listdir(tmp_path / "reports")) == ["junit.xml", "report.json", "summary.md"]
     assert Report.load(tmp_path / "reports/report.json").plan.candidate_version == version
     assert not (tmp_path / "injected").exists()
+
+
+@pytest.mark.contract("E38")
+@pytest.mark.parametrize("shown", ["true", "false"])
+def test_the_log_has_the_candidate_s_stderr_on_request(tmp_path, capfd, shown):
+    (tmp_path / "runweave").symlink_to(Path(sys.executable).parents[1])
+    (tmp_path / "cases").write_text('{"id": "a", "input": 1}')
+    inputs = dict.fromkeys(["dataset_name", "dataset_version", "candidate_version", "samples"], "1")
+    inputs |= {"dataset": "cases", "candidate_command": "echo no key >&2; false"}
+
+    assert run_step("Evaluate", tmp_path, **inputs, show_stderr=shown) == 2
+    assert ("no key" in capfd.readouterr().err) == (shown == "true")
 
 
 @pytest.mark.contract("E38")

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 from decimal import Decimal
 
 import pytest
@@ -98,6 +99,19 @@ async def test_a_program_s_children_end_with_its_trial(tmp_path, then, result):
 
     assert (found.error or found.status) == result
     assert await reading == b""
+
+
+@pytest.mark.contract("E33")
+async def test_a_daemon_that_keeps_stdout_open_does_not_cost_the_answer():
+    code = """
+import json, subprocess
+daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
+print(json.dumps({"output": "yes", "run_id": str(daemon.pid)}))
+"""
+    found = await trial(python(code), timeout=30)
+
+    assert found.status == "passed"
+    os.kill(int(found.run_id), signal.SIGKILL)
 
 
 @pytest.mark.contract("E28")

@@ -34,6 +34,7 @@ async def test_junit_tells_failures_from_errors_and_holds_the_gates():
     }
 
     assert (xml.tests, xml.failures, xml.errors) == (6, 2, 2)
+    assert all(c.time >= 0 and r.text == r.message for s in xml for c in s for r in c.result)
     assert found == {
         "c000": [],
         "c001": [("Failure", "2/2 failed grade")],

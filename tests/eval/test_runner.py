@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -166,7 +167,7 @@ async def test_a_report_holds_evidence_and_no_payload(tmp_path):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda r: r.update(schema_version=2),
+        lambda r: r.update(schema_version=0),
         lambda r: r.update(trials=None),
         lambda r: r.pop("plan"),
         lambda r: r["summary"].update(passed=3),
@@ -303,3 +304,41 @@ def test_importing_the_package_loads_no_model_validator_or_command():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"runweave.model", "pydantic", "argparse", "xml"} & set(loaded)
+
+
+@pytest.mark.contract("E10")
+async def test_a_scorer_cannot_change_the_case_for_later_trials():
+    def takes_last(output, case):
+        return output == case.expected.pop()
+
+    report = await run(echo, dataset("b", expected=["a", "b"]), scorers=[takes_last], samples=3)
+    assert report.summary.passed == 3
+
+
+@pytest.mark.contract("E4", "E9")
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"scorers": [exact_match]}, r"'exact_match' needs a function of \(output, case\)"),
+        ({"scorers": [lambda output: 1]}, r"needs a function of \(output, case\)"),
+        ({"target": lambda question, expected: 1}, r"takes \(question, expected\)"),
+        ({"cases": "cases.jsonl"}, "Dataset.load"),
+    ],
+)
+async def test_what_could_never_work_is_refused_before_any_trial(mistake, message):
+    with pytest.raises(InvalidInput, match=message):
+        await run(**{"target": echo, "cases": dataset(1)} | mistake)
+
+
+async def test_the_threads_of_a_plain_function_end_with_the_evaluation():
+    used = set()
+
+    def target(input):
+        used.add(threading.current_thread())
+        return 1 / input
+
+    await run(target, dataset(*[0, 1] * 10))
+    gc.collect()
+    for thread in used:
+        await asyncio.to_thread(thread.join, 30)
+    assert used and not any(thread.is_alive() for thread in used)

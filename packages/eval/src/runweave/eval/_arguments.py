@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from runweave.core import InvalidInput
 
-from ._gates import Gates
+from ._gates import USUAL_DROPS, Gates
 
 _EPILOG = """\
 exit codes: 0 every gate passed, 2 a gate failed, 1 bad usage or files, 130 interrupted
@@ -32,6 +32,8 @@ _GATES = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # The usual exit code for this, 2, is the one that says a gate failed.
+        if message.startswith("unrecognized") and not message.partition(": ")[2].startswith("-"):
+            message += ". A candidate's command goes last, after `--`"
         raise InvalidInput(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
@@ -81,7 +83,7 @@ def _trials(command: argparse.ArgumentParser) -> None:
     add("--concurrency", type=int, default=4, metavar="N", help="trials at once (4)")
     add("--timeout-ms", type=int, default=60_000, metavar="N", help="for each trial (60000)")
     add("--max-output-bytes", type=int, default=1 << 20, metavar="N", help="of stdout (1 MiB)")
-    add("--show-stderr", action="store_true", help="pass the program's stderr through")
+    add("--show-stderr", action="store_true", help="show the program's stderr and scorers' errors")
 
 
 def _repeats(command: argparse.ArgumentParser) -> None:
@@ -100,6 +102,7 @@ def _decision(command: argparse.ArgumentParser, *, needs_baseline: bool) -> None
     add("--baseline", required=needs_baseline, metavar="FILE", help="an earlier report")
     for gate in fields(Gates):
         kind = {"max_total_tokens": int, "max_total_cost_usd": str}.get(gate.name, float)
-        text = _GATES[gate.name] + ("" if gate.default is None else f" ({gate.default:g})")
+        usual = USUAL_DROPS.get(gate.name, gate.default)
+        text = _GATES[gate.name] + ("" if usual is None else f" ({usual:g})")
         flag = f"--{gate.name.replace('_', '-')}"
         add(flag, type=kind, default=gate.default, metavar="N", help=text)

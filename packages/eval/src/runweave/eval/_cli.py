@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import runpy
 import signal
@@ -9,7 +10,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -30,6 +31,12 @@ from ._verdict import Verdict
 
 PASSED, INVALID, FAILED, INTERRUPTED = 0, 1, 2, 130
 
+_BAD_REPLIES = {"invalid_json", "no_output", "unknown_field", "invalid_field"}
+_REPLY = (
+    'The candidate must print one JSON object, as in {"output": "yes"}, and send logs to stderr.\n'
+    "It may add run_id, metadata, cost_usd, and input_tokens together with output_tokens."
+)
+
 
 def run(argv: Sequence[str], prog: str) -> int:
     words = list(argv)
@@ -44,7 +51,7 @@ def run(argv: Sequence[str], prog: str) -> int:
         print(f"{prog}: {visible(error.message)}", file=sys.stderr)
         return INVALID
     except (KeyboardInterrupt, asyncio.CancelledError):
-        print(f"{prog}: Interrupted. With --cache-dir, running again resumes.", file=sys.stderr)
+        print(f"{prog}: Interrupted. An experiment with --cache-dir resumes.", file=sys.stderr)
         return INTERRUPTED
     return PASSED if verdict.passed else FAILED
 
@@ -66,7 +73,11 @@ def _decide(args: Namespace, program: list[str]) -> Verdict:
     else:
         report = _evaluate(args, program, gates, baseline)
     report.save(args.output)
-    return Verdict(report, ()) if report.plan.shard else gates.check(report, baseline=baseline)
+    if not report.plan.shard:
+        return gates.check(report, baseline=baseline)
+    if gates != Gates() or baseline:
+        print("A shard applies no gates. Give these gates to `merge`.", file=sys.stderr)
+    return Verdict(report, ())
 
 
 def _prepare_outputs(args: Namespace) -> None:
@@ -100,7 +111,7 @@ def _evaluate(args: Namespace, program: list[str], gates: Gates, baseline: Repor
     version, timeout = args.candidate_version, args.timeout_ms / 1000
     whole = plan_for(command, dataset, scorers, version, args.samples, args.seed, None, timeout)
     require_applicable(gates, whole, baseline)
-    with _progress() as progress:
+    with _progress() as progress, _tracebacks() if args.show_stderr else nullcontext():
         work = evaluate(
             command,
             dataset,
@@ -146,6 +157,20 @@ async def _until_terminated(work: Awaitable[Report]) -> Report:
 
 
 @contextmanager
+def _tracebacks() -> Iterator[None]:
+    """Show what scorers raise. The candidate's failures have its own stderr to explain them."""
+    log, handler = logging.getLogger("runweave.eval.scorer"), logging.StreamHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+@contextmanager
 def _progress() -> Iterator[Progress | None]:
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield None
@@ -185,5 +210,22 @@ def _publish(verdict: Verdict, args: Namespace) -> None:
         print(text, flush=True)
     except BrokenPipeError:  # the reader left, and the decision stands
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if verdict.report.summary.target_errors and not vars(args).get("show_stderr", True):
-        print("To see why the candidate failed, add --show-stderr.", file=sys.stderr)
+    if args.verb in ("run", "experiment"):
+        for hint in _hints(verdict.report, args):
+            print(hint, file=sys.stderr)
+
+
+def _hints(report: Report, args: Namespace) -> Iterator[str]:
+    """Give the way out of each kind of error, of which a report has only the name."""
+    kinds = {trial.error for trial in report.trials if trial.error}
+    if kinds & _BAD_REPLIES:
+        yield _REPLY
+    if "timeout" in kinds:
+        yield f"The candidate had {args.timeout_ms:,} ms. To allow more, raise --timeout-ms."
+    if "output_too_large" in kinds:
+        yield f"To allow more than {args.max_output_bytes:,} bytes, raise --max-output-bytes."
+    crashed = any(kind.startswith(("exit_", "signal_")) for kind in kinds)
+    if (crashed or report.summary.scorer_errors) and not args.show_stderr:
+        yield f"To see why {'the candidate' if crashed else 'a scorer'} failed, add --show-stderr."
+    if (kinds or report.summary.scorer_errors) and args.cache_dir:
+        yield "Errors are cached too. To run those trials again, use a new --candidate-version."

@@ -1,6 +1,7 @@
 """An outside program as the target: JSON in on stdin, JSON out on stdout."""
 
 import asyncio
+import errno
 import json
 import os
 import shutil
@@ -23,6 +24,16 @@ from ._validation import require_count
 
 _FIELDS = {"output", "run_id", "metadata", "cost_usd", "input_tokens", "output_tokens"}
 _REAPING_SECONDS = 5
+_DRAINING_SECONDS = 1
+_REMEDIES = {
+    errno.ENOEXEC: "Put its interpreter first, as in `sh candidate.sh`.",
+    errno.ENOENT: "Check its #! line, which must not end in CRLF, or put its interpreter first.",
+    **dict.fromkeys([errno.EMFILE, errno.EAGAIN, errno.ENOMEM], "Lower the concurrency."),
+}
+
+
+class CannotStart(InvalidInput):
+    """The system would not start the program, so there is no trial to record."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +41,8 @@ class Command:
     """A target that starts `argv`, without a shell, once for each trial.
 
     However the trial ends, the program's whole process group is killed. Its stderr is discarded
-    unless `show_stderr` sends it to ours. A program that is not there raises `InvalidInput`.
+    unless `show_stderr` sends it to ours. A program that is not there, or that the system will not
+    start, raises `InvalidInput`.
     """
 
     argv: Sequence[str] = field(repr=False)
@@ -57,20 +69,30 @@ class Command:
             task |= {"sample_index": sample_index, "seed": seed}
         return _decode(await self._exchange(json.dumps(task).encode() + b"\n"))
 
-    async def _exchange(self, request: bytes) -> bytearray:
-        with anyio.CancelScope(shield=True):  # or a process might start that nobody ends
-            transport, child = await asyncio.get_running_loop().subprocess_exec(
+    async def _start(self) -> tuple[asyncio.SubprocessTransport, "_Child"]:
+        try:
+            return await asyncio.get_running_loop().subprocess_exec(
                 lambda: _Child(self.max_output_bytes),
                 *self.argv,
                 stderr=None if self.show_stderr else subprocess.DEVNULL,
                 start_new_session=True,
             )
+        except OSError as error:
+            remedy = _REMEDIES.get(error.errno or 0, "Check the command.")
+            raise CannotStart(
+                f"The candidate {self.argv[0]!r} did not start: {error.strerror}. {remedy}"
+            ) from error
+
+    async def _exchange(self, request: bytes) -> bytearray:
+        with anyio.CancelScope(shield=True):  # or a process might start that nobody ends
+            transport, child = await self._start()
         stdin = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
         try:
             stdin.write(request)
             stdin.close()
             await child.exited.wait()
-            await child.drained.wait()
+            with anyio.move_on_after(_DRAINING_SECONDS):  # a daemon may hold the pipe for ever
+                await child.drained.wait()
         finally:
             child.kill()
             if stdin.get_write_buffer_size():

@@ -77,7 +77,12 @@ def read_artifact(path: StrPath, kind: str) -> JsonObject:
         raise invalid_artifact(path, "it is not one JSON object") from None
     if data.get("kind") != f"runweave.eval.{kind}":
         raise invalid_artifact(path, f"it is not a {kind}")
-    if type(version := data.get("schema_version")) is not int or version != SCHEMA_VERSION:
+    if type(version := data.get("schema_version")) is int and version > SCHEMA_VERSION:
+        raise InvalidPayload(
+            f"{path} has schema version {version}, and this release reads only schema version "
+            f"{SCHEMA_VERSION}. Upgrade runweave-eval."
+        )
+    if type(version) is not int or version != SCHEMA_VERSION:
         raise invalid_artifact(path, f"this release reads only schema version {SCHEMA_VERSION}")
     return data
 

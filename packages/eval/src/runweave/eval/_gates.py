@@ -17,6 +17,7 @@ from ._validation import dollars, require_count, require_positive, require_share
 from ._verdict import Check, Verdict
 
 _ROUNDING = 1e-12
+USUAL_DROPS = {"max_mean_drop": 0.02, "max_pass_rate_drop": 0.05, "max_execution_drop": 0.0}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,7 +25,8 @@ class Gates:
     """The limits that a report must meet. Each is also a flag of the command.
 
     A figure equal to its limit passes. The limits on latency, tokens and cost stop no spending,
-    and fail if any trial lacks its measurement. Those on drops apply only beside a baseline.
+    and fail if any trial lacks its measurement. Beside a baseline, the limits on drops are 0.02,
+    0.05 and 0 unless given; one that is given needs a baseline.
     """
 
     min_pass_rate: float = 1.0
@@ -34,13 +36,13 @@ class Gates:
     max_p95_latency_ms: float | None = None
     max_total_tokens: int | None = None
     max_total_cost_usd: Decimal | int | str | None = None
-    max_mean_drop: float = 0.02
-    max_pass_rate_drop: float = 0.05
-    max_execution_drop: float = 0.0
+    max_mean_drop: float | None = None
+    max_pass_rate_drop: float | None = None
+    max_execution_drop: float | None = None
 
     def __post_init__(self) -> None:
         for name in self.__dataclass_fields__:
-            if name.endswith(("rate", "bound", "drop")):
+            if name.endswith(("rate", "bound")) or name in self._given_drops():
                 require_share(getattr(self, name), name.replace("_", "-"))
         if self.max_p95_latency_ms is not None:
             require_positive(self.max_p95_latency_ms, "max-p95-latency-ms")
@@ -49,11 +51,14 @@ class Gates:
         if self.max_total_cost_usd is not None:
             dollars(self.max_total_cost_usd)
 
+    def _given_drops(self) -> dict[str, float]:
+        return {name: limit for name in USUAL_DROPS if (limit := getattr(self, name)) is not None}
+
     def check(self, report: Report, *, baseline: Report | None = None) -> Verdict:
         """Apply the gates.
 
         Raises `InvalidInput` if they cannot apply: to a shard, beside a baseline that measures
-        something else, or to the flakiness of a single sample.
+        something else, to a drop with no baseline, or to the flakiness of a single sample.
         """
         require_applicable(self, report.plan, baseline)
         checks = [*self._quality(report), *self._confidence(report), *self._resources(report)]
@@ -99,15 +104,16 @@ class Gates:
             yield _spent("max-total-cost-usd", summary.cost_usd, dollars(self.max_total_cost_usd))
 
     def _drops(self, report: Report, baseline: Report) -> Iterator[Check]:
+        mean, pass_rate, execution = (USUAL_DROPS | self._given_drops()).values()
         for name, before in baseline.summary.scorers.items():
             if (now := report.summary.scorers.get(name)) is None:
                 yield Check(f"baseline-scorer ({name})", False, detail="the candidate lacks it")
                 continue
-            yield _limit(f"max-mean-drop ({name})", before.mean - now.mean, self.max_mean_drop)
+            yield _limit(f"max-mean-drop ({name})", before.mean - now.mean, mean)
             drop = before.pass_rate - now.pass_rate
-            yield _limit(f"max-pass-rate-drop ({name})", drop, self.max_pass_rate_drop)
+            yield _limit(f"max-pass-rate-drop ({name})", drop, pass_rate)
         drop = baseline.summary.execution_rate - report.summary.execution_rate
-        yield _limit("max-execution-drop", drop, self.max_execution_drop)
+        yield _limit("max-execution-drop", drop, execution)
 
 
 def require_applicable(gates: Gates, plan: Plan, baseline: Report | None) -> None:
@@ -118,6 +124,9 @@ def require_applicable(gates: Gates, plan: Plan, baseline: Report | None) -> Non
         raise InvalidInput("One sample cannot show flakiness. Use 2 or more, or drop that gate.")
     if baseline is not None:
         require_comparable(plan, baseline.plan)
+    elif drops := gates._given_drops():
+        gate = min(drops).replace("_", "-")
+        raise InvalidInput(f"{gate} has no baseline to compare with. Give one, or drop that gate.")
 
 
 def _limit(gate: str, value: Any, limit: Any, note: str = "") -> Check:

@@ -4,29 +4,24 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, TypeVar
 
 import anyio
 from pydantic_core import to_jsonable_python
 
-from runweave.core import (
-    InvalidInput,
-    RunOptions,
-    RunweaveError,
-    copy_json,
-    digest,
-    unwrap_lone_error,
-)
+from runweave.core import InvalidInput, RunOptions, RunweaveError, copy_json, digest
 
 from ._cache import TrialCache
-from ._command import Command
+from ._command import CannotStart, Command
 from ._dataset import Case, Dataset
 from ._files import StrPath
 from ._plan import DatasetIdentity, Plan, ScorerSettings, Shard
 from ._report import Report
 from ._scorers import Score, ScoreFunction, Scorer, exact_match
-from ._target import Attempt, Result, Target, Task, adapt, asynchronous
+from ._target import Attempt, Result, Target, Task, adapt
+from ._threads import asynchronous
 from ._trial import Mark, Trial
 from ._validation import require_count, well_formed
 
@@ -34,7 +29,6 @@ T = TypeVar("T")
 Progress = Callable[[Trial, int], object]
 
 _MAX_RATIONALE = 4000
-_log = logging.getLogger("runweave.eval")
 
 
 async def evaluate(
@@ -64,6 +58,8 @@ async def evaluate(
     or scorer raises is logged at DEBUG to `runweave.eval`, and only its kind is reported.
     """
     require_count(concurrency, "The concurrency", 1)
+    if not isinstance(dataset, Dataset):
+        raise InvalidInput("Give a Dataset, as in Dataset.load(path, name=..., version=...).")
     chosen = [_named(scorer) for scorer in ([exact_match()] if scorers is None else scorers)]
     plan = plan_for(target, dataset, chosen, candidate_version, samples, seed, shard, timeout)
     cases = [case for case in dataset.cases if shard is None or case.id in shard]
@@ -97,10 +93,12 @@ async def _run_all(
             await asyncio.sleep(0)  # a target that never waits must still be interruptible
 
     queue = iter(_missing(cases, samples, cache, finish))
-    with unwrap_lone_error():
+    try:
         async with anyio.create_task_group() as workers:
             for _ in range(min(concurrency, len(cases) * samples)):
                 workers.start_soon(work, queue)
+    except ExceptionGroup as group:  # a full disk, say, meets every worker at once
+        raise group.exceptions[0] from group.exceptions[0].__cause__
     return finished
 
 
@@ -164,14 +162,14 @@ class _Trials:
             seed=self._plan.seed_for(case.id, index),
         )
         started = time.perf_counter()
-        answer = await self._contained("The target", case, self._answer(task))
+        answer = await self._contained("target", case, self._answer(task))
         latency_ms = round((time.perf_counter() - started) * 1000, 3)
         if isinstance(answer, str):
             return Trial(case.id, index, error=answer)
         result, output = answer
         marks = []
         for scorer, function in self._scorers:
-            mark = await self._contained(scorer.name, case, _mark(scorer, function, output, case))
+            mark = await self._contained("scorer", case, _mark(scorer, function, output, case))
             marks.append(Mark(scorer.name, error=mark) if isinstance(mark, str) else mark)
         cost = None if result.cost_usd is None else Decimal(result.cost_usd)
         scores = tuple(marks)
@@ -196,10 +194,13 @@ class _Trials:
                 value = await work
                 if self._now() <= deadline:  # it may have blocked past it
                     return value
+        except CannotStart:
+            raise  # our own failure is no evidence about the candidate
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # If the evaluation is being stopped, the error says nothing about the trial.
             await anyio.lowlevel.checkpoint_if_cancelled()
-            _log.debug("%s failed on the case %r.", who, case.id, exc_info=True)
+            log = logging.getLogger(f"runweave.eval.{who}")
+            log.debug("The %s failed on the case %r.", who, case.id, exc_info=True)
             return error.kind if isinstance(error, RunweaveError) else type(error).__name__
         return "timeout"
 
@@ -207,6 +208,8 @@ class _Trials:
 async def _mark(
     scorer: Scorer, function: Callable[..., Awaitable[Any]], output: Any, case: Case
 ) -> Mark:
+    if isinstance(case.input, dict | list) or isinstance(case.expected, dict | list):
+        case = replace(case)  # a copy, so that no scorer changes what later trials see
     score = await function(copy_json(output), case)
     value, rationale = (score.value, score.rationale) if isinstance(score, Score) else (score, None)
     if not hasattr(value, "__float__") or not 0 <= float(value) <= 1:

@@ -7,7 +7,7 @@ from typing import Any
 from runweave.core import InvalidInput, RunweaveError, copy_json
 
 from ._dataset import ABSENT, Case
-from ._validation import require_name, require_share
+from ._validation import require_name, require_share, takes
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Scorer:
     def __post_init__(self) -> None:
         require_name(self.name, "A scorer's name")
         require_share(self.threshold, "A scorer's threshold")
-        if not callable(self.function):
+        if not takes(self.function, "output", "case"):
             raise InvalidInput(f"The scorer {self.name!r} needs a function of (output, case).")
         object.__setattr__(self, "settings", copy_json(dict(self.settings), "A scorer's settings"))
 

@@ -1,11 +1,7 @@
 """Whatever is evaluated, behind one shape: an async function from a `Task` to a `Result`."""
 
-import asyncio
 import inspect
-import sys
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from functools import partial
@@ -13,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
 
 from runweave.core import InvalidInput, Outcome, RunOptions, dump_json
 
-from ._validation import dollars, require_count, require_name
+from ._threads import asynchronous
+from ._validation import dollars, require_count, require_name, takes
 
 if TYPE_CHECKING:
     from runweave.model import Model
@@ -77,12 +74,23 @@ def adapt(target: Any, options: RunOptions) -> Attempt:
         return partial(_ask, target)
     if not callable(target):
         raise InvalidInput("A target is an agent, a workflow, a model, a function or a Command.")
-    call, names = asynchronous(target), _parameters(target)
-    wanted = [name for name in names if name in Task.__annotations__]
-    if "input" in names[1:] or (wanted and wanted[0] == names[0] != "input"):
-        return partial(_call, lambda task: call(**{name: task[name] for name in wanted}))
-    wanted = [name for name in wanted if name != "input"]
-    return partial(_call, lambda task: call(task["input"], **{name: task[name] for name in wanted}))
+    return _adapt_function(target)
+
+
+def _adapt_function(function: Callable[..., object]) -> Attempt:
+    call, names = asynchronous(function), _parameters(function)
+    named = [name for name in names if name in Task.__annotations__]
+    by_name = "input" in names[1:] or (named and named[0] == names[0] != "input")
+    first = [] if by_name else ["input"]
+    named = [name for name in named if name not in first]
+    if not takes(function, *first, **dict.fromkeys(named)):
+        raise InvalidInput(
+            f"The target takes ({', '.join(names)}). It must take the input, and may also name "
+            "case_id, tags, sample_index and seed."
+        )
+    return partial(
+        _call, lambda task: call(*(task[n] for n in first), **{n: task[n] for n in named})
+    )
 
 
 def _parameters(function: Callable[..., object]) -> list[str]:
@@ -90,27 +98,6 @@ def _parameters(function: Callable[..., object]) -> list[str]:
         return list(inspect.signature(function).parameters)
     except ValueError:  # some built-ins have no signature
         return []
-
-
-def asynchronous(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    """Move a plain function to threads, where it cannot hold up other trials."""
-    if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
-        return function
-    # Unbounded, since a thread that timed out must not keep a later trial from starting.
-    threads = ThreadPoolExecutor(sys.maxsize, "runweave-eval")
-
-    def work(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except StopIteration as error:  # a future cannot hold one, and would never finish
-            raise RuntimeError("The function raised StopIteration.") from error
-
-    async def call(*args: Any, **kwargs: Any) -> Any:
-        loop = asyncio.get_running_loop()
-        value = await loop.run_in_executor(threads, copy_context().run, work, args, kwargs)
-        return await value if inspect.isawaitable(value) else value
-
-    return call
 
 
 async def _call(start: Callable[[Any], Awaitable[Any]], task: Task) -> Result:

@@ -1,6 +1,8 @@
 """Checks shared by everything that a user constructs. Each raises `InvalidInput`."""
 
+import inspect
 import math
+from collections.abc import Callable
 from decimal import Decimal
 
 from runweave.core import InvalidInput, money
@@ -35,6 +37,17 @@ def require_count(number: object, what: str, least: int = 0) -> None:
 def require_positive(number: object, what: str) -> None:
     if not isinstance(number, int | float) or not 0 < number < math.inf:
         raise InvalidInput(f"{what} must be a finite number above 0, unlike {number!r}.")
+
+
+def takes(function: Callable[..., object], /, *args: object, **kwargs: object) -> bool:
+    """Say whether a call with these arguments could work, which is known before any is paid for."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:  # some built-ins have no signature
+        pass
+    return True
 
 
 def dollars(amount: Decimal | int | str) -> Decimal:

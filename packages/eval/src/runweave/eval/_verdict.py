@@ -17,8 +17,8 @@ from ._trial import Trial
 _TEXT_ROWS = 10
 _MARKDOWN_ROWS = 50
 
-_Outcome = tuple[str, str | None, str]
-"""A JUnit testcase: its name, `failure`, `error` or None, and the message."""
+_Outcome = tuple[str, str | None, str, float]
+"""A JUnit testcase: its name, `failure`, `error` or None, the message and its seconds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Verdict:
     def to_junit(self) -> str:
         """Give JUnit XML with a suite of cases and a suite of gates, which holds the decision."""
         cases = [_outcome(id, trials) for id, trials in self.report.by_case().items()]
-        gates = [(c.gate, None if c.passed else "failure", _reading(c)) for c in self.checks]
+        gates = [(c.gate, None if c.passed else "failure", _reading(c), 0.0) for c in self.checks]
         return _junit(self.report.plan.dataset.name, {"cases": cases, "gates": gates})
 
     def to_json(self) -> JsonObject:
@@ -207,7 +207,7 @@ def _problems(trials: Sequence[Trial]) -> str:
 def _outcome(id: str, trials: Sequence[Trial]) -> _Outcome:
     statuses = {trial.status for trial in trials} - {"passed"}
     kind = None if not statuses else "failure" if statuses == {"failed"} else "error"
-    return id, kind, _problems(trials)
+    return id, kind, _problems(trials), sum(trial.latency_ms or 0 for trial in trials) / 1000
 
 
 def _reading(check: Check) -> str:
@@ -219,16 +219,20 @@ def _junit(dataset: str, suites: dict[str, list[_Outcome]]) -> str:
     from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
     def totals(name: str, outcomes: list[_Outcome]) -> dict[str, str]:
-        kinds = Counter(kind for _, kind, _ in outcomes)
+        kinds = Counter(kind for _, kind, _, _ in outcomes)
         counts = {"tests": len(outcomes), "failures": kinds["failure"], "errors": kinds["error"]}
-        return {"name": visible(name)} | {key: str(count) for key, count in counts.items()}
+        time = f"{sum(seconds for *_, seconds in outcomes):.3f}"
+        return {"name": visible(name), "time": time} | {
+            key: str(count) for key, count in counts.items()
+        }
 
     root = Element("testsuites", totals(dataset, [o for suite in suites.values() for o in suite]))
     for title, outcomes in suites.items():
         suite = SubElement(root, "testsuite", totals(f"{dataset}.{title}", outcomes))
-        for name, kind, message in outcomes:
+        for name, kind, message, seconds in outcomes:
             case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=visible(name))
-            if kind:
-                SubElement(case, kind, message=visible(message))
+            case.set("time", f"{seconds:.3f}")
+            if kind:  # some viewers show only the attribute, and others only the text
+                SubElement(case, kind, message=visible(message)).text = visible(message)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
