@@ -86,8 +86,8 @@ class _ToolPackage(ModuleType):
 
 class _Facade(ModuleType):
     def __getattr__(self, name: str) -> object:
-        if name == "tool":
-            return import_module("runweave.tool")
+        if name in ("core", "effect", "model", "tool", "agent"):
+            return import_module(f"runweave.{name}")
         if name in __all__:
             for package in ("core", "effect", "tool", "agent"):
                 if name in (module := import_module(f"runweave.{package}")).__all__:
