@@ -1,14 +1,14 @@
 """Research a question from three angles at once, under one budget, then race two writers.
 
-    runweave run examples/research.py --model ollama:qwen3 --max-tokens 60000 \\
+    runweave run examples/research.py --model ollama:qwen3 --max-tokens 100000 \\
         --question "Should we move our nightly jobs to a queue?"
 
-Kill it and run it again: no finished model call is paid for twice.
+Kill it and run it again: no finished model call is paid for twice. What the branches had reserved
+then counts as spent, and the budget above leaves room for that once.
 """
 
 from runweave import Agent, Run, Usage, needs
 from runweave.agent import Route, Settings
-from runweave.core import Capability
 from runweave.model import Model
 from runweave.providers import from_env
 from runweave.workflow import AgentReply, Step, Workflow, parallel, race, step
@@ -16,9 +16,6 @@ from runweave.workflow import AgentReply, Step, Workflow, parallel, race, step
 ANGLES = {"benefits": "what speaks for it", "risks": "what could go wrong", "costs": "its costs"}
 WRITERS = {"prose": "in one paragraph", "list": "in three bullet points"}
 SHARE = Usage(tokens=12_000)  # no branch can spend more, or take from another
-
-# The program may delegate to the checker, and do nothing else.
-ASK_CHECKER = Capability("checker", kind="agent", effect="read_only", risk="medium")
 
 
 def brief(notes: dict[str, AgentReply[str]]) -> str:
@@ -45,7 +42,7 @@ def research(llm: Model, settings: Settings) -> Workflow[str, AgentReply[str]]:
     )
 
 
-@needs(ASK_CHECKER)
+@needs(Route.capability_of("checker"))  # it may delegate to the checker, and do nothing else
 async def main(run: Run, question: str, model: str, reply_tokens: int = 500) -> str:
     """Research a question.
 

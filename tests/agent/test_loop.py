@@ -43,7 +43,7 @@ from runweave.model import (
 )
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import ScriptedModel
-from runweave.tool import Blob, State, ToolError, ToolNotFound, ToolOutput, tool
+from runweave.tool import State, ToolBlob, ToolError, ToolNotFound, ToolOutput, tool
 from tests.agent.shop import results, roles, use
 
 
@@ -216,7 +216,9 @@ async def test_host_only_output_ends_the_run_and_stays_out_of_the_transcript(sho
 @pytest.mark.contract("F43")
 async def test_rich_output_reaches_the_model_as_parts(shop):
     async def shoot(n):
-        return ToolOutput({"code": 7}, content=["Bad.", Blob("image/png", "AA==")], is_error=True)
+        return ToolOutput(
+            {"code": 7}, content=["Bad.", ToolBlob("image/png", "AA==")], is_error=True
+        )
 
     agent = Agent("a", ScriptedModel(use("s"), "Done."), tools=[shop.make("s", shoot)])
     [result] = results((await agent.run("Go.")).transcript)

@@ -4,7 +4,7 @@ import pytest
 
 from runweave.agent import (
     Agent,
-    AgentCompleted,
+    AgentEnded,
     CallCompleted,
     CallStarted,
     ChildEvent,
@@ -37,7 +37,7 @@ async def test_a_stream_tells_each_step_and_ends_as_a_plain_run_does(shop, durab
     steps = [e for e in events if not isinstance(e, ModelStreamed | UsageUpdated)]
     assert [type(event).__name__ for event in (steps[0], events[-1])] == [
         "AgentStarted",
-        "AgentCompleted",
+        "AgentEnded",
     ]
     assert steps[1:-1] == [
         TurnStarted(1),
@@ -67,7 +67,7 @@ async def test_accepted_events_are_delivered_and_then_the_error():
                 seen.append(event)
 
     assert [e.event for e in seen if isinstance(e, ModelStreamed)] == [start]
-    assert not any(isinstance(event, AgentCompleted) for event in seen)
+    assert not any(isinstance(event, AgentEnded) for event in seen)
 
 
 @pytest.mark.contract("A39")
@@ -113,7 +113,7 @@ async def test_another_task_can_close_the_stream():
     await gate.reached()
     await stream.aclose()
 
-    assert not any(isinstance(event, AgentCompleted) for event in await reader)
+    assert not any(isinstance(event, AgentEnded) for event in await reader)
 
 
 @pytest.mark.contract("A42")

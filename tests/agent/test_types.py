@@ -8,7 +8,7 @@ from tests.conftest import ROOT
 TYPED = """
 from typing import assert_type
 
-from runweave.agent import Agent, AgentCompleted
+from runweave.agent import Agent, AgentEnded
 from runweave.core import Run
 from runweave.model import Model
 from runweave.tool import State, tool
@@ -29,7 +29,7 @@ async def main(model: Model, run: Run) -> None:
     assert_type(typed.run_sync("Hi").output, list[int])
     async with typed.stream("Hi") as events:
         async for event in events:
-            if isinstance(event, AgentCompleted):
+            if isinstance(event, AgentEnded):
                 assert_type(event.outcome.output, list[int])
 """
 

@@ -7,11 +7,11 @@ from base64 import b64encode
 from runweave.core import Run, dump_json
 from runweave.mcp import Caller, Client, prompt, resource
 from runweave.model import Document, Image, Message
-from runweave.tool import Blob, State, ToolError, ToolOutput, tool
+from runweave.tool import State, ToolBlob, ToolError, ToolOutput, tool
 
 PNG = b"\x89PNG\r\n\x1a\n"
-IMAGE = Blob("image/png", b64encode(PNG).decode())
-EMBEDDED = Blob("text/plain", b64encode(b"Embedded.").decode(), "test://embedded-resource")
+IMAGE = ToolBlob("image/png", b64encode(PNG).decode())
+EMBEDDED = ToolBlob("text/plain", b64encode(b"Embedded.").decode(), "test://embedded-resource")
 
 
 def giving(name, *content):
@@ -67,7 +67,7 @@ def fixed(uri, media_type, function):
 FIXTURES = [
     giving("test_simple_text", "Some text."),
     giving("test_image_content", IMAGE),
-    giving("test_audio_content", Blob("audio/wav", b64encode(b"RIFF").decode())),
+    giving("test_audio_content", ToolBlob("audio/wav", b64encode(b"RIFF").decode())),
     giving("test_embedded_resource", EMBEDDED),
     giving("test_multiple_content_types", "Some text.", IMAGE, EMBEDDED),
     test_error_handling,

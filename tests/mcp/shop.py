@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from runweave.core import Run
 from runweave.mcp import Caller, McpError, Resource, Server, prompt, resource
 from runweave.model import Image, Message
-from runweave.tool import Blob, Link, State, ToolError, ToolOutput, tool
+from runweave.tool import State, ToolBlob, ToolError, ToolLink, ToolOutput, tool
 
 SECRET = "hunter2"
 PIXEL = b64encode(b"\x89PNG not really").decode()
@@ -53,7 +53,9 @@ async def repeat(text: str, times: int) -> str:
 @tool(effect="read_only")
 async def picture() -> ToolOutput:
     """Give several kinds of content."""
-    return ToolOutput(content=["Look:", Blob("image/png", PIXEL), Link("shop://hours", "hours")])
+    return ToolOutput(
+        content=["Look:", ToolBlob("image/png", PIXEL), ToolLink("shop://hours", "hours")]
+    )
 
 
 @tool(effect="read_only")

@@ -12,7 +12,7 @@ from runweave.core import CapabilityDenied, InvalidInput, MemoryStore, Run, exec
 from runweave.mcp import Client, Notice, ProtocolError
 from runweave.model import Image
 from runweave.testkit import ScriptedModel
-from runweave.tool import Blob, InvalidOutput, Link, Tool
+from runweave.tool import InvalidOutput, Tool, ToolBlob, ToolLink
 from tests.mcp import shop
 from tests.mcp.support import READ, WRITE, call, plain_http, received, rogue_command, serving
 
@@ -130,7 +130,7 @@ async def test_embedded_resources_are_kept_and_bad_media_is_invalid(rogue):
         {"type": "resource", "resource": {"uri": "r://b", "blob": "AA==", "mimeType": "x/y"}},
     ]
     result = await call(rogue, "act", result={"content": content})
-    assert result.content == (Link("r://a"), "Hi", Blob("x/y", "AA==", "r://b"))
+    assert result.content == (ToolLink("r://a"), "Hi", ToolBlob("x/y", "AA==", "r://b"))
 
     image = {"type": "image", "data": "?", "mimeType": "image/png"}
     with pytest.raises(InvalidOutput):

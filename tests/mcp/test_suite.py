@@ -11,7 +11,7 @@ from runweave.core import Cancelled, DeadlineExceeded, Run, new_id
 from runweave.mcp import Client, Contents, Notice, RemoteError, Sampling
 from runweave.model import Image, Message
 from runweave.testkit import ScriptedModel
-from runweave.tool import Blob, InvalidArguments, Link
+from runweave.tool import InvalidArguments, ToolBlob, ToolLink
 from tests.mcp import shop
 from tests.mcp.support import HERE, READ, call
 
@@ -107,8 +107,8 @@ async def test_text_data_and_media_all_arrive(client):
     assert (await call(client, "order", id=7)).output == {"id": 7, "paid": True}
     assert (await call(client, "picture")).content == (
         "Look:",
-        Blob("image/png", shop.PIXEL),
-        Link("shop://hours", "hours"),
+        ToolBlob("image/png", shop.PIXEL),
+        ToolLink("shop://hours", "hours"),
     )
 
 

@@ -17,13 +17,13 @@ from runweave.core import (
 from runweave.effect import Completed, EffectInDoubt, Inbox, OutcomeUnknown, Recovery, list_effects
 from runweave.testkit import ManualClock
 from runweave.tool import (
-    Blob,
     InvalidArguments,
     InvalidOutput,
-    Link,
     Tool,
+    ToolBlob,
     ToolContext,
     ToolError,
+    ToolLink,
     ToolOutput,
     tool,
 )
@@ -110,7 +110,7 @@ async def test_a_write_with_invalid_output_keeps_its_key():
 
 @pytest.mark.contract("A8", "F43")
 async def test_a_schema_tool_gives_rich_output_that_replays(durable):
-    content = ("Here.", Blob("image/png", "AA=="), Link("file:///a"))
+    content = ("Here.", ToolBlob("image/png", "AA=="), ToolLink("file:///a"))
 
     async def handler(arguments, context):
         return ToolOutput(arguments, content=content, host_only=True)

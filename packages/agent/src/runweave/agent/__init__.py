@@ -4,7 +4,7 @@ from ._agent import Agent, AgentStream
 from ._asking import ask_model
 from ._errors import DepthExceeded, HostOnlyOutput, PolicyDenied, TurnLimitReached
 from ._events import (
-    AgentCompleted,
+    AgentEnded,
     AgentEvent,
     AgentStarted,
     CallCompleted,
@@ -22,7 +22,7 @@ from ._transcript import read_transcript
 
 __all__ = [
     "Agent",
-    "AgentCompleted",
+    "AgentEnded",
     "AgentEvent",
     "AgentOutcome",
     "AgentStarted",

@@ -1,7 +1,6 @@
 """The agent: a definition, and the verbs that hand it to the loop."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, Generic, TypeVar, Unpack, overload
 
@@ -20,13 +19,12 @@ from runweave.model import Message, Model, ModelInfo, OutputType, Request
 from runweave.tool import Tool
 
 from ._calls import Toolbox
-from ._events import AgentCompleted, AgentEvent
+from ._events import AgentEnded, AgentEvent
 from ._loop import Loop
 from ._opening import IfExists, Input, Opening
 from ._outcome import AgentOutcome, attach
 from ._policy import Excerpt, Policy, Settings, require_count
 from ._route import Route
-from ._spending import own_account
 
 T = TypeVar("T")
 
@@ -76,12 +74,12 @@ class Agent(Generic[T]):
         policies: Iterable[Policy] = (),
     ) -> None:
         self.name, self.model, self.max_turns = name, model, max_turns
-        texts = [instructions] if isinstance(instructions, str) else instructions
-        self.instructions = tuple(text for text in texts if text)
-        self._toolbox = Toolbox(tuple(tools))
+        texts = [instructions] if isinstance(instructions, str) else instructions or ()
+        self.instructions = tuple(text for text in _several(texts, "instructions") if text)
+        self._toolbox = Toolbox(_several(tools, "tools"))
         self.tools = self._toolbox.tools
         self.settings: Settings = {**(settings or {})}
-        self.policies = tuple(policies)
+        self.policies = _several(policies, "policies")
         self._check()
         self.output: Any = output.kind if isinstance(output, OutputType) else output
         self._type: OutputType[T] | None = None
@@ -97,12 +95,16 @@ class Agent(Generic[T]):
             raise InvalidInput("An agent needs a name, as in Agent('support', model).")
         if not isinstance(getattr(self.model, "info", None), ModelInfo):
             raise InvalidInput(f"{self.name!r} needs a model, such as connect('ollama:qwen3').")
+        if not all(isinstance(text, str) for text in self.instructions):
+            raise InvalidInput("An agent's instructions are a string, or a list of strings.")
         require_count("max_turns", self.max_turns)
         if unknown := self.settings.keys() - Settings.__optional_keys__:
             choices = ", ".join(sorted(Settings.__optional_keys__))
             raise InvalidInput(f"There is no setting {min(unknown)!r}. Use {choices}.")
         Request([Message.user("?")], tools=self._toolbox.specs, **self.settings)
         for policy in self.policies:
+            if isinstance(policy, type):
+                raise InvalidInput(f"The policy {policy.__name__} is a class. Add the parentheses.")
             if not isinstance(policy, Policy):
                 raise InvalidInput(
                     f"A {type(policy).__name__} is no Policy of an agent. One that holds for a "
@@ -185,6 +187,12 @@ class Agent(Generic[T]):
         return loop.outcome("completed")
 
 
+def _several(given: Iterable[Any], option: str) -> tuple[Any, ...]:
+    if not isinstance(given, Iterable):
+        raise InvalidInput(f"{option}= of an agent takes a list, not a {type(given).__name__}.")
+    return tuple(given)
+
+
 class _Invocation(Generic[T]):
     """An agent's loop in a run of its own."""
 
@@ -217,9 +225,7 @@ class _Invocation(Generic[T]):
             opening = Opening(opening.input, opening.history, "resume")
         transcript = await opening.open(self._agent, run)
         self._loop = Loop(self._agent, run, transcript, send, self._children)
-        budgeted = run.parent is not None and self._options.get("budget") is not None
-        async with own_account(run) if budgeted else nullcontext():
-            await self._loop.work()
+        await self._loop.work()
         if run.parent is not None:
             await run.flush()
 
@@ -229,7 +235,7 @@ class AgentStream(EventStream[AgentEvent[T]]):
 
     def __init__(self, invocation: _Invocation[T]) -> None:
         async def work(send: Send[AgentEvent[T]]) -> AgentEvent[T]:
-            return AgentCompleted(await invocation.run(send))
+            return AgentEnded(await invocation.run(send))
 
         super().__init__(work)
         self._invocation = invocation

@@ -21,7 +21,7 @@ from runweave.core import (
 )
 from runweave.effect import ApprovalDenied, find_effect, withdraw
 from runweave.model import MalformedToolArguments, ToolCall, ToolSpec, estimate_tokens
-from runweave.tool import InvalidArguments, Tool, ToolError, ToolNotFound, ToolResult
+from runweave.tool import CallResult, InvalidArguments, Tool, ToolError, ToolNotFound
 
 from ._errors import HostOnlyOutput
 from ._events import CallCompleted, CallKind, CallStarted, UsageUpdated
@@ -146,11 +146,11 @@ class Calls:
 
     async def _run(
         self, number: int, tool: Tool[Any] | Route | None, started: Event | None
-    ) -> ToolResult[Any]:
+    ) -> CallResult[Any]:
         loop, call, name = self._loop, self._calls[number - 1], self._name(number)
         try:
-            for policy in loop.agent.policies:
-                await policy.before_call(self._turn, call)
+            if loop.agent.policies:
+                await self._consult(number)
             if tool is None:
                 offered = ", ".join(loop.toolbox.named) or "none"
                 raise ToolNotFound(f"There is no such tool. The tools on offer are: {offered}.")
@@ -173,6 +173,14 @@ class Calls:
             message = f"{call.name!r} did this work before with other arguments, and did not run."
             raise ToolError(message, retry="safe") from error  # the model reused the tool's key
 
+    async def _consult(self, number: int) -> None:
+        """Let the policies refuse a call, unless it was made before a restart."""
+        loop = self._loop
+        record = await find_effect(loop.run, self._name(number)) if loop.resumed else None
+        if record is None or record.state == "abandoned":
+            for policy in loop.agent.policies:
+                await policy.before_call(self._turn, self._calls[number - 1])
+
     def _arguments(self, number: int) -> JsonObject:
         call = self._calls[number - 1]
         cut_off = self._cut_off and number == len(self._calls)
@@ -186,7 +194,7 @@ class Calls:
         raise InvalidArguments("The output limit cut off the arguments. Call it again, with less.")
 
     async def _succeeded(
-        self, number: int, kind: CallKind, result: ToolResult[Any], started: Event | None
+        self, number: int, kind: CallKind, result: CallResult[Any], started: Event | None
     ) -> None:
         loop, call = self._loop, self._calls[number - 1]
         loop.transcript.results[number] = result_of(call, result), kind
@@ -213,7 +221,7 @@ class Calls:
         for policy in loop.agent.policies:
             await policy.on_error(self._turn, call, error)
 
-    async def _keep(self, number: int, kind: CallKind, result: ToolResult[Any] | str) -> None:
+    async def _keep(self, number: int, kind: CallKind, result: CallResult[Any] | str) -> None:
         """Store a result in the checkpoint, unless the effect at its place holds it."""
         run, name = self._loop.run, self._name(number)
         record = await find_effect(run, name)
@@ -230,17 +238,19 @@ class Calls:
             self._loop.run.recorder.record(f"runweave.agent/{kind}.failed", data, cause=started)
 
     async def _ask_ahead(self, number: int) -> None:
-        loop, call = self._loop, self._calls[number - 1]
-        if isinstance(tool := loop.toolbox.named.get(call.name), Tool):
-            try:
-                for policy in loop.agent.policies:
-                    await policy.before_call(self._turn, call)
-                args, name = self._arguments(number), self._name(number)
-                await tool.request_approval(args, run=loop.run, name=name)
-            except Waiting as waiting:
-                self._wait(number, waiting)
-            except (ToolError, CapabilityDenied):
-                pass  # it will be raised again when the call's time has come
+        loop, name = self._loop, self._name(number)
+        if (tool := loop.toolbox.named.get(self._calls[number - 1].name)) is None:
+            return
+        try:
+            await self._consult(number)
+            if isinstance(tool, Route):
+                await Gateway(loop, tool, name, None).request_approval(self._arguments(number))
+            else:
+                await tool.request_approval(self._arguments(number), run=loop.run, name=name)
+        except Waiting as waiting:
+            self._wait(number, waiting)
+        except (ToolError, CapabilityDenied, IdempotencyConflict):
+            pass  # it will be raised again when the call's time has come
 
     def _wait(self, number: int, waiting: Waiting) -> None:
         self._waits[number] = waiting

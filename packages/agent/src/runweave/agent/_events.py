@@ -78,7 +78,7 @@ class ChildEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class AgentCompleted(Generic[T_co]):
+class AgentEnded(Generic[T_co]):
     """The last event. The outcome's status is `completed` or `waiting`."""
 
     outcome: AgentOutcome[T_co]
@@ -92,5 +92,6 @@ AgentEvent: TypeAlias = (
     | CallCompleted
     | UsageUpdated
     | ChildEvent
-    | AgentCompleted[T_co]
+    | AgentEnded[T_co]
 )
+"""Any event of an agent's stream."""

@@ -207,7 +207,7 @@ class Loop(Generic[T]):
     def _require_states(self) -> None:
         for tool in self.toolbox.tools:
             if isinstance(tool, Tool):
-                tool.states(self.run)
+                tool.check_state(self.run)
 
     def _record(self, name: str, data: JsonObject | None = None, cause: Any = None) -> Any:
         recorder = self.run.recorder

@@ -10,7 +10,7 @@ from runweave.core import Checkpoint, IdempotencyConflict, InvalidInput, JsonObj
 from runweave.effect import find_effect, withdraw
 from runweave.model import Message, Part
 
-from ._policy import AllowChanges
+from ._policy import AllowChanges, Policy
 from ._transcript import KIND, VERSION, Transcript
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class Opening:
     ) -> "Opening":
         if if_exists not in ("resume", "continue", "fail"):
             raise InvalidInput(f"if_exists is 'resume', 'continue' or 'fail', not {if_exists!r}.")
+        history = tuple(history or ())
         if not all(isinstance(message, Message) for message in history):
             raise InvalidInput("history is a list of messages, such as an outcome's transcript.")
         items: list[Any] = list(input) if isinstance(input, list | tuple) else [input]
@@ -43,6 +44,11 @@ class Opening:
         return cls([m.to_json() for m in items], [m.to_json() for m in earlier], if_exists)
 
     async def open(self, agent: "Agent[Any]", run: Run) -> Transcript:
+        if (misplaced := run.policy(Policy)) is not None:
+            raise InvalidInput(
+                f"{type(misplaced).__name__} is a policy of an agent, and would do nothing among "
+                "those of a run. Pass it in Agent(..., policies=[...])."
+            )
         fresh = self.if_exists == "fail"
         checkpoint = await Checkpoint.open(run, kind=KIND, version=VERSION, fresh=fresh)
         transcript = Transcript(checkpoint)

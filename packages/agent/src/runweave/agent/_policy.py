@@ -97,7 +97,10 @@ class Policy:
         """Change what this turn sends and offers."""
 
     async def before_call(self, turn: Turn, call: ToolCall) -> None:
-        """Raise `ToolError` to refuse a call: nobody is asked, and the model is told."""
+        """Raise `ToolError` to refuse a call: nobody is asked, and the model is told.
+
+        A call that was made before a restart is past refusing, and does not come here again.
+        """
 
     async def on_error(self, turn: Turn, call: ToolCall, error: RunweaveError) -> None:
         """See a failed call before the model does, and raise to end the run instead."""

@@ -16,7 +16,7 @@ from runweave.model import (
     ToolCall,
     ToolResult,
 )
-from runweave.tool import Blob, Link, ToolOutput
+from runweave.tool import ToolBlob, ToolLink, ToolOutput
 
 _MEDIA: dict[str, type[Image | Audio]] = {"image": Image, "audio": Audio}
 
@@ -38,10 +38,10 @@ def result_of(call: ToolCall, output: ToolOutput) -> ToolResult:
     return ToolResult(call.id, tuple(parts), name=call.name, is_error=output.is_error)
 
 
-def _part(item: str | Blob | Link) -> Part:
+def _part(item: str | ToolBlob | ToolLink) -> Part:
     if isinstance(item, str):
         return Text(item)
-    if isinstance(item, Link):
+    if isinstance(item, ToolLink):
         return ResourceLink(item.uri, name=item.name, media_type=item.media_type)
     kind = _MEDIA.get(item.media_type.partition("/")[0], Document)
     return kind(data=item.data, media_type=item.media_type, name=item.name)

@@ -1,7 +1,7 @@
 """Delegation: routes, and the gateway that every delegation passes."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -25,14 +25,13 @@ from runweave.core import (
     copy_json,
     error_kind,
 )
-from runweave.effect import EffectCall, EffectRequest, Refusal, perform
-from runweave.tool import RUN_ENDING, InvalidArguments, ToolError, ToolOutput, ToolResult
+from runweave.effect import EffectCall, EffectRequest, Refusal, perform, request_approval
+from runweave.tool import RUN_ENDING, CallResult, InvalidArguments, ToolError, ToolOutput
 
 from ._errors import DepthExceeded, PolicyDenied
-from ._events import AgentCompleted, AgentEvent, ChildEvent
+from ._events import AgentEnded, AgentEvent, ChildEvent
 from ._outcome import AgentOutcome
 from ._policy import Policy, Proceed, require_count
-from ._spending import own_account
 
 if TYPE_CHECKING:
     from ._agent import Agent
@@ -74,7 +73,7 @@ class Route:
             raise InvalidInput("A route leads to an agent, or to an async function(input, run).")
         default = getattr(child, "__name__" if callable(child) else "name", "")
         self.name: str = default if name is None else name
-        if not description.strip():
+        if not isinstance(description, str) or not description.strip():
             raise InvalidInput(f"The route {self.name!r} needs a description for the model.")
         self.child, self.description, self.grant = child, description, Grant(grant)
         self.budget, self.approval, self.parameter = budget, approval, parameter
@@ -84,10 +83,17 @@ class Route:
             "required": [parameter],
             "additionalProperties": False,
         }
-        held = {"read_only", *(capability.effect for capability in self.grant)}
+        self.capability = self.capability_of(self.name, grant=self.grant, risk=risk)
+        self.concurrent = self.capability.effect in HARMLESS
+
+    @staticmethod
+    def capability_of(
+        name: str, *, grant: Iterable[Grantable] = (), risk: Risk = "medium"
+    ) -> Capability:
+        """Give the capability of such a route, for a grant that is written before it is made."""
+        held = {"read_only", *(capability.effect for capability in Grant(grant))}
         effect = next(each for each in _SEVEREST_FIRST if each in held)
-        self.capability = Capability(self.name, kind="agent", effect=effect, risk=risk)
-        self.concurrent = effect in HARMLESS
+        return Capability(name, kind="agent", effect=effect, risk=risk)
 
     def __repr__(self) -> str:
         return f"<Route {self.name} ({self.capability.effect})>"
@@ -148,7 +154,18 @@ class Gateway:
         self._loop, self._run, self._route = loop, loop.run, route
         self._name, self._cause, self._children = name, cause, 0
 
-    async def run(self, args: JsonObject) -> ToolResult[Any]:
+    async def run(self, args: JsonObject) -> CallResult[Any]:
+        request = self._request(args)
+        attempt = partial(self._attempt, args[self._route.parameter])
+        done = await perform(self._run, request, attempt, defer=True)
+        result: CallResult[Any] = CallResult.from_json(done.output)
+        result.effect_id, result.replayed = done.id, done.replayed
+        return result
+
+    async def request_approval(self, args: JsonObject) -> None:
+        await request_approval(self._run, self._request(args))
+
+    def _request(self, args: JsonObject) -> EffectRequest:
         route = self._route
         self._run.check()
         self._run.grant.require(route.capability)
@@ -158,7 +175,7 @@ class Gateway:
                 f"{route.name!r} takes just {route.parameter!r}, a string of 1 to {_MAX_INPUT:,} "
                 "characters. Call it again."
             )
-        request = EffectRequest(
+        return EffectRequest(
             route.capability,
             args,
             kind="agent",
@@ -166,10 +183,6 @@ class Gateway:
             approval=route.approval,
             resumable=True,
         )
-        done = await perform(self._run, request, partial(self._attempt, input), defer=True)
-        result: ToolResult[Any] = ToolResult.from_json(done.output)
-        result.effect_id, result.replayed = done.id, done.replayed
-        return result
 
     async def _attempt(self, input: str, call: EffectCall) -> JsonObject:
         try:
@@ -206,7 +219,7 @@ class Gateway:
         child = run.child(name, grant=route.grant, budget=route.budget, metadata=metadata)
         data = {"child": child.id}
         run.recorder.record("runweave.agent/delegation.entered", data, cause=self._cause)
-        async with child, own_account(child) if route.budget else nullcontext():
+        async with child:
             given = await self._work(child, input)
         if not isinstance(given, AgentOutcome):
             return {"route": route.name, "output": to_jsonable_python(given)}
@@ -221,7 +234,9 @@ class Gateway:
     async def _work(self, run: Run, input: str) -> Any:
         child, send = self._route.child, self._loop.send
         if callable(child):
-            return await child(input, run)
+            if not inspect.isawaitable(given := child(input, run)):
+                raise InvalidInput(f"The function of the route {self._route.name!r} must be async.")
+            return await given
         if send is None or not self._loop.children:
             return await child.run_in(run, input)
 
@@ -230,7 +245,7 @@ class Gateway:
 
         outcome = await child.run_in(run, input, send=wrap, children=True)
         await run.flush()
-        await wrap(AgentCompleted(outcome))
+        await wrap(AgentEnded(outcome))
         return outcome
 
 

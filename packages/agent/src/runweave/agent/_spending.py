@@ -8,13 +8,11 @@ waits; after a second it no longer counts.
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import suppress
 
 import anyio
 
-from runweave.core import BudgetExceeded, Checkpoint, InvalidInput, Run, Usage, parsing
+from runweave.core import BudgetExceeded, InvalidInput, Run, Usage
 from runweave.model import ModelInfo
 
 DEFAULT_OUTPUT_TOKENS = 4096
@@ -106,30 +104,6 @@ def _within(run: Run | None, ancestor: Run) -> bool:
     while run is not None and run is not ancestor:
         run = run.parent
     return run is not None
-
-
-@asynccontextmanager
-async def own_account(run: Run) -> AsyncIterator[None]:
-    """Keep a child's spending across restarts, as the kernel does the root's, for its own budget.
-
-    As there, what was reserved when the process died counts as spent.
-    """
-    book = await Checkpoint.open(run.child("~spent"), kind="runweave.spent", version=1)
-    stored: dict[str, Any] = book.payloads[-1] if book.payloads else {}
-    with parsing(f"The spending of {run.address!r}"):
-        run.meter.carry(Usage.from_json(stored))
-
-    def note() -> None:
-        nonlocal stored
-        if (spent := (run.meter.usage + run.meter.reserved).to_json()) != stored:
-            book.append(stored := spent)
-
-    run.execution.before_commit.append(note)
-    try:
-        yield
-    finally:
-        run.execution.before_commit.remove(note)
-        note()
 
 
 def record(run: Run, hold: Hold | None, usage: Usage) -> None:

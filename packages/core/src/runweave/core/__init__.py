@@ -48,6 +48,7 @@ from ._operator import (
     send_control,
 )
 from ._run import Run
+from ._signature import signature_of
 from ._store import Append, Header, Lease, Store
 from ._stream import EventStream, Send
 from ._verbs import Outcome, RunOptions, block_on, execute
@@ -138,6 +139,7 @@ __all__ = [
     "require_format",
     "segment",
     "send_control",
+    "signature_of",
     "unwrap_lone_error",
     "uuid7",
 ]

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from ._errors import Conflict, InvalidInput, InvalidPayload, NotFound, parsing, require_namespace
 from ._execution import Log
 from ._journal import require_format
 from ._json import JsonObject, copy_json
-from ._run import Run
 from ._store import Store
+
+if TYPE_CHECKING:
+    from ._run import Run
 
 
 class Checkpoint:
@@ -38,7 +40,7 @@ class Checkpoint:
         return len(self.payloads)
 
     @classmethod
-    async def open(cls, run: Run, *, kind: str, version: int, fresh: bool = False) -> Self:
+    async def open(cls, run: "Run", *, kind: str, version: int, fresh: bool = False) -> Self:
         """Open the checkpoint at a run's address for writing; it is empty if it is new.
 
         Raises `InvalidPayload` if it has another kind or version, and with `fresh`, `Conflict` if

@@ -105,7 +105,8 @@ class Grant:
         """Raise `CapabilityDenied` unless the capability is held, at its version and class."""
         if capability not in self:
             raise CapabilityDenied(
-                f"This run {self._lacks(capability)}. Add it to the run's grant.",
+                f"This run {self._lacks(capability)}. Add it to the grant of the run, or of the "
+                "route or step that made the run.",
                 metadata={"capability.id": capability.id},
             )
 

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
+from ._account import Account
 from ._budget import Budget, Usage
 from ._cancellation import Cancellation
 from ._clock import SYSTEM_CLOCK, Clock
@@ -98,7 +99,8 @@ class Run:
         """Make a run below this one, holding exactly `grant`; anything more raises `Escalation`.
 
         `name` extends the address, so it must be the same after a restart (see `segment` and
-        `unique`). `budget` and `timeout` can only tighten, and `journal` is an added observer.
+        `unique`). `budget` and `timeout` can only tighten, and no restart resets the budget.
+        `journal` is an added observer.
         A `quiet` child's events are stored only if it makes an effect, waits or fails.
         """
         if reservation is not None and not reservation.shares_tree(self.meter):
@@ -162,6 +164,7 @@ class Run:
         self.name = name
         self.metadata = copy_json(dict(metadata), "The run's metadata") if metadata else {}
         self._budget = budget
+        self._account: Account | None = None
         self._state = "new"
         self._owner: Run | None = None  # whose block this run must not outlive
         self._names: dict[str, int] = {}
@@ -242,6 +245,7 @@ class Run:
     async def __aenter__(self) -> Self:
         if self._state != "new":
             raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
+        book = await Account.book(self) if self.parent and self._budget else None
         if self._owner is not None:
             self._owner.check()
         if self.parent is None:
@@ -259,6 +263,8 @@ class Run:
             self._owner._children.add(self)
         self._state = "open"
         try:
+            if book is not None and self._budget:
+                self._account = Account(self, book, timed=bool(self._budget.limit("duration")))
             self._start()
             if self.parent is None:
                 await self.flush()
@@ -282,7 +288,7 @@ class Run:
                 data["continues"] = self.execution.continues
         self._started = self.recorder.record("run.started", data, cause=self._announced)
         if self._budget and (limit := self._budget.limit("duration")) is not None:
-            spent, clock = 0.0 if self.parent else self.usage.duration, self.cancellation.clock
+            spent, clock = (self._account or self.usage).duration, self.cancellation.clock
             error = exceeded("duration", limit, max(limit, spent))
             if spent >= limit:
                 raise error
@@ -321,6 +327,8 @@ class Run:
 
     async def _close(self, status: str, error: BaseException | None) -> None:
         try:
+            if self._account is not None:
+                self._account.close()
             if self.parent is None:
                 waiting_for = {i.id for i in error.items} if isinstance(error, Waiting) else ()
                 await self.execution.close(status, waiting_for=waiting_for)

@@ -6,7 +6,7 @@ from ._errors import ApprovalDenied, EffectInDoubt, OutcomeUnknown, Reconciliati
 from ._fork import Fork, fork
 from ._inbox import Inbox, list_effects
 from ._ledger import EffectRecord
-from ._perform import effects_of, find_effect, perform
+from ._perform import effects_of, find_effect, perform, request_approval
 from ._recording import Diverged, is_replaying
 from ._recovery import Completed, EffectGuard, NotExecuted, Reconciler, Recovery, Unsure, Verdict
 from ._replay import Replayed, replay
@@ -43,5 +43,6 @@ __all__ = [
     "perform",
     "post",
     "replay",
+    "request_approval",
     "withdraw",
 ]

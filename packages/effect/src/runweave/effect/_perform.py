@@ -8,8 +8,8 @@ Invariants:
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,6 @@ from runweave.core import (
     InvalidInput,
     JsonObject,
     Leasing,
-    Meter,
     ObservabilityError,
     Run,
     RunweaveError,
@@ -52,7 +51,6 @@ async def perform(
     handler: Handler,
     *,
     charge: Usage | None = None,
-    meter: Meter | None = None,
     reconciler: Reconciler | None = None,
     validate: Callable[[Any], Any] | None = None,
     defer: bool = False,
@@ -67,7 +65,7 @@ async def perform(
     - anything else, cancellation included: the record stays started. Finding it later goes to the
       inbox's settlement, then `reconciler`, then the run's `Recovery`, else `EffectInDoubt`.
 
-    `charge` is paid from `meter`, by default the run's, and stored with each new attempt.
+    `charge` is paid by the run, and stored with each new attempt.
     `validate` checks an output that a person or reconciler supplied, and gives what to store.
     The result is durable on return; with `defer` it goes with the caller's next flush instead, or
     as soon as the caller waits for anything else.
@@ -79,14 +77,36 @@ async def perform(
         request = replace(request, name=run.unique(request.capability.name))
     work = _Performance(run, request, reconciler, validate)
     if request.scope == "store":
-        return await _store_wide(work, handler, charge, meter)
+        async with _store_wide(run, request) as book:
+            return await work.through(book, handler, charge)
     try:
-        result = await work.through(await Book.of(run.execution), handler, charge, meter)
+        result = await work.through(await Book.of(run.execution), handler, charge)
     finally:
         run.execution.flush_soon()
     if not defer:
         await run.flush()
     return result
+
+
+async def request_approval(run: Run, request: EffectRequest) -> None:
+    """Ask now for any approval that `perform` will need for this request, and perform nothing.
+
+    Raises `Waiting` while it is unanswered, so that a person can see several at once. A refusal is
+    left for `perform` to raise. Work that has begun already is not asked about.
+    """
+    if request.name is None and request.key is None:
+        raise InvalidInput("An approval in advance needs the key or name of its call.")
+    if request.kind not in _UNGRANTED:
+        run.grant.require(request.capability)
+    run.check()
+    if not request.approval:
+        return
+    work = _Performance(run, request, None, None)
+    if request.scope == "store":
+        async with _store_wide(run, request) as book:
+            await work.ask_ahead(book)
+    else:
+        await work.ask_ahead(await Book.of(run.execution))
 
 
 async def effects_of(run: Run) -> list[EffectRecord]:
@@ -99,11 +119,9 @@ async def find_effect(run: Run, name: str) -> EffectRecord | None:
     return (await Book.of(run.execution)).by_path.get(run.below(name))
 
 
-async def _store_wide(
-    work: "_Performance", handler: Handler, charge: Usage | None, meter: Meter | None
-) -> EffectResult:
-    """Perform the effect in an execution of its own, named after its key."""
-    run, request = work.run, work.request
+@asynccontextmanager
+async def _store_wide(run: Run, request: EffectRequest) -> AsyncIterator[Book]:
+    """Open the execution of its own, named after its key, in which the effect is kept."""
     if request.key is None or run.store is None:
         raise InvalidInput('An effect with scope="store" needs a key, and a run with a store.')
     id = f"key-{digest([request.capability.id, request.key])[:32]}"
@@ -111,11 +129,10 @@ async def _store_wide(
     await execution.open(run.id, name=request.capability.name, policy=run.policy(Leasing))
     status = "failed"
     try:
-        result = await work.through(await Book.of(execution), handler, charge, meter)
+        yield await Book.of(execution)
         status = "completed"
     finally:
         await execution.close(status)
-    return result
 
 
 class _Unstorable(InvalidInput):
@@ -148,15 +165,19 @@ class _Performance:
         self.path = run.below(request.name) if request.name is not None else run.path
         self.recording = run.policy(Recording)
 
-    async def through(
-        self, book: Book, handler: Handler, charge: Usage | None, meter: Meter | None
-    ) -> EffectResult:
+    async def ask_ahead(self, book: Book) -> None:
+        self.book = book
+        if (record := self._find()) is None or record.state == "abandoned":
+            self._guard()
+            with suppress(ApprovalDenied):
+                await self._approve()
+
+    async def through(self, book: Book, handler: Handler, charge: Usage | None) -> EffectResult:
         self.book = book
         if (record := self._find()) is not None and record.state == "started":
             await self._recover(record)
         if record is None or record.state == "abandoned":
-            for guard in self.run.policies(EffectGuard):
-                guard.check(self.request, book.address(self.path))
+            self._guard()
             if self.request.approval:
                 await self._approve()
                 record = self._find()
@@ -168,8 +189,12 @@ class _Performance:
         if record is not None and record.state != "abandoned":
             return self._replay(record)
         if charge is not None and not (record and self.request.resumable):
-            (meter or self.run.meter).charge(charge)
+            self.run.meter.charge(charge)
         return await self._attempt(self._start(record), handler)
+
+    def _guard(self) -> None:
+        for guard in self.run.policies(EffectGuard):
+            guard.check(self.request, self.book.address(self.path))
 
     def _find(self) -> EffectRecord | None:
         request, capability = self.request, self.request.capability

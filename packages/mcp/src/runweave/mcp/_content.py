@@ -9,13 +9,13 @@ from urllib.parse import quote, urlsplit
 
 from mcp import types
 from runweave.model import Audio, Document, Image, Media, Message, Part, ResourceLink, Text
-from runweave.tool import Blob, Link
+from runweave.tool import ToolBlob, ToolLink
 
 MAX_RESOURCE = 4 << 20
 _BINARY = "application/octet-stream"
 _MEDIA: dict[str, type[Image | Audio | Document]] = {"image": Image, "audio": Audio}
 
-Content = str | Blob | Link
+Content = str | ToolBlob | ToolLink
 
 
 class Unfit(Exception):
@@ -52,21 +52,21 @@ def from_block(block: types.ContentBlock) -> list[Content]:
         case types.TextContent():
             return [block.text]
         case types.ResourceLink():
-            return [Link(block.uri, block.name, block.mime_type)]
+            return [ToolLink(block.uri, block.name, block.mime_type)]
         case types.ImageContent() | types.AudioContent():
             decode(block.data)
-            return [Blob(block.mime_type, block.data)]
+            return [ToolBlob(block.mime_type, block.data)]
     held = block.resource
     if isinstance(held, types.TextResourceContents):
-        return [Link(held.uri, media_type=held.mime_type), held.text]
+        return [ToolLink(held.uri, media_type=held.mime_type), held.text]
     decode(held.blob)
-    return [Blob(held.mime_type or _BINARY, held.blob, held.uri)]
+    return [ToolBlob(held.mime_type or _BINARY, held.blob, held.uri)]
 
 
 def to_block(content: Content) -> types.ContentBlock:
     if isinstance(content, str):
         return types.TextContent(text=content)
-    if isinstance(content, Link):
+    if isinstance(content, ToolLink):
         name = content.name or content.uri
         return types.ResourceLink(uri=content.uri, name=name, mime_type=content.media_type)
     raw, media_type, name = decode(content.data), content.media_type, content.name or "blob"
@@ -90,7 +90,7 @@ def to_message(role: types.Role, blocks: Sequence[types.ContentBlock]) -> Messag
 def _part(content: Content) -> Part:
     if isinstance(content, str):
         return Text(content)
-    if isinstance(content, Link):
+    if isinstance(content, ToolLink):
         return ResourceLink(content.uri, name=content.name, media_type=content.media_type)
     kind = _MEDIA.get(content.media_type.partition("/")[0], Document)
     return kind(data=content.data, media_type=content.media_type or _BINARY, name=content.name)
@@ -101,11 +101,11 @@ def from_part(part: Part) -> types.ContentBlock:
         case Text():
             return to_block(part.text)
         case ResourceLink():
-            return to_block(Link(part.uri, part.name, part.media_type))
+            return to_block(ToolLink(part.uri, part.name, part.media_type))
         case Media(data=str(data), media_type=str(media_type)):
-            return to_block(Blob(media_type, data, part.name))
+            return to_block(ToolBlob(media_type, data, part.name))
         case Media(url=str(url)):
-            return to_block(Link(url, part.name, part.media_type))
+            return to_block(ToolLink(url, part.name, part.media_type))
     raise Unfit(f"has a {type(part).__name__}, which MCP cannot carry")
 
 

@@ -148,7 +148,7 @@ class _Handlers:
         call = run.child("call", policies=[Caller.__new__(Caller)])
         for callee in filter(self._granted, self._callees.values()):
             if isinstance(callee, Tool):
-                callee.states(call)  # unbound state fails now, and not in each call
+                callee.check_state(call)  # unbound state fails now, and not in each call
         self.subscribers: WeakSet[Session] = WeakSet()
         self.bus = InMemorySubscriptionBus()
         self._listen = ListenHandler(self.bus)

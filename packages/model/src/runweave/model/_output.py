@@ -43,9 +43,10 @@ class OutputType(Generic[T]):
             self._adapter: TypeAdapter[T] = TypeAdapter(kind)
             schema = self._adapter.json_schema()
         except PydanticUserError as error:
-            raise InvalidInput(
-                f"{kind!r} has no JSON Schema. Use a dataclass, a pydantic model or a plain type."
-            ) from error
+            way = "Use a dataclass, a pydantic model or a plain type."
+            if error.code == "typed-dict-version":
+                way = "Before Python 3.12, import TypedDict from typing_extensions."
+            raise InvalidInput(f"{kind!r} has no JSON Schema. {way}") from error
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         if "$ref" in schema:  # a recursive type
             schema = definitions["$defs"][schema["$ref"].rpartition("/")[2]]

@@ -12,7 +12,8 @@ STATE = object()
 State: TypeAlias = Annotated[T, STATE]
 """Marks a parameter that the host supplies and no model sees, as in `db: State[Database]`.
 
-Its value comes from `tool.bind(db=...)`, or else is the run's nearest policy of that type.
+Its value comes from `tool.bind(db=...)`, or else is the run's nearest policy of that type, or
+else the parameter's default.
 """
 
 

@@ -47,13 +47,15 @@ def check_options(name: str, options: ToolOptions) -> None:
     if unknown := options.keys() - ToolOptions.__optional_keys__:
         choices = ", ".join(sorted(ToolOptions.__optional_keys__))
         raise InvalidInput(f"The tool {name!r} has no option {min(unknown)!r}. Use {choices}.")
-    if not options.get("description", "").strip():
+    if not isinstance(text := options.get("description"), str) or not text.strip():
         raise InvalidInput(f"The tool {name!r} needs a description: a docstring, or description=.")
     if options.get("scope", "store") not in ("execution", "store"):
         raise InvalidInput(f"The scope of the tool {name!r} must be 'execution' or 'store'.")
     for option, value in options.items():
         if option in ("key", "reconciler", "errors") and not callable(value):
             raise InvalidInput(f"{option}= of the tool {name!r} must be a function.")
+        if option == "approval" and not (isinstance(value, bool) or callable(value)):
+            raise InvalidInput(f"approval= of the tool {name!r} must be True, False or a function.")
         if option in ("key", "approval", "errors") and inspect.iscoroutinefunction(value):
             raise InvalidInput(f"{option}= of the tool {name!r} must not be async.")
         numeric = option in ("timeout", "max_input_bytes", "max_output_bytes")

@@ -10,7 +10,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
-class Blob:
+class ToolBlob:
     """An image, a sound or a document in a tool's output. `data` is base64."""
 
     media_type: str
@@ -19,7 +19,7 @@ class Blob:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class ToolLink:
     """A resource that a tool's output points to."""
 
     uri: str
@@ -27,7 +27,7 @@ class Link:
     media_type: str | None = None
 
 
-Content = str | Blob | Link
+Content = str | ToolBlob | ToolLink
 
 
 @dataclass(slots=True)
@@ -62,7 +62,7 @@ class ToolOutput:
             return cls(stored["data"])
         with parsing("A tool's stored output"):
             content = [
-                c if isinstance(c, str) else Link(**c) if "uri" in c else Blob(**c)
+                c if isinstance(c, str) else ToolLink(**c) if "uri" in c else ToolBlob(**c)
                 for c in stored.get("content", ())
             ]
             flags = {flag: bool(stored.get(flag)) for flag in _FLAGS}
@@ -73,11 +73,11 @@ _FLAGS = ("is_error", "host_only", "lost")
 
 
 @dataclass(slots=True, kw_only=True)
-class ToolResult(ToolOutput, Generic[R_co]):
-    """A finished call, which reads the same whether or not a restart came between."""
+class CallResult(ToolOutput, Generic[R_co]):
+    """A finished call, which reads and compares the same whether or not a restart came between."""
 
-    effect_id: EffectId | None = None
-    replayed: bool = False
+    effect_id: EffectId | None = field(default=None, compare=False)
+    replayed: bool = field(default=False, compare=False)
     """Whether it came from the record, and the tool did not run."""
     _load: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)
 

@@ -8,11 +8,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any, Protocol, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, Union, get_args, get_origin
 
 from pydantic_core import SchemaError, SchemaValidator, from_json, to_json
 
-from runweave.core import InvalidInput, JsonObject, copy_json
+from runweave.core import InvalidInput, JsonObject, copy_json, signature_of
 
 from ._context import STATE, ToolContext
 from ._output import ToolOutput
@@ -71,15 +72,18 @@ class Signature:
         from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
         self.contexts: list[str] = []
-        self.states: dict[str, Any] = {}
+        self.states: dict[str, tuple[Any, bool]] = {}
+        """The type of each, and whether it has a default."""
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         parameters, returned = _annotated(name, function)
-        for parameter, hint in parameters:
-            if hint is ToolContext:
+        for parameter in parameters:
+            hint, inner = parameter.annotation, _without_none(parameter.annotation)
+            if inner is ToolContext:
                 self.contexts.append(parameter.name)
-            elif get_origin(hint) is Annotated and STATE in hint.__metadata__:
-                self.states[parameter.name] = get_args(hint)[0]
+            elif get_origin(inner) is Annotated and STATE in inner.__metadata__:
+                optional = parameter.default is not parameter.empty
+                self.states[parameter.name] = _without_none(get_args(inner)[0]), optional
             else:  # under an alias, since pydantic keeps names such as `json` for itself
                 self._names[field := f"field_{len(fields)}"] = parameter.name
                 default = ... if parameter.default is parameter.empty else parameter.default
@@ -91,9 +95,11 @@ class Signature:
             self.input_schema = _schema(self._input, "validation")
             self.output_schema = _schema(self._output, "serialization") or None
         except PydanticUserError as error:
+            way = "Use another, or mark a parameter that the host supplies as State[...]."
+            if error.code == "typed-dict-version":
+                way = "Before Python 3.12, import TypedDict from typing_extensions."
             raise InvalidInput(
-                f"The tool {name!r} takes or returns a type that has no JSON form. Use another, "
-                "or mark a parameter that the host supplies as State[...]."
+                f"The tool {name!r} takes or returns a type that has no JSON form. {way}"
             ) from error
 
     def arguments(self, data: JsonObject, text: bytes) -> dict[str, Any]:
@@ -113,31 +119,29 @@ class Signature:
         return _checked(partial(self._output.validate_python, strict=False), data)
 
 
-def _annotated(
-    name: str, function: Callable[..., Any]
-) -> tuple[list[tuple[inspect.Parameter, Any]], Any]:
+def _without_none(hint: Any) -> Any:
+    """Give `X` for `X | None`, and any other type as it is."""
+    kinds = [kind for kind in get_args(hint) if kind is not NoneType]
+    return kinds[0] if get_origin(hint) in (Union, UnionType) and len(kinds) == 1 else hint
+
+
+def _annotated(name: str, function: Callable[..., Any]) -> tuple[list[inspect.Parameter], Any]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidInput(f"The tool {name!r} is a generator. Return its output whole.")
-    try:
-        hints = get_type_hints(function, include_extras=True)
-    except (NameError, TypeError) as error:
-        raise InvalidInput(
-            f"The annotations of the tool {name!r} cannot be read ({error}). Use a function or a "
-            "bound method whose types are defined at the top of its module."
-        ) from error
-    parameters = list(inspect.signature(function).parameters.values())
+    signature = signature_of(function)
+    parameters = list(signature.parameters.values())
     for parameter in parameters:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise InvalidInput(
                 f"The tool {name!r} has the {parameter.kind.description} parameter "
                 f"{parameter.name!r}. A model passes each argument by a name of its own."
             )
-        if parameter.name not in hints:
+        if parameter.annotation is parameter.empty:
             way = "Use tool(instance.method)." if parameter.name == "self" else "Add one."
             raise InvalidInput(f"{parameter.name!r} of the tool {name!r} has no annotation. {way}")
-    if "return" not in hints:
+    if signature.return_annotation is signature.empty:
         raise InvalidInput(f"The tool {name!r} has no return annotation. Add one, such as -> str.")
-    return [(parameter, hints[parameter.name]) for parameter in parameters], hints["return"]
+    return parameters, signature.return_annotation
 
 
 def _output_adapter(kind: Any) -> Any:

@@ -17,13 +17,10 @@ from typing import Any, Generic, Self, TypeVar, Unpack, get_origin
 
 from runweave.core import (
     HARMLESS,
-    Budget,
-    BudgetExceeded,
     Capability,
     DeadlineExceeded,
     InvalidInput,
     JsonObject,
-    Meter,
     Run,
     RunweaveError,
     Usage,
@@ -33,18 +30,18 @@ from runweave.core import (
     segment,
 )
 from runweave.effect import (
-    ApprovalDenied,
     EffectCall,
     EffectRequest,
     OutcomeUnknown,
     Refusal,
     perform,
+    request_approval,
 )
 
 from ._context import ToolContext
 from ._errors import RUN_ENDING, InvalidArguments, InvalidOutput, ToolError
 from ._options import ToolOptions, check_options
-from ._output import ToolOutput, ToolResult
+from ._output import CallResult, ToolOutput
 from ._shape import Misfit, Schemas, Shape, Signature, encode_arguments
 from ._thread import start_thread
 
@@ -122,15 +119,18 @@ class Tool(Generic[R_co]):
         bound._bound = self._bound | states
         return bound
 
-    def states(self, run: Run) -> dict[str, Any]:
-        """Give the values of its `State` parameters in a run, or raise `InvalidInput`."""
+    def check_state(self, run: Run) -> None:
+        """Raise `InvalidInput` if one of its `State` parameters would have no value in this run."""
+        self._states_in(run)
+
+    def _states_in(self, run: Run) -> dict[str, Any]:
         found = dict(self._bound)
-        for name, hint in self._states.items():
+        for name, (hint, optional) in self._states.items():
             if name not in found:
                 with suppress(TypeError):  # not every annotation can be tested for
                     if (value := run.policy(get_origin(hint) or hint)) is not None:
                         found[name] = value
-            if name not in found:
+            if name not in found and not optional:
                 raise InvalidInput(
                     f"The tool {self.name!r} has no value for its state {name!r}. Use "
                     f"{self.name}.bind({name}=...), or put one in the run's policies."
@@ -146,7 +146,7 @@ class Tool(Generic[R_co]):
         name: str | None = None,
         defer: bool = False,
         keep_errors: bool = False,
-    ) -> ToolResult[R_co]:
+    ) -> CallResult[R_co]:
         """Check the grant and arguments, get any approval, charge one call, and run it once.
 
         After a restart the call is recognised by `key`, by `name` (its place below the run's
@@ -158,7 +158,7 @@ class Tool(Generic[R_co]):
         """
         request, values = self._request(args, run, key, name)
         if self._states:
-            values |= self.states(run)
+            values |= self._states_in(run)
         try:
             done = await perform(
                 run,
@@ -175,7 +175,7 @@ class Tool(Generic[R_co]):
             if type(error) is RunweaveError and error.kind == "execution":  # settled as failed
                 raise ToolError(error.message) from None
             raise
-        result: ToolResult[R_co] = ToolResult.from_json(done.output)
+        result: CallResult[R_co] = CallResult.from_json(done.output)
         result.effect_id, result.replayed, result._load = done.id, done.replayed, self._load
         return result
 
@@ -186,23 +186,7 @@ class Tool(Generic[R_co]):
 
         Raises `Waiting` while it is unanswered, so that a person can see several at once.
         """
-        request, values = self._request(args, run, key, name)
-        if request.name is None and request.key is None:
-            raise InvalidInput("An approval in advance needs the key or name of its call.")
-        if request.approval:
-            handler = partial(self._attempt, run, values, False)
-            broke = Meter(Budget(tool_calls=0))  # the charge follows approval, and is refused
-            with suppress(BudgetExceeded, ApprovalDenied):
-                await perform(
-                    run,
-                    request,
-                    handler,
-                    charge=_ONE_CALL,
-                    meter=broke,
-                    reconciler=self._options.get("reconciler"),
-                    validate=self._settled,
-                    defer=True,
-                )
+        await request_approval(run, self._request(args, run, key, name)[0])
 
     def _request(
         self, args: Mapping[str, Any] | None, run: Run, key: str | None, name: str | None
@@ -220,7 +204,7 @@ class Tool(Generic[R_co]):
         try:
             approval = self._approval(values) if callable(self._approval) else self._approval
             if key is None and "key" in options:
-                key = str(options["key"](values))
+                key = _as_key(options["key"](values))
         except Exception as error:
             message = f"{self.name!r} did not run: its key or approval rule failed."
             raise ToolError(message, retry="safe") from error
@@ -346,6 +330,12 @@ class Tool(Generic[R_co]):
                 f"The stored output of {self.name!r} does not fit its return type ({misfit}). "
                 "Read `data` instead, or restore the type."
             ) from None
+
+
+def _as_key(given: object) -> str:
+    if given is None:  # as text, it would make every such call replay the first
+        raise ValueError("The key function gave None.")
+    return str(given)
 
 
 class _Unwound(RunweaveError):

@@ -1,19 +1,23 @@
 """The work inside a step: a function, an agent or another workflow, behind one shape."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, get_args
 
 import anyio
 
 from runweave.agent import Agent
-from runweave.core import Grantable, InvalidInput, Run
+from runweave.core import HARMLESS, Grantable, InvalidInput, Run, signature_of
+from runweave.effect import EffectCall
 
 from ._values import Codec, InvalidStepOutput
 
 T = TypeVar("T")
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class AgentReply(Generic[T]):
 @dataclass(frozen=True)
 class Body:
     name: str
-    call: Callable[[Any, Run], Awaitable[Any]]
+    call: Callable[[Any, Run, EffectCall], Awaitable[Any]]
     load: Callable[[Any], Any]
     output: Codec
     declared: Iterable[Grantable] = ()
@@ -41,7 +45,7 @@ class Body:
 
 
 def agent_body(agent: Agent[Any]) -> Body:
-    async def call(prompt: str, run: Run) -> AgentReply[Any]:
+    async def call(prompt: str, run: Run, _: EffectCall) -> AgentReply[Any]:
         outcome = await agent.run_in(run, prompt)
         response = outcome.response
         if response is None or response.refusal or not response.text.strip():
@@ -64,25 +68,64 @@ def _prompt(value: Any) -> str:
 
 
 def function_body(function: Callable[..., Any]) -> Body:
-    name = getattr(function, "__name__", repr(function))
-    try:
-        signature = inspect.signature(function)
-        hints = get_type_hints(function, include_extras=True) if inspect.isroutine(function) else {}
-        wanted = [p for p in signature.parameters.values() if p.default is p.empty]
-        signature.bind(*[None] * max(1, min(len(wanted), 2)))
-    except (TypeError, ValueError, NameError) as error:
-        raise InvalidInput(
-            f"{name} cannot be a step ({error}). A step is an agent, a workflow, or a function of "
-            "its input and, if it wishes, the run."
-        ) from None
+    source = function
+    while isinstance(source, partial):
+        source = source.func
+    name = getattr(source, "__name__", type(source).__name__)
+    if not callable(function):
+        raise _not_a_step(f"A {name}", "it is not callable")
+    signature = signature_of(function)
+    taken, context = _parameters(name, signature)
 
-    async def call(value: Any, run: Run) -> Any:
-        work = partial(function, *(value, run)[: max(1, len(wanted))])
+    async def call(value: Any, run: Run, effect: EffectCall) -> Any:
+        work = partial(function, value)
+        if context is not None:
+            by_place = context.kind is context.POSITIONAL_ONLY
+            work = partial(work, run) if by_place else partial(work, **{context.name: run})
         if inspect.iscoroutinefunction(function):
             return await work()
-        output = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+        output = await _in_thread(work, effect)
         return await output if inspect.isawaitable(output) else output
 
-    taken = Codec(hints.get(next(iter(signature.parameters)), Any))
-    given = Codec(hints.get("return", Any))
-    return Body(name, call, taken.load, given, getattr(function, "capabilities", ()))
+    load, given = _codec(taken.annotation).load, _codec(signature.return_annotation)
+    declared = getattr(function, "capabilities", getattr(source, "capabilities", ()))
+    return Body(name, call, load, given, declared)
+
+
+def _parameters(
+    name: str, signature: inspect.Signature
+) -> tuple[inspect.Parameter, inspect.Parameter | None]:
+    """Give the parameter that takes the input, and any that takes the run."""
+    first, *rest = [*signature.parameters.values()] or [None]
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        raise _not_a_step(name, "it takes no input")
+    context = None
+    for each in filter(None, rest):
+        needed = each.default is each.empty and each.kind not in _VARIADIC
+        is_run = Run in (each.annotation, *get_args(each.annotation))
+        if context is None and (is_run or (needed and each.annotation in (each.empty, Any))):
+            context = each
+        elif needed:
+            raise _not_a_step(name, f"nothing fills {each.name!r}; bind it with functools.partial")
+    return first, context
+
+
+def _not_a_step(what: str, why: str) -> InvalidInput:
+    return InvalidInput(
+        f"{what} cannot be a step ({why}). A step is an agent, a workflow, or a function of its "
+        "input and, if it wishes, the run."
+    )
+
+
+def _codec(annotation: Any) -> Codec:
+    return Codec(Any if annotation is inspect.Signature.empty else annotation)
+
+
+async def _in_thread(work: Callable[[], Any], effect: EffectCall) -> Any:
+    """A thread cannot be cancelled, so a step that may write stays leased until its thread ends."""
+    alone = anyio.CapacityLimiter(1)  # with a shared pool, stuck steps would hold up all others
+    running = asyncio.ensure_future(anyio.to_thread.run_sync(work, limiter=alone))
+    running.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    if effect.request.capability.effect not in HARMLESS:
+        effect.hold_until(running)
+    return await asyncio.shield(running)

@@ -10,6 +10,7 @@ import anyio
 
 from runweave.core import (
     HARMLESS,
+    BudgetExceeded,
     EffectClass,
     Grant,
     InvalidInput,
@@ -103,7 +104,8 @@ class Group(Node[In_contra, Out_co]):
     async def _running(self, flow: Flow, value: Any, ids: Sequence[str]) -> AsyncIterator[Field]:
         """Fund and start branches. Leaving cancels and awaits those that still run."""
         flow.run.check()
-        batch = flow.run.meter.reserve_all([self._branches[id]._reserve for id in ids])
+        sizes = [self._branches[id]._left(flow, self.id, id) for id in ids]
+        batch = flow.run.meter.reserve_all(sizes)
         field = Field(dict(zip(ids, batch, strict=True)))
         with ExitStack() as stack, unwrap_lone_error():
             for funds in batch:
@@ -195,12 +197,16 @@ class Race(Group[In_contra, Out_co]):
         if field.waits:
             raise Waiting.merge(field.waits.values())
         reasons = self._failures(flow)
+        for id in field.errors.keys() - reasons.keys():
+            raise field.errors[id]
         raise RaceFailed(self.id, {id: reasons[id] for id in self._branches})
 
     async def _store_failures(self, flow: Flow, field: Field) -> None:
         for id in field.errors.keys() - self._failures(flow).keys():
             if isinstance(error := field.errors[id], StoreError | ObservabilityError):
                 raise error
+            if isinstance(error, BudgetExceeded) and flow.run.meter.imposes(error):
+                continue  # no fault of the branch, which a larger budget lets go on
             note = {"t": "failed", "step": self.id, "branch": id, "reason": explain(error)}
             flow.checkpoint.append(note)
             await withdraw(flow.run, f"{self.id}/{id}")

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from runweave.agent import Agent
@@ -58,6 +59,9 @@ class Step(Node[In_contra, Out_co]):
         super().__init__(options.get("id", body.name), Grant(options.get("grant", body.declared)))
         self._body, self._options, self._output = body, options, body.output
         self._reserve = options.get("reserve", Usage())
+        self._resumable = options.get("resumable", body.durable)
+        if not isinstance(self._reserve, Usage):
+            raise InvalidInput(f"reserve= of {self.id!r} must be a Usage, as in Usage(tokens=500).")
 
     @property
     def _layout(self) -> list[Any]:
@@ -71,8 +75,22 @@ class Step(Node[In_contra, Out_co]):
     ) -> Any:
         if (record := await find_effect(flow.run, node)) and record.state == "completed":
             return record.output
-        with flow.run.meter.reserve(self._reserve) as funds:
+        with flow.run.meter.reserve(self._left(flow, node, None)) as funds:
             return await self._perform(flow, value, node, funds, note=note)
+
+    def _left(self, flow: Flow, node: str, branch: str | None) -> Usage:
+        """Give its reservation, less what it spent on work that will now replay."""
+        if not (size := self._reserve.to_json()):
+            return self._reserve
+        with parsing(f"The stored spending of {node!r}"):
+            notes = [note for note in flow.notes(node, "spent") if note["branch"] == branch]
+            spent = sum((Usage.from_json(note["usage"]) for note in notes), Usage()).to_json()
+        left = {r: max(Decimal(n) - Decimal(spent.get(r, 0)), 0) for r, n in size.items()}
+        return Usage.from_json({r: n if r == "cost" else int(n) for r, n in left.items()})
+
+    async def _work(self, argument: Any, run: Run, call: EffectCall) -> Any:
+        async with run:
+            return self._output.dump(await self._body.call(argument, run, call))
 
     async def _perform(
         self,
@@ -105,11 +123,13 @@ class Step(Node[In_contra, Out_co]):
             data = {"step": node, "child": child.id} | ({"branch": branch} if branch else {})
             with flow.span("branch" if branch else "step", data, note):
                 try:
-                    async with child:
-                        return self._output.dump(await self._body.call(argument, child))
-                except PASSING:
-                    raise
-                except Exception as error:
+                    return await self._work(argument, child, call)
+                except BaseException as error:
+                    if self._resumable and self._reserve != Usage():
+                        spent = {"branch": branch, "usage": child.meter.usage.to_json()}
+                        flow.checkpoint.append({"t": "spent", "step": node, **spent})
+                    if isinstance(error, PASSING) or not isinstance(error, Exception):
+                        raise
                     raise StepFailed(node, branch, error) from error
 
         request = EffectRequest(
@@ -117,7 +137,7 @@ class Step(Node[In_contra, Out_co]):
             digest(value)[:16],
             kind="step",
             name=name,
-            resumable=self._options.get("resumable", self._body.durable),
+            resumable=self._resumable,
         )
         await flow.announce(StepStarted(node, branch))
         result = await perform(flow.run, request, handler, validate=self._output.dump, defer=True)
@@ -141,11 +161,14 @@ def step(work: Any, **options: Unpack[StepOptions]) -> Step[Any, Any]:
     - `id` defaults to the work's name.
     - `grant` is all that the step may use. It defaults to what a function declares with `needs` or
       a workflow's own steps declare, and otherwise, for an agent too, to nothing.
-    - `reserve` is set aside for it, and it can spend no more of those resources.
+    - `reserve` is set aside for it, and it can spend no more of those resources. An agent, a
+      workflow or a resumable function that waits or fails goes on with what it had left.
     - `timeout` is in seconds.
     - `resumable=True` says that the function acts only through tools and agents, which replay. It
       is then simply run again after a crash or a failure, instead of being in doubt.
     """
+    if isinstance(work, Node):
+        raise InvalidInput(f"{work!r} is a node already. Give the options where it was made.")
     if isinstance(work, Agent):
         return Step(agent_body(work), options)
     return Step(work._body() if hasattr(work, "_body") else function_body(work), options)

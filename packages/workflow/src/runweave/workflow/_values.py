@@ -3,7 +3,7 @@
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from runweave.core import InvalidInput, RunweaveError, copy_json, dump_json
 
@@ -20,10 +20,12 @@ class Codec:
     def __init__(self, annotation: Any = Any) -> None:
         try:
             self._adapter = None if annotation is Any else _adapter(annotation)
-        except PydanticUserError:
+        except PydanticUserError as error:
+            way = "Use a pydantic model, a dataclass or plain data."
+            if error.code == "typed-dict-version":
+                way = "Before Python 3.12, import TypedDict from typing_extensions."
             raise InvalidInput(
-                f"{annotation!r} has no JSON form, so it cannot pass between steps. Use a "
-                "pydantic model, a dataclass or plain data."
+                f"{annotation!r} has no JSON form, so it cannot pass between steps. {way}"
             ) from None
 
     def load(self, data: Any) -> Any:
@@ -39,12 +41,13 @@ class Codec:
             if self._adapter is None:
                 return to_data(value)
             checked = self._adapter.validate_python(value)
-            data = self._adapter.dump_python(checked, mode="json", by_alias=True, round_trip=True)
-            self._adapter.validate_json(dump_json(data))
-            return copy_json(data, "Its output")
+            try:
+                return _readable(self._adapter, checked, by_alias=True)
+            except ValidationError:  # an alias that is only for writing
+                return _readable(self._adapter, checked, by_alias=False)
         except ValidationError as error:
             problem = f"Its output does not fit its type ({_faults(error)})."
-        except (InvalidInput, PydanticSerializationError):
+        except ValueError:
             problem = "Its output is not JSON."
         raise InvalidStepOutput(problem)
 
@@ -55,6 +58,12 @@ def to_data(value: Any) -> Any:
         return copy_json(to_jsonable_python(value, round_trip=True), "The value")
     except (ValueError, RecursionError):
         raise InvalidInput(f"This {type(value).__name__} has no JSON form.") from None
+
+
+def _readable(adapter: TypeAdapter[Any], value: Any, *, by_alias: bool) -> Any:
+    data = adapter.dump_python(value, mode="json", by_alias=by_alias, round_trip=True)
+    adapter.validate_json(dump_json(data))
+    return copy_json(data, "Its output")
 
 
 def _adapter(annotation: Any) -> TypeAdapter[Any]:

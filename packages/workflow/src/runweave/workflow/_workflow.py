@@ -28,6 +28,8 @@ from ._values import Codec, to_data
 
 Next = TypeVar("Next")
 
+_NOTES = ("chose", "failed", "spent", "won")
+
 
 class Workflow(Generic[In_contra, Out_co]):
     """A named sequence of nodes, begun with its first and extended by `then`.
@@ -144,14 +146,12 @@ class Workflow(Generic[In_contra, Out_co]):
                     "or choose another id."
                 )
             known = {node.id for node in self._nodes}
-            if any(
-                n["step"] not in known or n["t"] not in ("chose", "failed", "won") for n in notes
-            ):
+            if any(note["step"] not in known or note["t"] not in _NOTES for note in notes):
                 raise ValueError("a note is outside the layout")
         return checkpoint
 
     def _body(self) -> Body:
-        async def call(value: Any, run: Run) -> Any:
+        async def call(value: Any, run: Run, _: object) -> Any:
             outputs: dict[str, Any] = {}
             await self._drive(value, run, send=None, outputs=outputs)
             return outputs[self._nodes[-1].id]
