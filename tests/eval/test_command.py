@@ -110,8 +110,10 @@ def test_a_regression_exits_2_and_still_writes_every_report():
         (["--shard-index", "0"], "go together"),
         (["--shard-index", "3", "--shard-count", "3"], "from 0 to 2"),
         (["--scorer", "fuzzy"], "'fuzzy' is no scorer"),
-        (["--scorer", "absent.py:x"], "absent.py did not load"),
+        (["--scorer", "absent.py:x"], "absent.py does not exist"),
         (["--dataset", "absent\x1b.jsonl"], r"absent\x1b.jsonl does not exist"),
+        (["--scorer", "cases.py:x"], "cases.py did not load (SyntaxError)"),
+        (["--dataset", "numbered.jsonl"], "line 1: A case's id must be a string. Put it in quotes"),
         (["--dataset", "."], "Is a directory"),
         (["--dataset", "bad.jsonl"], "bad.jsonl, line 7: "),
         (["--baseline", "cases.jsonl"], "invalid artifact"),
@@ -126,6 +128,8 @@ def test_a_regression_exits_2_and_still_writes_every_report():
 )
 def test_a_mistake_exits_1_in_one_line_before_anything_runs(words, message, capsys):
     Path("bad.jsonl").write_text(Path("cases.jsonl").read_text() + "\n{")
+    Path("cases.py").write_text("{")
+    write_cases(Path("numbered.jsonl"), [1])
     if "old.json" in words:
         main(["run", *flags(output="old.json"), *RIGHT])
 
@@ -195,6 +199,17 @@ def test_a_scorer_that_never_returns_does_not_keep_the_command_from_exiting():
 
     assert subprocess.run([SCRIPTS / "runweave-eval", *words], timeout=50).returncode == 2
     assert Report.load("report.json").summary.scorer_errors
+
+
+@pytest.mark.contract("E37")
+def test_a_report_sent_to_stdout_is_added_to_a_log_and_does_not_replace_it():
+    Path("log").write_text("earlier\n")
+    with open("log", "a") as log:
+        words = ["run", *flags(), "--markdown", "/dev/stdout", *RIGHT]
+        subprocess.run([SCRIPTS / "runweave-eval", *words], stdout=log, check=True)
+
+    assert Path("log").read_text().startswith("earlier\n## PASSED")
+    assert Path("log").read_text().endswith("\nPASSED: 1 gate\n")
 
 
 @pytest.fixture

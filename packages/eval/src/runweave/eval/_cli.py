@@ -134,6 +134,8 @@ def _scorer(name: str) -> Scorer:
     path, _, variable = name.rpartition(":")
     if not path.endswith(".py"):
         raise InvalidInput(f"{name!r} is no scorer. Use exact, token-overlap or FILE.py:NAME.")
+    with accessing(path):
+        os.stat(path)
     sys.path.append(os.path.dirname(os.path.abspath(path)))  # it may import its neighbours
     try:
         found = runpy.run_path(path).get(variable)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from runweave.core import InvalidInput, InvalidPayload, JsonObject, NotFound, StorageError
 
@@ -92,11 +92,19 @@ def artifact(kind: str, /, **fields: Any) -> JsonObject:
     return {"kind": f"runweave.eval.{kind}", "schema_version": SCHEMA_VERSION, **fields}
 
 
+def _open_stream(path: StrPath) -> BinaryIO | None:
+    """Open what must not be replaced: a pipe, a device, or the file that `/dev/stdout` leads to."""
+    if descriptor := {"/dev/stdout": 1, "/dev/stderr": 2}.get(os.fspath(path)):
+        return open(descriptor, "wb", closefd=False)
+    return open(path, "wb") if os.path.exists(path) and not os.path.isfile(path) else None
+
+
 def write_atomically(path: StrPath, text: str, *, replace: bool = True) -> bool:
     """Write a file that no reader sees half of. Without `replace`, say whether it was new."""
     with accessing(path):
-        if replace and os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(text.encode())  # a pipe or /dev/null must stay what it is
+        if replace and (stream := _open_stream(path)):
+            with stream:
+                stream.write(text.encode())
             return True
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,8 @@ MAX_NAME = 1024
 
 
 def require_name(text: object, what: str) -> None:
+    if type(text) in (int, float):
+        raise InvalidInput(f'{what} must be a string. Put it in quotes, as in "1".')
     if not isinstance(text, str) or not text.strip():
         raise InvalidInput(f"{what} must be a string that is not blank.")
     if len(text) > MAX_NAME:
