@@ -9,7 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runweave.core import Budget, BudgetExceeded, InvalidInput, MemoryStore, Meter, Run, Usage
+from runweave.core import (
+    Budget,
+    BudgetExceeded,
+    InvalidInput,
+    MemoryJournal,
+    MemoryStore,
+    Meter,
+    Run,
+    Usage,
+)
 from runweave.testkit import Crash, CrashingStore, ManualClock
 
 
@@ -201,18 +210,104 @@ async def test_a_child_spends_from_its_reservation_which_must_be_of_its_tree():
             async with root.child(reservation=reservation) as child:
                 with pytest.raises(BudgetExceeded):
                     child.meter.charge(tokens(4))
-            with pytest.raises(InvalidInput, match="another run tree"):
+            with pytest.raises(InvalidInput, match="another run"):
                 other.child(reservation=reservation)
 
 
-async def test_a_childs_own_budget_only_tightens_and_can_carry_earlier_spending():
+async def test_a_childs_own_budget_only_tightens():
     async with Run(budget=Budget(tokens=10)) as root:
         assert root.child(budget=Budget(tokens=99)).meter.remaining("tokens") == 10
         child = root.child(budget=Budget(tokens=5))
-        child.meter.carry(tokens(4))
-        with pytest.raises(BudgetExceeded):
-            child.meter.charge(tokens(2))
-        assert root.usage.tokens == 0
+        assert child.meter.remaining("tokens") == 5
+        root.meter.charge(tokens(7))
+        with pytest.raises(BudgetExceeded) as above:
+            child.meter.charge(tokens(4))
+        with pytest.raises(BudgetExceeded) as own:
+            child.meter.charge(tokens(6))
+        assert (above.value.limit, own.value.limit) == ("10", "5")
+        assert child.meter.imposes(above.value) and child.meter.imposes(own.value)
+        assert not root.meter.imposes(own.value)
+
+
+@pytest.mark.contract("K38")
+async def test_a_reservation_from_above_is_no_way_round_a_childs_budget():
+    async with Run() as root, root.child(budget=Budget(tokens=1)) as child:
+        with root.meter.reserve(tokens(100)) as funds, pytest.raises(InvalidInput, match="round"):
+            child.child(reservation=funds)
+
+
+@pytest.mark.contract("K26", "K27")
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        ({"cost": 0.5}, "as a string or a Decimal"),
+        ({"cost": "$5"}, "such as '0.50'"),
+        ({"cost": -1}, "not negative"),
+        ({"duration": float("inf")}, "a number of seconds"),
+        ({"turns": 1.5}, "a whole number"),
+        ({"tokens": 1, "counters": {"tokens": 99}}, "The counter 'tokens' needs a namespace"),
+    ],
+)
+def test_a_limit_that_cannot_be_meant_is_refused(given, advice):
+    with pytest.raises(InvalidInput, match=advice):
+        Budget(**given)
+
+
+def test_budgets_and_usages_are_values():
+    assert Budget(cost=0).limit("cost") == 0
+    assert Budget(turns=1) != Budget(turns=2)
+    assert len({Budget(turns=1), Budget(turns=1), Usage(turns=0), Usage()}) == 2
+    assert Usage(cost=Decimal("1E-7")).to_json() == {"cost": "0.0000001"}
+    assert repr(Budget(turns=1)) == "Budget(turns=1)"
+    assert repr(Usage(turns=1, counters={"my.a": 2})) == "Usage(turns=1, counters={'my.a': 2})"
+
+
+@pytest.mark.contract("K29", "K30")
+def test_reported_usage_counts_all_but_its_duration_and_names_the_limit():
+    meter = Meter(Budget(tokens=5, turns=0))
+    meter.check()
+    with pytest.raises(BudgetExceeded) as caught:
+        meter.record(Usage(duration=9, tool_calls=1) + tokens(7))
+    error = caught.value
+    assert (error.resource, error.limit, error.attempted) == ("tokens", "5", "7")
+    assert meter.usage == Usage(tokens=7, tool_calls=1)
+
+
+@pytest.mark.contract("K30")
+async def test_duration_stops_when_the_run_does():
+    clock = ManualClock()
+    async with Run(clock=clock) as run:
+        clock.advance(2.125)
+    clock.advance(60)
+    assert run.usage.duration == 2.125
+
+
+@pytest.mark.contract("K34", "K35")
+async def test_a_child_spends_a_reservation_that_fills_the_budget_until_it_closes():
+    async with Run(budget=Budget(tokens=5)) as root:
+        with root.meter.reserve(tokens(5)) as funds:
+            child = root.child(reservation=funds)
+            child.meter.charge(tokens(4))
+        assert root.meter.remaining("tokens") == 1
+        with pytest.raises(InvalidInput, match="closed"):
+            child.meter.charge(tokens(1))
+
+
+@pytest.mark.contract("K29", "K35")
+def test_a_closed_reservation_no_longer_limits_late_usage():
+    meter = Meter(Budget(tokens=9))
+    with meter.reserve(tokens(2)) as funds:
+        pass
+    funds.record(tokens(5))
+    assert (meter.usage, meter.remaining("tokens")) == (tokens(5), 4)
+
+
+@pytest.mark.contract("K8")
+async def test_spending_a_reservation_is_journalled():
+    async with Run(journal=(journal := MemoryJournal())) as run:
+        with run.meter.reserve(tokens(2)) as funds:
+            funds.charge(tokens(1))
+    assert [dict(e.data) for e in journal.events if e.family == "budget"] == [{"tokens": 1}]
 
 
 STEP = st.tuples(

@@ -76,3 +76,12 @@ def test_a_program_declares_its_grant():
     async def main(run): ...
 
     assert list(Grant([main])) == [READ, WRITE]
+
+
+@pytest.mark.contract("K22")
+def test_an_equal_capability_is_held_once_and_a_denial_names_what_is_lacking():
+    grant = Grant([READ, replace(READ)])
+    assert repr(grant) == "Grant(['tool:read'])"
+    with pytest.raises(CapabilityDenied, match="does not hold 'tool:write'") as caught:
+        grant.require(WRITE)
+    assert caught.value.capability == "tool:write"

@@ -176,3 +176,29 @@ async def test_a_long_stream_name_is_stored_once(path):
     async with SqliteStore(path) as store:
         await store.append([Append("x" * 500, 0, [{}] * 5000)])
     assert path.stat().st_size < 250_000
+
+
+@pytest.mark.contract("K85")
+async def test_only_a_release_is_made_up_for_once_a_fault_has_passed(path):
+    async with SqliteStore(path, timeout=0) as store:
+        lease = await store.acquire("t", 30)
+        with closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            given_up = asyncio.ensure_future(store.append([Append("given-up", 0)]))
+            writes = asyncio.gather(
+                store.append([Append("a", 0)]), store.release(lease), return_exceptions=True
+            )
+            asyncio.get_running_loop().call_soon(given_up.cancel)
+            failures = await writes
+        assert [type(failure.__cause__) for failure in failures] == [sqlite3.OperationalError] * 2
+
+        await store.acquire("t", 30)
+        assert await store.headers() == []
+
+
+@pytest.mark.contract("K58")
+async def test_the_holder_of_a_lease_can_delete(path):
+    async with SqliteStore(path) as store:
+        await store.append([Append("a", 0)])
+        await store.delete(["a"], lease=await store.acquire("t", 30))
+        assert await store.headers() == []

@@ -33,7 +33,7 @@ from ._events import Capture, Event, Journal, MemoryJournal
 from ._execution import Execution, Log
 from ._grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk, needs
 from ._group import Database, Group, GroupStore
-from ._ids import EffectId, EventId, InvocationId, RunId, new_id, segment, uuid7
+from ._ids import EffectId, InvocationId, RunId, new_id, segment
 from ._journal import JournalReader, read_journal, require_format
 from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
 from ._lease import HeldLease, Leasing
@@ -75,7 +75,6 @@ __all__ = [
     "EffectId",
     "Escalation",
     "Event",
-    "EventId",
     "EventStream",
     "Execution",
     "Fact",
@@ -141,5 +140,4 @@ __all__ = [
     "send_control",
     "signature_of",
     "unwrap_lone_error",
-    "uuid7",
 ]

@@ -21,7 +21,7 @@ class Account:
         self._stored = book.payloads[-1] if book.payloads else {}
         with parsing(f"The spending of {run.address!r}"):
             earlier = Usage.from_json(self._stored)
-        run.meter.carry(earlier)
+        run.meter._carry(earlier)
         self._began = run.cancellation.clock.monotonic() - earlier.duration
         run.execution.before_commit.append(self._note)
 

@@ -55,6 +55,8 @@ class _Resources:
         delegations: int | None = None,
         counters: Mapping[str, int] | None = None,
     ) -> None:
+        for name in counters or ():
+            require_namespace(name, "The counter")
         given = {
             "tokens": tokens,
             "cost": cost,
@@ -131,26 +133,32 @@ class Usage(_Resources):
 
     @property
     def tokens(self) -> int:
+        """Model tokens, input and output together."""
         return int(self._amounts.get("tokens", 0))
 
     @property
     def cost(self) -> Decimal:
+        """Exact US dollars."""
         return Decimal(self._amounts.get("cost", 0))
 
     @property
     def duration(self) -> float:
+        """Seconds of running time."""
         return float(self._amounts.get("duration", 0))
 
     @property
     def turns(self) -> int:
+        """Turns of agents' loops."""
         return int(self._amounts.get("turns", 0))
 
     @property
     def tool_calls(self) -> int:
+        """Attempts at tool calls. A replay is none."""
         return int(self._amounts.get("tool_calls", 0))
 
     @property
     def delegations(self) -> int:
+        """Tasks handed to other agents."""
         return int(self._amounts.get("delegations", 0))
 
     def __add__(self, other: "Usage") -> "Usage":

@@ -90,6 +90,15 @@ class Cancellation:
         """
         return Guard(self)
 
+    async def _stop_below(self) -> None:
+        """Cancel the guarded work below this token, and return once it has all ended."""
+        pause = 0.0
+        while below := [guard for guard in self._guards.copy() if guard._token is not self]:
+            for guard in below:
+                guard._token.cancel()
+            await anyio.sleep(pause)  # this is rare, and being told would cost every guard
+            pause = 0.001
+
 
 def _overdue() -> DeadlineExceeded:
     return DeadlineExceeded("The deadline passed before the work ended. Allow a longer timeout.")

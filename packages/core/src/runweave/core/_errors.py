@@ -8,7 +8,7 @@ RunweaveError
 ├── DeadlineExceeded        run again
 ├── Cancelled
 ├── ObservabilityError      mend the journal
-├── Waiting                 answer the inbox and run again (see `_outcome`)
+├── Waiting                 answer the inbox and run again
 └── StoreError
     ├── NotFound
     ├── Conflict            someone else wrote first
@@ -249,7 +249,11 @@ def unwrap_lone_error() -> Iterator[None]:
 
 @contextmanager
 def parsing(what: str) -> Iterator[None]:
-    """Turn any failure to make sense of stored data into `InvalidPayload`, quoting none of it."""
+    """Turn any failure to make sense of stored data into `InvalidPayload`, quoting none of it.
+
+    That includes `InvalidInput`, with which a constructor refuses a stored value. So check a
+    caller's own arguments, and call a caller's own code, outside the block.
+    """
     try:
         yield
     except StoreError:

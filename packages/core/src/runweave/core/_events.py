@@ -46,22 +46,27 @@ class Event:
 
     @property
     def cause_id(self) -> EventId | None:
+        """The id of the event that caused this one, if any."""
         return self.cause.id if self.cause else None
 
     @property
     def time(self) -> datetime:
+        """When it happened, in UTC."""
         return _EPOCH + timedelta(microseconds=self.micros)
 
     @property
     def family(self) -> str:
+        """`run`, `child`, `effect`, `budget` or `domain`."""
         return "domain" if "/" in self.type else self.type.partition(".")[0]
 
     @property
     def namespace(self) -> str | None:
+        """A domain event's namespace, and otherwise None."""
         return self.type.partition("/")[0] if "/" in self.type else None
 
     @property
     def name(self) -> str:
+        """The type without its family or namespace, as in `started`."""
         return self.type.partition("/" if "/" in self.type else ".")[2]
 
 
@@ -79,6 +84,7 @@ class MemoryJournal:
         self._events: dict[tuple[RunId, int], Event] = {}
 
     def append(self, event: Event) -> None:
+        """Keep an event, raising `Conflict` if its run has used that number."""
         if (key := (event.run_id, event.sequence)) in self._events:
             raise Conflict(f"Run {event.run_id} already has an event {event.sequence}.")
         self._events[key] = event

@@ -80,15 +80,13 @@ class Execution:
         self.store = store
         self.cancellation = cancellation
         self.clock = cancellation.clock
-        self.lock = threading.RLock()
-        self.events: list[Event] = []
-        """Events that have gathered since the last flush."""
+        self._lock = threading.RLock()
+        self._events: list[Event] = []  # gathered since the last flush
         self.control: list[JsonObject] = []
         """Answers, settlements and cancel requests, as of the last `refresh`."""
         self.continues: str | None = None
         """The id of the root run that this one resumes."""
-        self.answered_meanwhile = False
-        """Whether something that it ended waiting for was answered while it ran."""
+        self._has_news = False  # it ended waiting, though an answer or a cancel request had come
         self.shared: dict[object, Any] = {}
         """State that a package keeps for the whole tree, under a key of its own."""
         self.before_commit: list[Callable[[], None]] = []
@@ -97,11 +95,13 @@ class Execution:
         self._after = after  # pays for this one, and so is flushed first
         self._meter = meter or Meter()
         self._began = self.clock.monotonic()
+        self._ended: float | None = None
         self._micros = 0
         self._commits = 0  # begun
         self._durable = 0  # acknowledged
         self._again = False  # whether more was asked for while a flush was in flight
         self._known = 0  # the control stream's length at the start
+        self._keys: dict[str, int] = {}  # the same, of each store-wide key that it waits for
         self._dirty: dict[Log, None] = {}
         self._summary: JsonObject = {"v": FORMAT, "control": 0}
         self._stored_meter: tuple[Usage, Usage] | None = None
@@ -112,23 +112,17 @@ class Execution:
         self._failure: RunweaveError | None = None
         self._holds: set[asyncio.Future[Any]] = set()
 
-    @property
-    def usage(self) -> Usage:
-        """What the whole tree has spent, over all its resumes."""
+    def _usage(self) -> Usage:
         usage = self._meter.usage
         usage._amounts["duration"] = self._duration()
         return usage
 
     def _duration(self) -> float:
-        return round(self.clock.monotonic() - self._began, 3)
+        now = self.clock.monotonic() if self._ended is None else self._ended
+        return round(now - self._began, 3)
 
-    @property
-    def commit(self) -> int:
-        """The number of the next commit: the `at` of whatever gathers now."""
-        return self._commits
-
-    def stamp(self) -> int:
-        """Give the time for an event, later than any before it. Hold `lock`."""
+    def _stamp(self) -> int:
+        """Give the time for an event, later than any before it. Hold `_lock`."""
         self._micros = max(int(self.clock.time() * 1_000_000), self._micros + 1)
         return self._micros
 
@@ -178,7 +172,7 @@ class Execution:
             # A cancel request that lost the race with completion has nothing left to stop.
             done = header.status == "completed"
             self._summary["control"] = self._known if done else int(summary["control"])
-        self._meter.carry(spent)
+        self._meter._carry(spent)
         self._began -= spent.duration
         self._obey()
 
@@ -199,11 +193,17 @@ class Execution:
             self._obey()
 
     def _obey(self) -> None:
-        for entry in self.control[self._summary["control"] :]:
+        """Cancel if asked to. Only `close` uses the request up, so no crash or wait loses it."""
+        if self._asked_to_cancel():
+            self.cancellation.cancel(Cancelled(f"{self.id!r} was cancelled on request."))
+        else:
+            self._summary["control"] = len(self.control)
+
+    def _asked_to_cancel(self) -> bool:
+        unread = self.control[self._summary["control"] :]
+        for entry in unread:
             require_format(entry, f"The control stream of {self.id!r}")
-            if entry.get("t") == "cancel":
-                self.cancellation.cancel(Cancelled(f"{self.id!r} was cancelled on request."))
-        self._summary["control"] = len(self.control)
+        return any(entry.get("t") == "cancel" for entry in unread)
 
     async def _tick(self) -> None:
         if self._status == "running" and "run" in self._summary:
@@ -232,7 +232,7 @@ class Execution:
     def _gathered(self) -> bool:
         return self.store is not None and bool(
             self._dirty
-            or self.events
+            or self._events
             or self._notes
             or self._stored_meter != (self._meter.usage, self._meter.reserved)
         )
@@ -246,7 +246,8 @@ class Execution:
         except StoreError as error:
             self._fail(error)
         except BaseException as error:
-            failure = StorageError(f"The store failed while {self.id!r} was writing. Run it again.")
+            advice = error.message if isinstance(error, InvalidInput) else "Run it again."
+            failure = StorageError(f"The store failed while {self.id!r} was writing. {advice}")
             failure.__cause__ = error
             self._fail(failure)
         finally:
@@ -261,9 +262,9 @@ class Execution:
             used, reserved = self._stored_meter = self._meter.usage, self._meter.reserved
         spent = {"usage": used.to_json(), "reserved": reserved.to_json()}
         spent["usage"]["duration"] = self._duration()
-        with self.lock:
-            events, self.events = self.events, []
-            now = self.stamp()
+        with self._lock:
+            events, self._events = self._events, []
+            now = self._stamp()
         time = events[0].micros if events else now
         entry = {"v": FORMAT, "time": time, "usage": spent["usage"], **self._notes}
         head = Append(
@@ -286,10 +287,18 @@ class Execution:
         work.add_done_callback(self._holds.discard)
 
     async def close(self, status: str, *, waiting_for: Collection[str] = ()) -> None:
-        """Store the last records and the status, then give up the lease."""
+        """Store the last records and the status, then give up the lease.
+
+        `waiting_for` holds the ids of the inbox items on which it ends, if it does.
+        """
+        self._ended = self.clock.monotonic()
         if self.store is None:
             return
         self._status, self._notes = status, self._notes | {"status": status}
+        if status != "waiting":
+            self._summary["control"] = len(self.control)
+        elif self._kind == "key" and self._after is not None:
+            self._after._keys[self.id] = self._known
         try:
             if status in ("completed", "waiting"):
                 await self.flush()
@@ -301,6 +310,10 @@ class Execution:
     async def _let_go(self) -> None:
         try:
             with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
+                if (payer := self._after) is not None:
+                    with suppress(StoreError):
+                        await payer.flush()
+                    self._after = None  # a result is worth keeping even if the payer has failed
                 await self.flush()
         finally:
             self._failure = self._failure or StorageError(f"{self.id!r} has ended.")
@@ -320,7 +333,10 @@ class Execution:
         with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
             self.control += await store.read(f"control:{self.id}", len(self.control))
             late = self.control[self._known :]
-            self.answered_meanwhile = any(entry.get("item") in waiting_for for entry in late)
+            for key, known in list(self._keys.items()):
+                late += await store.read(f"control:{key}", known)
+            answered = any(entry.get("item") in waiting_for for entry in late)
+            self._has_news = answered or (bool(waiting_for) and self._asked_to_cancel())
             unseen = len(self.control) > self._summary["control"]
-            if self.control and not self.answered_meanwhile and not unseen:
+            if self.control and not self._has_news and not unseen:
                 await store.append([Append(f"control:{self.id}", len(self.control), status="read")])

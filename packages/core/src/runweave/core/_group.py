@@ -298,6 +298,7 @@ class GroupStore(ABC):
         return done
 
     async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
+        """As `Store.append`."""
         appends = tuple(appends)
         names = {append.stream for append in appends}
         if len(names) < len(appends):
@@ -307,24 +308,30 @@ class GroupStore(ABC):
     async def delete(
         self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
     ) -> None:
+        """As `Store.delete`."""
         names = tuple(streams)
         await self._write(lambda group: group._delete(names, upto, lease), lease, names)
 
     async def acquire(self, name: str, seconds: float) -> Lease:
+        """As `Store.acquire`."""
         lease = Lease(name, new_id())
         await self._write(lambda group: group._acquire(lease, seconds), lease)
         return lease
 
     async def renew(self, lease: Lease, seconds: float) -> None:
+        """As `Store.renew`."""
         await self._write(lambda group: group._renew(lease, seconds), lease)
 
     async def release(self, lease: Lease) -> None:
+        """As `Store.release`."""
         await self._write(lambda group: group._release(lease), lease, is_release=True)
 
     async def leased_until(self, name: str) -> float | None:
+        """As `Store.leased_until`."""
         return await self._session().database.leased_until(name)
 
     async def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[JsonObject]:
+        """As `Store.read`."""
         rows = await self._session().database.fetch(
             "SELECT entry FROM runweave_entries"
             " WHERE stream = (SELECT id FROM runweave_streams WHERE name = ?) AND seq >= ?"
@@ -336,6 +343,7 @@ class GroupStore(ABC):
         return [load_entry(row[0]) for row in rows]
 
     async def header(self, stream: str) -> Header | None:
+        """As `Store.header`."""
         rows = await self._session().database.fetch(_HEADERS + "name = ?", stream)
         return _header(rows[0]) if rows else None
 
@@ -350,6 +358,7 @@ class GroupStore(ABC):
         before: int | None = None,
         limit: int | None = None,
     ) -> list[Header]:
+        """As `Store.headers`."""
         # `|| ''` hides a column's index, so that the most selective one is used.
         tests: dict[str, object] = {
             "root = ?": root,

@@ -109,5 +109,5 @@ class HeldLease:
                 if self._on_lost:
                     self._on_lost(lost)
                 return
-            except StoreError:
+            except Exception:
                 continue

@@ -29,6 +29,7 @@ class _Stream:
         return self.start + len(self.rows)
 
     def header(self) -> Header:
+        """As `Store.header`."""
         return Header(
             stream=self.name,
             kind=self.kind,
@@ -54,6 +55,7 @@ class MemoryStore:
         self._lock = threading.Lock()
 
     async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
+        """As `Store.append`."""
         with self._lock:
             self._fence(lease)
             for append in appends:
@@ -74,6 +76,7 @@ class MemoryStore:
                 stream.updated = append.copy_of.updated if append.copy_of else now
 
     async def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[JsonObject]:
+        """As `Store.read`."""
         with self._lock:
             if (found := self._streams.get(stream)) is None:
                 return []
@@ -82,6 +85,7 @@ class MemoryStore:
         return [load_entry(row) for row in rows]
 
     async def header(self, stream: str) -> Header | None:
+        """As `Store.header`."""
         with self._lock:
             found = self._streams.get(stream)
             return found.header() if found else None
@@ -97,6 +101,7 @@ class MemoryStore:
         before: int | None = None,
         limit: int | None = None,
     ) -> list[Header]:
+        """As `Store.headers`."""
         with self._lock:
             matches = (
                 stream.header()
@@ -113,6 +118,7 @@ class MemoryStore:
     async def delete(
         self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
     ) -> None:
+        """As `Store.delete`."""
         with self._lock:
             self._fence(lease)
             for name in streams:
@@ -124,6 +130,7 @@ class MemoryStore:
                     stream.start = start
 
     async def acquire(self, name: str, seconds: float) -> Lease:
+        """As `Store.acquire`."""
         with self._lock:
             if (until := self._live_until(name)) is not None:
                 raise Lease.taken(name, until)
@@ -132,16 +139,19 @@ class MemoryStore:
             return lease
 
     async def renew(self, lease: Lease, seconds: float) -> None:
+        """As `Store.renew`."""
         with self._lock:
             self._fence(lease)
             self._leases[lease.name] = lease, self._clock.time() + seconds
 
     async def release(self, lease: Lease) -> None:
+        """As `Store.release`."""
         with self._lock:
             if self._holds(lease):
                 del self._leases[lease.name]
 
     async def leased_until(self, name: str) -> float | None:
+        """As `Store.leased_until`."""
         return self._live_until(name)
 
     def _live_until(self, name: str) -> float | None:

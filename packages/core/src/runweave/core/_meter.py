@@ -86,7 +86,7 @@ class Meter:
                     raise exceeded(resource, limit, used)
             meter = meter._parent
 
-    def carry(self, usage: Usage) -> None:
+    def _carry(self, usage: Usage) -> None:
         """Count earlier spending against this meter's own limits; those above have it already."""
         with self._lock:
             for resource, amount in usage._amounts.items():
@@ -112,9 +112,8 @@ class Meter:
         own = str(self._limit(error.resource)) == error.limit
         return own or (self._parent is not None and self._parent.imposes(error))
 
-    def shares_tree(self, other: "Meter") -> bool:
-        """Say whether both meters draw on one root budget."""
-        return self._lock is other._lock
+    def _draws_on(self, other: "Meter") -> bool:
+        return self is other or (self._parent is not None and self._parent._draws_on(other))
 
     def _limit(self, resource: str) -> Any:
         return self._limits.get(resource)

@@ -16,7 +16,7 @@ _NO_DATA: Mapping[str, Any] = MappingProxyType({})
 class Recorder:
     """A run's pen, for packages that build on the kernel. Applications use `Run.emit`."""
 
-    __slots__ = ("_execution", "_held", "_parent_id", "_run_id", "_sequence", "journals", "on")
+    __slots__ = ("_execution", "_held", "_journals", "_parent_id", "_run_id", "_sequence", "on")
 
     def __init__(
         self,
@@ -31,11 +31,11 @@ class Recorder:
         self._run_id = run_id
         self._parent_id = parent._run_id if parent else None
         self._sequence = 0
-        self.journals = journals
+        self._journals = journals
         self._held: _Held | None = parent._held if parent else None
         if quiet and (self._held is None or self._held.events is None):
             self._held = _Held()
-        self.on = bool(self.journals) or execution.store is not None
+        self.on = bool(self._journals) or execution.store is not None
         """Whether anything listens; if not, a caller may skip building its data."""
 
     def record(
@@ -53,25 +53,25 @@ class Recorder:
         if not self.on:
             return None
         execution = self._execution
-        with execution.lock:
+        with execution._lock:
             view = MappingProxyType(data) if data else _NO_DATA
             event = Event(
-                self._run_id, self._parent_id, self._sequence, execution.stamp(), type, view, cause
+                self._run_id, self._parent_id, self._sequence, execution._stamp(), type, view, cause
             )
             self._sequence += 1
             if execution.store is not None:
                 self._store(event, (about or self)._held)
-            for journal in self.journals:
+            for journal in self._journals:
                 self._tell(journal, event)
         return event
 
     def _store(self, event: Event, held: "_Held | None") -> None:
         if held is None or held.events is None:
-            self._execution.events.append(event)
+            self._execution._events.append(event)
             return
         held.events.append(event)
         if event.type in _WORTH_STORING:
-            self._execution.events += held.events
+            self._execution._events += held.events
             held.events = None
 
     def _tell(self, journal: Journal, event: Event) -> None:

@@ -22,7 +22,7 @@ from ._lease import GRACE, Leasing
 from ._meter import Meter, Reservation, exceeded
 from ._recorder import Recorder
 from ._store import Store
-from ._waiting import Waiting
+from ._waiting import Waiting, ending_of
 
 P = TypeVar("P")
 
@@ -37,7 +37,8 @@ class Run:
     by type, such as `Leasing` or `Capture`, and they hold for all descendants.
 
     A run that is cancelled, or runs out of time, is interrupted at its next await and raises
-    `Cancelled`, `DeadlineExceeded` or `BudgetExceeded` at the end of its block.
+    `Cancelled`, `DeadlineExceeded` or `BudgetExceeded` at the end of its block. These and `Waiting`
+    leave the block as themselves, even if a task group has wrapped them.
     """
 
     id: RunId
@@ -103,9 +104,10 @@ class Run:
         `journal` is an added observer.
         A `quiet` child's events are stored only if it makes an effect, waits or fails.
         """
-        if reservation is not None and not reservation.shares_tree(self.meter):
+        if reservation is not None and not reservation._draws_on(self.meter):
             raise InvalidInput(
-                "The reservation belongs to another run tree. Reserve from this one."
+                "The reservation belongs to another run, so it would get round this one's budget. "
+                "Reserve from this run's meter."
             )
         child = Run.__new__(Run)
         child.parent, child.root, child.ids = self, self.root, self.ids
@@ -116,7 +118,7 @@ class Run:
         child.cancellation = self.cancellation.child(timeout=timeout)
         child.meter = Meter(budget, parent=reservation or self.meter, notify=child._charged)
         child.execution = self.execution
-        journals = self.recorder.journals
+        journals = self.recorder._journals
         if journal is not None and journal not in journals:
             journals += (journal,)
         child.recorder = Recorder(self.execution, child.id, self.recorder, journals, quiet=quiet)
@@ -154,7 +156,7 @@ class Run:
             run.meter,
             after=self.execution,
         )
-        run.recorder = Recorder(run.execution, run.id, None, self.recorder.journals)
+        run.recorder = Recorder(run.execution, run.id, None, self.recorder._journals)
         return run
 
     def _prepare(
@@ -165,6 +167,7 @@ class Run:
         self.metadata = copy_json(dict(metadata), "The run's metadata") if metadata else {}
         self._budget = budget
         self._account: Account | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._state = "new"
         self._owner: Run | None = None  # whose block this run must not outlive
         self._names: dict[str, int] = {}
@@ -184,6 +187,7 @@ class Run:
 
     @property
     def store(self) -> Store | None:
+        """Where the whole tree is kept, or None if it is not durable."""
         return self.execution.store
 
     @property
@@ -195,7 +199,7 @@ class Run:
     @property
     def usage(self) -> Usage:
         """What the whole tree has spent, over all its resumes."""
-        return self.execution.usage
+        return self.execution._usage()
 
     def below(self, name: str) -> str:
         """Give the path of something that this run names."""
@@ -261,7 +265,7 @@ class Run:
                 self.cancel()
         if self._owner is not None:
             self._owner._children.add(self)
-        self._state = "open"
+        self._state, self._loop = "open", asyncio.get_running_loop()
         try:
             if book is not None and self._budget:
                 self._account = Account(self, book, timed=bool(self._budget.limit("duration")))
@@ -308,6 +312,9 @@ class Run:
         except BaseException as stopped:
             await self._finish(stopped)
             raise
+        if isinstance(error, ExceptionGroup) and (ending := ending_of(error)) is not None:
+            await self._finish(ending)
+            raise ending from ending.__cause__
         await self._finish(error)
 
     async def _finish(self, error: BaseException | None) -> None:
@@ -339,12 +346,15 @@ class Run:
                     owner._childless.set()
 
     async def _end_children(self) -> None:
-        if self._children:
-            self._childless = asyncio.Event()
-            for child in list(self._children):
-                child.cancel()
+        """Stop what is still under way: child runs, and effects such as `gather` leaves behind."""
+        if self._children or self.cancellation._guards:
             with anyio.move_on_after(GRACE, shield=True):
-                await self._childless.wait()
+                if self._children:
+                    self._childless = asyncio.Event()
+                    for child in list(self._children):
+                        child.cancel()
+                    await self._childless.wait()
+                await self.cancellation._stop_below()
 
     def _end(self, status: str, error: BaseException | None) -> None:
         data: JsonObject = {}

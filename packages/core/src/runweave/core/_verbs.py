@@ -88,7 +88,7 @@ async def execute(
             async with run:
                 output = await work(run)
         except Waiting as waiting:
-            if not run.execution.answered_meanwhile:
+            if not run.execution._has_news:
                 return Outcome(id=id, status="waiting", usage=run.usage, inbox=waiting.items)
             settings |= {"id": id, "grant": run.grant, "timeout": run.cancellation.remaining}
         else:
@@ -101,6 +101,11 @@ async def _attached(
     if inherited := settings.keys() & {"store", "clock", "ids"}:
         raise InvalidInput(
             f"`{min(inherited)}=` comes from the parent. Pass it or `run=`, not both."
+        )
+    if parent._loop not in (None, asyncio.get_running_loop()):
+        raise InvalidInput(
+            f"{parent!r} belongs to another event loop, so `run_sync` cannot work below it. Make "
+            "the calling function async, and await `run` there."
         )
     id = settings.pop("id", None)
     settings.setdefault("grant", parent.grant)

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from ._errors import RunweaveError
+from ._errors import (
+    BudgetExceeded,
+    Cancelled,
+    CapabilityDenied,
+    DeadlineExceeded,
+    ObservabilityError,
+    RunweaveError,
+    StoreError,
+)
 from ._json import JsonObject
 
 InboxKind = Literal["approval", "question", "in_doubt"]
@@ -55,3 +63,23 @@ class Waiting(RunweaveError):
         """Give one error for all that several siblings wait for."""
         first, *rest = errors
         return Waiting(item for error in (first, *rest) for item in error.items) if rest else first
+
+
+_ENDINGS = (
+    BudgetExceeded,
+    Cancelled,
+    CapabilityDenied,
+    DeadlineExceeded,
+    ObservabilityError,
+    StoreError,
+    Waiting,
+)
+
+
+def ending_of(group: ExceptionGroup[Exception]) -> Exception | None:
+    """Give the one error that a group stands for, if it holds only those that end a run."""
+    found = [ending_of(e) if isinstance(e, ExceptionGroup) else e for e in group.exceptions]
+    if not all(isinstance(error, _ENDINGS) for error in found):
+        return None
+    waits = [error for error in found if isinstance(error, Waiting)]
+    return next((error for error in found if error not in waits), None) or Waiting.merge(waits)

@@ -77,6 +77,8 @@ async def post(
     """
     if not all(isinstance(text, str) for text in (name, prompt, kind, subject)):
         raise InvalidInput("A question's name, prompt and subject are text. Put data in `details`.")
+    if kind not in ("approval", "question"):
+        raise InvalidInput(f"A person is asked for an approval or a question, not for {kind!r}.")
     book, path = await Book.of(run.execution), run.below(name)
     asked = {
         "kind": kind,

@@ -19,8 +19,9 @@ class Book(Ledger):
         if book is None:
             log, entries = await execution.log(f"effects:{execution.id}", kind="effects")
             if (book := execution.shared.get(cls)) is None:  # unless another task was faster
-                book = execution.shared[cls] = cls(execution, log)
+                book = cls(execution, log)
                 book.load(entries)
+                execution.shared[cls] = book  # only now: half a book would repeat the other half
                 for record in list(book.started.values()):
                     book.suspect(record)
         return book

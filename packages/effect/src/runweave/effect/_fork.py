@@ -64,7 +64,8 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
         if await store.headers(root=to, limit=1):
             raise Conflict(f"There is an execution {to!r} already. Give the fork another id.")
         await store.append(appends, lease=held.lease)
-    undone = tuple(filter(_wrote, original.effects[len(copy.effects) :]))
+    known = {record.number for record in copy.effects if record.state != "abandoned"}
+    undone = tuple(r for r in original.effects if r.number not in known and _wrote(r))
     return Fork(to, original.address(point["path"]), undone)
 
 

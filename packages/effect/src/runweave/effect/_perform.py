@@ -5,15 +5,18 @@ Invariants:
 - The handler never runs before `started` is durable, and never for a finished record.
 - From finding no record to gathering `started` nothing is awaited, so one task wins.
 - Whenever it is not known that the handler did nothing, the record stays started.
+- No handler starts once its run has ended, and the run's end waits for those under way.
 """
 
 import asyncio
+import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from runweave.core import (
+    HARMLESS,
     Capture,
     EffectId,
     Event,
@@ -28,6 +31,7 @@ from runweave.core import (
     RunweaveError,
     Usage,
     Waiting,
+    canonical_json,
     copy_json,
     digest,
     error_kind,
@@ -43,6 +47,8 @@ from ._recovery import Completed, EffectGuard, NotExecuted, Reconciler, Recovery
 
 _UNGRANTED = frozenset({"model", "step"})
 _ASK_A_PERSON = Recovery()
+_TEXT_OR_NONE = (str, type(None))
+_UNFINISHED = "runweave.effect.unfinished"  # in `Execution.shared`: the names that a retry takes
 
 
 async def perform(
@@ -61,7 +67,7 @@ async def perform(
 
     - `Refusal`: failed for good; its error is raised now and on every replay.
     - an error marked `safe`, `Waiting`, or any error of a model call: nothing is in doubt, and
-      asking again makes a new attempt.
+      asking again makes a new attempt. A `safe` error that inner work raised does not count.
     - anything else, cancellation included: the record stays started. Finding it later goes to the
       inbox's settlement, then `reconciler`, then the run's `Recovery`, else `EffectInDoubt`.
 
@@ -73,14 +79,20 @@ async def perform(
     if request.kind not in _UNGRANTED:
         run.grant.require(request.capability)
     run.check()
-    if request.name is None and request.key is None:
-        request = replace(request, name=run.unique(request.capability.name))
+    if unnamed := request.name is None and request.key is None:
+        request = replace(request, name=_turn(run, request))
     work = _Performance(run, request, reconciler, validate)
-    if request.scope == "store":
-        async with _store_wide(run, request) as book:
-            return await work.through(book, handler, charge)
     try:
+        if request.scope != "execution":
+            async with _store_wide(work) as book:
+                return await work.through(book, handler, charge)
         result = await work.through(await Book.of(run.execution), handler, charge)
+    except BaseException as error:
+        if unnamed:
+            work.keep_turn(error)
+        if isinstance(error, RunweaveError):
+            vars(error)["_left"] = request.capability.id  # see `_did_nothing`
+        raise
     finally:
         run.execution.flush_soon()
     if not defer:
@@ -102,8 +114,8 @@ async def request_approval(run: Run, request: EffectRequest) -> None:
     if not request.approval:
         return
     work = _Performance(run, request, None, None)
-    if request.scope == "store":
-        async with _store_wide(run, request) as book:
+    if request.scope != "execution":
+        async with _store_wide(work) as book:
             await work.ask_ahead(book)
     else:
         await work.ask_ahead(await Book.of(run.execution))
@@ -119,11 +131,29 @@ async def find_effect(run: Run, name: str) -> EffectRecord | None:
     return (await Book.of(run.execution)).by_path.get(run.below(name))
 
 
+def _turn(run: Run, request: EffectRequest) -> str:
+    """Name an effect by its turn, unless it is the retry of a write that did not finish."""
+    if unfinished := run.execution.shared.get(_UNFINISHED):
+        input = canonical_json(copy_json(request.input, "The effect's input"))
+        if names := unfinished.get((run.id, request.capability.id, input)):
+            return str(names.pop(0))
+    return run.unique(request.capability.name)
+
+
 @asynccontextmanager
-async def _store_wide(run: Run, request: EffectRequest) -> AsyncIterator[Book]:
+async def _store_wide(work: "_Performance") -> AsyncIterator[Book]:
     """Open the execution of its own, named after its key, in which the effect is kept."""
+    run, request = work.run, work.request
+    if request.scope != "store":
+        raise InvalidInput(f"An effect's scope is 'execution' or 'store', not {request.scope!r}.")
     if request.key is None or run.store is None:
         raise InvalidInput('An effect with scope="store" needs a key, and a run with a store.')
+    own = await Book.of(run.execution)
+    if (earlier := own.find(request, work.path)) and earlier.state != "abandoned":
+        work.request = replace(request, scope="execution")  # as it was when it began
+        yield own
+        await run.flush()
+        return
     id = f"key-{digest([request.capability.id, request.key])[:32]}"
     execution = Execution(id, run.store, run.cancellation.child(), kind="key", after=run.execution)
     await execution.open(run.id, name=request.capability.name, policy=run.policy(Leasing))
@@ -131,6 +161,9 @@ async def _store_wide(run: Run, request: EffectRequest) -> AsyncIterator[Book]:
     try:
         yield await Book.of(execution)
         status = "completed"
+    except Waiting:
+        status = "waiting"
+        raise
     finally:
         await execution.close(status)
 
@@ -160,6 +193,8 @@ class _Performance:
         reconciler: Reconciler | None,
         validate: Callable[[Any], Any] | None,
     ) -> None:
+        if not (isinstance(request.name, _TEXT_OR_NONE) and isinstance(request.key, _TEXT_OR_NONE)):
+            raise InvalidInput("An effect's name and key must be text. Convert them with str().")
         self.run, self.request, self.reconciler, self.validate = run, request, reconciler, validate
         self.input = copy_json(request.input, "The effect's input")
         self.path = run.below(request.name) if request.name is not None else run.path
@@ -192,9 +227,29 @@ class _Performance:
             self.run.meter.charge(charge)
         return await self._attempt(self._start(record), handler)
 
+    def keep_turn(self, error: BaseException) -> None:
+        """Leave an unfinished write's name to its retry.
+
+        Under a new name the retry would be a second effect, and a resumed run would make both.
+        """
+        request, shared = self.request, self.run.execution.shared
+        if request.capability.effect in HARMLESS or request.kind == "model":
+            return
+        record = self.book.by_path.get(self.path) if hasattr(self, "book") else None
+        if record is not None and record.state in ("completed", "failed"):
+            return
+        if isinstance(error, EffectInDoubt) or not isinstance(error, Waiting | ApprovalDenied):
+            asked = self.run.id, request.capability.id, canonical_json(self.input)
+            shared.setdefault(_UNFINISHED, {}).setdefault(asked, []).append(request.name)
+
     def _guard(self) -> None:
         for guard in self.run.policies(EffectGuard):
-            guard.check(self.request, self.book.address(self.path))
+            check: Callable[[EffectRequest, str], object] = guard.check
+            said = check(self.request, self.book.address(self.path))
+            if inspect.iscoroutine(said):
+                said.close()
+            if said is False or inspect.isawaitable(said):
+                raise InvalidInput("An EffectGuard's check is not async, and must raise to refuse.")
 
     def _find(self) -> EffectRecord | None:
         request, capability = self.request, self.request.capability
@@ -257,12 +312,16 @@ class _Performance:
         if reply := await self.book.reply(item.id):
             return self._settlement(reply)
         policy = self.run.policy(Recovery) or _ASK_A_PERSON
-        match await self._reconcile(record, self.reconciler or policy.reconciler):
+        reconciler = self.reconciler or policy.reconciler
+        verdict = await self._reconcile(record, reconciler)
+        if reconciler and (reply := await self.book.reply(item.id)):  # a person was faster
+            return self._settlement(reply)
+        match verdict:
             case Completed(output):
                 return self._completion(output, "the reconciler")
             case NotExecuted():
                 return {"t": "abandoned"}
-            case _ if policy.retries(self.request):
+            case _ if policy._retries(self.request):
                 data = {"effect": record.id, "path": record.path, "subject": item.subject}
                 self.run.recorder.record("runweave.effect/retried", data)
                 return {"t": "abandoned"}
@@ -279,7 +338,7 @@ class _Performance:
     def _completion(self, output: Any, by: str) -> JsonObject:
         try:
             output = copy_json(self.validate(output) if self.validate else output, "The output")
-        except (RunweaveError, ValueError):
+        except Exception:  # the first reply stands, so raising would leave no way on
             note = f"It was settled as completed by {by}, but without an output that fits."
             return {"t": "doubted", "again": True, "note": note}
         return {"t": "completed", "output": output, "note": f"Settled by {by}."}
@@ -331,6 +390,7 @@ class _Performance:
         try:
             requested = self._announce(record)
             await book.execution.flush()
+            self.run.check()
             with call.cancellation.guard():
                 acted = True
                 output = await handler(call)
@@ -392,7 +452,12 @@ class _Performance:
             return self.request.kind in ("step", "agent")
         if self.request.kind == "model":
             return isinstance(error, Exception) and not isinstance(error, _Unstorable)
-        return isinstance(error, RunweaveError) and error.retry == "safe"
+        if not isinstance(error, RunweaveError) or error.retry != "safe":
+            return False
+        # Safe for a lease or an inner effect says nothing of what this handler did before it.
+        own = self.request.capability
+        inner = isinstance(error, InProgress) or vars(error).get("_left", own.id) != own.id
+        return not inner or self.request.resumable or own.effect in HARMLESS
 
     def _orphan(self, record: EffectRecord) -> None:
         self.book.busy.discard(record.number)

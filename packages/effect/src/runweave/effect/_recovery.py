@@ -44,7 +44,7 @@ class Recovery:
     reconciler: Reconciler | None = None
     """Asked first, about any effect that has no reconciler of its own."""
 
-    def retries(self, request: EffectRequest) -> bool:
+    def _retries(self, request: EffectRequest) -> bool:
         """Say whether an interrupted attempt at this request may simply be made again."""
         if request.kind == "model":
             return self.retry_models
@@ -58,7 +58,8 @@ class Recovery:
 class EffectGuard:
     """A run policy that sees each effect before it is approved or started, and may raise.
 
-    It is given the request and its address. Replays pass unseen, and no child can lift a guard.
+    `check` is a plain function of the request and its address. Replays pass unseen, and no child
+    can lift a guard.
     """
 
     check: Callable[[EffectRequest, str], None]

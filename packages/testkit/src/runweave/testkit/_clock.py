@@ -5,7 +5,7 @@ import heapq
 import itertools
 from collections.abc import Callable
 
-from runweave.core import InvalidInput, uuid7
+from runweave.core import InvalidInput
 
 __all__ = ["ManualClock", "sequential_ids"]
 
@@ -68,4 +68,5 @@ class ManualClock:
 def sequential_ids(start: int = 1) -> Callable[[], str]:
     """Give a run's `ids=` function, whose UUIDv7s count up, the same in every test run."""
     numbers = itertools.count(start)
-    return lambda: uuid7(int(_NEW_YEAR_2026 * 1000), next(numbers))
+    millis = f"{int(_NEW_YEAR_2026 * 1000):012x}"
+    return lambda: f"{millis[:8]}-{millis[8:]}-7000-8000-{next(numbers):012x}"
