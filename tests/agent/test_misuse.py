@@ -3,7 +3,7 @@
 import pytest
 
 from runweave.agent import Agent, FailFast, Permit, Route
-from runweave.core import InvalidInput
+from runweave.core import InvalidInput, Run
 from runweave.model import Message
 from runweave.testkit import ScriptedModel
 from tests.agent.shop import roles, use
@@ -57,3 +57,10 @@ def test_the_capability_of_a_route_can_be_had_before_the_route(shop):
 
     assert Route.capability_of("clerk", grant=[shop.email]) == route.capability
     assert route.capability.effect == "non_idempotent_write"
+
+
+@pytest.mark.contract("F12")
+async def test_run_sync_below_an_open_run_names_the_async_form():
+    async with Run() as run:
+        with pytest.raises(InvalidInput, match="await `run`"):
+            Agent("a", ScriptedModel("Hi.")).run_sync("Go", run=run)

@@ -1,12 +1,15 @@
 """What a restart must not change: a ceiling, a finished call, or what a person is asked."""
 
+import asyncio
+
 import pytest
 
-from runweave.agent import Agent, Policy, Route, read_transcript
+from runweave.agent import Agent, FailFast, Policy, Route, read_transcript
 from runweave.core import Budget, BudgetExceeded, Run, Usage
 from runweave.effect import Inbox
 from runweave.testkit import ManualClock, ScriptedModel
-from runweave.tool import ToolError
+from runweave.tool import ToolContext, ToolError, tool
+from runweave.workflow import Workflow, step
 from tests.agent.shop import cancel, results, use
 
 
@@ -78,3 +81,53 @@ async def test_a_restart_resets_neither_the_spending_nor_the_time_of_a_child(dur
             async with run.child("job", budget=budget) as job:
                 assert (job.meter.remaining("tokens"), run.usage.tokens) == (3, 7)
                 clock.advance(21)
+
+
+def fanning_out(kind, shop):
+    """An agent or workflow whose `kind` of work makes two refunds in a task group."""
+
+    async def fan(input, run):
+        async with asyncio.TaskGroup() as tasks:
+            for n in (1, 2):
+                tasks.create_task(shop.refund.run({"n": n}, run=run, name=f"refund-{n}"))
+
+    async def use_fan(input: str, context: ToolContext) -> None:
+        await fan(input, context.run)
+
+    if kind == "step":
+        return Workflow("w", step(fan, grant=[shop.refund], resumable=True))
+    callee = Route(fan, description="Fans.", grant=[shop.refund])
+    if kind == "tool":
+        callee = tool(use_fan, name="fan", description="Fans.")
+    return Agent("a", ScriptedModel(use("fan", input="x"), "Done."), tools=[callee, shop.refund])
+
+
+@pytest.mark.contract("A30", "A84", "W8")
+@pytest.mark.parametrize("kind", ["tool", "route", "step"])
+async def test_a_task_group_hides_neither_a_wait_nor_a_broken_budget(shop, store, durable, kind):
+    program = fanning_out(kind, shop)
+
+    waiting = await program.run("Go", **durable)
+    assert [item.details["input"] for item in waiting.inbox] == [{"n": 1}, {"n": 2}]
+    for item in waiting.inbox:
+        await Inbox(store).answer(item.id, "yes")
+
+    with pytest.raises(BudgetExceeded):
+        await program.run("Go", **durable, budget=Budget(tool_calls=2 if kind == "tool" else 0))
+    assert shop.log == []
+
+
+@pytest.mark.contract("A54")
+async def test_a_delegation_that_fails_for_good_leaves_nothing_in_the_inbox(shop, store, durable):
+    async def refuse(n):
+        raise ToolError("No.")
+
+    tools = [shop.make("a", effect="pure", approval=True), shop.make("b", refuse, effect="pure")]
+    child = Agent(
+        "child", ScriptedModel([use("a", "1"), use("b", "2")]), tools=tools, policies=[FailFast()]
+    )
+    model = ScriptedModel(use("child", input="x"), "Done.")
+    parent = Agent("a", model, tools=[Route(child, description="Tries.", grant=tools)])
+
+    assert (await parent.run("Go", **durable)).output == "Done."
+    assert await Inbox(store).items() == []

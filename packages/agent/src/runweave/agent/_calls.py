@@ -229,7 +229,8 @@ class Calls:
             held = {"error": result} if isinstance(result, str) else {"output": result.to_json()}
             place = {"turn": self._turn.number, "call": number, "kind": kind}
             self._loop.transcript.write({"t": "result", **place, **held})
-        if self._has_waited(number):  # newer code may no longer ask what the inbox still lists
+        # A failure gives up what it asked, and newer code may no longer ask what the inbox lists.
+        if isinstance(result, str) or self._has_waited(number):
             await withdraw(run, name)
 
     def _failed(self, kind: CallKind, error: BaseException, started: Event | None) -> None:

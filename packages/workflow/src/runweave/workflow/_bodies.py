@@ -96,11 +96,11 @@ def _parameters(
     name: str, signature: inspect.Signature
 ) -> tuple[inspect.Parameter, inspect.Parameter | None]:
     """Give the parameter that takes the input, and any that takes the run."""
-    first, *rest = [*signature.parameters.values()] or [None]
-    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+    parameters = list(signature.parameters.values())
+    if not parameters or (first := parameters[0]).kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
         raise _not_a_step(name, "it takes no input")
     context = None
-    for each in filter(None, rest):
+    for each in parameters[1:]:
         needed = each.default is each.empty and each.kind not in _VARIADIC
         is_run = Run in (each.annotation, *get_args(each.annotation))
         if context is None and (is_run or (needed and each.annotation in (each.empty, Any))):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import anyio
 
+from runweave.agent import Agent
 from runweave.core import (
     HARMLESS,
     BudgetExceeded,
@@ -28,7 +29,8 @@ from runweave.effect import find_effect, withdraw
 from ._errors import RaceFailed, explain
 from ._events import StepCompleted, StepStarted
 from ._node import Flow, In_contra, Node, Out_co, require_distinct
-from ._step import AsyncFunction, In, Out, Step, as_step
+from ._step import AsyncFunction, Function, In, Out, Step, as_step
+from ._workflow import Workflow
 
 
 @dataclass
@@ -247,7 +249,9 @@ class Race(Group[In_contra, Out_co]):
         )
 
 
-def parallel(id: str, *branches: Step[In, Any] | AsyncFunction[In, Any]) -> Node[In, Any]:
+def parallel(
+    id: str, *branches: Step[In, Any] | Agent[Any] | Workflow[In, Any] | Function[In, Any]
+) -> Node[In, Any]:
     """Make a node whose branches all run, each on its own copy of the input.
 
     Its output is an object keyed by branch id, which the next step may take as a model. The first
@@ -256,7 +260,9 @@ def parallel(id: str, *branches: Step[In, Any] | AsyncFunction[In, Any]) -> Node
     return Parallel(id, branches)
 
 
-def race(id: str, *branches: Step[In, Out] | AsyncFunction[In, Out]) -> Node[In, Out]:
+def race(
+    id: str, *branches: Step[In, Out] | Workflow[In, Out] | AsyncFunction[In, Out]
+) -> Node[In, Out]:
     """Make a node that outputs its first branch to succeed, and cancels the others.
 
     Branches may only read. A cancelled one forfeits what is left of its reservation.

@@ -85,7 +85,7 @@ class Step(Node[In_contra, Out_co]):
         with parsing(f"The stored spending of {node!r}"):
             notes = [note for note in flow.notes(node, "spent") if note["branch"] == branch]
             spent = sum((Usage.from_json(note["usage"]) for note in notes), Usage()).to_json()
-        left = {r: max(Decimal(n) - Decimal(spent.get(r, 0)), 0) for r, n in size.items()}
+        left = {r: max(Decimal(n) - Decimal(spent.get(r, 0)), Decimal(0)) for r, n in size.items()}
         return Usage.from_json({r: n if r == "cost" else int(n) for r, n in left.items()})
 
     async def _work(self, argument: Any, run: Run, call: EffectCall) -> Any:
@@ -213,8 +213,8 @@ def choose(
     id: str,
     predicate: Callable[[In], bool],
     *,
-    then: Step[In, Out] | AsyncFunction[In, Out],
-    otherwise: Step[In, Out] | AsyncFunction[In, Out],
+    then: "Step[In, Out] | Workflow[In, Out] | AsyncFunction[In, Out]",
+    otherwise: "Step[In, Out] | Workflow[In, Out] | AsyncFunction[In, Out]",
 ) -> Node[In, Out]:
     """Make a node that runs one of two steps, by a plain function of its input with no side effect.
 
