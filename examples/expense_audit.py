@@ -277,12 +277,15 @@ def warn(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def load(context: Context, ledger: Path, records: tables.Records) -> list[Expense]:
+def load(context: Context, ledger: Path, records: tables.Records, negate: bool) -> list[Expense]:
     """Make the context's rows match the file. A row's id is its content and occurrence number."""
-    rows = {
-        f"row:{r.id}": Expense(**r.values, repeats=f"row:{r.key}-1" if r.occurrence > 1 else None)
-        for r in records.rows
-    }
+    rows = {}
+    for r in records.rows:
+        values = {**r.values, "amount": -r.values["amount"]} if negate else r.values
+        first = f"row:{r.key}-1" if r.occurrence > 1 else None
+        rows[f"row:{r.id}"] = Expense(**values, repeats=first)
+    if sum(row.amount < 0 for row in rows.values()) > len(rows) / 2:
+        warn("Most amounts count as refunds, which no limit applies to. Check --spending.")
     context.replace_all(Expense, rows, locators=[f"{ledger.name}:{r.line}" for r in records.rows])
     return list(rows.values())
 
@@ -300,6 +303,7 @@ async def main(
     amount_column: str | None = None,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     amount_decimal: Literal[".", ","] | None = None,
+    spending: Literal["positive", "negative"] = "positive",
     encoding: str | None = None,
 ) -> dict[str, Any]:
     """Audit a ledger of expenses, and after one approval send one notice for each finding.
@@ -315,6 +319,7 @@ async def main(
         amount_column: The same for amounts.
         date_order: How to read 01/02/03, if the file does not show it.
         amount_decimal: The decimal mark, if the file does not show it.
+        spending: The sign of money spent. Many banks export it as negative.
         encoding: The file's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
     """
     fields: dict[str, tables.Dates | tables.Texts | tables.Amounts] = {
@@ -332,7 +337,7 @@ async def main(
     policy = Policy(limit=limit, rules=digest(inspect.getsource(broken_rules))[:12])
     context.replace_all(Policy, {"policy": policy})
     context.replace_all(Reviewer, {"reviewer": Reviewer(model=model)} if model else {})
-    expenses = load(context, ledger, records)
+    expenses = load(context, ledger, records, negate=spending == "negative")
     agent = make_reviewer(model, expenses) if model else None
     turn = await Runtime(context, REACTORS, session=session).run(request={"agent": agent})
 

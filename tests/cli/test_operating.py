@@ -11,7 +11,7 @@ from functools import partial
 import httpx
 import pytest
 
-from runweave import Run
+from runweave import Run, Usage, workflow
 from runweave.context import Context, Session
 from runweave.core import Append, Conflict, delete_execution, get_execution
 from runweave.effect import Inbox
@@ -110,6 +110,22 @@ def test_bad_input_gets_a_sentence(cli, arguments, code, words):
     assert (finished.code, finished.out) == (code, "")
     assert words in finished.err
     assert "traceback" not in finished.err
+
+
+@pytest.mark.contract("O4")
+def test_what_a_loser_forfeits_stands_on_its_race(cli):
+    async def quick(text: str) -> str:
+        return text
+
+    async def slow(text: str) -> str:
+        return await asyncio.Future()
+
+    first = workflow.race("first", quick, workflow.step(slow, reserve=Usage(tokens=500)))
+    stored(lambda store: workflow.Workflow("draft", first).run("Hi", store=store, id="raced"))
+
+    tree = cli("show", "raced", "--json").json["tree"]
+    spent = {name: tokens for _, _, name, _, tokens in rows(tree)}
+    assert spent == {"draft": 500, "first": 500, "quick": 0, "slow": 0}
 
 
 @pytest.mark.contract("O4")

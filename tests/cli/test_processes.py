@@ -122,6 +122,15 @@ def test_a_terminal_is_asked_for_approval(tmp_path, typed, code):
     assert (tmp_path / "refunds").exists() == (code == 0)
 
 
+@pytest.mark.parametrize(("typed", "code"), [("Yes", 0), ("no: too much", 1)])
+def test_a_slip_at_the_prompt_decides_nothing(tmp_path, typed, code):
+    with Terminal("run", program(tmp_path, REFUND), cwd=tmp_path) as terminal:
+        terminal.reply("yse")
+        terminal.expect("Type y, n or")
+        terminal.reply(typed)
+        assert terminal.process.wait(60) == code
+
+
 def test_work_goes_on_during_a_prompt_and_ctrl_c_leaves_the_question_waiting(cli, tmp_path):
     source = """
     async def main(run):

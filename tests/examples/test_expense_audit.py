@@ -76,6 +76,20 @@ def test_the_sample_is_audited_with_no_flag_but_yes(cli):
     assert "expenses.csv:5" in report()
 
 
+def test_an_export_with_negative_spending_is_noticed_and_can_be_turned(audit):
+    rows = ["Air,-812.40", "Cab,-20.00", "Cab,-20.00", "Free,0.00", "Payment,900.00"]
+    Path("ledger.csv").write_text(
+        "Date,Payee,Amount\n" + "".join(f"2024-03-14,{r}\n" for r in rows)
+    )
+
+    assert "--spending" in audit().err
+    turned = audit("--spending", "negative", "--yes")
+
+    assert figures(turned) == (5, "-47.60", 1, 1, 0)
+    assert {notice["amount"] for notice in notices()} == {"812.40", "20.00"}
+    assert "--spending" not in turned.err
+
+
 @pytest.mark.parametrize("name", LEDGERS)
 def test_a_real_ledger_gives_its_figures_and_one_hash_in_every_store(cli, shared, tmp_path, name):
     first = cli(*AUDIT, "--yes", "--ledger", shared("ledgers") / name)

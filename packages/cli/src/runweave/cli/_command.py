@@ -2,12 +2,13 @@
 
 import asyncio
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from ._errors import OK, UsageError
 from ._output import say
@@ -87,6 +88,8 @@ def _sentence(error: CycloptsError) -> str:
     # Pydantic's own text runs to several lines, and quotes the value, which may be secret.
     if error.argument is not None and (problems := getattr(error.__cause__, "errors", None)):
         return f"Invalid value for {error.argument.name}: {problems()[0]['msg']}."
+    if isinstance(error, MissingArgumentError):
+        return re.sub(r"Parameter (\S+) requires an argument", r"Give a value for \1", str(error))
     return str(error)
 
 

@@ -128,7 +128,7 @@ class _Tree:
         self._by_effect: dict[str, Span] = {}
         self._runs: dict[str, Span] = {}
         self._turns: dict[str, Span] = {}
-        self._asking: dict[str, Span] = {}
+        self._payers: dict[str, Span] = {}  # each run's latest model call, or group of steps
         self._usage = Usage()
 
     def take(self, event: Event) -> None:
@@ -158,7 +158,8 @@ class _Tree:
                 run.kind, run.name = "workflow", event.data["name"]
             case "workflow/step.started":
                 name = event.data["step"]
-                self._begin(self._span(_join(run.path, name), "step", name), event)
+                step = self._span(_join(run.path, name), "step", name)
+                self._payers[event.run_id] = self._begin(step, event)
             case "context/called":
                 run.kind, run.name = "reactor", event.data["reactor"]
             case "budget.updated":
@@ -197,7 +198,7 @@ class _Tree:
         span.effect = record
         self._begin(span, event)
         if kind == "model":
-            self._asking[event.run_id] = span
+            self._payers[event.run_id] = span
 
     def _start_call(self, event: Event) -> None:
         turn = self._turns.get(event.run_id, self.root)
@@ -212,8 +213,8 @@ class _Tree:
 
     def _spend(self, event: Event, run: Span) -> None:
         before, self._usage = self._usage, Usage.from_json(event.data)
-        model = self._asking.get(event.run_id)
-        payer = model if model and model.key in self._open else run
+        latest = self._payers.get(event.run_id)
+        payer = latest if latest and latest.key in self._open else run
         payer.tokens += self._usage.tokens - before.tokens
         payer.cost += self._usage.cost - before.cost
 

@@ -3,6 +3,7 @@
 import asyncio
 import getpass
 import os
+import re
 import sys
 import threading
 import time
@@ -16,10 +17,13 @@ from runweave.effect import Approver
 
 from ._asking import details, headline
 from ._output import console, note, one_line
+from ._words import counted
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
+
+_DECISION = re.compile(r"|y|yes|no?([\s,.:].*)?", re.IGNORECASE)
 
 
 class Progress:
@@ -80,7 +84,7 @@ class Progress:
         from rich.text import Text
 
         parts = [self._name, f"{time.monotonic() - self._began:.0f} s"]
-        parts += [f"{self._done:,} calls"] if self._done else []
+        parts += [counted(self._done, "call")] if self._done else []
         parts += spending(self._usage) + [self._doing] * (self._doing != self._name)
         self._spinner.update(text=Text(one_line(" · ".join(parts)), style="dim"))
         return self._spinner
@@ -128,9 +132,12 @@ class Person:
             for line in lines:
                 note(line)
             print(f"{ask} (Enter to decide later): ", end="", file=sys.stderr, flush=True)
-            if (text := await self._read_line()) != "?":
+            if (text := await self._read_line()) == "?":
+                lines = details(item)
+            elif item.kind == "approval" and not _DECISION.fullmatch(text):
+                lines = ["Type y, n or `no: REASON`."]  # a slip must not refuse for good
+            else:
                 return text or None
-            lines = details(item)
 
     async def _read_line(self) -> str:
         # A daemon thread on the bare descriptor holds up neither the loop nor the exit. What it
