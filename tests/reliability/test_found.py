@@ -68,6 +68,16 @@ def test_and_so_is_a_context(change):
         Context.from_dict(stored)
 
 
+def test_and_a_compacted_one_that_deletes_a_version_it_never_had():
+    (context := Context()).create(Note(), "a")
+    context.delete("a")
+    context.compact(keep_commits=0)
+    stored = context.to_dict()
+    stored["steps"][0]["base"]["artifacts"][0][1]["version"] = 1
+    with pytest.raises(InvalidPayload, match="malformed"):
+        Context.from_dict(stored)
+
+
 async def test_an_answer_that_is_not_text_is_never_stored():
     async def question(run):
         return (await ask(run, "q", "Go on?")).approved

@@ -183,7 +183,7 @@ def load_lineage(writes: Sequence[JsonObject]) -> Version:
         stamp, born = _stamp(*write["commit"]), _stamp(*write["born"])
         author, number = write.get("author", stamp.author), int(write["version"])
         value, order = kinds.value(write), int(write["order"])
-        if value is None and (version is None or version.value is None):
+        if value is None and not (version and version.value and version.number == number):
             raise ValueError("a deletion of nothing")
         version = Version(write["id"], value, number, stamp, version, born, order, author)
     if version is None:
