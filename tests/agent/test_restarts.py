@@ -131,3 +131,18 @@ async def test_a_delegation_that_fails_for_good_leaves_nothing_in_the_inbox(shop
 
     assert (await parent.run("Go", **durable)).output == "Done."
     assert await Inbox(store).items() == []
+
+
+@pytest.mark.contract("A85")
+@pytest.mark.parametrize("options", [{}, {"key": lambda _: "k", "scope": "store"}])
+async def test_a_refusal_holds_though_the_rule_no_longer_asks(shop, store, durable, options):
+    verdicts = iter([True, False])
+    pay = shop.make("pay", approval=lambda _: next(verdicts), **options)
+    agent = Agent("a", ScriptedModel(use("pay"), "Done."), tools=[pay])
+    [item] = (await agent.run("Go", **durable)).inbox
+    await Inbox(store).answer(item.id, "no")
+
+    outcome = await agent.run("Go", **durable)
+
+    assert shop.log == []
+    assert "A person refused" in results(outcome.transcript)[0].text

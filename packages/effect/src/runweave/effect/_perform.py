@@ -37,7 +37,7 @@ from runweave.core import (
     error_kind,
 )
 
-from ._ask import ask
+from ._ask import Answer, ask
 from ._book import Book
 from ._effect import EffectCall, EffectRequest, EffectResult, Handler
 from ._errors import ApprovalDenied, EffectInDoubt, OutcomeUnknown, ReconciliationError, Refusal
@@ -213,7 +213,8 @@ class _Performance:
             await self._recover(record)
         if record is None or record.state == "abandoned":
             self._guard()
-            if self.request.approval:
+            asked = book.questions or self.request.scope == "store"
+            if self.request.approval or (asked and await self._was_refused()):
                 await self._approve()
                 record = self._find()
             if self.recording is not None:
@@ -274,6 +275,15 @@ class _Performance:
             raise RunweaveError.from_json(record.error)
         self.run.recorder.record("effect.completed", data)
         return EffectResult(record.id, copy_json(record.output), replayed=True)
+
+    async def _was_refused(self) -> bool:
+        """Say whether a person said no to it, which holds even if the rule no longer asks."""
+        book = await Book.of(self.run.execution)
+        question = book.questions.get(self.run.below(self.request._place))
+        if question is None or question.item.kind != "approval":
+            return False
+        reply = await book.reply(question.item.id)
+        return reply is not None and not Answer._read(reply).approved
 
     async def _approve(self) -> None:
         request, capability = self.request, self.request.capability

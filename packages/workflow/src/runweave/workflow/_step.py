@@ -1,7 +1,8 @@
 """Steps and conditions. A step is an effect whose handler works in a child run."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
@@ -88,9 +89,18 @@ class Step(Node[In_contra, Out_co]):
         left = {r: max(Decimal(n) - Decimal(spent.get(r, 0)), Decimal(0)) for r, n in size.items()}
         return Usage.from_json({r: n if r == "cost" else int(n) for r, n in left.items()})
 
-    async def _work(self, argument: Any, run: Run, call: EffectCall) -> Any:
-        async with run:
-            return self._output.dump(await self._body.call(argument, run, call))
+    @contextmanager
+    def _accounted(self, flow: Flow, run: Run, node: str, branch: str | None) -> Iterator[None]:
+        """If the work stops short, note what it spent, and name the step in its failure."""
+        try:
+            yield
+        except BaseException as error:
+            if self._resumable and self._reserve != Usage():
+                spent = {"branch": branch, "usage": run.meter.usage.to_json()}
+                flow.checkpoint.append({"t": "spent", "step": node, **spent})
+            if isinstance(error, PASSING) or not isinstance(error, Exception):
+                raise
+            raise StepFailed(node, branch, error) from error
 
     async def _perform(
         self,
@@ -114,23 +124,13 @@ class Step(Node[In_contra, Out_co]):
         async def handler(call: EffectCall) -> Any:
             if gate and not is_replaying(flow.run):  # where other branches never come to theirs
                 await gate()
-            child = flow.run.child(
-                name,
-                grant=self.capabilities,
-                reservation=funds,
-                timeout=self._options.get("timeout"),
-            )
+            grant, timeout = self.capabilities, self._options.get("timeout")
+            child = flow.run.child(name, grant=grant, reservation=funds, timeout=timeout)
             data = {"step": node, "child": child.id} | ({"branch": branch} if branch else {})
-            with flow.span("branch" if branch else "step", data, note):
-                try:
-                    return await self._work(argument, child, call)
-                except BaseException as error:
-                    if self._resumable and self._reserve != Usage():
-                        spent = {"branch": branch, "usage": child.meter.usage.to_json()}
-                        flow.checkpoint.append({"t": "spent", "step": node, **spent})
-                    if isinstance(error, PASSING) or not isinstance(error, Exception):
-                        raise
-                    raise StepFailed(node, branch, error) from error
+            span = flow.span("branch" if branch else "step", data, note)
+            with span, self._accounted(flow, child, node, branch):
+                async with child:
+                    return self._output.dump(await self._body.call(argument, child, call))
 
         request = EffectRequest(
             Capability(name, kind="extension", id=f"step:{name}", effect=effect),
