@@ -202,3 +202,14 @@ async def test_the_holder_of_a_lease_can_delete(path):
         await store.append([Append("a", 0)])
         await store.delete(["a"], lease=await store.acquire("t", 30))
         assert await store.headers() == []
+
+
+def test_ctrl_c_as_the_block_ends_leaves_no_thread_to_keep_the_process_alive(path):
+    async def main():
+        async with SqliteStore(path):
+            asyncio.current_task().cancel()  # as `asyncio.run` does on Ctrl-C
+
+    threads = set(threading.enumerate())
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(main())
+    assert_ended(threads)

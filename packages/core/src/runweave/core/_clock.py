@@ -39,3 +39,4 @@ class SystemClock:
 
 
 SYSTEM_CLOCK: Clock = SystemClock()
+"""The machine's clock, and the default of every `clock=`."""

@@ -33,6 +33,7 @@ RetrySafety = Literal[
     "unsafe_after_side_effect",
     "unknown",
 ]
+"""Whether the work that raised an error may be tried again. Only `safe` says that it may."""
 _SAFETIES = frozenset(get_args(RetrySafety))
 
 

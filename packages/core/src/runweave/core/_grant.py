@@ -12,7 +12,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 EffectClass = Literal[
     "pure", "read_only", "idempotent_write", "non_idempotent_write", "destructive", "unknown"
 ]
+"""What using a capability does to the world, which decides whether it may be retried."""
 Risk = Literal["low", "medium", "high", "critical"]
+"""How much harm a capability can do. It is a label for people and policies."""
 CapabilityKind = Literal["model", "tool", "agent", "resource", "prompt", "extension"]
 
 HARMLESS: frozenset[EffectClass] = frozenset({"pure", "read_only"})
@@ -63,6 +65,7 @@ class HasCapabilities(Protocol):
 
 
 Grantable = Capability | HasCapabilities
+"""What a grant is made from: a capability, or a tool, agent or workflow that lists its own."""
 
 
 class Grant:

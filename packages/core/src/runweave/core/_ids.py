@@ -6,9 +6,12 @@ import time
 from typing import NewType
 
 RunId = NewType("RunId", str)
+"""Names one run. A resumed execution has new runs, and so new ids."""
 EventId = NewType("EventId", str)
 EffectId = NewType("EffectId", str)
+"""Names one effect, through all its attempts."""
 InvocationId = NewType("InvocationId", str)
+"""Names one attempt at an effect or a model call."""
 
 _lock = threading.Lock()
 _last_tick = 0

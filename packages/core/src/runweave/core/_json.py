@@ -9,6 +9,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from ._errors import CorruptData, InvalidInput
 
 JsonObject = dict[str, Any]
+"""A dict that holds only JSON."""
 
 MAX_DEPTH = 128
 _READABLE_DEPTH = 200  # the fast parser's limit, which leaves room for an entry around a value

@@ -101,7 +101,6 @@ def is_named(request: EffectRequest) -> bool:
 @dataclass(slots=True)
 class Question:
     item: InboxItem
-    path: str
     open: bool = True
 
 
@@ -220,7 +219,7 @@ class Ledger:
             details=entry["details"],
             created=datetime.fromtimestamp(entry["time"], UTC),
         )
-        self.questions[path] = self.unanswered[path] = Question(item, path)
+        self.questions[path] = self.unanswered[path] = Question(item)
 
     def address(self, path: str) -> str:
         return f"{segment(self.execution_id)}/{path}" if path else segment(self.execution_id)

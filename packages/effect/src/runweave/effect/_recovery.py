@@ -27,6 +27,7 @@ class Unsure:
 
 
 Verdict = Completed | NotExecuted | Unsure
+"""What a reconciler says of an interrupted attempt."""
 Reconciler = Callable[[EffectCall], Awaitable[Verdict]]
 """Looks at the outside world to say what became of an interrupted attempt."""
 
