@@ -275,8 +275,13 @@ class GroupStore(ABC):
         session.users -= 1
         if session.users == 0:
             del self._sessions[loop]
+            closing = loop.create_task(session.close())
             with anyio.CancelScope(shield=True):
-                await asyncio.shield(session.close())
+                try:
+                    await asyncio.shield(closing)
+                except asyncio.CancelledError:  # the loop may end next, and leave it half done
+                    await asyncio.wait([closing])
+                    raise
 
     def _session(self) -> _Session:
         session = self._sessions.get(asyncio.get_running_loop())

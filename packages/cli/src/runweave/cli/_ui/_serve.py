@@ -1,6 +1,5 @@
 """The command. Nothing from the `ui` extra is imported until it is known to be there."""
 
-import asyncio
 import os
 import secrets
 import socket
@@ -48,7 +47,6 @@ async def ui(*, port: int = 0, store: StoreFlag = DEFAULT_STORE) -> None:
             say(f"http://{_LOOPBACK}:{port}/{token}/")
             sys.stdout.flush()
             await uvicorn.Server(config).serve([listener])
-            await asyncio.sleep(0)  # uvicorn raises Ctrl-C again: take it before the store closes
 
 
 def _listen(port: int) -> socket.socket:
