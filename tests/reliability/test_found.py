@@ -58,6 +58,7 @@ class Note(BaseModel):
         {"commit": {"id": "c", "author": "a", "time": 1e300}},
         {"calls": [{"slot": "r/p/a", "n": 0, "reads": {"a": "x"}}]},
         {"calls": [{"slot": "r/p/a", "n": 0, "reads": []}]},
+        {"taken": [1, [[0, None]]]},
     ],
 )
 def test_and_so_is_a_context(change):

@@ -100,8 +100,16 @@ def _require_types(step: Step) -> None:
     if step.done:
         texts.append(step.done[0])
         numbers += step.done[1]
-    if base := step.base:
-        numbers += *base.queue, *base.owed
+    for failure in step.failed:
+        texts += failure.reactor, failure.error, *failure.slots
+    for owed in (step.taken and step.taken[1], step.base and step.base.owed):
+        for position, reactors in (owed or {}).items():
+            numbers.append(position)
+            texts += reactors
+    if step.taken:
+        numbers.append(step.taken[0])
+    if step.base:
+        numbers += step.base.queue
     _require(texts, numbers)
 
 
