@@ -268,6 +268,7 @@ def test_a_date_that_cannot_be_read_is_reported_with_its_line(column, cell):
         "transactionDate,merchant_name,AMOUNT,Merchant Category Code,VAT Amount",
         "Date,Supplier,Total inc VAT,Supplier ID,Tax amount",
         "Buchungstag,Empfänger,Betrag,Währung,Saldo",
+        "Buchungstag,Beguenstigter/Zahlungspflichtiger,Betrag,Waehrung,Saldo",
         "Date,Description,Debit,Credit,Balance",
     ],
 )
@@ -290,6 +291,11 @@ def test_rival_columns_are_not_chosen_between(file):
         read_records(path, {"x": Amounts()}, flags=True)
 
     assert values(read_records(path, {"x": Amounts("gross amount")})) == ["6.00"]
+
+
+def test_a_file_without_a_header_is_told_to_get_one(file):
+    with pytest.raises(TableError, match="add a header"):
+        read_records(file("03/01/2024,-45.00,Fuel\n03/15/2024,-645.00,Hotel\n"), LEDGER)
 
 
 def test_a_missing_or_wrong_column_names_the_option(file):

@@ -16,6 +16,7 @@ MERCHANT_NAMES = (
     *("payee", "paid to", "beneficiary", "counterparty", "counter party", "retailer", "store"),
     *("shop", "händler", "lieferant", "empfänger", "zahlungsempfänger", "commerçant"),
     *("fournisseur", "bénéficiaire", "comercio", "proveedor", "fornitore", "leverancier", "商户"),
+    *("begünstigter", "beguenstigter"),
     *("description", "narrative", "details", "libellé", "concepto", "omschrijving", "name"),
 )
 """The usual names of who was paid, best first."""

@@ -251,10 +251,11 @@ def _place(sheet: Sheet, name: str, field: Field) -> tuple[int, ...]:
         return found[0]
     if not found:
         wanted = quoted(field.column) if isinstance(field.column, str) else f"for the {name}"
+        headless = ", or add a header if this is data" if any(map(read_date, sheet.columns)) else ""
         raise sheet.words.error(
             sheet.header_line,
             f"there is no column {wanted} among {', '.join(map(quoted, sheet.columns[:30]))}. "
-            f"Name it with {sheet.words.option(option, 'NAME')}.",
+            f"Name it with {sheet.words.option(option, 'NAME')}{headless}.",
         )
     rivals = list(dict.fromkeys(sheet.columns[place[0]] for place in found))
     if len(rivals) == 1:
