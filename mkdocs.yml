@@ -20,7 +20,7 @@ plugins:
         python:
           paths: [source]
           options:
-            filters: public
+            filters: ["!^_", "^__(call|getitem|iter|aiter|enter|aenter)__$"]
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true

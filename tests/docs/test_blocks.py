@@ -6,13 +6,14 @@ A page's blocks run in order, in one scratch folder that holds a copy of `exampl
 - a block with `title="NAME.EXT"` is saved under that name instead;
 - a block with `title="Output"` must match what the block before it printed; `...` matches anything.
 
-A comment on the line before a block changes that: `<!-- exit: 3 -->`, `<!-- needs: ollama -->` or
-`<!-- not run: REASON -->`.
+A comment on the line before a block changes that: `<!-- exit: 3 -->`, `<!-- needs: ollama -->`,
+`<!-- serves: TEXT -->` (stop the block once it prints that) or `<!-- not run: REASON -->`.
 """
 
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,18 @@ def matches(expected, printed):
     return re.fullmatch(pattern, tidy(printed), re.S)
 
 
+def serves(code, text, folder, env):
+    """Say whether a block that never ends gets as far as printing the text."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(
+        ["bash", "-ec", code], cwd=folder, env=env, text=True, start_new_session=True, **pipes
+    ) as process:
+        try:
+            return any(text in line for line in process.stdout)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("page", "live"), list(cases()))
 def test_the_page_does_what_it_says(page, live, tmp_path, server):
@@ -84,6 +97,8 @@ def test_the_page_does_what_it_says(page, live, tmp_path, server):
             (folder / title).write_text(code)
         elif "not run" in notes or ("needs" in notes and not live):
             done = None
+        elif "serves" in notes:
+            assert serves(code, notes["serves"], folder, env), where
         elif block["language"] in RUNNERS:
             needed = re.findall(r"\w+", notes.get("needs", ""))
             addresses = {ADDRESSES[name]: server(name) for name in needed if name in ADDRESSES}
