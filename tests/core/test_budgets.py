@@ -336,3 +336,12 @@ def test_no_sequence_of_steps_overdraws_or_loses_capacity(steps):
     for reservation in meters[1:]:
         reservation.release()
     assert root.reserved == Usage()
+
+
+@pytest.mark.contract("K32", "K34")
+def test_a_reservation_can_be_spent_though_others_have_overdrawn_the_budget():
+    meter = Meter(Budget(tokens=5))
+    with meter.reserve(tokens(5)) as funds:
+        meter.record(tokens(1))
+        funds.charge(tokens(4))
+    assert meter.usage == tokens(5)

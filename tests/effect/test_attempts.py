@@ -3,17 +3,21 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import anyio
 import pytest
 
 from runweave.core import (
+    Append,
     Budget,
     BudgetExceeded,
     Cancelled,
     Capability,
+    CapabilityDenied,
     Capture,
     InProgress,
+    InvalidInput,
     InvalidPayload,
     LeaseLost,
     Leasing,
@@ -28,6 +32,7 @@ from runweave.core import (
     send_control,
 )
 from runweave.effect import (
+    ApprovalDenied,
     Approver,
     Completed,
     EffectGuard,
@@ -40,6 +45,7 @@ from runweave.effect import (
     effects_of,
     list_effects,
     perform,
+    request_approval,
 )
 from runweave.testkit import FailingJournal, ManualClock, sequential_ids
 from tests.effect.world import CHARGE, World
@@ -304,3 +310,50 @@ async def test_inbox_items_keep_the_ids_that_stored_replies_name():
     assert (doubt.address, doubt.subject) == ("t", "shop:pay")
     effect = {"effect_id": world.calls[0].id, "kind": "tool", "effect": "unknown"}
     assert doubt.details == effect | {"key": "7", "input": 5}
+
+
+@pytest.mark.contract("K69")
+async def test_a_stored_change_to_a_finished_record_is_damage(world):
+    await world.run()
+    await world.store.append([Append("effects:t", 2, [{"v": 1, "t": "note", "n": 0}])])
+    with pytest.raises(InvalidPayload, match="The record of effects of 't'"):
+        await list_effects(world.store, "t")
+
+
+@pytest.mark.parametrize("scope", ["execution", "store"])
+async def test_approval_in_advance_asks_once_and_performs_nothing(world, scope):
+    request = replace(WIDE, scope=scope, approval=True)
+
+    async def ahead(request=request, **options):
+        return await world.run(lambda run: request_approval(run, request), **options)
+
+    with pytest.raises(CapabilityDenied):
+        await ahead(grant=[])
+    with pytest.raises(InvalidInput, match="key or name"):
+        await ahead(replace(request, key=None))
+    assert (await ahead(replace(request, approval=False))).status == "completed"
+    (item,) = (await ahead()).inbox
+    await world.inbox.answer(item.id, "no")
+    assert (await ahead()).status == "completed"
+    for asked in (request, replace(request, approval=False)):  # a refusal outlasts its rule
+        with pytest.raises(ApprovalDenied):
+            await world.run(partial(perform, request=asked, handler=world.handler))
+    assert world.calls == []
+
+
+@pytest.mark.parametrize("scope", ["execution", "store"])
+async def test_approval_in_advance_passes_over_work_that_is_done(world, scope):
+    request = replace(WIDE, scope=scope)
+    await world.run(lambda run: perform(run, request, world.handler))
+    outcome = await world.run(lambda run: request_approval(run, replace(request, approval=True)))
+    assert outcome.status == "completed"
+
+
+@pytest.mark.contract("K50")
+@pytest.mark.parametrize(("effect", "resumable"), [("read_only", False), ("unknown", True)])
+async def test_a_read_or_resumable_work_is_not_left_in_doubt_by_inner_work(effect, resumable):
+    world = World(capability=Capability("look", effect=effect))
+    world.error = InProgress("Elsewhere.")
+    with pytest.raises(InProgress):
+        await world.run(lambda run: world.charge(run, resumable=resumable))
+    assert await world.states() == ["abandoned"]

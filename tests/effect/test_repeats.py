@@ -13,6 +13,7 @@ from runweave.core import (
     BudgetExceeded,
     Cancelled,
     Capability,
+    IdempotencyConflict,
     InProgress,
     InvalidInput,
     InvalidPayload,
@@ -342,3 +343,16 @@ async def test_a_store_wide_key_that_is_settled_as_the_run_ends_is_not_missed(wo
 
     await world.interrupt(work)
     assert (await world.run(work)).output.output == "paid"
+
+
+@pytest.mark.contract("K48")
+async def test_a_loop_cannot_retry_past_a_conflict(world):
+    async def changed(run):
+        with suppress(IdempotencyConflict):
+            await world.charge(run, 6)
+        await world.charge(run, 6)
+
+    await world.run()
+    with pytest.raises(IdempotencyConflict):
+        await world.run(changed)
+    assert len(world.calls) == 1

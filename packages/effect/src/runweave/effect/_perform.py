@@ -237,7 +237,7 @@ class _Performance:
         if request.capability.effect in HARMLESS or request.kind == "model":
             return
         record = self.book.by_path.get(self.path) if hasattr(self, "book") else None
-        if record is not None and record.state in ("completed", "failed"):
+        if record and record.state in ("completed", "failed") and not change(record, request):
             return
         if isinstance(error, EffectInDoubt) or not isinstance(error, Waiting | ApprovalDenied):
             asked = self.run.id, request.capability.id, canonical_json(self.input)
