@@ -342,6 +342,6 @@ def test_no_sequence_of_steps_overdraws_or_loses_capacity(steps):
 def test_a_reservation_can_be_spent_though_others_have_overdrawn_the_budget():
     meter = Meter(Budget(tokens=5))
     with meter.reserve(tokens(5)) as funds:
-        meter.record(tokens(1))
+        meter.record(tokens(3))
         funds.charge(tokens(4))
-    assert meter.usage == tokens(5)
+    assert meter.usage == tokens(7)

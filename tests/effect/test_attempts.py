@@ -313,8 +313,9 @@ async def test_inbox_items_keep_the_ids_that_stored_replies_name():
 
 
 @pytest.mark.contract("K69")
-async def test_a_stored_change_to_a_finished_record_is_damage(world):
-    await world.run()
+@pytest.mark.parametrize("finished", [False, True])
+async def test_a_stored_change_that_a_record_cannot_make_is_damage(world, finished):
+    await (world.run() if finished else world.interrupt())
     await world.store.append([Append("effects:t", 2, [{"v": 1, "t": "note", "n": 0}])])
     with pytest.raises(InvalidPayload, match="The record of effects of 't'"):
         await list_effects(world.store, "t")

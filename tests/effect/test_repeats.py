@@ -356,3 +356,21 @@ async def test_a_loop_cannot_retry_past_a_conflict(world):
     with pytest.raises(IdempotencyConflict):
         await world.run(changed)
     assert len(world.calls) == 1
+
+
+@pytest.mark.contract("K57")
+async def test_of_two_tasks_one_acts_though_both_look_for_an_earlier_refusal():
+    class Slow(MemoryStore):
+        async def read(self, stream, start=0, limit=None):
+            await asyncio.sleep(0)
+            return await super().read(stream, start, limit)
+
+    world = World(Slow())
+
+    async def both(run):
+        calls = (world.charge(run, key="7") for _ in range(2))
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    await world.run(lambda run: world.charge(run, key="7", approval=True))
+    await world.run(both)
+    assert len(world.calls) == 1

@@ -216,6 +216,7 @@ class _Performance:
             asked = book.questions or self.request.scope == "store"
             if self.request.approval or (asked and await self._was_refused()):
                 await self._approve()
+            if self.request.approval or asked:  # another task may have begun it meanwhile
                 record = self._find()
             if self.recording is not None:
                 recorded = await self.recording.handler(self.run, book, self.request)
