@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent.parent
 
@@ -13,6 +14,13 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# No test is timed, and only the long forms draw new examples each time.
+seeded = "RUNWEAVE_ABUSE" not in os.environ
+settings.register_profile(
+    "runweave", deadline=None, suppress_health_check=[HealthCheck.too_slow], derandomize=seeded
+)
+settings.load_profile("runweave")
 
 
 @pytest.fixture(scope="session")

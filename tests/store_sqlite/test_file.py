@@ -213,3 +213,12 @@ def test_ctrl_c_as_the_block_ends_leaves_no_thread_to_keep_the_process_alive(pat
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(main())
     assert_ended(threads)
+
+
+@pytest.mark.contract("K72")
+@pytest.mark.parametrize("damage", ["name = x'61'", "length = 'x'", "updated = 1e300"])
+async def test_a_header_of_the_wrong_type_is_corrupt_data(filled, damage):
+    sql(filled, f"UPDATE runweave_streams SET {damage}")
+    async with SqliteStore(filled) as store:
+        with pytest.raises(CorruptData, match="header is damaged"):
+            await store.headers()

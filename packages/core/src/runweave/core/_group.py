@@ -19,17 +19,19 @@ from typing import Any, Protocol, Self
 
 import anyio
 
-from ._errors import Conflict, InvalidInput, RunweaveError, StorageError
+from ._errors import Conflict, CorruptData, InvalidInput, RunweaveError, StorageError
 from ._ids import new_id
 from ._json import JsonObject, load_entry
 from ._store import Append, Header, Lease
 
 _LARGEST_GROUP = 128
 _NO_LIMIT = 2**63 - 1
+_LAST_TIME = 6e10  # as far as a datetime reaches
 _HEADERS = (
     "SELECT name, kind, root, status, summary, start, length, created, updated, id"
     " FROM runweave_streams WHERE "
 )
+_HEADER_TYPES = (str, str | None, str | None, str | None, str, int, int, float, float, int)
 
 
 @dataclass(slots=True)
@@ -384,4 +386,7 @@ class GroupStore(ABC):
 
 def _header(row: Any) -> Header:
     name, kind, root, status, summary, *rest = row
+    typed = all(map(isinstance, row, _HEADER_TYPES))  # SQLite's columns take any type
+    if not typed or not all(abs(time) < _LAST_TIME for time in rest[2:4]):
+        raise CorruptData("A stream's header is damaged. Restore the store from a backup.")
     return Header(name, kind, root, status, load_entry(summary), *rest)
