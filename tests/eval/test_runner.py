@@ -338,7 +338,8 @@ async def test_the_threads_of_a_plain_function_end_with_the_evaluation():
         return 1 / input
 
     await run(target, dataset(*[0, 1] * 10))
-    gc.collect()
-    for thread in used:
-        await asyncio.to_thread(thread.join, 30)
-    assert used and not any(thread.is_alive() for thread in used)
+    assert used
+    async with asyncio.timeout(60):
+        while alive := [thread for thread in used if thread.is_alive()]:
+            gc.collect()  # again, if a thread still held its last failure the first time
+            await asyncio.to_thread(alive[0].join, 0.1)

@@ -312,3 +312,27 @@ async def test_a_blocked_write_times_out_into_doubt_and_a_read_into_an_error(eff
         release.set()
 
     assert type(raised.value) is (EffectInDoubt if effect == "unknown" else ToolError)
+
+
+@pytest.mark.contract("K50")
+@pytest.mark.parametrize("order", [None, "7"], ids=["bad arguments", "its own error"])
+@pytest.mark.parametrize("effect", ["non_idempotent_write", "unknown"])
+async def test_a_write_is_not_repeated_because_a_tool_that_it_called_failed(effect, order):
+    paid, store = [], MemoryStore()
+
+    @tool(effect="read_only")
+    async def receipt(order: str) -> str:
+        """Find a receipt."""
+        raise ToolError("There is none.")
+
+    @tool(effect=effect, key=lambda args: "order-7")
+    async def pay(context: ToolContext) -> str:
+        """Pay, and give the receipt."""
+        paid.append(7)
+        return (await receipt.run({"order": order}, run=context.run)).output
+
+    for _ in range(2):
+        with pytest.raises(ToolError if effect == "unknown" else EffectInDoubt):
+            async with Run(grant=[pay, receipt], store=store, id="shop") as run:
+                await pay.run(run=run)
+    assert paid == [7]

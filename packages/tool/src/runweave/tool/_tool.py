@@ -156,10 +156,10 @@ class Tool(Generic[R_co]):
 
         Raises `ToolError`, `ApprovalDenied`, or one of `RUN_ENDING`, such as `Waiting`.
         """
-        request, values = self._request(args, run, key, name)
-        if self._states:
-            values |= self._states_in(run)
         try:
+            request, values = self._request(args, run, key, name)
+            if self._states:
+                values |= self._states_in(run)
             done = await perform(
                 run,
                 request,
@@ -172,9 +172,11 @@ class Tool(Generic[R_co]):
         except _Unwound as unwound:
             raise unwound.error from unwound.error.__cause__
         except RunweaveError as error:
-            if type(error) is RunweaveError and error.kind == "execution":  # settled as failed
-                raise ToolError(error.message) from None
-            raise
+            settled = type(error) is RunweaveError and error.kind == "execution"  # as failed
+            failure = ToolError(error.message) if settled else error
+            if isinstance(failure, ToolError):
+                failure._call = self.capability.id
+            raise failure from error.__cause__
         result: CallResult[R_co] = CallResult.from_json(done.output)
         result.effect_id, result.replayed, result._load = done.id, done.replayed, self._load
         return result
@@ -274,6 +276,12 @@ class Tool(Generic[R_co]):
             return _Unwound(error) if self._harmless or isinstance(error, Waiting) else error
         if isinstance(error, OutcomeUnknown) and not self._harmless:
             return error
+        inner = isinstance(error, ToolError) and error._call not in (None, self.capability.id)
+        if inner and not self._harmless:
+            message = f"{self.name!r} may have acted before a call of its own failed: {error}"
+            if self.capability.effect in _UNREPEATABLE:
+                return OutcomeUnknown(message)
+            return Refusal(ToolError(message), frees_key=False)
         if (failure := self._mapped(error)) is None:
             message = f"{self.name!r} failed with an unexpected error."
             if not self._harmless:
