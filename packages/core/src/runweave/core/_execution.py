@@ -109,6 +109,7 @@ class Execution:
         self._packer = Packer()
         self._status = "running"
         self._flushing: asyncio.Task[None] | None = None
+        self._waiters: list[asyncio.Future[None]] = []  # wake a loop's turn sooner than a shield
         self._failure: RunweaveError | None = None
         self._holds: set[asyncio.Future[Any]] = set()
 
@@ -225,7 +226,8 @@ class Execution:
         wanted = self._commits + self._gathered()
         while self._failure is None and self._durable < wanted:
             self._flushing = self._flushing or asyncio.create_task(self._commit())
-            await asyncio.shield(self._flushing)
+            self._waiters.append(ended := self._flushing.get_loop().create_future())
+            await ended
         if self._failure is not None:
             raise copy(self._failure) from self._failure.__cause__
 
@@ -252,6 +254,9 @@ class Execution:
             self._fail(failure)
         finally:
             self._flushing = None
+            while self._waiters:
+                if not (ended := self._waiters.pop(0)).done():
+                    ended.set_result(None)
         if self._again:
             self.flush_soon()
 

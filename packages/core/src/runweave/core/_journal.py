@@ -43,20 +43,20 @@ class Packer:
         self._shapes: dict[tuple[str, ...], int] = {}
 
     def pack(self, events: Sequence[Event], time: int) -> list[JsonObject]:
-        groups: list[JsonObject] = []
-        last: dict[str, JsonObject] = {}
+        streaks: list[list[Event]] = []
+        last: dict[str, list[Event]] = {}
         for event in events:
-            group = last.get(event.run_id)
-            if group is None or group["seq"] + len(group["events"]) != event.sequence:
-                groups.append(group := self._group(event))
-                last[event.run_id] = group
-            group["events"].append(event)
-        for group in groups:  # in the order of reading, which numbers the shapes
-            group["events"] = [self._row(event, time) for event in group["events"]]
-        return groups
+            streak = last.get(event.run_id)
+            if streak is not None and streak[-1].sequence + 1 == event.sequence:
+                streak.append(event)
+            else:
+                streaks.append(streak := [event])
+                last[event.run_id] = streak
+        return [self._group(streak, time) for streak in streaks]
 
-    def _group(self, event: Event) -> JsonObject:
-        group: JsonObject = {"seq": event.sequence, "events": []}
+    def _group(self, streak: list[Event], time: int) -> JsonObject:
+        event = streak[0]
+        group: JsonObject = {"seq": event.sequence, "events": [self._row(e, time) for e in streak]}
         if event.parent_run_id:
             return {"run": event.run_id, "parent": event.parent_run_id, **group}
         if self._root is None:

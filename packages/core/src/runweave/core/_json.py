@@ -28,8 +28,14 @@ def copy_json(value: object, what: str = "The value") -> Any:
 
 
 def _copy(value: Any, what: str, room: int) -> Any:
-    kind = type(value)
-    if kind is int:
+    if isinstance(value, dict) and room:
+        copy = {}
+        for key, item in value.items():
+            if type(key) is not str:
+                raise InvalidInput(f"{what} is not JSON: it has a key that is not a string.")
+            copy[key] = item if type(item) in _SCALARS else _copy(item, what, room - 1)
+        return copy
+    if (kind := type(value)) is int:
         if abs(value) < _TOO_LARGE:
             return value
         raise InvalidInput(f"{what} holds a number of over 4,000 digits. Give it as text.")
@@ -37,13 +43,6 @@ def _copy(value: Any, what: str, room: int) -> Any:
         return value
     if room == 0:
         raise InvalidInput(f"{what} is nested more than {MAX_DEPTH} deep. Flatten it.")
-    if isinstance(value, dict):
-        copy = {}
-        for key, item in value.items():
-            if type(key) is not str:
-                raise InvalidInput(f"{what} is not JSON: it has a key that is not a string.")
-            copy[key] = item if type(item) in _SCALARS else _copy(item, what, room - 1)
-        return copy
     if isinstance(value, list):
         return [item if type(item) in _SCALARS else _copy(item, what, room - 1) for item in value]
     found = "NaN or infinity" if kind is float else f"a value of type {kind.__name__}"

@@ -43,6 +43,8 @@ class Meter:
     def reserved(self) -> Usage:
         """What is set aside below and not yet spent."""
         with self._lock:
+            if self._committed == self._used:
+                return Usage._of({})
             held = {r: n - self._used.get(r, 0) for r, n in self._committed.items()}
         return Usage._of({r: n for r, n in held.items() if n})
 

@@ -37,8 +37,8 @@ _TYPES: dict[str, type] = dict.fromkeys(_TEXTS, str) | {"details": dict, "error"
 
 
 def _require_types(entry: JsonObject) -> None:
-    for key in entry.keys() & _TYPES.keys():
-        if not isinstance(entry[key], _TYPES[key]):
+    for key, value in entry.items():
+        if key in _TYPES and type(value) is not _TYPES[key]:
             raise TypeError(key)
     if "time" in entry and not abs(entry["time"]) < 6e10:  # as far as a datetime reaches
         raise ValueError("time")
@@ -109,6 +109,7 @@ class Ledger:
 
     def __init__(self, execution_id: str) -> None:
         self.execution_id = execution_id
+        self._root = segment(execution_id)
         self.effects: list[EffectRecord] = []
         self.by_path: dict[str, EffectRecord] = {}
         self.by_key: dict[tuple[str, str], EffectRecord] = {}
@@ -222,7 +223,7 @@ class Ledger:
         self.questions[path] = self.unanswered[path] = Question(item)
 
     def address(self, path: str) -> str:
-        return f"{segment(self.execution_id)}/{path}" if path else segment(self.execution_id)
+        return f"{self._root}/{path}" if path else self._root
 
     def doubt(self, record: EffectRecord) -> InboxItem:
         """Give the inbox item for a started effect, which binds its current attempt."""

@@ -213,6 +213,7 @@ def _store_streams(db: sqlite3.Cursor, group: Group) -> None:
         db.execute("DELETE FROM runweave_entries WHERE stream = ?", (dropped,))
         db.execute("DELETE FROM runweave_streams WHERE id = ?", (dropped,))
     entries: list[tuple[int | None, int, str]] = []
+    updates = []
     for s in group.changed.values():
         id, changing = s.id, (s.summary, s.start, s.length, s.updated)
         if id is None:
@@ -223,14 +224,15 @@ def _store_streams(db: sqlite3.Cursor, group: Group) -> None:
                 (*changing, s.name, s.kind, s.root, s.status, s.created),
             ).lastrowid
         else:
-            db.execute(
-                "UPDATE runweave_streams SET summary = coalesce(?, summary), start = ?,"
-                " length = ?, updated = coalesce(?, updated) WHERE id = ?",
-                (*changing, id),
-            )
+            updates.append((*changing, id))
             if s.status_changed:  # naming the column rewrites its index, changed or not
                 db.execute("UPDATE runweave_streams SET status = ? WHERE id = ?", (s.status, id))
         if s.trimmed:
             db.execute("DELETE FROM runweave_entries WHERE stream = ? AND seq < ?", (id, s.start))
         entries += [(id, seq, row) for seq, row in enumerate(s.rows, s.length - len(s.rows))]
+    db.executemany(
+        "UPDATE runweave_streams SET summary = coalesce(?, summary), start = ?, length = ?,"
+        " updated = coalesce(?, updated) WHERE id = ?",
+        updates,
+    )
     db.executemany("INSERT INTO runweave_entries VALUES (?, ?, ?)", entries)
