@@ -10,6 +10,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Sized
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -64,17 +65,23 @@ async def fill(session: Session, size: int) -> None:
     assert (await runtime(session).run()).stats.runs == len(rows)
 
 
-def look_ups(context: Context) -> dict[str, float]:
-    def cost(look: Callable[[], Sized]) -> float:
-        assert len(look()) == FEW
-        return min(timeit.repeat(look, number=200, repeat=15)) / 200 * 1e6
+def look_ups(contexts: list[Context]) -> dict[str, list[float]]:
+    """Time each context in turn, so that a change in the machine's speed reaches all alike."""
 
-    for n in range(FEW):
-        context.update(f"row-{n}", Row(shop="Corrected", cents=n))
+    def costs(look: Callable[[Context], Sized]) -> list[float]:
+        assert all(len(look(context)) == FEW for context in contexts)
+        rounds = [
+            [timeit.timeit(partial(look, c), number=200) for c in contexts] for _ in range(15)
+        ]
+        return [min(times) / 200 * 1e6 for times in zip(*rounds, strict=True)]
+
+    for context in contexts:
+        for n in range(FEW):
+            context.update(f"row-{n}", Row(shop="Corrected", cents=n))
     return {
-        "Type query, µs": cost(lambda: context.list_artifacts(Note)),
-        "Link look-up, µs": cost(lambda: context.incoming("row-0", "about")),
-        "Stale list, µs": cost(context.stale_artifacts),
+        "Type query, µs": costs(lambda context: context.list_artifacts(Note)),
+        "Link look-up, µs": costs(lambda context: context.incoming("row-0", "about")),
+        "Stale list, µs": costs(Context.stale_artifacts),
     }
 
 
@@ -102,19 +109,18 @@ async def changes(session: Session, store: Store) -> dict[str, float]:
 async def work_on(path: Path, size: int) -> tuple[dict[str, float], str]:
     async with SqliteStore(path) as store:
         await fill(session := await SessionStore(store).open("bench"), size)
-        figures = look_ups(session.context) | await changes(session, store)
+        figures = await changes(session, store)
     return figures, context_hash(session.context)
 
 
-async def measure(path: Path, size: int) -> dict[str, float]:
+async def measure(path: Path, size: int) -> tuple[dict[str, float], Context]:
     figures, expected = await work_on(path, size)
-    began, cpu = time.perf_counter(), time.process_time()
+    began = time.perf_counter()
     async with SqliteStore(path) as store:
         context = (await SessionStore(store).open("bench")).context
         figures["Reopening, s"] = time.perf_counter() - began
-        figures["Reopening, CPU s"] = time.process_time() - cpu
     assert context_hash(context) == expected
-    return figures
+    return figures, context
 
 
 def main() -> None:
@@ -124,10 +130,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         small, large = (asyncio.run(measure(Path(folder, f"{n}.db"), n)) for n in sizes)
     print(f"| Artifacts | {sizes[0]:,} | {sizes[1]:,} | Ratio |\n|---|--:|--:|--:|")
-    for name in small:
-        print(
-            f"| {name} | {small[name]:.3g} | {large[name]:.3g} | {large[name] / small[name]:.1f} |"
-        )
+    rows = look_ups([small[1], large[1]]) | {n: [small[0][n], large[0][n]] for n in small[0]}
+    for name, (few, many) in rows.items():
+        print(f"| {name} | {few:.3g} | {many:.3g} | {many / few:.1f} |")
 
 
 if __name__ == "__main__":
