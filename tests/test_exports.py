@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from runweave import RunweaveError
+
 ROOT = Path(__file__).parent.parent
 PINNED = {
     module: names
@@ -50,3 +52,11 @@ def test_every_public_name_has_a_docstring():
             if not text or text.startswith(f"{name}("):  # a dataclass makes up its own
                 bare.append(f"{module}.{name}")
     assert sorted(bare) == []
+
+
+def test_every_public_error_comes_back_from_the_store_as_its_own_type():
+    values = [getattr(import_module(module), name) for module in PINNED for name in PINNED[module]]
+    errors = {v for v in values if inspect.isclass(v) and issubclass(v, RunweaveError)}
+    stored = RunweaveError("It failed.").to_json()
+    found = {e: type(RunweaveError.from_json(stored | {"type": e.__name__})) for e in errors}
+    assert found == {error: error for error in errors}  # so no two may share a name

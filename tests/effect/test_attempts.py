@@ -35,12 +35,12 @@ from runweave.effect import (
     ApprovalDenied,
     Approver,
     Completed,
+    EffectFailed,
     EffectGuard,
     EffectInDoubt,
     EffectRequest,
     NotExecuted,
     Recovery,
-    Refusal,
     ask,
     effects_of,
     list_effects,
@@ -250,7 +250,7 @@ async def test_the_journal_tells_of_attempts_retries_and_replays():
     assert await told() == [("effect.completed", {"effect": id, "replayed": True}, None)]
     assert (await world.run()).output.id == id
 
-    world.error = Refusal(NotFound("No such card."))
+    world.error = EffectFailed(NotFound("No such card."))
     refused = await told(lambda run: world.charge(run, name="other"))
     assert refused[-1] == ("effect.failed", {"error": "not_found"}, "requested")
     assert await told(lambda run: world.charge(run, name="other")) == [
@@ -280,7 +280,7 @@ async def test_an_impossible_time_in_the_store_is_damage():
 
 @pytest.mark.contract("K49")
 async def test_a_refusal_keeps_its_key_unless_it_frees_it(world):
-    world.error = Refusal(NotFound("No such card."))
+    world.error = EffectFailed(NotFound("No such card."))
     for _ in range(2):
         with pytest.raises(NotFound):
             await world.run(lambda run: world.charge(run, key="7"))

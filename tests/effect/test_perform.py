@@ -30,7 +30,14 @@ from runweave.core import (
     delete_execution,
     read_journal,
 )
-from runweave.effect import EffectGuard, EffectRequest, Recovery, Refusal, list_effects, perform
+from runweave.effect import (
+    EffectFailed,
+    EffectGuard,
+    EffectRequest,
+    Recovery,
+    list_effects,
+    perform,
+)
 from runweave.testkit import CrashingStore, FailingJournal, ManualClock
 from tests.effect.world import CHARGE, World
 
@@ -177,7 +184,7 @@ async def test_finished_work_replays_its_output_or_its_error_and_is_not_charged_
         result = await world.charge(run, how={"charge": Usage(tool_calls=1)})
         return result.replayed, result.output.pop("receipt")
 
-    world.error = Refusal(NotFound("No such card."))
+    world.error = EffectFailed(NotFound("No such card."))
     outcomes = [await world.run(work) for _ in range(3)]
 
     assert [outcome.output for outcome in outcomes] == [(False, 2), (True, 2), (True, 2)]
@@ -190,7 +197,7 @@ async def test_a_refusal_may_leave_its_key_free_for_another_place(world):
             await world.charge(run, name="first", key="7")
         return (await world.charge(run, name="second", key="7")).output
 
-    world.error = Refusal(NotFound("Not yet."), frees_key=True)
+    world.error = EffectFailed(NotFound("Not yet."), frees_key=True)
     assert (await world.run(work)).output == (await world.run(work)).output == {"receipt": 2}
 
 

@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from runweave.core import InvalidInput, execute
-from runweave.mcp import AuthenticationError, Client, Http, SessionExpired, TransportError
+from runweave.mcp import AuthenticationError, Client, Http, McpTransportError, SessionExpired
 from tests.mcp import shop
 from tests.mcp.rogue import ANYTHING
 from tests.mcp.support import MODES, WRITE, call, hosted, plain_http
@@ -164,7 +164,7 @@ async def test_tokens_that_would_not_protect_are_refused(tokens):
 
 async def test_a_port_in_use_is_named():
     async with endpoint() as (_, url, _):
-        with pytest.raises(TransportError, match=f"port {httpx2.URL(url).port}"):
+        with pytest.raises(McpTransportError, match=f"port {httpx2.URL(url).port}"):
             async with endpoint(port=httpx2.URL(url).port):
                 pass
 
@@ -258,7 +258,7 @@ async def test_a_subscription_whose_server_stops_says_so(mode, caplog):
             client = await Client("shop", url, mode=mode).__aenter__()
             notices = await (subscription := client.subscribe("shop://hours")).__aenter__()
 
-        with pytest.raises(TransportError):
+        with pytest.raises(McpTransportError):
             await anext(notices)
         await subscription.__aexit__(None, None, None)
     finally:

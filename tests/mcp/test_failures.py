@@ -17,12 +17,12 @@ from runweave.mcp import (
     Client,
     Http,
     HttpStatusError,
-    ProtocolError,
+    McpProtocolError,
+    McpTransportError,
     RemoteError,
     Sampling,
     SessionExpired,
     Stdio,
-    TransportError,
     Unsupported,
 )
 from runweave.tool import ToolError
@@ -122,7 +122,7 @@ async def test_a_server_that_exits_fails_its_call_and_is_started_anew(tmp_path):
     with no_task_left():
         async with Client("rogue", rogue_command(tmp_path, "parent")) as client:
             cause = await cause_of_failed_read(client, how="die")
-            assert isinstance(cause, TransportError)
+            assert isinstance(cause, McpTransportError)
             assert "status -9" in str(cause)
             assert (await call(client, "act")).content == ("act",)
 
@@ -226,7 +226,7 @@ async def test_subscribing_again_spares_a_write_in_flight():
                 await asyncio.to_thread(arrived.wait)
                 async with client.subscribe(lists=True) as notices:
                     dropped.release()
-                    with pytest.raises(TransportError, match="Subscribe"):
+                    with pytest.raises(McpTransportError, match="Subscribe"):
                         await anext(notices)
                 async with client.subscribe(lists=True):
                     assert server.seen.count("initialize") == 2
@@ -276,9 +276,9 @@ async def test_noise_on_stderr_and_stdout_does_no_harm(tmp_path):
     [
         ({"how": "hang"}, DeadlineExceeded),
         pytest.param({"how": "flood-stderr"}, DeadlineExceeded, marks=pytest.mark.slow),
-        pytest.param({"how": "flood-stdout"}, ProtocolError, marks=pytest.mark.slow),
-        ({"size": 25 * 2**20}, ProtocolError),
-        ({"result": {"content": "none"}}, ProtocolError),
+        pytest.param({"how": "flood-stdout"}, McpProtocolError, marks=pytest.mark.slow),
+        ({"size": 25 * 2**20}, McpProtocolError),
+        ({"result": {"content": "none"}}, McpProtocolError),
         ({"error": -32000}, RemoteError),
     ],
     ids=str,
@@ -304,7 +304,7 @@ async def test_a_misbehaving_server_gives_a_typed_error_and_leaves_nothing(
 )
 async def test_a_list_without_end_is_an_error_and_not_a_short_list(tmp_path, quirk, pages):
     async with Client("rogue", rogue_command(tmp_path, quirk), timeout=120) as client:
-        with pytest.raises(ProtocolError):
+        with pytest.raises(McpProtocolError):
             await client.list_tools()
 
     assert len(received(tmp_path, "tools/list")) == pages
@@ -334,10 +334,10 @@ async def test_a_feature_that_was_not_advertised_fails_locally(tmp_path):
 async def test_a_bad_resource_or_prompt_from_a_server_is_refused(tmp_path):
     async with Client("rogue", rogue_command(tmp_path)) as client:
         for uri in ("r://empty", "r://other", "r://base64", "r://large"):
-            with pytest.raises(ProtocolError):
+            with pytest.raises(McpProtocolError):
                 await client.read(uri)
         for count in ("0", "65"):
-            with pytest.raises(ProtocolError):
+            with pytest.raises(McpProtocolError):
                 await client.prompt("p", {"count": count})
 
 
@@ -346,7 +346,7 @@ async def test_a_bad_resource_or_prompt_from_a_server_is_refused(tmp_path):
     ("quirk", "error", "text"),
     [
         ("mute", DeadlineExceeded, "did not answer"),
-        ("crashes", TransportError, "exited with status 1"),
+        ("crashes", McpTransportError, "exited with status 1"),
         ("future", Unsupported, "2099-01-01"),
     ],
 )
@@ -372,7 +372,7 @@ async def test_a_server_that_dies_of_the_probe_is_started_again_with_the_handsha
 
 
 async def test_a_program_that_does_not_exist_is_named(tmp_path):
-    with pytest.raises(TransportError, match="no-such-program"):
+    with pytest.raises(McpTransportError, match="no-such-program"):
         await Client("gone", [tmp_path / "no-such-program"]).__aenter__()
 
 
@@ -391,7 +391,7 @@ async def test_clients_close_in_any_order_and_from_any_task(tmp_path):
 @pytest.mark.contract("P6", "F45")
 @pytest.mark.parametrize(
     ("status", "error"),
-    [(401, AuthenticationError), (503, HttpStatusError), (None, TransportError)],
+    [(401, AuthenticationError), (503, HttpStatusError), (None, McpTransportError)],
 )
 async def test_a_failed_probe_is_no_sign_of_an_older_server(status, error):
     with rogue_http(lambda _, http: not status or http.reply(status, "private body")) as server:
@@ -423,7 +423,7 @@ async def test_a_wrong_url_is_told_apart_from_a_closed_port():
             await Client("rogue", server.url).__aenter__()
         assert caught.value.status == 404
 
-    with socket.socket() as closed, pytest.raises(TransportError, match="could not be reached"):
+    with socket.socket() as closed, pytest.raises(McpTransportError, match="could not be reached"):
         closed.bind(("127.0.0.1", 0))
         await Client("rogue", f"http://127.0.0.1:{closed.getsockname()[1]}/mcp").__aenter__()
 

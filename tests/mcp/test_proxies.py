@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from runweave.mcp import Client, Http, TransportError
+from runweave.mcp import Client, Http, McpTransportError
 from tests.mcp.support import call, rogue_http
 
 
@@ -27,7 +27,7 @@ async def test_a_local_server_and_its_token_bypass_the_proxy(proxy):
 
 @pytest.mark.contract("P13")
 async def test_a_tunnel_that_the_proxy_refuses_is_a_failure_to_connect(proxy):
-    with pytest.raises(TransportError, match="could not be reached"):
+    with pytest.raises(McpTransportError, match="could not be reached"):
         await Client("rogue", f"https://127.1:{proxy.server_port}/mcp").__aenter__()
 
 
@@ -35,7 +35,7 @@ async def test_a_tunnel_that_the_proxy_refuses_is_a_failure_to_connect(proxy):
 async def test_a_proxy_setting_that_cannot_work_is_named(proxy, monkeypatch):
     monkeypatch.setenv("all_proxy", proxy.url.replace("http://", "socks://me:private@"))
 
-    with pytest.raises(TransportError, match="PROXY") as caught:
+    with pytest.raises(McpTransportError, match="PROXY") as caught:
         await Client("rogue", proxy.url).__aenter__()
 
     assert "private" not in str(caught.value)

@@ -9,7 +9,7 @@ from mcp.server.caching import CacheHint
 
 from runweave import Agent
 from runweave.core import CapabilityDenied, InvalidInput, MemoryStore, Run, execute
-from runweave.mcp import Client, Notice, ProtocolError
+from runweave.mcp import Client, McpProtocolError, Notice
 from runweave.model import Image
 from runweave.testkit import ScriptedModel
 from runweave.tool import InvalidOutput, Tool, ToolBlob, ToolLink
@@ -83,7 +83,7 @@ async def test_tools_on_later_pages_are_imported(tmp_path):
 
 async def test_a_tool_with_a_broken_schema_is_named_and_can_be_left_out(tmp_path):
     async with Client("rogue", rogue_command(tmp_path, "bad-schema")) as client:
-        with pytest.raises(ProtocolError, match=r"rogue__odd.*exclude="):
+        with pytest.raises(McpProtocolError, match=r"rogue__odd.*exclude="):
             await client.tools(**READ)
         assert len(await client.tools(exclude=["odd"], **READ)) == 5
 

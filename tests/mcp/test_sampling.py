@@ -11,7 +11,7 @@ from mcp.server import Server as SdkServer
 from mcp.shared.message import ServerMessageMetadata
 
 from runweave.core import Budget, MemoryJournal, Run
-from runweave.mcp import Client, ProtocolError, Sampling, SamplingLimits, SamplingRejected
+from runweave.mcp import Client, McpProtocolError, Sampling, SamplingLimits, SamplingRejected
 from runweave.model import Message, Price, Reasoning, TokenUsage, ToolCall, TransportError
 from runweave.testkit import Gate, ScriptedModel
 from runweave.tool import ToolError
@@ -111,7 +111,7 @@ async def test_without_a_session_rounds_are_limited_and_a_rejection_ends_the_cal
             await ask()
 
     assert len(model.requests) == 10
-    assert isinstance(endless.value.__cause__, ProtocolError)
+    assert isinstance(endless.value.__cause__, McpProtocolError)
     assert isinstance(rejected.value.__cause__, SamplingRejected)
     assert rejected.value.__cause__.stage == "request_review"
 

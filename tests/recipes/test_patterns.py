@@ -14,8 +14,8 @@ from runweave.recipes import (
     PlanExecute,
     ReflectionLoop,
     RoutedTask,
-    Router,
     StepResult,
+    TaskRouter,
     find,
     find_all,
 )
@@ -33,7 +33,9 @@ def test_inputs_are_found_by_type():
 
 @pytest.mark.contract("X55")
 async def test_a_request_has_one_task_and_a_fallback_is_recorded():
-    router = Router(["billing"], classify=lambda c: c.trigger.data.text, fallback_route="general")
+    router = TaskRouter(
+        ["billing"], classify=lambda c: c.trigger.data.text, fallback_route="general"
+    )
     runtime = asked(reactor_of(router), text=" Billing\n")
     context = (await runtime.run()).output
     assert [(t.route, t.fell_back) for t in data(context, RoutedTask)] == [("billing", False)]

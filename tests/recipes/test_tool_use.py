@@ -116,7 +116,9 @@ def test_tools_are_a_sequence_or_a_map_with_distinct_names():
 
 @pytest.mark.contract("X10", "X11", "X14", "X22")
 async def test_an_agent_answers_its_trigger_and_shows_its_work():
-    runtime, model = start(LLMReactor, [double], double_of(2), "Four.", temperature=0, max_tokens=9)
+    runtime, model = start(
+        LLMReactor, [double], double_of(2), "Four.", temperature=0, max_output_tokens=9
+    )
     progress, context = runtime.context.subscribe(), runtime.context
     assert (await runtime.run()).stats.runs == 1
 

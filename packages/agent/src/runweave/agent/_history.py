@@ -5,7 +5,7 @@ result. The input that the kept turns answer is kept too, since some vendors wan
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice, takewhile
 
 from runweave.core import dump_json
@@ -66,6 +66,7 @@ class Summary(Policy):
     """
 
     tokens: int
+    _: KW_ONLY
     keep: int = 2
     model: Model | None = None
     prompt: str = _SUMMARISE

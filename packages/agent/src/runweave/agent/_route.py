@@ -25,7 +25,7 @@ from runweave.core import (
     copy_json,
     error_kind,
 )
-from runweave.effect import EffectCall, EffectRequest, Refusal, perform, request_approval
+from runweave.effect import EffectCall, EffectFailed, EffectRequest, perform, request_approval
 from runweave.tool import RUN_ENDING, CallResult, InvalidArguments, ToolError, ToolOutput
 
 from ._errors import DepthExceeded, PolicyDenied
@@ -190,14 +190,14 @@ class Gateway:
         except RUN_ENDING:
             raise
         except ToolError as error:
-            raise Refusal(error) from None
+            raise EffectFailed(error) from None
         except Exception as error:
             if error_kind(error) == InvalidInput.kind:  # the program is at fault, not the task
                 raise
             told = error.message if isinstance(error, RunweaveError) else "An unexpected error."
             failure = ToolError(f"The delegation to {self._route.name!r} failed. {told}")
             failure.__cause__ = error
-            raise Refusal(failure) from None
+            raise EffectFailed(failure) from None
 
     async def _through(self, index: int, input: str) -> Any:
         policies = self._loop.agent.policies

@@ -128,14 +128,17 @@ class Artifact(Generic[T_co]):
 
     @property
     def created_at(self) -> datetime:
+        """When its first version was committed, in UTC."""
         return datetime.fromtimestamp(self._peek().born.time, UTC)
 
     @property
     def updated_at(self) -> datetime:
+        """When its current version was committed, in UTC."""
         return datetime.fromtimestamp(self._read().stamp.time, UTC)
 
     @property
     def created_by_commit(self) -> str:
+        """The id of the commit that created it."""
         return self._peek().born.id
 
     @property

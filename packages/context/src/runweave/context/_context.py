@@ -330,7 +330,9 @@ class Context(Queries):
         return {"v": FORMAT, "steps": copy_json(steps)}
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any], resources: RuntimeResources | None = None) -> "Context":
+    def from_dict(
+        data: Mapping[str, Any], *, resources: RuntimeResources | None = None
+    ) -> "Context":
         """Read what `to_dict` gave, importing nothing. Raises `InvalidPayload` if it cannot."""
         with parsing("The stored context"):
             require_format(dict(data), "The context")
@@ -376,7 +378,7 @@ class Context(Queries):
 
     @staticmethod
     def load_file(
-        path: str | os.PathLike[str], resources: RuntimeResources | None = None
+        path: str | os.PathLike[str], *, resources: RuntimeResources | None = None
     ) -> "Context":
         """Read the file that `save_file` wrote. Raises `NotFound` or `CorruptData`."""
         try:
@@ -385,7 +387,9 @@ class Context(Queries):
             raise NotFound(f"There is no file {path}. Check the path.") from None
         except OSError as error:
             raise StorageError(f"{path} cannot be read: {error.strerror}. Check it.") from error
-        return Context.from_dict(load_entry(content.removeprefix(b"\xef\xbb\xbf")), resources)
+        return Context.from_dict(
+            load_entry(content.removeprefix(b"\xef\xbb\xbf")), resources=resources
+        )
 
 
 def _taken(old: Version, name: str) -> WrongType:

@@ -90,7 +90,7 @@ class AuditReport:
 
 
 def build_report(
-    context: Context, answer: Ref, relations: Iterable[str] | None = None, session_id: str = ""
+    context: Context, answer: Ref, *, relations: Iterable[str] | None = None, session_id: str = ""
 ) -> AuditReport:
     """Walk back from an artifact through its links and its call's reads, or only `relations`.
 

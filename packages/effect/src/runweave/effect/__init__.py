@@ -2,7 +2,13 @@
 
 from ._ask import Answer, Approver, ask, post, withdraw
 from ._effect import EffectCall, EffectRequest, EffectResult
-from ._errors import ApprovalDenied, EffectInDoubt, OutcomeUnknown, ReconciliationError, Refusal
+from ._errors import (
+    ApprovalDenied,
+    EffectFailed,
+    EffectInDoubt,
+    OutcomeUnknown,
+    ReconciliationError,
+)
 from ._fork import Fork, fork
 from ._inbox import Inbox, list_effects
 from ._ledger import EffectRecord
@@ -18,6 +24,7 @@ __all__ = [
     "Completed",
     "Diverged",
     "EffectCall",
+    "EffectFailed",
     "EffectGuard",
     "EffectInDoubt",
     "EffectRecord",
@@ -30,7 +37,6 @@ __all__ = [
     "Reconciler",
     "ReconciliationError",
     "Recovery",
-    "Refusal",
     "Replayed",
     "Unsure",
     "Verdict",

@@ -34,7 +34,7 @@ class ReconciliationError(RunweaveError):
     kind = "reconciliation"
 
 
-class Refusal(RunweaveError):
+class EffectFailed(RunweaveError):
     """Raised by a handler to end its effect as failed: `error` is stored, raised and replayed.
 
     With `frees_key`, the failure belongs to the effect's address alone, and its key can be tried

@@ -40,7 +40,13 @@ from runweave.core import (
 from ._ask import Answer, ask
 from ._book import Book
 from ._effect import EffectCall, EffectRequest, EffectResult, Handler
-from ._errors import ApprovalDenied, EffectInDoubt, OutcomeUnknown, ReconciliationError, Refusal
+from ._errors import (
+    ApprovalDenied,
+    EffectFailed,
+    EffectInDoubt,
+    OutcomeUnknown,
+    ReconciliationError,
+)
 from ._ledger import EffectRecord, change, is_named
 from ._recording import Recording
 from ._recovery import Completed, EffectGuard, NotExecuted, Reconciler, Recovery, Unsure, Verdict
@@ -65,7 +71,7 @@ async def perform(
 
     The handler returns JSON. What it raises decides the record:
 
-    - `Refusal`: failed for good; its error is raised now and on every replay.
+    - `EffectFailed`: failed for good; its error is raised now and on every replay.
     - an error marked `safe`, `Waiting`, or any error of a model call: nothing is in doubt, and
       asking again makes a new attempt. A `safe` error that inner work raised does not count.
     - anything else, cancellation included: the record stays started. Finding it later goes to the
@@ -411,7 +417,7 @@ class _Performance:
             with suppress(ObservabilityError):
                 data = {"error": error_kind(getattr(error, "error", error))}
                 self.run.recorder.record("effect.failed", data, cause=requested)
-            if isinstance(error, Refusal):
+            if isinstance(error, EffectFailed):
                 raise error.error from error.error.__cause__
             if isinstance(error, OutcomeUnknown):
                 raise EffectInDoubt(book.doubt(record)) from error
@@ -448,7 +454,7 @@ class _Performance:
             call._lingering.add_done_callback(lambda _: self._orphan(record))
             return
         book.busy.discard(number)
-        if isinstance(error, Refusal):
+        if isinstance(error, EffectFailed):
             failure = {"error": error.error.to_json(), "frees_key": error.frees_key}
             book.write({"t": "failed", "n": number, **failure})
         elif error is None or self._did_nothing(error, call):

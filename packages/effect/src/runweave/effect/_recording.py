@@ -21,7 +21,7 @@ from runweave.core import (
 )
 
 from ._effect import EffectCall, EffectRequest, Handler
-from ._errors import Refusal
+from ._errors import EffectFailed
 from ._ledger import EffectRecord, Ledger, change, question_change, read_ledger
 
 _PATIENCE = 0.25
@@ -116,7 +116,7 @@ class Recording:
         if record.error is None:
             await self._end(run, record.path, blocked=True)
         frees_key = self.ledger.by_key.get((record.capability, record.key or "")) is not record
-        raise Refusal(RunweaveError.from_json(record.error), frees_key=frees_key)
+        raise EffectFailed(RunweaveError.from_json(record.error), frees_key=frees_key)
 
     async def reply(self, run: Run, path: str, item: InboxItem) -> JsonObject | None:
         """Give the answer that the invocation took up, if it did."""

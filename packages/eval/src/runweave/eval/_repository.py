@@ -22,13 +22,21 @@ class Repository(Protocol):
     are taken raises `Conflict`, even in a race. Loading what was never saved raises `NotFound`.
     """
 
-    async def save_dataset(self, dataset: Dataset) -> None: ...
+    async def save_dataset(self, dataset: Dataset) -> None:
+        """Keep a dataset under its own name and version."""
+        ...
 
-    async def load_dataset(self, name: str, version: str) -> Dataset: ...
+    async def load_dataset(self, name: str, version: str) -> Dataset:
+        """Give the dataset saved under this name and version."""
+        ...
 
-    async def save_report(self, name: str, version: str, report: Report) -> None: ...
+    async def save_report(self, name: str, version: str, report: Report) -> None:
+        """Keep a report under this name and version."""
+        ...
 
-    async def load_report(self, name: str, version: str) -> Report: ...
+    async def load_report(self, name: str, version: str) -> Report:
+        """Give the report saved under this name and version."""
+        ...
 
 
 class FileRepository:
@@ -38,6 +46,7 @@ class FileRepository:
         self._folder = Path(folder)
 
     async def save_dataset(self, dataset: Dataset) -> None:
+        """Keep a dataset under its own name and version."""
         name, version = dataset.name, dataset.version
         cases = [case.to_json() for case in dataset.cases]
         data = artifact("dataset", name=name, version=version, digest=dataset.digest, cases=cases)
@@ -47,15 +56,18 @@ class FileRepository:
                 raise _taken("dataset", name, version)
 
     async def load_dataset(self, name: str, version: str) -> Dataset:
+        """Give the dataset saved under this name and version."""
         return await to_thread.run_sync(_read_dataset, self._find("dataset", name, version))
 
     async def save_report(self, name: str, version: str, report: Report) -> None:
+        """Keep a report under this name and version."""
         if not await self._create("report", name, version, report_text(report)):
             stored = await self.load_report(name, version)
             if (stored.plan, stored.trials) != (report.plan, report.trials):
                 raise _taken("report", name, version)
 
     async def load_report(self, name: str, version: str) -> Report:
+        """Give the report saved under this name and version."""
         return await to_thread.run_sync(Report.load, self._find("report", name, version))
 
     async def _create(self, kind: str, name: str, version: str, text: str) -> bool:

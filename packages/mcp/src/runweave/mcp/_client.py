@@ -37,7 +37,7 @@ from ._content import (
     size,
     to_message,
 )
-from ._errors import ProtocolError, SessionExpired, TransportError, Unsupported, translate
+from ._errors import McpProtocolError, McpTransportError, SessionExpired, Unsupported, translate
 from ._http import Http, open_http
 from ._remote import alias, capability_id, remote_tool
 from ._sampling import Sampler, Sampling
@@ -164,7 +164,7 @@ class Client:
         listed = await self.list_tools(run=run)
         specs = {spec.name: spec for spec in listed}
         if len(specs) < len(listed):
-            raise ProtocolError(f"{self._peer} lists two tools under one name. Mend it.")
+            raise McpProtocolError(f"{self._peer} lists two tools under one name. Mend it.")
         unwanted = self._matching(specs, [exclude] if isinstance(exclude, str) else exclude)
         chosen = (self._matching(specs, names) if names else specs.keys()) - unwanted
         return [remote_tool(self.name, specs[name], self._call, options) for name in sorted(chosen)]
@@ -309,7 +309,7 @@ class Client:
                 with connection.in_use():
                     yield connection
         except Unfit as unfit:
-            raise ProtocolError(f"{self._peer} sent a reply that {unfit}. Mend it.") from None
+            raise McpProtocolError(f"{self._peer} sent a reply that {unfit}. Mend it.") from None
         except DeadlineExceeded:
             whole.check()
             raise DeadlineExceeded(
@@ -327,7 +327,7 @@ class Client:
         connection = self._current(self._options)
         try:
             await connection.ready()
-        except TransportError:
+        except McpTransportError:
             if not isinstance(self._target, Stdio) or self._options["mode"] == "legacy":
                 raise
             # Servers on early SDKs die of the probe, and starting one again repeats no request.
@@ -360,7 +360,7 @@ class Client:
         return open_memory(self._target)
 
     def _closed(self) -> RunweaveError:
-        return TransportError(
+        return McpTransportError(
             f"The client {self.name!r} is not open in this event loop. Use it and its tools inside "
             "its `async with`, by `await`."
         )

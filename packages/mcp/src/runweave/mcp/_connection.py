@@ -18,7 +18,7 @@ from mcp import types
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from runweave.core import DeadlineExceeded, RunweaveError
 
-from ._errors import TransportError, translate, unknown_revision
+from ._errors import McpTransportError, translate, unknown_revision
 
 if TYPE_CHECKING:
     from ._subscription import Feed
@@ -80,7 +80,7 @@ class Connection:
         """End once the operations in flight have, so that no write is put in doubt."""
         self._retired = True
         if not self._operations:
-            self.end(TransportError(f"{self.peer} stopped sending notices. Call again."))
+            self.end(McpTransportError(f"{self.peer} stopped sending notices. Call again."))
 
     def deafen(self, error: RunweaveError) -> None:
         """End the subscriptions, whose notices can no longer arrive."""

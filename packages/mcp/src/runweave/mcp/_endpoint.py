@@ -23,7 +23,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from runweave.core import InvalidInput, unwrap_lone_error
 
-from ._errors import TransportError
+from ._errors import McpTransportError
 from ._sessions import SESSION, Session, SessionEvents
 
 Verifier = Callable[[str], Awaitable[str | None]]
@@ -212,7 +212,7 @@ def _bind(host: str, port: int) -> socket.socket:
         bound = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (")[0].rstrip(".")
-        raise TransportError(
+        raise McpTransportError(
             f"Cannot listen on {host} port {port}: {reason}. Choose another address or port."
         ) from None
     # asyncio does this only for sockets that name their protocol, and each reply would wait 40 ms.

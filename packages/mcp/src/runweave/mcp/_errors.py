@@ -4,8 +4,8 @@ McpError
 ├── AuthenticationError     mend the credentials
 ├── SessionExpired          call again, which makes a new session
 ├── HttpStatusError         look at `status`
-├── TransportError          start or reach the server
-├── ProtocolError           mend the peer, which broke the protocol or a limit
+├── McpTransportError       start or reach the server
+├── McpProtocolError        mend the peer, which broke the protocol or a limit
 ├── RemoteError             mend the request, which the peer refused
 ├── Unsupported             use a peer that has the feature
 └── SamplingRejected        ask for something that the client's host allows
@@ -54,13 +54,13 @@ class HttpStatusError(McpError):
     status = Fact[int]("http.status")
 
 
-class TransportError(McpError):
+class McpTransportError(McpError):
     """The peer could not be started or reached, or the connection to it was lost."""
 
     kind = "transport"
 
 
-class ProtocolError(McpError):
+class McpProtocolError(McpError):
     """The peer sent something that the protocol, or one of our limits, does not allow."""
 
     kind = "protocol"
@@ -103,8 +103,8 @@ class HttpFailure(httpx2.RequestError):
         self.error = error
 
 
-def oversized(peer: str) -> ProtocolError:
-    return ProtocolError(
+def oversized(peer: str) -> McpProtocolError:
+    return McpProtocolError(
         f"{peer} sent a message of more than {MAX_MESSAGE >> 20} MiB. Ask it for less at a time."
     )
 
@@ -131,17 +131,19 @@ def translate(error: BaseException, peer: str, lost: RunweaveError | None = None
                 metadata={"mcp.stage": refusal["stage"]},
             )
         case InputRequiredRoundsExceededError():
-            return ProtocolError(f"{peer} asked for input more than 10 times in a call. Mend it.")
+            return McpProtocolError(
+                f"{peer} asked for input more than 10 times in a call. Mend it."
+            )
         case MCPError():
             return _answered(error, peer)
-    return ProtocolError(
+    return McpProtocolError(
         f"{peer} sent a reply that MCP does not allow ({type(error).__name__}). Update it, or "
         "report this to its makers."
     )
 
 
-def _disconnected(peer: str) -> TransportError:
-    return TransportError(f"{peer} closed the connection. Check that it is running.")
+def _disconnected(peer: str) -> McpTransportError:
+    return McpTransportError(f"{peer} closed the connection. Check that it is running.")
 
 
 def _answered(error: MCPError, peer: str) -> RunweaveError:
@@ -151,7 +153,9 @@ def _answered(error: MCPError, peer: str) -> RunweaveError:
         case types.REQUEST_TIMEOUT:
             return DeadlineExceeded(f"{peer} ran out of time. Allow a longer timeout.")
         case types.PARSE_ERROR:
-            return ProtocolError(f"{peer} sent or received a malformed message. Check its address.")
+            return McpProtocolError(
+                f"{peer} sent or received a malformed message. Check its address."
+            )
         case types.UNSUPPORTED_PROTOCOL_VERSION:
             return unknown_revision(peer, str(error.data))
     remote = RemoteError(

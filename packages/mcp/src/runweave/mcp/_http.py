@@ -19,9 +19,9 @@ from ._errors import (
     HttpFailure,
     HttpStatusError,
     McpError,
-    ProtocolError,
+    McpProtocolError,
+    McpTransportError,
     SessionExpired,
-    TransportError,
     oversized,
 )
 
@@ -69,7 +69,7 @@ async def open_http(
     try:
         http = _Judge(target, peer, deafen)
     except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
-        raise TransportError(  # its text may hold the proxy's password
+        raise McpTransportError(  # its text may hold the proxy's password
             f"{peer} got no HTTP client ({type(error).__name__}). Check the *_PROXY and SSL_CERT_* "
             "variables; a SOCKS proxy needs httpx2[socks]."
         ) from None
@@ -128,7 +128,7 @@ class _Judge(httpx2.AsyncClient):
             return await super().send(request, **options)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError):
             message = f"{self._peer} could not be reached. Check its URL, and that it is running."
-            raise HttpFailure(TransportError(message, retry=unsent)) from None
+            raise HttpFailure(McpTransportError(message, retry=unsent)) from None
         except Exception as error:
             if self.auth is None or (isinstance(error, httpx2.RequestError) and not _oauth(error)):
                 raise
@@ -137,7 +137,7 @@ class _Judge(httpx2.AsyncClient):
             raise HttpFailure(AuthenticationError(message, retry=retry)) from None
 
     async def _listen(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
-        lost = TransportError(f"{self._peer} no longer sends notices. Subscribe and read again.")
+        lost = McpTransportError(f"{self._peer} no longer sends notices. Subscribe and read again.")
         try:
             response = await super().send(request, **options)
         except httpx2.TransportError:
@@ -178,7 +178,7 @@ class _Judge(httpx2.AsyncClient):
         if request.headers.get("mcp-method") == "server/discover" and status not in _UNAVAILABLE:
             return None  # an older server refuses the probe in its own way
         if status == 200 and response.headers.get("content-type", "").startswith("text/html"):
-            return ProtocolError(f"{peer} answered with a web page. Check the path of its URL.")
+            return McpProtocolError(f"{peer} answered with a web page. Check the path of its URL.")
         if status < 400 or (status == 404 and "mcp-session-id" in request.headers):
             return None
         if status in (400, 404) and _is(response, "application/json") and _is_rpc(response):

@@ -21,7 +21,7 @@ from runweave.effect import OutcomeUnknown
 from runweave.tool import InvalidOutput, Tool, ToolContext, ToolError, ToolOptions, ToolOutput
 
 from ._content import Content, Unfit, from_block
-from ._errors import ProtocolError, RemoteError
+from ._errors import McpProtocolError, RemoteError
 
 Send = Callable[[str, JsonObject, Run], Awaitable[types.CallToolResult]]
 
@@ -84,7 +84,7 @@ def remote_tool(server: str, spec: types.Tool, send: Send, options: ToolOptions)
     except InvalidInput as error:
         if "schema" not in error.message:
             raise
-        raise ProtocolError(f"{error} Or leave it out, with exclude=.") from None
+        raise McpProtocolError(f"{error} Or leave it out, with exclude=.") from None
 
 
 def _about(server: str, spec: types.Tool) -> JsonObject:

@@ -25,7 +25,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from runweave.core import InvalidInput
 
-from ._errors import MAX_MESSAGE, McpError, ProtocolError, TransportError, oversized
+from ._errors import MAX_MESSAGE, McpError, McpProtocolError, McpTransportError, oversized
 
 _GRACE = 2.0
 _STDERR_KEPT = 8 << 10
@@ -93,7 +93,7 @@ async def _start(target: Stdio, peer: str) -> Process:
         )
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it has an illegal character"
-        raise TransportError(
+        raise McpTransportError(
             f"{peer} could not be started with {target.command!r}: {reason}. Check the command, "
             "PATH and the working folder."
         ) from None
@@ -126,7 +126,7 @@ async def _relay(
     except anyio.DelimiterNotFound:
         pass
     except ValueError:
-        return ProtocolError(f"{peer} sent a line that is not a JSON-RPC message. Mend it.")
+        return McpProtocolError(f"{peer} sent a line that is not a JSON-RPC message. Mend it.")
     except (anyio.IncompleteRead, *_CLOSED):
         return None
     return oversized(peer)
@@ -136,7 +136,7 @@ async def _fate(process: Process, peer: str) -> McpError:
     await _exit(process, 0.5)
     code = process.returncode
     fate = "closed its output" if code is None else f"exited with status {code}"
-    return TransportError(f"{peer} {fate}. What it wrote to stderr may say why.")
+    return McpTransportError(f"{peer} {fate}. What it wrote to stderr may say why.")
 
 
 async def _write(stdin: ByteSendStream, unsent: MemoryObjectReceiveStream[SessionMessage]) -> None:

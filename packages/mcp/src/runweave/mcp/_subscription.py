@@ -15,7 +15,7 @@ from mcp.shared.subscriptions import ServerEvent, event_from_wire
 from runweave.core import RunweaveError
 
 from ._connection import Connection
-from ._errors import TransportError, Unsupported
+from ._errors import McpTransportError, Unsupported
 
 _Kind = Literal["resource", "tools", "resources", "prompts"]
 _LISTS: dict[type, _Kind] = {
@@ -79,7 +79,7 @@ async def subscribe_in_session(
 
     async def leave() -> None:
         connection.feeds.discard(feed)
-        feed.end(TransportError("The subscription has ended. Read it inside its `async with`."))
+        feed.end(McpTransportError("The subscription has ended. Read it inside its `async with`."))
         with anyio.move_on_after(2, shield=True), suppress(Exception):
             for uri in uris:
                 wanted = any(uri in other.uris for other in connection.feeds)
@@ -126,6 +126,6 @@ class _Listener:
             async for event in self.stream:
                 if notice := _wanted(event, self.uris, self.lists):
                     return notice
-        raise copy(self.connection.failure) or TransportError(
+        raise copy(self.connection.failure) or McpTransportError(
             f"{self.connection.peer} ended the subscription. Subscribe and read again."
         )

@@ -38,9 +38,13 @@ def model_of(context: Context) -> Model:
     return model
 
 
-def settings_of(temperature: float | None, max_tokens: int | None) -> Settings:
+def settings_of(temperature: float | None, max_output_tokens: int | None) -> Settings:
     settings: Settings = {} if temperature is None else {"temperature": temperature}
-    return settings if max_tokens is None else {**settings, "max_output_tokens": max_tokens}
+    return (
+        settings
+        if max_output_tokens is None
+        else {**settings, "max_output_tokens": max_output_tokens}
+    )
 
 
 async def converse(
@@ -62,7 +66,7 @@ async def run_tool_loop(
     parallel: bool = True,
     mandatory: str | Iterable[str] | None = None,
     temperature: float | None = None,
-    max_tokens: int | None = None,
+    max_output_tokens: int | None = None,
 ) -> ToolLoopResult:
     """Let the model use `tools`, other than destructive ones, until it answers.
 
@@ -81,7 +85,7 @@ async def run_tool_loop(
         instructions=system,
         tools=named.values(),
         max_turns=max_rounds + 1,
-        settings=settings_of(temperature, max_tokens),
+        settings=settings_of(temperature, max_output_tokens),
         policies=policies if parallel else [*policies, Concurrency(1)],
     )
     return await converse(call, agent, user)
@@ -94,10 +98,10 @@ async def structured_llm(
     system: str,
     user: str,
     temperature: float | None = None,
-    max_tokens: int | None = None,
+    max_output_tokens: int | None = None,
 ) -> T:
     """Give the model's answer as a `schema`. It gets one more try, and then `OutputError`."""
-    model, settings = model_of(call.context), settings_of(temperature, max_tokens)
+    model, settings = model_of(call.context), settings_of(temperature, max_output_tokens)
     agent = Agent(
         "llm", model, instructions=system, output=schema, settings=settings, policies=[Reask()]
     )

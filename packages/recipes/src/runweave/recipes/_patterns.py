@@ -42,7 +42,7 @@ class RoutedTask(BaseModel):
     text: str = ""
 
 
-class Router(Produce[RoutedTask]):
+class TaskRouter(Produce[RoutedTask]):
     """Makes one task for each trigger, on the route that `classify(call)` names.
 
     If that is none of `routes`, the task takes `fallback_route`. What `classify` raises is raised.

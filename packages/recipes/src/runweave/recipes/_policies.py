@@ -27,7 +27,10 @@ class MandatoryToolNotCalled(RunweaveError):
 
 
 class ToolObservation(NamedTuple):
-    """A call, and what the model was told of it: its `output`, or else its `error`."""
+    """A call in a `ToolLoopResult`, and what the model was told: its `output`, or else its `error`.
+
+    It is a plain value. The artifact that `ToolUse` commits is an `Observation`.
+    """
 
     call: ToolCall
     output: str | None

@@ -52,7 +52,7 @@ class Options(TypedDict, total=False):
     prompt: Callable[[ProduceCall], str]
     max_steps: int
     temperature: float
-    max_tokens: int
+    max_output_tokens: int
     deferred_tool_groups: Iterable[DeferredToolGroup]
     derived: bool
 
@@ -80,7 +80,7 @@ class ToolUse(Produce[ToolAnswer]):
         self._system, self._prompt = system, options.get("prompt")
         self._steps = options.get("max_steps", 8)
         require_count("max_steps", self._steps)
-        self._settings = settings_of(options.get("temperature"), options.get("max_tokens"))
+        self._settings = settings_of(options.get("temperature"), options.get("max_output_tokens"))
         self._groups = tuple(options.get("deferred_tool_groups", ()))
         if len({group.group_id for group in self._groups}) < len(self._groups):
             raise InvalidInput("Two tool groups have one id. Rename one.")

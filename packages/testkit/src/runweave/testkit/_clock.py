@@ -23,9 +23,11 @@ class ManualClock:
         self._callbacks: dict[int, Callable[[], None]] = {}
 
     def time(self) -> float:
+        """Give the wall time, which `advance` and `jump` move."""
         return self._start + self._elapsed
 
     def monotonic(self) -> float:
+        """Give the seconds by which it has been advanced."""
         return self._elapsed
 
     def advance(self, seconds: float) -> None:
@@ -45,6 +47,7 @@ class ManualClock:
         self._start += seconds
 
     async def sleep(self, seconds: float) -> None:
+        """Wait until the clock has been advanced by `seconds`."""
         if seconds <= 0:
             return await asyncio.sleep(0)
         due = asyncio.Event()
@@ -55,6 +58,7 @@ class ManualClock:
             call_off()
 
     def call_at(self, when: float, callback: Callable[[], None]) -> Callable[[], None]:
+        """Call back once advanced to the monotonic time `when`; give a way to call it off."""
         number = next(self._order)
         self._callbacks[number] = callback
         heapq.heappush(self._timers, (when, number))

@@ -31,9 +31,9 @@ from runweave.core import (
 )
 from runweave.effect import (
     EffectCall,
+    EffectFailed,
     EffectRequest,
     OutcomeUnknown,
-    Refusal,
     perform,
     request_approval,
 )
@@ -232,7 +232,7 @@ class Tool(Generic[R_co]):
         try:
             return self._stored(output)
         except InvalidOutput as error:  # the write was made, so its key stays taken
-            raise Refusal(error, frees_key=self._harmless) from None
+            raise EffectFailed(error, frees_key=self._harmless) from None
 
     async def _enter_timed(
         self, run: Run, values: dict[str, Any], call: EffectCall, timeout: float
@@ -281,7 +281,7 @@ class Tool(Generic[R_co]):
             message = f"{self.name!r} may have acted before a call of its own failed: {error}"
             if self.capability.effect in _UNREPEATABLE:
                 return OutcomeUnknown(message)
-            return Refusal(ToolError(message), frees_key=False)
+            return EffectFailed(ToolError(message), frees_key=False)
         if (failure := self._mapped(error)) is None:
             message = f"{self.name!r} failed with an unexpected error."
             if not self._harmless:
@@ -293,7 +293,9 @@ class Tool(Generic[R_co]):
             failure.__cause__ = error
         if failure.retry == "safe" and not keep_errors:
             return failure
-        return Refusal(failure, frees_key=self._harmless or not isinstance(failure, InvalidOutput))
+        return EffectFailed(
+            failure, frees_key=self._harmless or not isinstance(failure, InvalidOutput)
+        )
 
     def _mapped(self, error: Exception) -> ToolError | None:
         if isinstance(error, ToolError):
