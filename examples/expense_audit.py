@@ -166,23 +166,36 @@ def is_url(to: str) -> bool:
     return to.startswith(("http://", "https://"))
 
 
+def lines_of(to: str) -> list[bytes]:
+    return Path(to).read_bytes().splitlines() if not is_url(to) and Path(to).is_file() else []
+
+
+def append(path: str, line: str) -> None:
+    try:
+        open(path, "ab").close()
+    except OSError as error:
+        raise ToolError(f"{path}: {error.strerror}. Check --out.", retry="safe") from error
+    with open(path, "a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        torn = file.read() not in (b"", b"\n")  # a line that a crash cut short must not spoil this
+        file.write(b"\n" * torn + line.encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
 async def was_written(call: EffectCall) -> Verdict:
     """After a crash, the file shows whether a notice went out. A URL cannot, so a person must."""
     to, notice = call.request.input["to"], call.request.input["notice"]
     if is_url(to):
         return Unsure()
-    lines = Path(to).read_text(encoding="utf-8").splitlines() if Path(to).exists() else []
-    return Completed(None) if json.dumps(notice) in lines else NotExecuted()
+    return Completed(None) if json.dumps(notice).encode() in lines_of(to) else NotExecuted()
 
 
 @tool(effect="non_idempotent_write", key=digest, reconciler=was_written)
 async def notify(to: str, notice: Notice) -> None:
     """Append a notice to a file, or POST it to a URL."""
     if not is_url(to):
-        with open(to, "a", encoding="utf-8") as file:
-            file.write(json.dumps(notice) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
+        append(to, json.dumps(notice))
         return
 
     import httpx
@@ -235,8 +248,11 @@ async def send(run: Run, to: str, notices: list[Notice]) -> int:
     tried = [e for e in await effects_of(run) if e.capability == notify.capability.id]
     taken = {e.input["notice"]["finding"] for e in tried if e.state != "abandoned"}
     unsent = [notice for notice in notices if notice["finding"] not in taken]
+    if again := len({json.dumps(notice).encode() for notice in unsent} & set(lines_of(to))):
+        warn(f"{to} already has {again} of these notices. Only one --id remembers what it sent.")
     if len(approved := await approve(run, to, unsent)) < len(unsent):
         warn(f"Not sent, as approval was refused: {len(unsent) - len(approved)} notice(s).")
+        warn("To be asked again, start over with --fresh, which also forgets what was sent.")
     interrupted, sent = [e.input for e in tried if e.state == "started"], 0
     for arguments in interrupted + [{"to": to, "notice": notice} for notice in approved]:
         try:
@@ -328,14 +344,15 @@ async def main(
         "amount": tables.Amounts(amount_column, decimal=amount_decimal),
     }
     records = tables.read_records(ledger, fields, encoding=encoding, flags=True)
-    notes = [f"Left out {ledger.name}, line {n}: {problem}" for n, problem in records.unreadable]
+    notes = [*records.notes] if records.rows else [f"{ledger.name} has no rows to audit."]
+    notes += [f"Left out {ledger.name}, line {n}: {problem}" for n, problem in records.unreadable]
     notes.append(f"Reviews are by {model}." if model else "The findings are rule-based only.")
     warn("\n".join(notes))
 
     session = await Session.of(run)
     context = session.context
     policy = Policy(limit=limit, rules=digest(inspect.getsource(broken_rules))[:12])
-    context.replace_all(Policy, {"policy": policy})
+    context.replace_all(Policy, {"policy": policy} if records.rows else {})
     context.replace_all(Reviewer, {"reviewer": Reviewer(model=model)} if model else {})
     expenses = load(context, ledger, records, negate=spending == "negative")
     agent = make_reviewer(model, expenses) if model else None
@@ -344,7 +361,7 @@ async def main(
     findings = sorted(context.list_artifacts(Finding), key=lambda f: (f.raw["date"], f.id))
     notices = [notice_of(context, finding) for finding in findings]
     total, hash = sum(e.amount for e in expenses) + Decimal("0.00"), context_hash(context)
-    notes += [f"Run {run.execution.id}: {len(expenses)} rows, totalling {total}.", *records.notes]
+    notes.append(f"Run {run.execution.id}: {len(expenses)} rows, totalling {total}.")
     write_report(out / "report.md", context, notices, [*notes, f"Context hash: {hash}"])
 
     sent = await send(run, str(notify_url or (out / "notices.jsonl").resolve()), notices)

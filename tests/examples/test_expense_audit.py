@@ -130,7 +130,11 @@ def test_nothing_is_sent_before_the_one_approval(audit, cli):
 
 def test_a_refusal_sends_nothing(audit, cli):
     cli(*audit().suggested("answer")[1])
-    assert (work(audit("--yes")), notices()) == ((0, 0), [])
+    refused = audit("--yes")
+
+    assert (work(refused), notices()) == ((0, 0), [])
+    assert "--fresh" in refused.err
+    assert work(audit("--fresh", "--yes")) == (12, 4)
 
 
 def test_an_approval_covers_only_the_findings_that_it_listed(audit, cli):

@@ -270,6 +270,9 @@ def test_a_date_that_cannot_be_read_is_reported_with_its_line(column, cell):
         "Buchungstag,Empfänger,Betrag,Währung,Saldo",
         "Buchungstag,Beguenstigter/Zahlungspflichtiger,Betrag,Waehrung,Saldo",
         "Date,Description,Debit,Credit,Balance",
+        "Date,Description,Debit,Credit,Running Total",
+        "Date,Narration,Withdrawal Amt.,Deposit Amt.,Value Dt",
+        "Date,Description,Withdrawals,Deposit Amount,Foreign Amount",
     ],
 )
 def test_columns_are_found_under_their_usual_names(file, header):
@@ -282,6 +285,43 @@ def test_credits_count_against_debits(file):
 
     assert values(records) == ["5.00", "-2.50", "-1.00"]
     assert [bad.line for bad in records.unreadable] == [5]
+
+
+@pytest.mark.parametrize("debit", ["-5.00", "5.00-", "(5.00)", "\u22125.00"])
+def test_debits_written_as_negative_still_oppose_credits(file, debit):
+    path = file(f"Debit;Credit\n{debit};\n{debit};0\n-;9\n2;\n")
+    assert values(read_records(path, {"x": Amounts()})) == ["5.00", "5.00", "-9.00", "-2.00"]
+
+
+@pytest.mark.parametrize(("kind", "second"), [("debit", "-7.00"), ("Cash", "7.00")])
+def test_a_transaction_type_gives_signs_only_if_it_is_debit_or_credit(file, kind, second):
+    path = file(f"Amount,Transaction Type\n5,{kind}\n7,Credit\n")
+    assert values(read_records(path, {"x": Amounts()})) == ["5.00", second]
+
+
+def test_a_dated_total_or_balance_is_reported_but_a_merchant_called_total_is_not(file):
+    rows = ["Opening Balance,90", "A,4", "Total,4", "Total:,8", "B,1", "C,2", "TOTAL,3", "Total,11"]
+    text = "Date,Payee,Amount\n" + "".join(f"2024-01-31,{row}\n" for row in rows)
+
+    records = read_records(file(text + "2024-01-31,New Balance,80\n"), LEDGER)
+
+    assert [row.line for row in records.rows] == [3, 4, 6, 7, 10]
+    assert [bad.line for bad in records.unreadable] == [2, 5, 8, 9]
+
+
+def test_an_unquoted_amount_that_spills_into_a_spare_column_is_reported(file):
+    rows = ["A,1.00", "B,1,234.00", "C,2.00", 'D,"1,234.00"', "E,7,paid"]
+    text = "Date,Payee,Amount,Note\n" + "".join(f"2024-01-31,{row}\n" for row in rows)
+
+    records = read_records(file(text), LEDGER)
+
+    assert [row.line for row in records.rows] == [2, 4, 5, 6]
+    assert [(bad.line, "'1,234.00'" in bad.problem) for bad in records.unreadable] == [(3, True)]
+
+
+def test_an_amount_in_cents_is_not_taken_unasked(file):
+    with pytest.raises(TableError, match="no column for the amount"):
+        read_records(file("Date,Payee,Amount (cents)\n2024-01-02,A,1200\n"), LEDGER)
 
 
 def test_rival_columns_are_not_chosen_between(file):

@@ -17,7 +17,8 @@ MERCHANT_NAMES = (
     *("shop", "händler", "lieferant", "empfänger", "zahlungsempfänger", "commerçant"),
     *("fournisseur", "bénéficiaire", "comercio", "proveedor", "fornitore", "leverancier", "商户"),
     *("begünstigter", "beguenstigter"),
-    *("description", "narrative", "details", "libellé", "concepto", "omschrijving", "name"),
+    *("description", "narrative", "narration", "details", "libellé", "concepto", "omschrijving"),
+    "name",
 )
 """The usual names of who was paid, best first."""
 
@@ -34,6 +35,8 @@ _OTHER = {
     *("country", "credit", "currency", "date", "debit", "discount", "due", "employee", "fee"),
     *("group", "id", "mcc", "no", "number", "phone", "postcode", "ref", "reference", "state"),
     *("tax", "tip", "type", "unit", "vat", "zip"),
+    *("bal", "cents", "cumulative", "deposit", "deposits", "dt", "foreign", "pence", "running"),
+    *("withdrawal", "withdrawals"),
 }
 _ONLY_ALONE = {("name",), ("day",), ("data",)}
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,17 +16,12 @@ from ._columns import AMOUNT_NAMES, DATE_NAMES, matching
 from ._dates import ORDERS, read_date
 from ._errors import Wording, quoted
 from ._evidence import Evidence
+from ._statements import CREDITS, DEBITS, SIDES, Summaries, are_sides, net, signed
 from ._table import Row, Sheet, Table, Unreadable
 
-_DEBITS = ("debit", "paid out", "money out", "withdrawal", "withdrawals", "soll")
-_CREDITS = ("credit", "paid in", "money in", "deposit", "deposits", "haben")
-_SIDES = (
-    *("dr cr", "cr dr", "d c", "debit credit", "credit debit", "debit credit indicator"),
-    *("credit debit indicator", "soll haben", "s h", "af bij"),
-)
 _CURRENCIES = ("currency", "ccy", "währung")
-_SIDE, _CURRENCY = "\0side", "\0currency"  # gathered with the fields, under names that none has
-_CREDITED = ("c", "cr", "crdt", "credit", "h", "haben", "bij")
+# Gathered with the fields, under names that none has.
+_SIDE, _KIND, _CURRENCY = "\0side", "\0kind", "\0currency"
 _MARKS = {".": "a decimal point", ",": "a decimal comma"}
 _ORDERS = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
 
@@ -99,8 +93,8 @@ class Amounts:
     def _find(self, columns: Sequence[str]) -> list[tuple[int, ...]]:
         if (found := matching(columns, self.column or AMOUNT_NAMES)) or self.column:
             return [(at,) for at in found]
-        credits = matching(columns, _CREDITS)
-        return [(d, c) for d in matching(columns, _DEBITS) for c in credits if c != d]
+        credits = matching(columns, CREDITS)
+        return [(d, c) for d in matching(columns, DEBITS) for c in credits if c != d]
 
     def _read(self, name: str, lines: list[int], cells: list[str], words: Wording) -> _Column:
         if self.decimal not in (None, *_MARKS):
@@ -118,23 +112,6 @@ class Amounts:
             if mark in ways and currencies[cell] in ("", usual)
         }
         return _Column(values, f"an amount{usual and f' in {usual}'} with {_MARKS[mark]}")
-
-
-def _net(debit: str, credit: str) -> str:
-    """Make one cell of a debit and a credit. If both are filled, it is one that cannot be read."""
-    if not credit.strip("0.,-") and debit.strip("-"):
-        return debit
-    if not debit.strip("0.,-"):
-        return credit and f"{credit.lstrip('+-')} CR"
-    return f"{debit} less {credit}"
-
-
-def _signed(cells: list[str], sides: list[str]) -> list[str]:
-    """Take the signs from a column that says debit or credit, unless the amounts have their own."""
-    if not sides or any(re.search(r"(?i)[-−–(]|[CD]R$", cell) for cell in cells):
-        return cells
-    credited = (side.casefold() in _CREDITED for side in sides)
-    return [f"{c} CR" if c and credit else c for c, credit in zip(cells, credited, strict=True)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,11 +191,13 @@ def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
     places = {name: _place(sheet, name, field) for name, field in fields.items()}
     lines, cells, unreadable = _gather(sheet, places | _beside(sheet))
     sides, currencies = cells.pop(_SIDE, []), {*cells.pop(_CURRENCY, ())} - {""}
+    if are_sides(kinds := cells.pop(_KIND, [])):
+        sides = sides or kinds
     notes = [f"Read as {sheet.text.encoding}, with the header on line {sheet.header_line}."]
     columns = {}
     for name, field in fields.items():
         if isinstance(field, Amounts) and len(places[name]) == 1:
-            cells[name] = _signed(cells[name], sides)
+            cells[name] = signed(cells[name], sides)
         column = columns[name] = field._read(name, lines, cells[name], words)
         label = " less ".join(quoted(sheet.columns[at]) for at in places[name])
         if lines and not column.values:
@@ -238,9 +217,10 @@ def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
 
 def _beside(sheet: Sheet) -> dict[str, tuple[int, ...]]:
     """Find the columns that say more about an amount."""
+    usual = {_SIDE: SIDES, _KIND: ("transaction type",), _CURRENCY: _CURRENCIES}
     return {
         key: (found[0],)
-        for key, names in ((_SIDE, _SIDES), (_CURRENCY, _CURRENCIES))
+        for key, names in usual.items()
         if (found := [at for name in names for at in matching(sheet.columns, name)])
     }
 
@@ -270,18 +250,25 @@ def _gather(
 ) -> tuple[list[int], dict[str, list[str]], list[Unreadable]]:
     """Keep only the cells that are wanted, so that a wide table costs no more than a narrow one."""
     lines: list[int] = []
-    cells: dict[str, list[str]] = {name: [] for name in places}
+    kept: dict[int, list[str]] = {at: [] for place in places.values() for at in place}
     unreadable = []
     for row in sheet.rows():
         if len(row.cells) > len(sheet.columns):
             unreadable.append(Unreadable(row.line, sheet.too_wide(row)))
             continue
+        if number := sheet.spilled(row):
+            problem = f"{quoted(number)} could be one cell or two. If one, put quotes round it."
+            unreadable.append(Unreadable(row.line, problem))
+            continue
         lines.append(row.line)
-        for name, at in places.items():
-            cell = row.cells[at[0]]
-            cells[name].append(cell if len(at) == 1 else _net(cell, row.cells[at[1]]))
+        for at, column in kept.items():
+            column.append(row.cells[at])
     if unreadable and not lines:
         raise sheet.words.error(*unreadable[0])
+    cells = {
+        name: kept[at[0]] if len(at) == 1 else net(kept[at[0]], kept[at[1]])
+        for name, at in places.items()
+    }
     return lines, cells, unreadable
 
 
@@ -291,7 +278,7 @@ def _assemble(
     columns: Mapping[str, _Column],
     unreadable: list[Unreadable],
 ) -> list[Record]:
-    rows = []
+    rows, summaries = [], Summaries()
     seen: Counter[str] = Counter()
     for at, line in enumerate(lines):
         values = {name: column.values.get(cells[name][at]) for name, column in columns.items()}
@@ -299,6 +286,11 @@ def _assemble(
             cell = cells[bad][at]
             problem = f"{quoted(cell)} is not {columns[bad].expected}" if cell else "is blank"
             unreadable.append(Unreadable(line, f"the {bad} {problem}."))
+            continue
+        texts = [value for value in values.values() if isinstance(value, str)]
+        amount = next((value for value in values.values() if isinstance(value, Decimal)), None)
+        if amount is not None and (label := summaries.label(texts, amount)):
+            unreadable.append(Unreadable(line, f"{quoted(label)} sums up other rows."))
             continue
         content = "\0".join(map(str, values.values())).casefold()
         key = hashlib.sha256(content.encode(errors="replace")).hexdigest()[:16]

@@ -117,6 +117,7 @@ class Sheet:
         self.title, self.header_line = sample[:at], sample[at].line
         self.columns = _columns(sample[at].cells, sample[at + 1 :])
         self._usual = max(len(sample[at].cells), _usual_length(sample[at:]))
+        self._rows_end = _usual_length(sample[at + 1 :])
         if len(self.columns) > MAX_COLUMNS:
             raise words.error(self.header_line, f"it has over {MAX_COLUMNS:,} columns. Drop some.")
 
@@ -140,6 +141,14 @@ class Sheet:
             f"the row has {len(row.cells)} cells and the header {len(self.columns)}. Put quotes "
             f"round any value that holds {self.delimiter!r}."
         )
+
+    def spilled(self, row: Row) -> str | None:
+        """Give an unquoted `2,292.00` that runs on into a column which most rows leave off."""
+        if self.delimiter != "," or not 1 < self._rows_end < len(self.columns):
+            return None
+        tail = ",".join(row.cells[self._rows_end - 1 :])
+        found = re.match(r"[^\d,]{0,4}[1-9]\d{0,2}(,\d{3})+\.\d\d\b", tail)
+        return found[0] if found and "," not in row.cells[self._rows_end - 1] else None
 
     def _split_number(self, cells: tuple[str, ...]) -> bool:
         """Say whether an unquoted `2,292.00` may have pushed a blank cell past the last column."""
