@@ -165,6 +165,26 @@ def test_show_gives_one_tree_across_resumes_with_spending_and_errors(cli):
 
 
 @pytest.mark.contract("O4")
+def test_show_gives_what_a_run_left_in_doubt_under_a_store_wide_key(cli, tmp_path):
+    source = """
+    @tool(effect="non_idempotent_write", key=lambda given: "once", scope="store")
+    async def act() -> None:
+        "Act, and never hear back."
+        raise ConnectionResetError
+
+    @needs(act)
+    async def main(run: Run):
+        await act.run({}, run=run)
+    """
+    waiting = cli("run", program(tmp_path, source), "--id", "r")
+
+    shown = cli("show", "r")
+
+    assert "tool act\tin_doubt" in shown.out
+    assert shown.suggested("resolve") == waiting.suggested("resolve") != []
+
+
+@pytest.mark.contract("O4")
 def test_show_gives_a_workflows_steps_and_what_is_in_doubt(cli):
     stored(histories.fulfil, doubt)
 
@@ -308,6 +328,15 @@ def test_prune_deletes_only_what_has_ended_and_leaves_nothing_open(cli):
     assert ids(cli("runs", "--json")) == list(kept)
     assert len(cli("inbox", "--json").json) == 3
     assert stored(lambda store: store.headers(root="done")) == []
+
+
+@pytest.mark.contract("O9")
+def test_prune_spares_a_failed_run_that_is_submitted_again(cli):
+    entries = [{"v": 1, "t": "submitted"}]
+    job = Append("job:failed", 0, entries, kind="job", root="failed", status="submitted")
+    stored(failed, lambda store: store.append([job]))
+
+    assert cli("prune", "--older-than", "0s").out == "Deleted 0 runs.\nKept 1: queued.\n"
 
 
 @pytest.mark.contract("O9")

@@ -6,7 +6,7 @@ import sqlite3
 import sys
 from contextlib import closing
 from functools import partial
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import httpx
 import pytest
@@ -305,6 +305,20 @@ def test_the_list_and_a_run_open_without_reading_runs_that_they_do_not_show(view
 )
 def test_a_bad_address_gets_a_page_that_says_why(viewer, path, status, words):
     assert words in text(viewer.page(path, status=status))
+
+
+@pytest.mark.parametrize("path", ["no/such/page", "static/none.css", "no%2Fpage"])
+def test_the_page_for_a_nested_address_keeps_its_style_and_links(viewer, path):
+    for element in viewer.page(path, status=404).select("link, script, img, header a, main a"):
+        link = urljoin(viewer.url + path, element.get("href") or element["src"])
+        assert viewer.client.get(link).status_code == 200, link
+
+
+@pytest.mark.contract("O14")
+def test_text_hidden_in_variation_selectors_is_spelled_out(viewer):
+    search = viewer.page("context", id="plan", q="a\U000e0158\ufff9")
+
+    assert search.select_one("[name=q]")["value"] == r"a\U000e0158\ufff9"
 
 
 @pytest.mark.contract("O1", "O15")

@@ -23,14 +23,11 @@ _REACHING = {
         ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"), "start a process"
     ),
 }
-_CHANGING = {
-    "os.remove",
-    "os.rename",
-    "os.rmdir",
-    "os.truncate",
-    "os.chmod",
-    "os.utime",
-    "shutil.rmtree",
+_CHANGING = {  # with the places, among each event's arguments, of the paths that it changes
+    **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree"), (0,)),
+    **dict.fromkeys(("os.chmod", "os.chown", "os.utime"), (0,)),
+    **dict.fromkeys(("os.rename", "os.link"), (1, 0)),
+    "os.symlink": (1,),
 }
 
 
@@ -48,14 +45,18 @@ class Fence:
         name = os.path.abspath(os.fsdecode(path))
         return name == os.devnull or name.startswith(self._scratch) or "__pycache__" in name
 
+    def _is_own_folder(self, descriptor: int) -> bool:
+        folders = (folder for folder, _, _ in os.walk(self._scratch)) if descriptor >= 0 else ()
+        return any(os.path.samestat(os.fstat(descriptor), os.stat(each)) for each in folders)
+
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._scratch:
             return
-        what = _REACHING.get(event)
-        changes = event in _CHANGING or (event == "open" and arguments[2] & _WRITING)
-        if changes and not self._is_own(arguments[0]):
-            what = f"change {os.fsdecode(arguments[0])}"
-        if what:
+        if event in ("os.remove", "os.rmdir") and self._is_own_folder(arguments[1]):
+            return  # `rmtree` names each file relative to its open folder
+        places = (0,) if event == "open" and arguments[2] & _WRITING else _CHANGING.get(event, ())
+        paths = [arguments[place] for place in places if not self._is_own(arguments[place])]
+        if what := f"change {os.fsdecode(paths[0])}" if paths else _REACHING.get(event):
             self.refused = self.refused or what
             raise PermissionError(f"A replay may not {what}")
 

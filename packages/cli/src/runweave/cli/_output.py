@@ -22,6 +22,7 @@ _UNSAFE = (
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f"  # controls, but for tab and newline
     r"\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"  # marks that reorder text
     r"\u200b\u2060-\u2064\ufeff\U000e0000-\U000e007f"  # what a model reads and a person cannot see
+    r"\u180e\u206a-\u206f\ufff9-\ufffb\U000e0100-\U000e01ef"
     r"\ud800-\udfff]"
 )
 _PASSWORD = r"(postgres(?:ql)?://[^\s:/]*:)\S*(?=@)|([?&](?:ssl)?password=)[^\s&']*"

@@ -46,6 +46,8 @@ class Record:
         events.sort(key=lambda event: event.micros)
         effects = await list_effects(store, id)
         inbox, answers = await Inbox(store).items(id), await Inbox(store).answers(id)
+        if run.status not in ("running", "completed"):
+            inbox += await _doubts_elsewhere(store, events, effects)
         asked = [*((item, None) for item in inbox), *answers]
         live_at = time.time() if run.status == "running" else None
         with parsing(f"The journal of {id!r}"):
@@ -67,3 +69,15 @@ class Record:
     def to_json(self) -> JsonObject:
         inbox = [item.to_json() for item in self.inbox]
         return run_json(self.run) | {"tree": self.root.to_json(), "inbox": inbox}
+
+
+async def _doubts_elsewhere(
+    store: Store, events: list[Event], effects: list[EffectRecord]
+) -> list[InboxItem]:
+    """Give what a run left in doubt under store-wide keys, whose records are not its own."""
+    requests = {e.id: e.data["effect"] for e in events if e.type == "effect.requested"}
+    completed = {e.cause_id for e in events if e.type == "effect.completed"}
+    unfinished = {effect for id, effect in requests.items() if id not in completed}
+    unfinished -= {effect.id for effect in effects}
+    items = await Inbox(store).items() if unfinished else []
+    return [i for i in items if i.kind == "in_doubt" and i.details["effect_id"] in unfinished]

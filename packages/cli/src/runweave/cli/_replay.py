@@ -44,7 +44,7 @@ async def replay(
     for path in fence.skipped:
         note(f"Not written, as this is a replay: {path}")
     if isinstance(ending, Diverged):
-        _diverged(ending, id, file, store, json)
+        _diverged(ending, id, file, store, json, other=program is not None)
         return FAILED
     _matched(ending, id, json)
     return OK
@@ -76,7 +76,7 @@ async def _attempt(
         raise
 
 
-def _diverged(error: Diverged, id: str, file: Path, store: str, json: bool) -> None:
+def _diverged(error: Diverged, id: str, file: Path, store: str, json: bool, *, other: bool) -> None:
     if json:
         say_json({"status": "diverged", "id": id, "at": error.address, "reason": error.reason})
         return
@@ -84,7 +84,8 @@ def _diverged(error: Diverged, id: str, file: Path, store: str, json: bool) -> N
     if error.__cause__ is not None:
         complain(error.__cause__, file)
     else:
-        fork = command_line("fork", id, "--at", error.address, store=store)
+        program = ["--program", str(file)] if other else []
+        fork = command_line("fork", id, "--at", error.address, *program, store=store)
         note(f"To go on from a recorded point with the code as it is now:\n  {fork}")
 
 

@@ -143,8 +143,8 @@ async def prune(
 ) -> None:
     """Delete old runs that have ended. Running a deleted id again repeats its effects.
 
-    A run stays if it is live, waiting or interrupted, has anything in the inbox, or holds the
-    effects of a session that still exists.
+    A run stays if it is live, queued, waiting or interrupted, has anything in the inbox, or holds
+    the effects of a session that still exists.
 
     Args:
         older_than: Delete those not active within this age, such as 12h, 30d or 8w.
@@ -200,4 +200,6 @@ async def _reason_to_keep(
         return "in_doubt" if any(item.kind == "in_doubt" for item in items) else "waiting"
     if run.status not in ENDED:
         return run.status
+    if await _is_queued(store, run.id):
+        return "queued"
     return "session" if run.id in sessions else None

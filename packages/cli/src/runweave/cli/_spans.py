@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 
-from runweave.core import Event, InboxItem, JsonObject, RunweaveError, Usage
+from runweave.core import Event, InboxItem, JsonObject, RunweaveError, Usage, segment
 from runweave.effect import Answer, EffectRecord
 from runweave.model import Response, ToolCall
 
@@ -168,10 +168,12 @@ class _Tree:
                 if span := self._begun.pop((event.cause.run_id, event.cause.sequence), None):
                     self._end(span, _status(event), event)
 
-    def _span(self, path: str, kind: str, name: str, key: str | None = None) -> Span:
+    def _span(
+        self, path: str, kind: str, name: str, key: str | None = None, *, below: str | None = None
+    ) -> Span:
         """Give the span at a path, or one more with a `key` of its own, below the nearest there."""
         if (span := self._spans.get(key or path)) is None:
-            above = path
+            above = path if below is None else below
             while above not in self._spans:
                 above = above.rpartition("/")[0]
             span = self._spans[key or path] = Span(key or path, path, kind, name)
@@ -191,14 +193,25 @@ class _Tree:
         kind, _, name = (record.capability if record else event.data["capability"]).partition(":")
         kind, name = record.kind if record else kind, name or kind
         name = name.rpartition("/")[2] if kind == "step" else name
-        path = record.path if record else run.path
-        own = kind == "model" or record is None or not record.named
-        key = None if not own else f"/model/{path}" if record and record.named else f"/effect/{id}"
-        span = self._by_effect[id] = self._span(path, kind, name, key)
-        span.effect = record
+        if record is None:  # under a store-wide key, and so recorded elsewhere
+            call = self._open_call(event.run_id, name)
+            span = call or self._span(run.path, kind, name, f"/effect/{id}")
+        elif record.named:
+            key = f"/model/{record.path}" if kind == "model" else None
+            span = self._span(record.path, kind, name, key)
+        else:
+            place = f"{segment(record.capability.split(':', 1)[-1])}/{segment(record.key or '')}"
+            span = self._span(_join(record.path, place), kind, name, below=record.path)
+        self._by_effect[id], span.effect = span, record
         self._begin(span, event)
         if kind == "model":
             self._payers[event.run_id] = span
+
+    def _open_call(self, run_id: str, name: str) -> Span | None:
+        """Give a call of this tool that the run's turn has begun, and whose effect has not."""
+        calls = turn.children if (turn := self._turns.get(run_id)) else []
+        fresh = (call for call in calls if self._open.get(call.key, (call, 0))[1] == 1)
+        return next((call for call in fresh if call.call and call.name == name), None)
 
     def _start_call(self, event: Event) -> None:
         turn = self._turns.get(event.run_id, self.root)

@@ -39,7 +39,8 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
     """Copy an execution to the id `to`, as it was just before `at`. The original is only read.
 
     `at` is the address of a turn, call, step or question, or an end of it that is unique, such as
-    `turn-3`. The copy has the usage, results and answers that preceded it, and asks anew for all
+    `turn-3`. A call with only a key is at `NAME/KEY`, and an agent or workflow stands for the first
+    point in it. The copy has the usage, results and answers that preceded it, and asks anew for all
     other approvals. Raises `NotFound` for an unknown point, and `Conflict` if `to` is taken.
     """
     await get_execution(store, id)
@@ -77,18 +78,34 @@ def _wrote(record: EffectRecord) -> bool:
 def _point(ledger: Ledger, entries: list[JsonObject], at: str) -> JsonObject:
     firsts: dict[str, JsonObject] = {}
     for entry in entries:
-        if entry["t"] in ("started", "asked") and "path" in entry and entry.get("named", True):
-            firsts.setdefault(entry["path"], entry)
-    exact = [path for path in firsts if at in (path, ledger.address(path))]
-    found = exact or [path for path in firsts if path.endswith(f"/{at}")]
+        if entry["t"] in ("started", "asked") and "path" in entry:
+            firsts.setdefault(place := _place(entry), entry | {"path": place})
+    within: dict[str, JsonObject] = {}
+    for path, entry in firsts.items():
+        while path := path.rpartition("/")[0]:
+            within.setdefault(path, entry)
+    points = within | firsts
+    found = (
+        [path for path in points if at in (path, ledger.address(path))]
+        or [path for path in firsts if path.endswith(f"/{at}")]
+        or [path for path in within if path.endswith(f"/{at}")]
+    )
     if len(found) == 1:
-        return firsts[found[0]]
+        return points[found[0]]
     choices = found or list(firsts)
     named = ", ".join(choices[:12]) + (f" and {len(choices) - 12:,} more" if choices[12:] else "")
     if found:
         raise InvalidInput(f"{at!r} fits several points. Name one of: {named}.")
-    advice = f"Name one of: {named}." if choices else "It has no named effect or question yet."
+    advice = f"Name one of: {named}." if choices else "It has no effect or question yet."
     raise NotFound(f"{ledger.execution_id!r} has no point {at!r}. {advice}")
+
+
+def _place(entry: JsonObject) -> str:
+    """Give an entry's path. An effect that has only a key is where its approval would be."""
+    if entry.get("named", True):
+        return str(entry["path"])
+    name = entry["capability"].split(":", 1)[-1]
+    return f"{entry['path']}/{segment(name)}/{segment(entry['key'])}".removeprefix("/")
 
 
 def _before(entries: list[JsonObject], commit: int) -> list[JsonObject]:

@@ -47,7 +47,8 @@ def render(request: Request, template: str, /, **values: object) -> HTMLResponse
     """Give a page. Its `here(...)` links to the same page with some parameters changed."""
     here = partial(url, request.url.path.rpartition("/")[2] or "./", **request.query_params)
     page = request.app.state.templates.get_template(f"{template}.html")
-    return HTMLResponse(spelled(page.render(values, here=here)))
+    up = "../" * (request.scope["raw_path"].count(b"/") - 2)  # a wrong address may be deeper
+    return HTMLResponse(spelled(page.render(values, here=here, up=up)))
 
 
 def url(page: str, /, **parameters: object) -> str:

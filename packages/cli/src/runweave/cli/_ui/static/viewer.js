@@ -29,7 +29,7 @@ async function get(address) {
 
 // An open inbox is never redrawn: a click must land on what was read.
 async function countWaiting() {
-  const { count, digest } = await (await get("waiting")).json();
+  const { count, digest } = await (await get(new URL("../waiting", import.meta.url))).json();
   Object.assign(byId("count"), { textContent: count, hidden: !count });
   byId("changed").hidden = [undefined, digest].includes(byId("main").dataset.digest);
 }
