@@ -167,6 +167,14 @@ def test_fork_takes_the_address_that_show_gives_a_keyed_call_or_an_agent(cli, tm
         assert Path("sent").read_text(encoding="utf-8") == again
 
 
+@pytest.mark.contract("K89")
+def test_replay_names_a_keyed_call_that_is_no_longer_made(cli, tmp_path):
+    cli("run", program(tmp_path, KEYED), "--id", "r")
+    program(tmp_path, KEYED.replace('await mail.run({"to": "first"}, run=run)', ""))
+
+    assert cli("replay", "r", "--json").json["at"] == "r/mail/first"
+
+
 @pytest.mark.contract("K90")
 def test_a_fork_keeps_the_originals_limits_unless_given_others(cli, tmp_path):
     limits = ["--max-cost", "0.5", "--max-tokens", "9000"]

@@ -21,7 +21,7 @@ from runweave.core import (
     segment,
 )
 
-from ._ledger import EffectRecord, Ledger
+from ._ledger import EffectRecord, Ledger, place_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +77,11 @@ def _wrote(record: EffectRecord) -> bool:
 
 def _point(ledger: Ledger, entries: list[JsonObject], at: str) -> JsonObject:
     firsts: dict[str, JsonObject] = {}
+    places = {record.id: place_of(record) for record in ledger.effects}
     for entry in entries:
         if entry["t"] in ("started", "asked") and "path" in entry:
-            firsts.setdefault(place := _place(entry), entry | {"path": place})
+            path = places[entry["id"]] if entry["t"] == "started" else entry["path"]
+            firsts.setdefault(path, entry | {"path": path})
     within: dict[str, JsonObject] = {}
     for path, entry in firsts.items():
         while path := path.rpartition("/")[0]:
@@ -98,14 +100,6 @@ def _point(ledger: Ledger, entries: list[JsonObject], at: str) -> JsonObject:
         raise InvalidInput(f"{at!r} fits several points. Name one of: {named}.")
     advice = f"Name one of: {named}." if choices else "It has no effect or question yet."
     raise NotFound(f"{ledger.execution_id!r} has no point {at!r}. {advice}")
-
-
-def _place(entry: JsonObject) -> str:
-    """Give an entry's path. An effect that has only a key is where its approval would be."""
-    if entry.get("named", True):
-        return str(entry["path"])
-    name = entry["capability"].split(":", 1)[-1]
-    return f"{entry['path']}/{segment(name)}/{segment(entry['key'])}".removeprefix("/")
 
 
 def _before(entries: list[JsonObject], commit: int) -> list[JsonObject]:

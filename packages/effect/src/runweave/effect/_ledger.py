@@ -94,6 +94,14 @@ def question_change(item: InboxItem, asked: JsonObject) -> str | None:
     )
 
 
+def place_of(record: EffectRecord) -> str:
+    """Give an effect's own path. One that has only a key is where its approval would be."""
+    if record.named:
+        return record.path
+    name = record.capability.split(":", 1)[-1]
+    return f"{record.path}/{segment(name)}/{segment(record.key or '')}".removeprefix("/")
+
+
 def is_named(request: EffectRequest) -> bool:
     return request.name is not None and request.scope == "execution"
 

@@ -22,7 +22,7 @@ from runweave.core import (
 
 from ._effect import EffectCall, EffectRequest, Handler
 from ._errors import EffectFailed
-from ._ledger import EffectRecord, Ledger, change, question_change, read_ledger
+from ._ledger import EffectRecord, Ledger, change, place_of, question_change, read_ledger
 
 _PATIENCE = 0.25
 """How long a replay may stand still, in seconds, before the record counts as ended."""
@@ -135,7 +135,7 @@ class Recording:
             finished = record.state in ("completed", "failed")
             if finished and record.number not in self.reached and not self._inside(record.path):
                 reason = f"it no longer asks for {record.capability!r}"
-                yield Diverged(self.ledger.address(record.path), reason)
+                yield Diverged(self.ledger.address(place_of(record)), reason)
         for path, question in self.ledger.questions.items():
             if path not in self._asked and not self._inside(path):
                 yield Diverged(question.item.address, f"it no longer has this {question.item.kind}")
