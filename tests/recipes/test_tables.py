@@ -426,3 +426,9 @@ def test_a_column_of_debit_or_credit_signs_amounts_that_have_no_sign(file, first
 def test_a_column_of_several_currencies_is_noted(file):
     notes = read_records(file("Amount,Currency\n5,USD\n5,JPY\n"), {"x": Amounts()}).notes
     assert "several currencies ('JPY', 'USD')" in notes[-1]
+
+
+def test_a_second_header_in_another_order_is_refused(file):
+    assert len(read_table(file("From,To\nOslo,Rome\nFrom,To\nBern,Riga\n")).rows) == 3
+    with pytest.raises(TableError, match=r"line 3.*another order"):
+        read_table(file("From,To\nOslo,Rome\nTo,From\nBern,Riga\n"))

@@ -123,7 +123,7 @@ class Sheet:
 
     def rows(self) -> Iterator[Row]:
         """Give the rows below the header, at its width unless they have too many cells."""
-        width = len(self.columns)
+        width, names = len(self.columns), set(self.columns)
         below = islice(self._parse(self.delimiter), len(self.title) + 1, None)
         for count, row in enumerate(below, 1):
             if count > MAX_ROWS:
@@ -131,6 +131,9 @@ class Sheet:
             if count * width > MAX_CELLS:
                 raise self.words.error(row.line, f"it has over {MAX_CELLS:,} cells. Split it.")
             line, cells = row
+            if cells[0] in names and cells != self.columns and sorted(cells) == sorted(names):
+                problem = "a second header has the columns in another order. Split the file there."
+                raise self.words.error(line, problem)
             if len(cells) == width or any(cells[width:]) or self._split_number(cells):
                 yield row
             else:
