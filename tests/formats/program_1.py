@@ -73,7 +73,7 @@ async def measure(text: str) -> int:
 
 chat = Agent("chat", model("chat"), instructions="Be brief.")
 clerk = Agent("clerk", model("clerk", "refund", order="7"), tools=[refund])
-route = Route(clerk, description="Refunds orders.", grant=[refund])
+route = Route(clerk, description="Refunds orders.", grant=[refund], budget=Budget(tokens=20_000))
 boss = Agent("boss", model("boss", "clerk", input="Refund order 7"), tools=[route])
 support = Workflow("support", parse).then(parallel("both", measure, step(boss, grant=[boss])))
 
