@@ -51,7 +51,8 @@ from ._run import Run
 from ._signature import signature_of
 from ._store import Append, Header, Lease, Store
 from ._stream import EventStream, Send
-from ._verbs import Outcome, RunOptions, block_on, execute
+from ._sync import block_on
+from ._verbs import Outcome, RunOptions, execute
 from ._waiting import InboxItem, Waiting
 
 __all__ = [

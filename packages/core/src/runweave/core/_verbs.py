@@ -1,10 +1,7 @@
 """What `run` and `run_sync` share across agents, workflows and the reactive runtime."""
 
 import asyncio
-import contextvars
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 
@@ -112,30 +109,3 @@ async def _attached(
     async with parent.child(segment(id) if id else parent.unique(name), **settings) as run:
         output = await work(run)
     return Outcome(id=run.execution.id, status="completed", usage=run.usage, _output=output)
-
-
-def block_on(work: Callable[[], Awaitable[T]], *, store: Store | None = None) -> T:
-    """Run async work to its end from plain code, with `store` open for that long.
-
-    Each call has an event loop of its own. Where one is running already, as in a notebook, the
-    new one runs in another thread, and interrupting the caller cancels it.
-    """
-    cancel: Callable[[], object] | None = None
-
-    async def main() -> T:
-        nonlocal cancel
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        assert task is not None
-        cancel = lambda: loop.call_soon_threadsafe(task.cancel)  # noqa: E731
-        async with store if isinstance(store, AbstractAsyncContextManager) else nullcontext():
-            return await work()
-
-    if asyncio._get_running_loop() is None:
-        return asyncio.run(main())
-    with ThreadPoolExecutor(1) as thread:
-        result = thread.submit(contextvars.copy_context().run, lambda: asyncio.run(main()))
-        try:
-            return result.result()
-        finally:
-            if cancel and not result.done():
-                cancel()
