@@ -4,7 +4,9 @@ from ._budget import Budget, Usage, money
 from ._cancellation import Cancellation
 from ._checkpoint import Checkpoint
 from ._clock import SYSTEM_CLOCK, Clock
+from ._codec import Codec
 from ._copy import copy_store
+from ._data import ValueRefused
 from ._errors import (
     BudgetExceeded,
     Cancelled,
@@ -39,6 +41,7 @@ from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, loa
 from ._lease import HeldLease, Leasing
 from ._memory import MemoryStore
 from ._meter import Meter, Reservation
+from ._numbers import dump_exact_json, load_exact_json
 from ._operator import (
     StoredExecution,
     delete_execution,
@@ -68,6 +71,7 @@ __all__ = [
     "Capture",
     "Checkpoint",
     "Clock",
+    "Codec",
     "Conflict",
     "CorruptData",
     "Database",
@@ -117,6 +121,7 @@ __all__ = [
     "StoreError",
     "StoredExecution",
     "Usage",
+    "ValueRefused",
     "Waiting",
     "block_on",
     "canonical_json",
@@ -124,12 +129,14 @@ __all__ = [
     "copy_store",
     "delete_execution",
     "digest",
+    "dump_exact_json",
     "dump_json",
     "error_kind",
     "execute",
     "get_execution",
     "list_executions",
     "load_entry",
+    "load_exact_json",
     "money",
     "needs",
     "new_id",

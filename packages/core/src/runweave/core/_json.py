@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, Self
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
@@ -16,6 +16,24 @@ _READABLE_DEPTH = 200  # the fast parser's limit, which leaves room for an entry
 _TOO_LARGE = 10**4000  # Python and the parser both refuse a number of a few more digits
 _SCALARS = frozenset({str, bool, type(None)})
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+class LongNumber(float):
+    """The float nearest to a JSON number that no float equals. It prints as it was written."""
+
+    __slots__ = ("_text",)
+    _text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number._text = text
+        return number
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self._text,)
 
 
 def copy_json(value: object, what: str = "The value") -> Any:
@@ -41,6 +59,8 @@ def _copy(value: Any, what: str, room: int) -> Any:
         raise InvalidInput(f"{what} holds a number of over 4,000 digits. Give it as text.")
     if kind in _SCALARS or (kind is float and value - value == 0):
         return value
+    if kind is LongNumber:
+        return _copy(float(value), what, room)
     if room == 0:
         raise InvalidInput(f"{what} is nested more than {MAX_DEPTH} deep. Flatten it.")
     if isinstance(value, list):

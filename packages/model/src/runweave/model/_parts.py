@@ -9,9 +9,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-from pydantic_core import from_json
-
-from runweave.core import JsonObject, copy_json, dump_json
+from runweave.core import JsonObject, copy_json, dump_json, load_exact_json
 
 from ._errors import InvalidRequest, MalformedToolArguments
 
@@ -82,7 +80,7 @@ class ToolCall:
                 "the model to send less at a time."
             )
         try:
-            parsed = from_json(self.raw_arguments.strip() or "{}", allow_inf_nan=False)
+            parsed = load_exact_json(self.raw_arguments.strip() or "{}")
         except (ValueError, TypeError) as error:
             if str(error).startswith("recursion limit"):
                 raise MalformedToolArguments(

@@ -11,9 +11,9 @@ from itertools import islice
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, Union, get_args, get_origin
 
-from pydantic_core import SchemaError, SchemaValidator, from_json, to_json
+from pydantic_core import SchemaError, SchemaValidator
 
-from runweave.core import InvalidInput, JsonObject, copy_json, signature_of
+from runweave.core import Codec, InvalidInput, JsonObject, ValueRefused, copy_json, signature_of
 
 from ._context import STATE, ToolContext
 from ._output import ToolOutput
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
 _SHOWN = 10
-_MAX_NESTING = 100
+_UNTYPED = Codec()
 
 
 class Misfit(Exception):
@@ -34,8 +34,17 @@ class Shape(Protocol):
     input_schema: JsonObject
     output_schema: JsonObject | None
 
-    def arguments(self, data: JsonObject, text: bytes) -> dict[str, Any]:
-        """Check the arguments, given both parsed and as text, and give the handler's values."""
+    def check(self, data: JsonObject, text: bytes) -> Any:
+        """Check arguments that are plain JSON, given both parsed and as text."""
+
+    def admit(self, args: dict[str, Any]) -> tuple[Any, JsonObject]:
+        """Check any other arguments. Give what `check` does, and their JSON."""
+
+    def values(self, checked: Any) -> dict[str, Any]:
+        """Give checked arguments by name, for the handler."""
+
+    def canonical(self, checked: Any, given: JsonObject) -> JsonObject:
+        """Give checked arguments as JSON that is the same in every process."""
 
     def dump(self, value: Any) -> Any:
         """Check an output, and give it as JSON."""
@@ -44,32 +53,11 @@ class Shape(Protocol):
         """Undo `dump`."""
 
 
-def encode_arguments(args: Mapping[str, Any] | None, limit: int) -> tuple[JsonObject, bytes]:
-    """Give the arguments as JSON, both parsed and as text."""
-    if type(args) is not dict and not isinstance(args, Mapping | None):
-        raise Misfit("they are not an object")
-    try:
-        text = to_json(dict(args or {}))
-        if len(text) > limit:
-            raise Misfit(f"they are larger than {limit:,} bytes")
-        data = from_json(text, allow_inf_nan=False)
-    except ValueError:
-        raise Misfit("they are not JSON") from None
-    if len(text) > 2 * _MAX_NESTING and _nests_beyond(data, _MAX_NESTING):
-        raise Misfit(f"they are nested more than {_MAX_NESTING} deep")
-    return data, text
-
-
-def _nests_beyond(value: Any, room: int) -> bool:
-    items = value.values() if isinstance(value, dict) else value
-    return not room or any(_nests_beyond(i, room - 1) for i in items if isinstance(i, dict | list))
-
-
 class Signature:
     """The shape of an annotated function."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+        from pydantic import Field, PydanticUserError
 
         self.contexts: list[str] = []
         self.states: dict[str, tuple[Any, bool]] = {}
@@ -89,10 +77,10 @@ class Signature:
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[field] = (Annotated[hint, Field(alias=parameter.name)], default)
         try:
-            model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-            self._input: TypeAdapter[Any] = TypeAdapter(model)
-            self._output = _output_adapter(Any if returned is ToolOutput else returned)
-            self.input_schema = _schema(self._input, "validation")
+            self._name, self._fields = name, fields
+            self._input, self._each = self._codec(fields), dict[str, Codec]()
+            self._output = Codec(Any if returned is ToolOutput else returned).adapter
+            self.input_schema = _schema(self._input.adapter, "validation")
             self.output_schema = _schema(self._output, "serialization") or None
         except PydanticUserError as error:
             way = "Use another, or mark a parameter that the host supplies as State[...]."
@@ -102,9 +90,51 @@ class Signature:
                 f"The tool {name!r} takes or returns a type that has no JSON form. {way}"
             ) from error
 
-    def arguments(self, data: JsonObject, text: bytes) -> dict[str, Any]:
-        values = _checked(self._input.validator.validate_json, text).__dict__
+    def _codec(self, fields: dict[str, Any]) -> Codec:
+        from pydantic import ConfigDict, create_model
+
+        return Codec(create_model(self._name, __config__=ConfigDict(extra="forbid"), **fields))
+
+    def check(self, data: JsonObject, text: bytes) -> Any:
+        return _checked(self._input.adapter.validator.validate_json, text)
+
+    def admit(self, args: dict[str, Any]) -> tuple[Any, JsonObject]:
+        """Take each by itself, since one may be a Python object and the next its JSON."""
+        values: dict[str, Any] = {}
+        given: JsonObject = {}
+        named: set[str] = set()
+        problems = [
+            f"{str(name)[:64]}: Extra inputs are not permitted"
+            for name in args
+            if name not in self._names.values()
+        ]
+        for field, name in self._names.items():
+            if field not in self._each:
+                self._each[field] = self._codec({field: self._fields[field]})
+            try:
+                one, data = _checked(
+                    self._each[field].admit, {name: args[name]} if name in args else {}
+                )
+            except Misfit as misfit:
+                problems.append(str(misfit))
+            else:
+                values[field] = getattr(one, field)
+                given |= data
+                named |= one.model_fields_set
+        if problems:
+            raise Misfit("; ".join(problems[:_SHOWN]))
+        checked = self._input.annotation.model_construct(
+            named, **{self._names[field]: value for field, value in values.items()}
+        )
+        return checked, {name: given[name] for name in args}
+
+    def values(self, checked: Any) -> dict[str, Any]:
+        values = checked.__dict__
         return {name: values[field] for field, name in self._names.items()}
+
+    def canonical(self, checked: Any, given: JsonObject) -> JsonObject:
+        data = self._input.canonical(checked, given)
+        return {name: data[field] for field, name in self._names.items()}
 
     def dump(self, value: Any) -> Any:
         return _checked(self._dump, value)
@@ -144,15 +174,6 @@ def _annotated(name: str, function: Callable[..., Any]) -> tuple[list[inspect.Pa
     return parameters, signature.return_annotation
 
 
-def _output_adapter(kind: Any) -> Any:
-    from pydantic import PydanticUserError, TypeAdapter
-
-    try:  # left alone, pydantic would turn NaN into null in silence
-        return TypeAdapter(kind, config={"ser_json_inf_nan": "constants"})
-    except PydanticUserError:  # the type has a configuration of its own
-        return TypeAdapter(kind)
-
-
 def _schema(adapter: Any, mode: str) -> JsonObject:
     from pydantic.json_schema import GenerateJsonSchema
 
@@ -168,6 +189,8 @@ def _schema(adapter: Any, mode: str) -> JsonObject:
 def _checked(check: Callable[[Any], Any], value: Any) -> Any:
     try:
         return check(value)
+    except ValueRefused as error:
+        raise Misfit(error.problem) from None
     except Exception as error:
         from pydantic import ValidationError
 
@@ -208,9 +231,20 @@ class Schemas:
         self._input = _validator(name, self.input_schema)
         self._output = _validator(name, self.output_schema or {})
 
-    def arguments(self, data: JsonObject, text: bytes) -> dict[str, Any]:
+    def check(self, data: JsonObject, text: bytes) -> Any:
         _conform(self._input, data)
-        return dict(data)
+        return copy_json(data)
+
+    def admit(self, args: dict[str, Any]) -> tuple[Any, JsonObject]:
+        values, given = _checked(_UNTYPED.admit, args)
+        _conform(self._input, values)
+        return values, given
+
+    def values(self, checked: Any) -> dict[str, Any]:
+        return dict(checked)
+
+    def canonical(self, checked: Any, given: JsonObject) -> JsonObject:
+        return given
 
     def dump(self, value: Any) -> Any:
         _conform(self._output, value)

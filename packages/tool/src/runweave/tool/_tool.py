@@ -38,11 +38,12 @@ from runweave.effect import (
     request_approval,
 )
 
+from ._arguments import read_arguments
 from ._context import ToolContext
 from ._errors import RUN_ENDING, InvalidArguments, InvalidOutput, ToolError
 from ._options import ToolOptions, check_options
 from ._output import CallResult, ToolOutput
-from ._shape import Misfit, Schemas, Shape, Signature, encode_arguments
+from ._shape import Misfit, Schemas, Shape, Signature
 from ._thread import start_thread
 
 R_co = TypeVar("R_co", covariant=True)
@@ -196,13 +197,13 @@ class Tool(Generic[R_co]):
         run.grant.require(self.capability)
         options = self._options
         try:
-            data, text = encode_arguments(args, options.get("max_input_bytes", 1 << 20))
-            values = self._shape.arguments(data, text)
+            arguments = read_arguments(self._shape, args, options.get("max_input_bytes", 1 << 20))
         except Misfit as misfit:
             raise InvalidArguments(
                 f"The arguments for {self.name!r} are invalid ({misfit}). Correct them and call "
                 "it again."
             ) from None
+        data, values = arguments.given, arguments.values
         try:
             approval = self._approval(values) if callable(self._approval) else self._approval
             if key is None and "key" in options:

@@ -1,0 +1,89 @@
+"""A call's arguments: for the function, for the record, and for recognising the call."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from runweave.core import Codec, JsonObject, copy_json
+
+from ._shape import Misfit, Shape
+
+_MAX_NESTING = 100
+
+
+@dataclass(slots=True, repr=False)
+class Arguments:
+    """Validated arguments. Only `values` holds a secret; the JSON forms hold its fingerprint."""
+
+    values: dict[str, Any]
+    """What the function gets."""
+    given: JsonObject
+    """The arguments as they were passed, which are stored as the effect's input."""
+    _passed: dict[str, Any]
+    _canonical: Callable[[], JsonObject]
+    _validated: JsonObject | None = field(default=None, init=False)
+
+    def validated(self) -> JsonObject:
+        """Give the validated arguments with their defaults, the same in every process.
+
+        A marker stands for a default that is made anew each time, such as a `uuid4`. Ask before
+        the function runs, since it may change its values.
+        """
+        if self._validated is None:
+            self._validated = self._canonical()
+        return self._validated
+
+    def stored_in_format_1(self, input: Any) -> bool:
+        """Say whether format 1 could have stored these arguments as `input`.
+
+        It had sets in any order, asterisks for secrets, null for NaN, and long numbers rounded.
+        """
+        return Codec.stored_in_format_1(self._passed, input)
+
+
+def read_arguments(shape: Shape, args: Mapping[str, Any] | None, limit: int) -> Arguments:
+    """Validate what a caller passed, raising `Misfit`. `limit` is for its JSON, in bytes."""
+    if type(args) is not dict and not isinstance(args, Mapping | None):
+        raise Misfit("they are not an object")
+    passed = dict(args or {})
+    if Codec.is_plain(passed):
+        text = _encoded(passed, limit)
+        given = from_json(text)
+        checked = shape.check(given, text)
+    else:
+        checked, given = shape.admit(passed)
+        _encoded(given, limit)
+    values = shape.values(checked)
+    hidden: JsonObject = {}
+    for name in given:
+        if type(values.get(name)) is str and type(passed.get(name)) is str:
+            continue
+        held = Codec.count_secrets(values.get(name))
+        if held < Codec.count_secrets(passed.get(name)):  # revealed, for a parameter of plain text
+            hidden[name] = given[name]
+        elif held:
+            given[name] = shape.canonical(checked, given)[name]
+    return Arguments(
+        values, given, passed, lambda: copy_json(shape.canonical(checked, given) | hidden)
+    )
+
+
+def _encoded(data: JsonObject, limit: int) -> bytes:
+    try:
+        text = to_json(data)
+        if len(text) > limit:
+            raise Misfit(f"they are larger than {limit:,} bytes")
+        if len(text) > 2 * _MAX_NESTING:
+            if _nests_beyond(data, _MAX_NESTING):
+                raise Misfit(f"they are nested more than {_MAX_NESTING} deep")
+            from_json(text)  # which refuses a number of too many digits
+    except ValueError:
+        raise Misfit("they are not JSON") from None
+    return text
+
+
+def _nests_beyond(value: Any, room: int) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    return not room or any(_nests_beyond(i, room - 1) for i in items if isinstance(i, dict | list))
