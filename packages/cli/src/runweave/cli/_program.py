@@ -27,6 +27,7 @@ from runweave.core import (
     execute,
     get_execution,
     parsing,
+    read_stream,
     require_format,
 )
 from runweave.effect import Recovery
@@ -145,7 +146,7 @@ class Program:
 
 async def is_fork(store: Store | None, id: str | None) -> bool:
     """Say whether an execution is a fork, whose agents may go on with another model or prompt."""
-    first = await store.read(f"run:{id}", 0, 1) if store and id else []
+    first = await read_stream(store, f"run:{id}", 0, 1) if store and id else []
     return any("forked_from" in entry for entry in first)
 
 
@@ -212,5 +213,5 @@ class RecordedCall:
 async def recorded_call(store: Store, id: str) -> RecordedCall:
     """Find the program and arguments of a stored execution."""
     await get_execution(store, id)
-    found = (entry.get("metadata", {}) for entry in reversed(await store.read(f"run:{id}")))
+    found = (entry.get("metadata", {}) for entry in reversed(await read_stream(store, f"run:{id}")))
     return RecordedCall.of(next((each for each in found if "program" in each), {}), id)

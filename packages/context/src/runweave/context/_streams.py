@@ -1,6 +1,6 @@
 """A context in a store: one stream, whose entries each hold a run of steps.
 
-    {"v": 1, "steps": [...], "by": "process 42 on host"}
+    {"v": 2, "steps": [...], "by": "process 42 on host"}
 
 After a checkout or compaction the log is written afresh, beginning with an entry that has
 `"reset": true`. What is before that entry no longer counts.
@@ -17,6 +17,7 @@ import anyio
 
 from runweave.core import (
     Append,
+    Chain,
     Conflict,
     HeldLease,
     InProgress,
@@ -27,12 +28,12 @@ from runweave.core import (
     Leasing,
     Store,
     parsing,
-    require_format,
+    read_with_header,
     segment,
 )
 
 from ._errors import SessionConflict
-from ._format import FORMAT, dump_step, load_steps
+from ._format import dump_step, load_steps
 from ._graph import Graph
 from ._state import State
 
@@ -75,6 +76,7 @@ class Cursor:
         self._state: State | None = None
         self._saved = 0
         self._position: int | None = None  # tells a stream from a later one of the same name
+        self._chain = Chain(stream)  # known while the lease is held
         self._lease: Lease | None = None
         self._saving: asyncio.Task[None] | None = None
 
@@ -84,20 +86,14 @@ class Cursor:
 
     async def _load(self) -> State | None:
         what = f"The context {self.stream.partition(':')[2]!r}"
-        while (header := await self.store.header(self.stream)) is not None:
-            entries = await self.store.read(self.stream, header.start)
-            after = await self.store.header(self.stream)
-            if after and (after.start, after.position) == (header.start, header.position):
-                break
-        else:
+        header, entries = await read_with_header(self.store, self.stream, what=what)
+        if header is None:
             return None
         with parsing(what):
-            for entry in entries:
-                require_format(entry, what)
             start = max((n for n, entry in enumerate(entries) if entry.get("reset")), default=0)
             # Popping frees each entry once it is folded, so its memory serves the next.
             state = load_steps(step for entry in entries[start:] for step in entry.pop("steps"))
-        self.length, self._position = header.start + len(entries), header.position
+        self.length, self._position = header.length, header.position
         self._state, self._saved = state, len(state.log)
         return state
 
@@ -111,7 +107,7 @@ class Cursor:
         self._state, self._saved = state, len(state.log)
         for start in range(0, len(steps) or (reset or not self.length), _STEPS_PER_ENTRY):
             chunk = [dump_step(step) for step in steps[start : start + _STEPS_PER_ENTRY]]
-            yield {"v": FORMAT, "steps": chunk} | ({"reset": True} if reset and not start else {})
+            yield {"steps": chunk} | ({"reset": True} if reset and not start else {})
 
     @asynccontextmanager
     async def claim(
@@ -128,6 +124,7 @@ class Cursor:
             found = (header.length, header.position) if header else (0, None)
             if found[0] != self.length or self._position not in (None, found[1]):
                 raise await self.conflict()
+            self._chain = Chain.of(header) if header else Chain(self.stream)
             self._lease, self._position = held.lease, found[1]
             try:
                 yield
@@ -155,19 +152,21 @@ class Cursor:
             try:
                 entries = (entry | by for entry in self.take(state))
                 append = Append(self.stream, self.length, entries, kind=kind)
+                chain = self._chain.seal(append, restart=before[0] is not state)
                 await self.store.append([append], lease=self._lease)
             except BaseException as error:
                 self._state, self._saved = before
                 if isinstance(error, Conflict):
                     raise await self.conflict() from error
                 raise
-            start, self.length = self.length, self.length + len(append.rows)
+            start, self.length, self._chain = self.length, chain.length, chain
             if before[0] is not state and start:
                 await self.store.delete([self.stream], upto=start, lease=self._lease)
 
     def forget(self) -> None:
         """Note that the stream is gone."""
         self.length, self._state, self._saved, self._position = 0, None, 0, None
+        self._chain = Chain(self.stream)
 
     async def conflict(self, *, busy: bool = False) -> SessionConflict:
         """Give the error for a stream that another holds or has changed, naming both writers."""

@@ -2,6 +2,7 @@
 
 from ._budget import Budget, Usage, money
 from ._cancellation import Cancellation
+from ._chain import Chain, read_stream, read_with_header, require_format, seal
 from ._checkpoint import Checkpoint
 from ._clock import SYSTEM_CLOCK, Clock
 from ._codec import Codec
@@ -32,13 +33,15 @@ from ._errors import (
     unwrap_lone_error,
 )
 from ._events import Capture, Event, Journal, MemoryJournal
-from ._execution import Execution, Log
+from ._execution import Execution
 from ._grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk, needs
 from ._group import Database, Group, GroupStore
 from ._ids import EffectId, InvocationId, RunId, new_id, segment
-from ._journal import JournalReader, read_journal, require_format
+from ._journal import JournalReader, read_journal
 from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
 from ._lease import HeldLease, Leasing
+from ._log import Log
+from ._manifest import Manifest
 from ._memory import MemoryStore
 from ._meter import Meter, Reservation
 from ._numbers import dump_exact_json, load_exact_json
@@ -69,6 +72,7 @@ __all__ = [
     "Capability",
     "CapabilityDenied",
     "Capture",
+    "Chain",
     "Checkpoint",
     "Clock",
     "Codec",
@@ -102,6 +106,7 @@ __all__ = [
     "LeaseLost",
     "Leasing",
     "Log",
+    "Manifest",
     "MemoryJournal",
     "MemoryStore",
     "Meter",
@@ -142,8 +147,11 @@ __all__ = [
     "new_id",
     "parsing",
     "read_journal",
+    "read_stream",
+    "read_with_header",
     "request_cancel",
     "require_format",
+    "seal",
     "segment",
     "send_control",
     "signature_of",

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self
 
+from ._chain import read_with_header
 from ._errors import Conflict, InvalidInput, InvalidPayload, NotFound, parsing, require_namespace
-from ._execution import Log
-from ._journal import require_format
 from ._json import JsonObject, copy_json
+from ._log import Log
 from ._store import Store
 
 if TYPE_CHECKING:
@@ -63,12 +63,11 @@ class Checkpoint:
     @classmethod
     async def load(cls, store: Store, id: str, *, kind: str, version: int) -> Self:
         """Read a stored checkpoint, without a lease. Raises `NotFound` or `InvalidPayload`."""
-        if (header := await store.header(f"checkpoint:{id}")) is None:
+        what = f"The checkpoint {id!r}"
+        header, entries = await read_with_header(store, f"checkpoint:{id}", what=what)
+        if header is None:
             raise NotFound(f"The store has no checkpoint {id!r}. Check the id and the store.")
         checkpoint = cls(id, kind, version)
-        entries = await store.read(header.stream)
-        for entry in entries:
-            require_format(entry, f"The checkpoint {id!r}")
         checkpoint._fold(entries)
         checkpoint.updated = datetime.fromtimestamp(header.updated, UTC)
         return checkpoint

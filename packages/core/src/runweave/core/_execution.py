@@ -22,43 +22,26 @@ import anyio
 
 from ._budget import Budget, Usage
 from ._cancellation import Cancellation
-from ._errors import Cancelled, InvalidInput, RunweaveError, StorageError, StoreError, parsing
+from ._chain import FORMAT, read_stream, require_format, seal
+from ._errors import (
+    Cancelled,
+    CorruptData,
+    InvalidInput,
+    RunweaveError,
+    StorageError,
+    StoreError,
+    parsing,
+)
 from ._events import Event
-from ._journal import FORMAT, Packer, require_format
+from ._journal import Packer
 from ._json import JsonObject, dump_json
 from ._lease import GRACE, HeldLease, Leasing
+from ._log import Log
+from ._manifest import Manifest
 from ._meter import Meter
 from ._store import Append, Store
 
 _LINGERING: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
-
-
-class Log:
-    """One stream of an execution. Appending gathers, and `Execution.flush` makes it durable."""
-
-    def __init__(self, execution: "Execution", stream: str, kind: str, length: int) -> None:
-        self.stream = stream
-        self.length = length
-        """The number of entries, the gathered ones included."""
-        self.status: str | None = None
-        """What the next flush of this stream puts in its header."""
-        self._execution = execution
-        self._kind = kind
-        self._rows: list[str] = []
-
-    def append(self, entry: JsonObject) -> None:
-        """Gather an entry, which must be JSON. The keys `v` and `at` are added to it."""
-        self.length += 1
-        execution = self._execution
-        if execution.store is not None:
-            self._rows.append(dump_json({"v": FORMAT, "at": execution._commits, **entry}))
-            execution._dirty[self] = None
-
-    def _take(self) -> Append:
-        expected, root = self.length - len(self._rows), self._execution.id
-        append = Append(self.stream, expected, kind=self._kind, root=root, status=self.status)
-        append.rows, self._rows = self._rows, []
-        return append
 
 
 class Execution:
@@ -107,6 +90,7 @@ class Execution:
         self._stored_meter: tuple[Usage, Usage] | None = None
         self._notes: JsonObject = {}
         self._packer = Packer()
+        self._manifest = Manifest(id)
         self._status = "running"
         self._flushing: asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []  # wake a loop's turn sooner than a shield
@@ -158,13 +142,14 @@ class Execution:
         self._notes = {"status": "running", "metadata": metadata or {}}
 
     async def _restore(self, store: Store) -> None:
+        self._manifest = await Manifest.load(store, self.id)
         header = await store.header(f"run:{self.id}")
         self._began = self.clock.monotonic()
         if header is None:
             return
         what, summary = f"The execution {self.id!r}", header.summary
         require_format(summary, what)
-        self.control = await store.read(f"control:{self.id}")
+        self.control = await read_stream(store, f"control:{self.id}")
         self._commits = self._durable = header.length
         self._known = len(self.control)
         with parsing(what):
@@ -180,16 +165,22 @@ class Execution:
     async def log(self, stream: str, *, kind: str) -> tuple[Log, list[JsonObject]]:
         """Open one of this execution's streams, once in its life, and give the stored entries."""
         resumed = self.store is not None and self.continues is not None
-        entries = await self.store.read(stream) if self.store and resumed else []
-        for entry in entries:
-            require_format(entry, f"The stream {stream!r}")
+        entries = await self._read(self.store, stream) if self.store and resumed else []
         return Log(self, stream, kind, len(entries)), entries
+
+    async def _read(self, store: Store, stream: str, start: int = 0) -> list[JsonObject]:
+        """Read a stream. Damage stops the whole tree, so that no `except` can act around it."""
+        try:
+            return await read_stream(store, stream, start)
+        except CorruptData as error:
+            self._fail(error)
+            raise
 
     async def refresh(self) -> None:
         """Read what has been added to the control stream, and obey a cancel request."""
         if self.store is not None:
             start = len(self.control)
-            added = await self.store.read(f"control:{self.id}", start)
+            added = await self._read(self.store, f"control:{self.id}", start)
             self.control += added[len(self.control) - start :]  # another task may have been faster
             self._obey()
 
@@ -202,8 +193,6 @@ class Execution:
 
     def _asked_to_cancel(self) -> bool:
         unread = self.control[self._summary["control"] :]
-        for entry in unread:
-            require_format(entry, f"The control stream of {self.id!r}")
         return any(entry.get("t") == "cancel" for entry in unread)
 
     async def _tick(self) -> None:
@@ -243,7 +232,7 @@ class Execution:
         assert self.store is not None
         try:
             if self._failure is None:
-                await self.store.append(self._take(), lease=self._held.lease)
+                await self.store.append(self._manifest.seal(self._take()), lease=self._held.lease)
                 self._durable = self._commits
         except StoreError as error:
             self._fail(error)
@@ -336,12 +325,13 @@ class Execution:
     async def _take_up_answers(self, store: Store, waiting_for: Collection[str]) -> None:
         # The lease is free by now, so a later answer finds a waiting run and not a live one.
         with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
-            self.control += await store.read(f"control:{self.id}", len(self.control))
+            self.control += await read_stream(store, f"control:{self.id}", len(self.control))
             late = self.control[self._known :]
             for key, known in list(self._keys.items()):
-                late += await store.read(f"control:{key}", known)
+                late += await read_stream(store, f"control:{key}", known)
             answered = any(entry.get("item") in waiting_for for entry in late)
             self._has_news = answered or (bool(waiting_for) and self._asked_to_cancel())
             unseen = len(self.control) > self._summary["control"]
             if self.control and not self._has_news and not unseen:
-                await store.append([Append(f"control:{self.id}", len(self.control), status="read")])
+                read = Append(f"control:{self.id}", len(self.control), status="read")
+                await store.append([await seal(store, read)])

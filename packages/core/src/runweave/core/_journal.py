@@ -2,7 +2,7 @@
 
 Each commit of an execution appends one entry to the stream `run:ID`:
 
-    {"v": 1, "time": MICROS, "usage": {...}, "runs": [GROUP, ...]}
+    {"v": 2, "time": MICROS, "usage": {...}, "runs": [GROUP, ...]}
     GROUP = {"run": ID, "parent": ID, "seq": FIRST_SEQUENCE, "events": [ROW, ...]}
     ROW   = [MICROS_AFTER_TIME, SHAPE, CAUSE, VALUE, ...]
 
@@ -16,23 +16,13 @@ from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from ._errors import InvalidPayload, NotFound, parsing
+from ._chain import read_stream
+from ._errors import NotFound, parsing
 from ._events import Event
 from ._json import JsonObject
 from ._store import Store
 
-FORMAT = 1
 _MOST_SHAPES = 1000
-
-
-def require_format(entry: JsonObject, what: str) -> None:
-    """Raise `InvalidPayload` unless a stored entry has the format that this release writes."""
-    if (found := entry.get("v")) != FORMAT:
-        shown = found if isinstance(found, int) else "unknown"
-        raise InvalidPayload(
-            f"{what} is stored in format {shown}, and this runweave reads format {FORMAT}. "
-            "Upgrade runweave."
-        )
 
 
 class Packer:
@@ -90,14 +80,12 @@ class JournalReader:
 
         Raises `NotFound` if there is no such execution.
         """
-        entries = await self._store.read(f"run:{self._id}", self._offset)
+        what = f"The journal of {self._id!r}"
+        entries = await read_stream(self._store, f"run:{self._id}", self._offset, what=what)
         if not entries and not self._offset:
             raise no_such_execution(self._id)
         self._offset += len(entries)
-        what = f"The journal of {self._id!r}"
         with parsing(what):
-            for entry in entries:
-                require_format(entry, what)
             return [event for entry in entries for event in self._unpack(entry)]
 
     def _unpack(self, entry: JsonObject) -> Iterator[Event]:

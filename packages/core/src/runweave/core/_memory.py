@@ -50,6 +50,7 @@ class MemoryStore:
     def __init__(self, *, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
         self._streams: dict[str, _Stream] = {}
+        self._by_root: dict[str | None, dict[str, _Stream]] = {}
         self._leases: dict[str, tuple[Lease, float]] = {}
         self._positions = itertools.count(1)
         self._lock = threading.Lock()
@@ -68,6 +69,7 @@ class MemoryStore:
                     stream = self._streams[append.stream] = _Stream(
                         append.stream, append.kind, append.root, next(self._positions), now
                     )
+                    self._by_root.setdefault(append.root, {})[append.stream] = stream
                     if append.copy_of:
                         stream.start, stream.created = append.copy_of.start, append.copy_of.created
                 stream.rows += append.rows
@@ -103,12 +105,12 @@ class MemoryStore:
     ) -> list[Header]:
         """As `Store.headers`."""
         with self._lock:
+            streams = self._streams if root is None else self._by_root.get(root, {})
             matches = (
                 stream.header()
-                for stream in reversed(self._streams.values())
+                for stream in reversed(streams.values())
                 if kind in (None, stream.kind)
                 and status in (None, stream.status)
-                and root in (None, stream.root)
                 and (updated_after is None or stream.updated > updated_after)
                 and (updated_before is None or stream.updated < updated_before)
                 and (before is None or stream.position < before)
@@ -123,7 +125,7 @@ class MemoryStore:
             self._fence(lease)
             for name in streams:
                 if upto is None:
-                    self._streams.pop(name, None)
+                    self._drop(name)
                 elif (stream := self._streams.get(name)) and upto > stream.start:
                     start = min(upto, stream.length)
                     del stream.rows[: start - stream.start]
@@ -153,6 +155,12 @@ class MemoryStore:
     async def leased_until(self, name: str) -> float | None:
         """As `Store.leased_until`."""
         return self._live_until(name)
+
+    def _drop(self, name: str) -> None:
+        if stream := self._streams.pop(name, None):
+            del self._by_root[stream.root][name]
+            if not self._by_root[stream.root]:
+                del self._by_root[stream.root]
 
     def _live_until(self, name: str) -> float | None:
         held = self._leases.get(name)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ._budget import Budget, Usage
+from ._chain import FORMAT, Chain, require_format, seal
 from ._errors import Conflict, parsing
-from ._journal import FORMAT, no_such_execution, require_format
+from ._journal import no_such_execution
 from ._json import JsonObject
 from ._lease import HeldLease
 from ._store import Append, Header, Store
@@ -30,6 +31,7 @@ class StoredExecution:
 
 def _describe(header: Header) -> StoredExecution:
     id, summary = header.stream.removeprefix("run:"), header.summary
+    Chain.of(header)  # checks it
     require_format(summary, f"The execution {id!r}")
     with parsing(f"The execution {id!r}"):
         return StoredExecution(
@@ -89,9 +91,8 @@ async def delete_execution(store: Store, id: str, *, updated: datetime | None = 
 async def send_control(store: Store, id: str, entry: JsonObject, *, expected: int) -> None:
     """Append to an execution's control stream, which needs no lease, and mark it `unread`."""
     entry = {"v": FORMAT, "time": time.time(), **entry}
-    await store.append(
-        [Append(f"control:{id}", expected, [entry], kind="control", root=id, status="unread")]
-    )
+    append = Append(f"control:{id}", expected, [entry], kind="control", root=id, status="unread")
+    await store.append([await seal(store, append)])
 
 
 async def request_cancel(store: Store, id: str) -> None:

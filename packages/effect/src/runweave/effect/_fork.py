@@ -14,10 +14,12 @@ from runweave.core import (
     HeldLease,
     InvalidInput,
     JsonObject,
+    Manifest,
     NotFound,
     Store,
     get_execution,
     parsing,
+    read_stream,
     segment,
 )
 
@@ -46,9 +48,10 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
     await get_execution(store, id)
     if not to.strip() or not to.isprintable() or len(to) > 256:
         raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
+    await Manifest.load(store, id)  # a copy of damage would pass for whole
     original, copy = Ledger(id), Ledger(to)
-    original.load(entries := await store.read(f"effects:{id}"))
-    original.hear(await store.read(f"control:{id}"))
+    original.load(entries := await read_stream(store, f"effects:{id}"))
+    original.hear(await read_stream(store, f"control:{id}"))
     point = _point(original, entries, at)
     with parsing(f"The execution {id!r}"):
         copy.load(kept := _before(entries, point["at"]))
@@ -64,7 +67,7 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
     async with HeldLease(store, to) as held:
         if await store.headers(root=to, limit=1):
             raise Conflict(f"There is an execution {to!r} already. Give the fork another id.")
-        await store.append(appends, lease=held.lease)
+        await store.append(Manifest(to).seal(appends), lease=held.lease)
     known = {record.number for record in copy.effects if record.state != "abandoned"}
     undone = tuple(r for r in original.effects if r.number not in known and _wrote(r))
     return Fork(to, original.address(point["path"]), undone)
@@ -129,7 +132,7 @@ def _answers(original: Ledger, copy: Ledger) -> list[JsonObject]:
 
 async def _journal(store: Store, id: str, to: str, commit: int, answers: int) -> Append:
     header = await store.header(f"run:{id}")
-    first, *rest = await store.read(f"run:{id}", 0, commit + 1)
+    first, *rest = await read_stream(store, f"run:{id}", 0, commit + 1)
     assert header is not None
     entries = [first | {"forked_from": id}, *rest]
     spent: JsonObject = {"usage": entries[-1]["usage"], "reserved": {}}
@@ -140,7 +143,7 @@ async def _journal(store: Store, id: str, to: str, commit: int, answers: int) ->
 async def _cut(store: Store, header: Header, to: str, commit: int) -> list[Append]:
     if header.start:
         raise InvalidInput(f"{header.stream!r} has been compacted, so its past cannot be copied.")
-    kept = [entry for entry in await store.read(header.stream) if entry["at"] <= commit]
+    kept = [entry for entry in await read_stream(store, header.stream) if entry["at"] <= commit]
     kind, _, address = header.stream.partition(":")
     name = f"{kind}:{segment(to)}{address.removeprefix(segment(header.root or ''))}"
     return [Append(name, 0, kept, kind=header.kind, root=to)] if kept else []

@@ -25,6 +25,7 @@ from runweave.core import (
     canonical_json,
     digest,
     parsing,
+    read_stream,
     require_format,
     segment,
 )
@@ -261,6 +262,7 @@ class Ledger:
 
 async def read_ledger(store: Store, execution_id: str) -> Ledger:
     ledger = Ledger(execution_id)
-    ledger.load(await store.read(f"effects:{execution_id}"))
-    ledger.hear(await store.read(f"control:{execution_id}"))
+    what = f"The record of effects of {execution_id!r}"
+    ledger.load(await read_stream(store, f"effects:{execution_id}", what=what))
+    ledger.hear(await read_stream(store, f"control:{execution_id}"))
     return ledger

@@ -4,7 +4,15 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from runweave.core import JsonObject, MemoryStore, Store, error_kind, get_execution, parsing
+from runweave.core import (
+    JsonObject,
+    MemoryStore,
+    Store,
+    error_kind,
+    get_execution,
+    parsing,
+    read_stream,
+)
 
 from ._recording import Diverged, Recording
 
@@ -31,9 +39,9 @@ async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) ->
     `store` is only read. Raises `Diverged` at the first effect or question that differs.
     """
     await get_execution(store, id)
-    commits = await store.read(f"run:{id}")
-    entries = await store.read(f"effects:{id}")
-    recording = Recording(store, id, await store.read(f"control:{id}"))
+    commits = await read_stream(store, f"run:{id}")
+    entries = await read_stream(store, f"effects:{id}")
+    recording = Recording(store, id, await read_stream(store, f"control:{id}"))
     options: dict[str, Any] = {"id": id, "store": MemoryStore(), "policies": [recording]}
     outcome: T | None = None
     with parsing(f"The execution {id!r}"):

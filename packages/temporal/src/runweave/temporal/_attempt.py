@@ -34,6 +34,7 @@ from runweave.core import (
     StoreError,
     error_kind,
     execute,
+    seal,
 )
 from runweave.effect import Approver
 
@@ -99,7 +100,7 @@ class Attempts:
             elif job.is_due:
                 ending = await self._try(job, woken)
                 with suppress(Conflict):
-                    await self.store.append([ending])
+                    await self.store.append([await seal(self.store, ending)])
             else:
                 return job.status, job.error_kind
         return "moved to another task queue", Conflict.kind

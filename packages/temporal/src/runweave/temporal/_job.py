@@ -30,14 +30,14 @@ from runweave.core import (
     canonical_json,
     copy_json,
     parsing,
+    read_stream,
     request_cancel,
     require_format,
+    seal,
 )
 
 WAITING_ELSEWHERE = "waiting_elsewhere"
 """A job's status while a reply would go to another execution, as under a store-wide key."""
-
-_FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +83,14 @@ class Job:
 
     @classmethod
     async def load(cls, store: Store, id: str) -> Self:
-        if not (entries := await store.read(f"job:{id}")):
+        if not (entries := await read_stream(store, f"job:{id}")):
             raise NotFound(f"Nothing was submitted as {id!r}. Check the id and the store.")
         job = cls(store, id, entries)
         if job.is_open:
-            job.control = await store.read(f"control:{id}")
+            job.control = await read_stream(store, f"control:{id}")
         replies = list(job.control)
         for other in {item.execution_id for item in job._inbox} - {id}:
-            replies += await store.read(f"control:{other}")
+            replies += await read_stream(store, f"control:{other}")
         job._replied = {reply["item"] for reply in replies if "item" in reply}
         return job
 
@@ -145,7 +145,8 @@ class Job:
 async def submit(store: Store, id: str, submission: Submission) -> None:
     """Store a submission, unless the same one, with no deadline to renew, is still under way."""
     while True:
-        entries, control = await store.read(f"job:{id}"), await store.read(f"control:{id}")
+        entries = await read_stream(store, f"job:{id}")
+        control = await read_stream(store, f"control:{id}")
         entry = {"t": "submitted", **submission.to_json(), "control": len(control)}
         if entries:
             job = Job(store, id, entries)
@@ -154,7 +155,7 @@ async def submit(store: Store, id: str, submission: Submission) -> None:
             if same and job.status == "submitted" and not job.is_cancelled:
                 return None
         with suppress(Conflict):
-            return await store.append([_append(id, len(entries), entry)])
+            return await store.append([await seal(store, _append(id, len(entries), entry))])
 
 
 async def cancel(store: Store, id: str) -> None:
@@ -168,7 +169,7 @@ def _request(submission: Submission) -> str:
 
 
 def _append(id: str, length: int, entry: JsonObject, status: str | None = None) -> Append:
-    entries = [{"v": _FORMAT, **entry}]
+    entries = [entry]
     return Append(f"job:{id}", length, entries, kind="job", root=id, status=status or entry["t"])
 
 
