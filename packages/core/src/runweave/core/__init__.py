@@ -58,6 +58,7 @@ from ._signature import signature_of
 from ._store import Append, Header, Lease, Store
 from ._stream import EventStream, Send
 from ._sync import block_on
+from ._thread import ThreadCall
 from ._verbs import Outcome, RunOptions, execute
 from ._waiting import InboxItem, Waiting
 
@@ -125,6 +126,7 @@ __all__ = [
     "Store",
     "StoreError",
     "StoredExecution",
+    "ThreadCall",
     "Usage",
     "ValueRefused",
     "Waiting",

@@ -41,8 +41,6 @@ from ._manifest import Manifest
 from ._meter import Meter
 from ._store import Append, Store
 
-_LINGERING: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
-
 
 class Execution:
     """What the runs of one tree share. Packages that build on the kernel reach it through a run."""
@@ -311,16 +309,7 @@ class Execution:
                 await self.flush()
         finally:
             self._failure = self._failure or StorageError(f"{self.id!r} has ended.")
-            if self._holds:
-                _LINGERING.add(task := asyncio.create_task(self._linger()))
-                task.add_done_callback(_LINGERING.discard)
-            else:
-                await self._held.__aexit__()
-
-    async def _linger(self) -> None:
-        if self._holds:
-            await asyncio.wait(self._holds)
-        await self._held.__aexit__()
+            await self._held._release_after(self._holds)
 
     async def _take_up_answers(self, store: Store, waiting_for: Collection[str]) -> None:
         # The lease is free by now, so a later answer finds a waiting run and not a live one.

@@ -1,19 +1,30 @@
-"""Holding a lease: taking it, renewing it while the work runs, and giving it back."""
+"""Holding a lease: taking it, renewing it while the work runs, and giving it back.
+
+A thread cannot be cancelled, so it may outlive its run, its store's `async with` and its event
+loop. Its lease then passes to a keeper: a thread with its own loop and its own entry to the store.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import concurrent.futures
+import threading
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import anyio
 
 from ._clock import SYSTEM_CLOCK, Clock
 from ._errors import InProgress, InvalidInput, LeaseLost, StoreError
+from ._group import GroupStore
+from ._memory import MemoryStore
 from ._store import Lease, Store
+from ._thread import ThreadCall
 
 GRACE = 5.0
 """How long clean-up may go on after cancellation, in seconds."""
+
+_LINGERING: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +89,45 @@ class HeldLease:
             await self._release()
             raise
 
+    async def _release_after(self, work: Collection[asyncio.Future[Any]]) -> None:
+        """End the block now, and the lease once all of `work` has ended."""
+        work = [each for each in work if not each.done()]
+        threads = [each for each in work if isinstance(each, ThreadCall)]
+        # Another store, or a test's clock, may work only on this loop.
+        movable = isinstance(self._store, GroupStore | MemoryStore) and self._clock is SYSTEM_CLOCK
+        if not work:
+            await self.__aexit__()
+        elif movable and len(threads) == len(work):
+            await self._hand_over(threads)
+        else:
+            _LINGERING.add(task := asyncio.create_task(self._linger(work, threads)))
+            task.add_done_callback(_LINGERING.discard)
+            with anyio.CancelScope(shield=True):
+                await asyncio.sleep(0)  # a task that has not begun cannot see its cancellation
+
+    async def _linger(self, work: list[asyncio.Future[Any]], threads: list[ThreadCall]) -> None:
+        try:
+            await asyncio.wait(work)
+        except asyncio.CancelledError:  # the loop is ending
+            opens = isinstance(self._store, AbstractAsyncContextManager)
+            if threads and (isinstance(self._store, GroupStore) or not opens):
+                await self._hand_over(threads)
+            raise
+        await self.__aexit__()
+
+    async def _hand_over(self, threads: list[ThreadCall]) -> None:
+        """Start a keeper, and wait until the lease is its own."""
+        self._heart.cancel()
+        keeper = _Keeper(self._store, self.lease, self._policy, threads)
+        with anyio.move_on_after(GRACE, shield=True):
+            try:
+                # A store may tie a lease to whoever renewed it last, so none of ours may be late.
+                with suppress(StoreError):
+                    await self._store.renew(self.lease, self._policy.seconds)
+            finally:
+                keeper.start()
+            await asyncio.wait([asyncio.wrap_future(keeper.ready), self._heart])
+
     async def _release(self) -> None:
         with anyio.move_on_after(GRACE, shield=True):
             with suppress(StoreError):  # it will expire
@@ -111,3 +161,49 @@ class HeldLease:
                 return
             except Exception:
                 continue
+
+
+class _Keeper(threading.Thread):
+    """Renews a lease until some threads have ended, and then releases it."""
+
+    def __init__(
+        self, store: Store, lease: Lease, policy: Leasing, threads: list[ThreadCall]
+    ) -> None:
+        super().__init__(name=f"runweave lease on {lease.name}", daemon=False)
+        self.ready: concurrent.futures.Future[None] = concurrent.futures.Future()
+        """Done once the first renewal has been made, or has failed."""
+        self._store, self._lease, self._seconds = store, lease, policy.seconds
+        self._threads = threads
+
+    def run(self) -> None:
+        asyncio.run(self._keep())
+
+    async def _keep(self) -> None:
+        store, ends = self._store, (asyncio.wrap_future(each._ended) for each in self._threads)
+        ended = asyncio.gather(*ends, return_exceptions=True)
+        while not ended.done():
+            with suppress(Exception):  # the store may open at the next try
+                async with store if isinstance(store, GroupStore) else nullcontext():
+                    await self._renew_until(ended)
+                    await store.release(self._lease)
+                    return
+            await self._pause(ended)
+
+    async def _renew_until(self, ended: asyncio.Future[Any]) -> None:
+        while not ended.done():
+            try:
+                await self._store.renew(self._lease, self._seconds)
+            except LeaseLost:
+                break
+            except Exception:
+                pass  # tried again, as in `HeldLease`
+            await self._pause(ended)
+        self._announce()
+
+    async def _pause(self, ended: asyncio.Future[Any]) -> None:
+        self._announce()
+        await asyncio.wait([ended], timeout=self._seconds / 4)
+
+    def _announce(self) -> None:
+        if not self.ready.done():
+            self.ready.set_result(None)

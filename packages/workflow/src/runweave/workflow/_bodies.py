@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, get_args
 import anyio
 
 from runweave.agent import Agent
-from runweave.core import HARMLESS, Grantable, InvalidInput, Run, signature_of
+from runweave.core import HARMLESS, Grantable, InvalidInput, Run, ThreadCall, signature_of
 from runweave.effect import EffectCall
 
 from ._values import Codec, InvalidStepOutput
@@ -124,8 +124,10 @@ def _codec(annotation: Any) -> Codec:
 async def _in_thread(work: Callable[[], Any], effect: EffectCall) -> Any:
     """A thread cannot be cancelled, so a step that may write stays leased until its thread ends."""
     alone = anyio.CapacityLimiter(1)  # with a shared pool, stuck steps would hold up all others
-    running = asyncio.ensure_future(anyio.to_thread.run_sync(work, limiter=alone))
-    running.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    call = ThreadCall(work)
+    # On one of anyio's threads, a step can call back through `anyio.from_thread`.
+    worker = asyncio.ensure_future(anyio.to_thread.run_sync(call.run, limiter=alone))
+    worker.add_done_callback(lambda _: call.withdraw())
     if effect.request.capability.effect not in HARMLESS:
-        effect.hold_until(running)
-    return await asyncio.shield(running)
+        effect.hold_until(call)
+    return (await asyncio.shield(call))()
