@@ -316,7 +316,7 @@ def _ends_only_the_turn(error: Exception, options: Mapping[str, Any]) -> bool:
     if (parent := options.get("run")) is None:
         return True
     if isinstance(error, BudgetExceeded):
-        return "budget" in options and str(options["budget"].limit(error.resource)) == error.limit
+        return "budget" in options and not parent.meter.imposes(error)
     return not parent.cancellation.cancelled
 
 

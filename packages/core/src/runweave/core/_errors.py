@@ -139,12 +139,19 @@ class Escalation(CapabilityDenied):
 
 
 class BudgetExceeded(RunweaveError):
-    """A limit would be passed, or has been. `limit` and `attempted` are exact decimal text."""
+    """A limit would be passed, or has been. `limit` and `attempted` are exact decimal text.
+
+    `owner` says whose limit it is: the address of the run that was given the budget or, if
+    `is_reservation`, of the work for which it was set aside. `Meter.imposes` says whether it is
+    one of those above a given run.
+    """
 
     kind = "budget_exceeded"
     resource = Fact[str]("budget.resource")
     limit = Fact[str]("budget.limit")
     attempted = Fact[str]("budget.attempted")
+    owner = Fact[str | None]("budget.owner")
+    is_reservation = Fact[bool | None]("budget.reservation")
 
 
 class DeadlineExceeded(RunweaveError):

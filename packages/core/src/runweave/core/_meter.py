@@ -7,16 +7,37 @@ a change of one meter's claim carried up the tree, under the tree's one lock.
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, Self
 
 from ._budget import Amounts, Budget, Usage
 from ._errors import BudgetExceeded, InvalidInput
+from ._ids import new_id
+
+if TYPE_CHECKING:
+    from ._run import Run
+
+_METER = "budget.meter"  # tells apart limits that are equal, or whose owners have like names
 
 
 class Meter:
-    """Counts what is spent at and below one point of a run tree, and refuses what will not fit."""
+    """Counts what is spent at and below one point of a run tree, and refuses what will not fit.
 
-    __slots__ = ("_committed", "_limits", "_lock", "_nested", "_notify", "_parent", "_used")
+    `owner` is the run that its refusals name.
+    """
+
+    __slots__ = (
+        "_committed",
+        "_id",
+        "_limits",
+        "_lock",
+        "_nested",
+        "_notify",
+        "_owner",
+        "_parent",
+        "_reservations",
+        "_used",
+    )
 
     def __init__(
         self,
@@ -24,7 +45,11 @@ class Meter:
         *,
         parent: "Meter | None" = None,
         notify: Callable[[], None] | None = None,
+        owner: "Run | None" = None,
     ) -> None:
+        self._owner = owner
+        self._id = self._new_id(parent)
+        self._reservations = 0  # made so far
         self._limits: Amounts = budget._amounts if budget else {}
         self._parent = parent
         self._lock: threading.RLock = parent._lock if parent else threading.RLock()
@@ -85,7 +110,7 @@ class Meter:
             for resource in meter._limits:
                 limit, used = meter._limit(resource), meter._used.get(resource, 0)
                 if limit is not None and used > limit:
-                    raise exceeded(resource, limit, used)
+                    raise meter._exceeded(resource, used)
             meter = meter._parent
 
     def _carry(self, usage: Usage) -> None:
@@ -96,23 +121,62 @@ class Meter:
                     self._used[resource] = self._used.get(resource, 0) + amount
                     self._committed[resource] = self._committed.get(resource, 0) + amount
 
-    def reserve(self, usage: Usage) -> "Reservation":
-        """Set capacity aside, or raise `BudgetExceeded`. Use the result in a `with` block."""
-        return self.reserve_all([usage])[0]
+    def reserve(self, usage: Usage, *, name: str = "") -> "Reservation":
+        """Set capacity aside, or raise `BudgetExceeded`. Use the result in a `with` block.
 
-    def reserve_all(self, usages: Sequence[Usage]) -> "list[Reservation]":
-        """Make every reservation, in order, or none."""
+        `name` is the work that it is for, which its refusals give below the run's address.
+        """
+        return self.reserve_all([usage], names=[name])[0]
+
+    def reserve_all(
+        self, usages: Sequence[Usage], *, names: Sequence[str] = ()
+    ) -> "list[Reservation]":
+        """Make every reservation, in order, or none. `names` has one name for each, if any."""
+        if names and len(names) != len(usages):
+            raise InvalidInput("Give one name for each reservation, or no names.")
         with self._lock:
             total = sum(usages, Usage())._amounts
             self._admit(total)
             for resource, amount in total.items():
                 self._commit(resource, amount)
-            return [Reservation(usage, self) for usage in usages]
+            return [
+                Reservation(usage, self, name)
+                for usage, name in zip(usages, names or repeat(""), strict=False)
+            ]
 
     def imposes(self, error: "BudgetExceeded") -> bool:
-        """Say whether the limit that an error names is set here or above, and not only below."""
-        own = str(self._limit(error.resource)) == error.limit
+        """Say whether the limit that refused is set here or above, and not below or elsewhere."""
+        own = error.metadata.get(_METER) == self._id
         return own or (self._parent is not None and self._parent.imposes(error))
+
+    def _new_id(self, parent: "Meter | None") -> str:
+        return self._owner.id if self._owner else new_id()
+
+    def _exceeded(self, resource: str, attempted: Any) -> BudgetExceeded:
+        """Give the error for a resource whose total would be, or is, above this meter's limit."""
+        limit, (owner, whose) = self._limits[resource], self._whose()
+        return BudgetExceeded(
+            f"The budget for {resource} is {limit}, and this work brings it to {attempted}. "
+            + (
+                f"Raise the limit of {whose} and run again."
+                if whose
+                else "Raise the limit and run again."
+            ),
+            metadata={
+                "budget.resource": resource,
+                "budget.limit": str(limit),
+                "budget.attempted": str(attempted),
+                "budget.owner": owner,
+                "budget.reservation": isinstance(self, Reservation),
+                _METER: self._id,
+            },
+        )
+
+    def _whose(self) -> tuple[str | None, str]:
+        """Give the address of the limit's owner, and the words for it."""
+        if (run := self._owner) is None:
+            return None, ""
+        return run.address, f"the run {_shown(run, run.path)!r}"
 
     def _draws_on(self, other: "Meter") -> bool:
         return self is other or (self._parent is not None and self._parent._draws_on(other))
@@ -137,7 +201,7 @@ class Meter:
                 before = meter._committed.get(resource, 0)
                 if (limit := meter._limit(resource)) is not None:
                     if before + amount > limit:
-                        raise exceeded(resource, limit, before + amount)
+                        raise meter._exceeded(resource, before + amount)
                     amount = meter._claim(resource, before + amount) - meter._claim(
                         resource, before
                     )
@@ -170,11 +234,12 @@ class Reservation(Meter):
     enclosing budget.
     """
 
-    __slots__ = ("_open",)
+    __slots__ = ("_name", "_open")
 
-    def __init__(self, size: Usage, parent: Meter) -> None:
-        super().__init__(Budget._of(size._amounts), parent=parent, notify=parent._notify)
-        self._open = True
+    def __init__(self, size: Usage, parent: Meter, name: str = "") -> None:
+        budget = Budget._of(size._amounts)
+        super().__init__(budget, parent=parent, notify=parent._notify, owner=parent._owner)
+        self._name, self._open = name, True
         for above in self._enclosing():
             above._nested[self] = None
 
@@ -207,6 +272,19 @@ class Reservation(Meter):
         if self._notify:
             self._notify()
 
+    def _new_id(self, parent: Meter | None) -> str:
+        assert parent is not None
+        parent._reservations += 1
+        return f"{parent._id}/{parent._reservations}"
+
+    def _whose(self) -> tuple[str | None, str]:
+        if (run := self._owner) is None:
+            return self._name or None, "the reservation"
+        if not self._name:
+            return run.address, f"the reservation made in {_shown(run, run.path)!r}"
+        shown = _shown(run, run.below(self._name))
+        return f"{run.address}/{self._name}", f"the reservation for {shown!r}"
+
     def _remainder(self) -> Amounts:
         left = {r: size - self._committed.get(r, 0) for r, size in self._limits.items()}
         return {r: n for r, n in left.items() if n > 0}
@@ -226,14 +304,8 @@ class Reservation(Meter):
         return max(committed, self._limits.get(resource, 0)) if self._open else committed
 
 
-def exceeded(resource: str, limit: Any, attempted: Any) -> BudgetExceeded:
-    """Give the error for a resource whose total would be, or is, above its limit."""
-    return BudgetExceeded(
-        f"The budget for {resource} is {limit}, and this work brings it to {attempted}. "
-        "Raise the limit and run again.",
-        metadata={
-            "budget.resource": resource,
-            "budget.limit": str(limit),
-            "budget.attempted": str(attempted),
-        },
-    )
+def _shown(run: "Run", path: str) -> str:
+    """Give an address for a message, with the root's name in place of a generated id."""
+    root = run.root
+    top = root.name if root.execution.id == root.id else root.execution.id
+    return f"{top}/{path}" if path else top

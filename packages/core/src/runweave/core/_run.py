@@ -19,7 +19,7 @@ from ._grant import Grant, Grantable
 from ._ids import RunId, new_id, segment
 from ._json import JsonObject, copy_json
 from ._lease import GRACE, Leasing
-from ._meter import Meter, Reservation, exceeded
+from ._meter import Meter, Reservation
 from ._recorder import Recorder
 from ._store import Store
 from ._waiting import Waiting, ending_of
@@ -76,7 +76,7 @@ class Run:
         self._policies = tuple(policies)
         self._prepare(name, budget, metadata)
         self.cancellation = Cancellation(timeout=timeout, clock=clock)
-        self.meter = Meter(budget, notify=self._charged)
+        self.meter = Meter(budget, notify=self._charged, owner=self)
         self.execution = Execution(
             self.id if id is None else id, store, self.cancellation, self.meter
         )
@@ -116,7 +116,9 @@ class Run:
         child._prepare(name or self.unique("run"), budget, metadata)
         child.path = self.below(child.name)
         child.cancellation = self.cancellation.child(timeout=timeout)
-        child.meter = Meter(budget, parent=reservation or self.meter, notify=child._charged)
+        child.meter = Meter(
+            budget, parent=reservation or self.meter, notify=child._charged, owner=child
+        )
         child.execution = self.execution
         journals = self.recorder._journals
         if journal is not None and journal not in journals:
@@ -148,7 +150,7 @@ class Run:
         )
         run._owner = self
         run.cancellation = self.cancellation.child()
-        run.meter = Meter(parent=self.meter, notify=run._charged)
+        run.meter = Meter(parent=self.meter, notify=run._charged, owner=run)
         run.execution = Execution(
             run.id if id is None else id,
             self.store,
@@ -293,7 +295,7 @@ class Run:
         self._started = self.recorder.record("run.started", data, cause=self._announced)
         if self._budget and (limit := self._budget.limit("duration")) is not None:
             spent, clock = (self._account or self.usage).duration, self.cancellation.clock
-            error = exceeded("duration", limit, max(limit, spent))
+            error = self.meter._exceeded("duration", max(limit, spent))
             if spent >= limit:
                 raise error
             when = clock.monotonic() + limit - spent

@@ -107,7 +107,7 @@ class Group(Node[In_contra, Out_co]):
         """Fund and start branches. Leaving cancels and awaits those that still run."""
         flow.run.check()
         sizes = [self._branches[id]._left(flow, self.id, id) for id in ids]
-        batch = flow.run.meter.reserve_all(sizes)
+        batch = flow.run.meter.reserve_all(sizes, names=[f"{self.id}/{id}" for id in ids])
         field = Field(dict(zip(ids, batch, strict=True)))
         with ExitStack() as stack, unwrap_lone_error():
             for funds in batch:

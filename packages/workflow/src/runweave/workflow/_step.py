@@ -76,7 +76,7 @@ class Step(Node[In_contra, Out_co]):
     ) -> Any:
         if (record := await find_effect(flow.run, node)) and record.state == "completed":
             return record.output
-        with flow.run.meter.reserve(self._left(flow, node, None)) as funds:
+        with flow.run.meter.reserve(self._left(flow, node, None), name=node) as funds:
             return await self._perform(flow, value, node, funds, note=note)
 
     def _left(self, flow: Flow, node: str, branch: str | None) -> Usage:
