@@ -18,7 +18,7 @@ async def test_no_call_starts_that_the_budget_cannot_cover(durable, budget):
     with pytest.raises(BudgetExceeded):
         await Agent("a", model).run("Go.", budget=budget, **durable)
     assert model.requests == []
-    assert (await Agent("a", model).run("Go.", **durable)).usage.turns == 1
+    assert (await Agent("a", model).run("Go.", budget=Budget(), **durable)).usage.turns == 1
 
 
 @pytest.mark.contract("A25", "F15")

@@ -16,6 +16,7 @@ from runweave.core import (
     Run,
     StorageError,
     Usage,
+    Waiting,
     parsing,
     request_cancel,
     send_control,
@@ -114,9 +115,9 @@ async def test_polling_does_not_renew_each_time():
 @pytest.mark.contract("K87")
 async def test_a_cancel_request_to_a_stopped_run_ends_its_next_one_before_any_work():
     store = MemoryStore()
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(Waiting):
         async with Run(store=store, id="t"):
-            raise ZeroDivisionError
+            raise Waiting(())
     await request_cancel(store, "t")
     with pytest.raises(Cancelled):
         async with Run(store=store, id="t"):

@@ -154,7 +154,7 @@ async def test_a_store_wide_effect_is_paid_for_durably_before_it_acts(world):
         await world.run(work, budget=Budget(tool_calls=0))
     assert [header.status for header in await world.store.headers(kind="key")] == ["failed"]
 
-    assert (await world.run(work)).output.output == 1
+    assert (await world.run(work, budget=Budget())).output.output == 1
     (key,) = await world.store.headers(kind="key")
     assert (key.status, key.summary["name"]) == ("completed", "charge")
     assert [execution.id for execution in await list_executions(world.store)] == ["t"]

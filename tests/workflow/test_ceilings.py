@@ -57,7 +57,7 @@ async def test_a_race_that_the_run_cannot_pay_for_goes_on_under_a_larger_budget(
     with pytest.raises(BudgetExceeded):
         await bench.run(workflow, "Go", budget=Budget(turns=0))
 
-    assert (await bench.run(workflow, "Go")).output.value == "Done."
+    assert (await bench.run(workflow, "Go", budget=Budget())).output.value == "Done."
 
 
 @pytest.mark.contract("W29")

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from runweave.core import Budget, get_execution
 from runweave.effect import fork as fork_execution
 
 from . import _run
@@ -54,12 +53,11 @@ def fork(argv: Sequence[str]) -> int:
     given = bound.arguments
     if "--fresh" in given["flags"]:
         raise UsageError("--fresh would forget the copy. Leave it out.")
-    call, budget, to = asyncio.run(_plan(given["store"], given["run"], given["id"]))
+    call, to = asyncio.run(_plan(given["store"], given["run"], given["id"]))
     file = str(given["program"] or call.path)
     program = Program.load(file)
     where = [] if given["store"] == DEFAULT_STORE else ["--store", given["store"]]
-    recorded = [*_recorded(program, call, given["flags"]), *_limits(budget, given["flags"])]
-    flags = [*recorded, *given["flags"], f"--id={to}", *where]
+    flags = [*_recorded(program, call, given["flags"]), *given["flags"], f"--id={to}", *where]
     return _run.main(
         [file, *flags],
         program=program,
@@ -67,13 +65,12 @@ def fork(argv: Sequence[str]) -> int:
     )
 
 
-async def _plan(location: str, id: str, to: str | None) -> tuple[RecordedCall, Budget, str]:
+async def _plan(location: str, id: str, to: str | None) -> tuple[RecordedCall, str]:
     async with open_store(location) as store:
         number = 1
         while to is None and await store.headers(root=f"{id}-fork-{number}", limit=1):
             number += 1
-        budget = (await get_execution(store, id)).budget
-        return await recorded_call(store, id), budget, to or f"{id}-fork-{number}"
+        return await recorded_call(store, id), to or f"{id}-fork-{number}"
 
 
 async def _copy(location: str, id: str, at: str, to: str) -> None:
@@ -95,14 +92,6 @@ def _recorded(program: Program, call: RecordedCall, given: Sequence[str]) -> Ite
         if "Path" in str(program.parameters[name].annotation) and call.cwd != Path.cwd():
             value = [call.cwd / path for path in value] if type(value) is list else call.cwd / value
         yield from _flags(flag(name), value)
-
-
-def _limits(budget: Budget, given: Sequence[str]) -> Iterator[str]:
-    """Give as flags the original's limits that are not given anew."""
-    typed = {word.partition("=")[0].replace("_", "-") for word in given}
-    for resource, limit in budget.to_json().items():
-        if resource in ("cost", "tokens") and f"--max-{resource}" not in typed:
-            yield f"--max-{resource}={limit}"
 
 
 def _flags(name: str, value: Any) -> Iterator[str]:

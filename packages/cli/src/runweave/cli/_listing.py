@@ -54,6 +54,7 @@ async def find_runs(
 
 
 def run_json(run: StoredExecution) -> JsonObject:
+    held = {"reserved": run.reserved.to_json(), "forfeited": run.forfeited.to_json()}
     return {
         "id": run.id,
         "name": run.name,
@@ -62,7 +63,7 @@ def run_json(run: StoredExecution) -> JsonObject:
         "updated": run.updated.isoformat(),
         "usage": run.usage.to_json(),
         "budget": run.budget.to_json(),
-    }
+    } | {name: amounts for name, amounts in held.items() if amounts}
 
 
 class Spent(NamedTuple):

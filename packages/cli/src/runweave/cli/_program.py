@@ -17,6 +17,7 @@ from pydantic_core import to_jsonable_python
 from runweave.agent import AllowChanges
 from runweave.core import (
     Capability,
+    History,
     JsonObject,
     Outcome,
     Run,
@@ -25,9 +26,7 @@ from runweave.core import (
     digest,
     dump_json,
     execute,
-    get_execution,
     parsing,
-    read_stream,
     require_format,
 )
 from runweave.effect import Recovery
@@ -146,8 +145,7 @@ class Program:
 
 async def is_fork(store: Store | None, id: str | None) -> bool:
     """Say whether an execution is a fork, whose agents may go on with another model or prompt."""
-    first = await read_stream(store, f"run:{id}", 0, 1) if store and id else []
-    return any("forked_from" in entry for entry in first)
+    return bool(store and id and await History.forked_from(store, id))
 
 
 def flag(name: str) -> str:
@@ -212,6 +210,6 @@ class RecordedCall:
 
 async def recorded_call(store: Store, id: str) -> RecordedCall:
     """Find the program and arguments of a stored execution."""
-    await get_execution(store, id)
-    found = (entry.get("metadata", {}) for entry in reversed(await read_stream(store, f"run:{id}")))
+    history = await History.read(store, id)
+    found = reversed([invocation.metadata for invocation in history.invocations()])
     return RecordedCall.of(next((each for each in found if "program" in each), {}), id)

@@ -51,7 +51,7 @@ class Record:
         asked = [*((item, None) for item in inbox), *answers]
         live_at = time.time() if run.status == "running" else None
         with parsing(f"The journal of {id!r}"):
-            root = fold(run.name, events, effects, asked, live_at=live_at)
+            root = fold(run.name, _without_refusals(events), effects, asked, live_at=live_at)
         root.status, root.tokens, root.cost = run.status, run.usage.tokens, run.usage.cost
         root.stretches = root.stretches or [(run.started.timestamp(), run.updated.timestamp())]
         return cls(store, run, root, events, effects, inbox, answers, journal)
@@ -69,6 +69,19 @@ class Record:
     def to_json(self) -> JsonObject:
         inbox = [item.to_json() for item in self.inbox]
         return run_json(self.run) | {"tree": self.root.to_json(), "inbox": inbox}
+
+
+def _without_refusals(events: list[Event]) -> list[Event]:
+    """Leave out the reruns that were refused, which changed nothing."""
+    kept: list[Event] = []
+    start = 0
+    for event in events:
+        if event.parent_run_id is None and event.type == "run.started":
+            start = len(kept)
+        kept.append(event)
+        if event.type.startswith("run.") and event.data.get("refused"):
+            del kept[start:]
+    return kept
 
 
 async def _doubts_elsewhere(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
@@ -29,6 +29,7 @@ from runweave.core import (
     Usage,
     delete_execution,
     error_kind,
+    get_execution,
 )
 from runweave.effect import EffectInDoubt, Inbox
 
@@ -56,10 +57,12 @@ class Options:
     """Forget this run and start over. Refused while an effect is in doubt."""
     yes: Switch = False
     """Approve all that asks for approval."""
-    max_cost: Decimal | None = None
-    """The most US dollars that the run may spend, over all its resumes."""
-    max_tokens: int | None = None
-    """The most tokens that the run may use, over all its resumes."""
+    max_cost: Decimal | Literal["unlimited"] | None = None
+    """The most US dollars that the run may spend, over all its resumes, or `unlimited`. A resume
+    keeps the last limit given."""
+    max_tokens: int | Literal["unlimited"] | None = None
+    """The most tokens that the run may use, over all its resumes, or `unlimited`. A resume keeps
+    the last limit given."""
     timeout: float | None = None
     """The most seconds that this invocation may take."""
     otel: Switch = False
@@ -78,10 +81,19 @@ class Options:
         if self.temporal is not None and self.otel:
             raise UsageError("With --temporal, give --otel to `runweave worker`.")
         for name in ("max_cost", "max_tokens", "timeout"):
-            if (limit := getattr(self, name)) is not None and not 0 <= float(limit) < float("inf"):
+            limit = getattr(self, name)
+            if limit not in (None, "unlimited") and not 0 <= float(limit) < float("inf"):
                 raise UsageError(f"{flag(name)} takes a number, zero or more.")
         if (id := self.id) is not None and not (id.strip() and id.isprintable() and len(id) <= 256):
             raise UsageError("--id takes printable text of 1 to 256 characters.")
+
+    def budget(self, stored: Budget) -> Budget | None:
+        """Give the stored budget with the limits that flags name changed, or None if none does."""
+        flags = {"cost": self.max_cost, "tokens": self.max_tokens}
+        if not (named := {r: limit for r, limit in flags.items() if limit is not None}):
+            return None
+        limits = stored.to_json() | named
+        return Budget.from_json({r: limit for r, limit in limits.items() if limit != "unlimited"})
 
 
 @dataclass
@@ -211,12 +223,15 @@ async def _execute(program: Program, values: Values, options: Options, id: str) 
 
             by = Person(progress, yes=options.yes).approver.by
             return await submit(program, values, options, id, store, by)
+        stored = Budget()
+        with suppress(NotFound):
+            stored = (await get_execution(store, id)).budget
         with progress.shown():
             return await _telling_causes(program).execute(
                 values,
                 id=id,
                 store=store,
-                budget=Budget(cost=options.max_cost, tokens=options.max_tokens),
+                budget=options.budget(stored),
                 timeout=options.timeout,
                 journal=progress,
                 policies=[Person(progress, yes=options.yes).approver],

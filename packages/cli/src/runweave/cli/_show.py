@@ -4,13 +4,14 @@ import asyncio
 import json as jsonlib
 import sys
 from collections.abc import Iterator
+from decimal import Decimal
 
-from runweave.core import Event, JsonObject, Store, StoredExecution
+from runweave.core import Event, JsonObject, Store, StoredExecution, Usage
 from runweave.effect import EffectRecord
 
 from ._asking import describe, headline
 from ._command import JsonFlag, StoreFlag, Switch, command
-from ._listing import get_run, spent
+from ._listing import Spent, get_run, spent
 from ._output import console, one_line, say, say_json, say_table
 from ._record import Record
 from ._runs import COLOURS
@@ -45,6 +46,8 @@ async def show(
         return
     say("\n" * follow + _headline(record.run), style=f"bold {COLOURS.get(record.run.status, '')}")
     say(", ".join(_spending(record.run)))
+    for line in _reservations(record.run):
+        say(line, style="yellow")
     if not follow:
         say()
         (_say_tree if sys.stdout.isatty() else _say_plain_tree)(record.root)
@@ -64,6 +67,21 @@ def _spending(run: StoredExecution) -> Iterator[str]:
         limit = "" if each.limit is None else f" of {amount(each.resource, each.limit)}"
         if each.used or limit or each.resource == "duration":
             yield one_line(f"{each.label} {amount(each.resource, each.used)}{limit}")
+
+
+def _reservations(run: StoredExecution) -> Iterator[str]:
+    if lost := _amounts(run.forfeited):
+        yield (
+            f"Of that, forfeited: {lost}. It was reserved for calls that were cut off, as by a "
+            "crash, and counts as spent because they may have been billed."
+        )
+    if run.status == "interrupted" and (held := _amounts(run.reserved)):
+        yield f"Reserved for calls that were cut off: {held}. A resume forfeits it, as spent."
+
+
+def _amounts(usage: Usage) -> str:
+    parts = (Spent(r, Decimal(str(n)), None) for r, n in usage.to_json().items())
+    return one_line(", ".join(f"{p.label} {amount(p.resource, p.used)}" for p in parts if p.used))
 
 
 def _label(span: Span) -> str:

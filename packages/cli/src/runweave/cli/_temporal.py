@@ -11,7 +11,6 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
 from runweave.core import (
-    Budget,
     JsonObject,
     Outcome,
     RunOptions,
@@ -133,7 +132,7 @@ async def submit(
     remote = Remote(await _connect(options.temporal or ""), store, task_queue=queue)
     asked = SubmitOptions(
         id=id,
-        budget=Budget(cost=options.max_cost, tokens=options.max_tokens),
+        budget=options.budget(await remote.budget(id)),
         timeout=options.timeout,
         approved_by=by if options.yes else None,
     )

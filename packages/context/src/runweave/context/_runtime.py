@@ -277,7 +277,7 @@ class Runtime:
         if not turn.has_work():
             return "completed", ()
         if (parent := options.get("run")) is not None:
-            attached: Any = {"id": self._name(parent)} | options
+            attached: Any = {"id": self._name(parent), "budget": Budget()} | options
             await execute(turn, "context", **attached)
         elif (outcome := await self._as_root(turn, options)).status == "waiting":
             return "waiting", outcome.inbox
@@ -288,6 +288,7 @@ class Runtime:
         """The root lasts from turn to turn, so the turn's own limits go on a child of it."""
         root: Any = dict(options)
         limits: Any = {name: root.pop(name, None) for name in ("budget", "timeout")}
+        limits["budget"] = limits["budget"] or Budget()  # or the last turn's would be kept
         needs = [need for wiring in self._settings.wirings.values() for need in wiring.grant]
 
         async def work(run: Run) -> None:

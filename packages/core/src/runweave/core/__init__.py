@@ -6,6 +6,7 @@ from ._chain import Chain, read_stream, read_with_header, require_format, seal
 from ._checkpoint import Checkpoint
 from ._clock import SYSTEM_CLOCK, Clock
 from ._codec import Codec
+from ._control import Control, request_cancel, send_control
 from ._copy import copy_store
 from ._data import ValueRefused
 from ._errors import (
@@ -36,6 +37,7 @@ from ._events import Capture, Event, Journal, MemoryJournal
 from ._execution import Execution
 from ._grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk, needs
 from ._group import Database, Group, GroupStore
+from ._history import History
 from ._ids import EffectId, InvocationId, RunId, new_id, segment
 from ._journal import JournalReader, read_journal
 from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
@@ -50,8 +52,6 @@ from ._operator import (
     delete_execution,
     get_execution,
     list_executions,
-    request_cancel,
-    send_control,
 )
 from ._run import Run
 from ._signature import signature_of
@@ -78,6 +78,7 @@ __all__ = [
     "Clock",
     "Codec",
     "Conflict",
+    "Control",
     "CorruptData",
     "Database",
     "DeadlineExceeded",
@@ -94,6 +95,7 @@ __all__ = [
     "GroupStore",
     "Header",
     "HeldLease",
+    "History",
     "IdempotencyConflict",
     "InProgress",
     "InboxItem",

@@ -165,6 +165,11 @@ class Usage(_Resources):
         sums = {r: n + self._amounts.get(r, 0) for r, n in other._amounts.items()}
         return Usage._of(self._amounts | sums)
 
+    def _less(self, other: "Usage") -> "Usage":
+        """Subtract, leaving out what comes to nothing or less."""
+        left = {r: n - other._amounts.get(r, 0) for r, n in self._amounts.items()}
+        return Usage._of({r: n for r, n in left.items() if n > 0})
+
     def _spent(self) -> frozenset[tuple[str, Any]]:
         return frozenset(item for item in self._amounts.items() if item[1])
 

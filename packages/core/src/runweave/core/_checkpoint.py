@@ -49,7 +49,8 @@ class Checkpoint:
         key, shared = (cls, run.path), run.execution.shared
         if (checkpoint := shared.get(key)) is None:
             checkpoint = cls(run.address, kind, version)
-            log, entries = await run.execution.log(f"checkpoint:{run.address}", kind="checkpoint")
+            stream = checkpoint_stream(run.address)
+            log, entries = await run.execution.log(stream, kind="checkpoint")
             checkpoint._log = log
             checkpoint._fold(entries)
             checkpoint = shared.setdefault(key, checkpoint)
@@ -64,7 +65,7 @@ class Checkpoint:
     async def load(cls, store: Store, id: str, *, kind: str, version: int) -> Self:
         """Read a stored checkpoint, without a lease. Raises `NotFound` or `InvalidPayload`."""
         what = f"The checkpoint {id!r}"
-        header, entries = await read_with_header(store, f"checkpoint:{id}", what=what)
+        header, entries = await read_with_header(store, checkpoint_stream(id), what=what)
         if header is None:
             raise NotFound(f"The store has no checkpoint {id!r}. Check the id and the store.")
         checkpoint = cls(id, kind, version)
@@ -94,6 +95,10 @@ class Checkpoint:
                     raise TypeError
                 self.payloads.append(entry["data"])
                 self.owner = entry.get("run", self.owner)
+
+
+def checkpoint_stream(address: str) -> str:
+    return f"checkpoint:{address}"
 
 
 def _require_label(id: str, found: tuple[str, int], wanted: tuple[str, int]) -> None:

@@ -9,6 +9,8 @@ Invariants:
 - After a failed flush nothing more is written, and the whole run tree is cancelled.
 - Every commit appends one entry to `run:ID`, and entries of other streams carry its offset as
   `at`. Cutting all streams at one `at` gives a state that really was stored.
+- A rerun of a completed or waiting execution that is refused before it has made any progress puts
+  the status, name and limits back as it found them.
 """
 
 import asyncio
@@ -16,30 +18,39 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import anyio
 
 from ._budget import Budget, Usage
 from ._cancellation import Cancellation
-from ._chain import FORMAT, read_stream, require_format, seal
+from ._chain import FORMAT, read_stream, seal
+from ._control import Control, control_stream, marked_read
 from ._errors import (
+    BudgetExceeded,
     Cancelled,
+    CapabilityDenied,
+    Conflict,
     CorruptData,
     InvalidInput,
+    InvalidPayload,
     RunweaveError,
     StorageError,
     StoreError,
-    parsing,
 )
 from ._events import Event
-from ._journal import Packer
+from ._ids import require_execution_id
+from ._journal import Packer, run_stream
 from ._json import JsonObject, dump_json
 from ._lease import GRACE, HeldLease, Leasing
 from ._log import Log
 from ._manifest import Manifest
 from ._meter import Meter
 from ._store import Append, Store
+from ._summary import Summary
+
+_REFUSALS = (BudgetExceeded, CapabilityDenied, Conflict, InvalidInput, InvalidPayload)
 
 
 class Execution:
@@ -55,8 +66,7 @@ class Execution:
         kind: str = "run",
         after: "Execution | None" = None,
     ) -> None:
-        if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id) > 256:
-            raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
+        require_execution_id(id)
         self.id = id
         self.store = store
         self.cancellation = cancellation
@@ -84,7 +94,11 @@ class Execution:
         self._known = 0  # the control stream's length at the start
         self._keys: dict[str, int] = {}  # the same, of each store-wide key that it waits for
         self._dirty: dict[Log, None] = {}
-        self._summary: JsonObject = {"v": FORMAT, "control": 0}
+        self._summary = Summary()
+        self._found: tuple[str, Summary] | None = None  # what a refusal puts back, until progress
+        self._withheld: dict[Log, None] = {}  # bookkeeping that waits for progress
+        self._refused = False
+        self._accounts: set[str] | None = None  # the streams of children's budgets, once listed
         self._stored_meter: tuple[Usage, Usage] | None = None
         self._notes: JsonObject = {}
         self._packer = Packer()
@@ -117,11 +131,14 @@ class Execution:
         policy: Leasing | None = None,
         budget: Budget | None = None,
         metadata: JsonObject | None = None,
-    ) -> None:
-        """Take the lease and restore usage, forfeiting what a dead owner had reserved."""
+    ) -> Budget:
+        """Take the lease and restore usage, forfeiting what a dead owner had reserved.
+
+        Gives the budget that holds: `budget`, or if that is None, the stored one.
+        """
         if self.store is None:
             self._began = self.clock.monotonic()
-            return
+            return budget or Budget()
         self._held = HeldLease(
             self.store,
             self.id,
@@ -132,33 +149,66 @@ class Execution:
         )
         await self._held.__aenter__()
         try:
-            await self._restore(self.store)
+            await self._restore(self.store, budget)
         except BaseException:
             await self._held.__aexit__()
             raise
-        self._summary |= {"name": name, "run": run_id, "limits": (budget or Budget()).to_json()}
+        self._summary.name, self._summary.run = name, run_id
         self._notes = {"status": "running", "metadata": metadata or {}}
+        return self._summary.limits
 
-    async def _restore(self, store: Store) -> None:
+    async def _restore(self, store: Store, budget: Budget | None) -> None:
         self._manifest = await Manifest.load(store, self.id)
-        header = await store.header(f"run:{self.id}")
+        header = await store.header(run_stream(self.id))
         self._began = self.clock.monotonic()
         if header is None:
+            self._summary.limits = budget or Budget()
             return
-        what, summary = f"The execution {self.id!r}", header.summary
-        require_format(summary, what)
-        self.control = await read_stream(store, f"control:{self.id}")
+        found, control = Summary.of(header), await Control.read(store, self.id)
+        self.control, self._known = control.entries, len(control.entries)
         self._commits = self._durable = header.length
-        self._known = len(self.control)
-        with parsing(what):
-            spent = Usage.from_json(summary["usage"]) + Usage.from_json(summary["reserved"])
-            self.continues, self._micros = summary["run"], int(summary["time"])
-            # A cancel request that lost the race with completion has nothing left to stop.
-            done = header.status == "completed"
-            self._summary["control"] = self._known if done else int(summary["control"])
-        self._meter._carry(spent)
-        self._began -= spent.duration
+        self.continues, self._micros = found.run, found.time
+        limits = found.limits if budget is None else budget
+        used_up = control._used_up(header.status, found.control)
+        self._summary = replace(found, run=None, limits=limits, control=used_up)
+        self._meter._carry(found.usage + found.reserved, found.forfeited + found.reserved, limits)
+        self._began -= found.usage.duration
+        if self._kind == "run" and header.status in ("completed", "waiting"):
+            self._found = header.status, replace(found, usage=self._meter.usage)
         self._obey()
+
+    def _gather(self, log: Log) -> None:
+        if log._is_progress:
+            self._progress()
+        (self._dirty if self._found is None else self._withheld)[log] = None
+
+    def _progress(self) -> None:
+        """Note that this invocation counts, whatever ends it."""
+        if self._found is not None:
+            self._found = None
+            self._dirty, self._withheld = self._dirty | self._withheld, {}
+        if self._after is not None:
+            self._after._progress()
+
+    def _notice_spending(self) -> None:
+        if self._found and self._found[1].usage != self._meter.usage + self._meter.reserved:
+            self._progress()
+
+    def _take_as_refusal(self, error: BaseException | None) -> bool:
+        """Decide whether what ends this invocation leaves the execution as it was found."""
+        self._notice_spending()
+        if self._found is None or error is None:
+            return False
+        if isinstance(error, Cancelled):  # a rerun that was cancelled while it was queued
+            asked = Control(self.id, self.control[: self._known])
+            self._refused = self._found[0] == "completed" and asked.cancelled_since(
+                self._summary.control
+            )
+        elif isinstance(error, ExceptionGroup):
+            self._refused = error.split(_REFUSALS)[1] is None
+        else:
+            self._refused = isinstance(error, _REFUSALS) and not self.cancellation.cancelled
+        return self._refused
 
     async def log(self, stream: str, *, kind: str) -> tuple[Log, list[JsonObject]]:
         """Open one of this execution's streams, once in its life, and give the stored entries."""
@@ -178,7 +228,7 @@ class Execution:
         """Read what has been added to the control stream, and obey a cancel request."""
         if self.store is not None:
             start = len(self.control)
-            added = await self._read(self.store, f"control:{self.id}", start)
+            added = await self._read(self.store, control_stream(self.id), start)
             self.control += added[len(self.control) - start :]  # another task may have been faster
             self._obey()
 
@@ -187,14 +237,13 @@ class Execution:
         if self._asked_to_cancel():
             self.cancellation.cancel(Cancelled(f"{self.id!r} was cancelled on request."))
         else:
-            self._summary["control"] = len(self.control)
+            self._summary.control = len(self.control)
 
     def _asked_to_cancel(self) -> bool:
-        unread = self.control[self._summary["control"] :]
-        return any(entry.get("t") == "cancel" for entry in unread)
+        return Control(self.id, self.control).cancelled_since(self._summary.control)
 
     async def _tick(self) -> None:
-        if self._status == "running" and "run" in self._summary:
+        if self._status == "running" and self._summary.run is not None:
             self.flush_soon()
             await self.refresh()
 
@@ -250,20 +299,24 @@ class Execution:
     def _take(self) -> list[Append]:
         for gather in self.before_commit:
             gather()
-        with self._meter._lock:
-            used, reserved = self._stored_meter = self._meter.usage, self._meter.reserved
-        spent = {"usage": used.to_json(), "reserved": reserved.to_json()}
-        spent["usage"]["duration"] = self._duration()
+        self._notice_spending()
+        summary, meter = self._summary, self._meter
+        with meter._lock:
+            self._stored_meter = meter.usage, meter.reserved
+            summary.usage, summary.reserved = self._usage(), self._stored_meter[1]
+            if meter._forfeited._amounts != summary.forfeited._amounts:
+                summary.forfeited = meter._forfeited
+                self._notes["forfeited"] = summary.forfeited.to_json()
         with self._lock:
             events, self._events = self._events, []
-            now = self._stamp()
-        time = events[0].micros if events else now
-        entry = {"v": FORMAT, "time": time, "usage": spent["usage"], **self._notes}
+            summary.time = self._stamp()
+        time = events[0].micros if events else summary.time
+        entry = {"v": FORMAT, "time": time, "usage": summary.usage.to_json(), **self._notes}
         head = Append(
-            f"run:{self.id}", self._commits, kind=self._kind, root=self.id, status=self._status
+            run_stream(self.id), self._commits, kind=self._kind, root=self.id, status=self._status
         )
         head.rows = [dump_json(entry | {"runs": self._packer.pack(events, time)})]
-        head.summary = dump_json(self._summary | spent | {"time": now})
+        head.summary = dump_json(summary.to_json())
         appends = [head, *(log._take() for log in self._dirty)]
         self._commits += 1
         self._dirty, self._notes, self._again = {}, {}, False
@@ -286,9 +339,15 @@ class Execution:
         self._ended = self.clock.monotonic()
         if self.store is None:
             return
-        self._status, self._notes = status, self._notes | {"status": status}
+        if self._refused and self._found is not None:
+            status, found = self._found
+            self._summary = replace(self._summary, name=found.name, limits=found.limits)
+            self._notes["refused"] = True
+        else:
+            self._found, self._dirty = None, self._dirty | self._withheld
+        self._status, self._notes["status"] = status, status
         if status != "waiting":
-            self._summary["control"] = len(self.control)
+            self._summary.control = len(self.control)
         elif self._kind == "key" and self._after is not None:
             self._after._keys[self.id] = self._known
         try:
@@ -296,7 +355,7 @@ class Execution:
                 await self.flush()
         finally:
             await self._let_go()
-        if self.control or waiting_for:
+        if (self.control or waiting_for) and not (self._refused and status == "waiting"):
             await self._take_up_answers(self.store, waiting_for)
 
     async def _let_go(self) -> None:
@@ -314,13 +373,12 @@ class Execution:
     async def _take_up_answers(self, store: Store, waiting_for: Collection[str]) -> None:
         # The lease is free by now, so a later answer finds a waiting run and not a live one.
         with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
-            self.control += await read_stream(store, f"control:{self.id}", len(self.control))
+            self.control += await read_stream(store, control_stream(self.id), len(self.control))
             late = self.control[self._known :]
             for key, known in list(self._keys.items()):
-                late += await read_stream(store, f"control:{key}", known)
+                late += await read_stream(store, control_stream(key), known)
             answered = any(entry.get("item") in waiting_for for entry in late)
             self._has_news = answered or (bool(waiting_for) and self._asked_to_cancel())
-            unseen = len(self.control) > self._summary["control"]
+            unseen = len(self.control) > self._summary.control
             if self.control and not self._has_news and not unseen:
-                read = Append(f"control:{self.id}", len(self.control), status="read")
-                await store.append([await seal(store, read)])
+                await store.append([await seal(store, marked_read(self.id, len(self.control)))])

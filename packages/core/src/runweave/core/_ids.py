@@ -5,6 +5,8 @@ import threading
 import time
 from typing import NewType
 
+from ._errors import InvalidInput
+
 RunId = NewType("RunId", str)
 """Names one run. A resumed execution has new runs, and so new ids."""
 EventId = NewType("EventId", str)
@@ -30,6 +32,11 @@ def new_id() -> str:
         tick = _last_tick = max(time.time_ns() // 1_000_000 << 12, _last_tick + 1)
     t, r = f"{tick:015x}", os.urandom(8).hex()
     return f"{t[:8]}-{t[8:12]}-7{t[12:]}-{'89ab'[tick & 3]}{r[1:4]}-{r[4:]}"
+
+
+def require_execution_id(id: object) -> None:
+    if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id) > 256:
+        raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
 
 
 def segment(text: str) -> str:

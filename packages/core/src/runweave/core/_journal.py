@@ -25,6 +25,10 @@ from ._store import Store
 _MOST_SHAPES = 1000
 
 
+def run_stream(id: str) -> str:
+    return f"run:{id}"
+
+
 class Packer:
     """Turns the events of one invocation into groups of rows."""
 
@@ -81,7 +85,7 @@ class JournalReader:
         Raises `NotFound` if there is no such execution.
         """
         what = f"The journal of {self._id!r}"
-        entries = await read_stream(self._store, f"run:{self._id}", self._offset, what=what)
+        entries = await read_stream(self._store, run_stream(self._id), self._offset, what=what)
         if not entries and not self._offset:
             raise no_such_execution(self._id)
         self._offset += len(entries)

@@ -22,6 +22,7 @@ class Log:
         self._execution = execution
         self._kind = kind
         self._rows: list[str] = []
+        self._is_progress = True  # False for bookkeeping, which a refused rerun does not store
 
     def append(self, entry: JsonObject) -> None:
         """Gather an entry, which must be JSON. The keys `v` and `at` are added to it."""
@@ -29,7 +30,7 @@ class Log:
         execution = self._execution
         if execution.store is not None:
             self._rows.append(dump_json({"v": FORMAT, "at": execution._commits, **entry}))
-            execution._dirty[self] = None
+            execution._gather(self)
 
     def _take(self) -> Append:
         expected, root = self.length - len(self._rows), self._execution.id

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from ._chain import Chain, damaged, is_sealed, read_stream, require_format
+from ._control import control_stream
+from ._journal import run_stream
 from ._json import dump_json, load_entry
 from ._store import Append, Header, Store
 
@@ -23,7 +25,7 @@ class Manifest:
 
     def __init__(self, id: str) -> None:
         self._id = id
-        self._journal = f"run:{id}"
+        self._journal = run_stream(id)
         self._chains: dict[str, Chain] = {}
         self._totals: dict[str, list[int]] = {}
 
@@ -91,7 +93,7 @@ class Manifest:
                 raise damaged(f"{kind}:{self._id}", None, fact, f"The execution {self._id!r}")
             fact = f"it holds {found[0]} of the {wanted[0]} entries that were written"
             raise damaged(names[0] if names else f"{kind}:{self._id}", found[0], fact)
-        control = self._chains.get(name := f"control:{self._id}") or Chain(name)
+        control = self._chains.get(name := control_stream(self._id)) or Chain(name)
         if is_sealed(journal) and control.length < journal.summary.get("control", 0):
             await read_stream(store, name)
             raise damaged(name, control.length, f"entry {control.length} is lost")

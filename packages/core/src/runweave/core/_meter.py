@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 _METER = "budget.meter"  # tells apart limits that are equal, or whose owners have like names
 
+_NOTHING = Usage()
+_FORFEITED = (
+    "Of that, {} was forfeited: it was reserved for calls that were cut off, as by a crash, and "
+    "counts as spent because they may have been billed. "
+)
+
 
 class Meter:
     """Counts what is spent at and below one point of a run tree, and refuses what will not fit.
@@ -28,6 +34,7 @@ class Meter:
 
     __slots__ = (
         "_committed",
+        "_forfeited",
         "_id",
         "_limits",
         "_lock",
@@ -56,6 +63,7 @@ class Meter:
         self._notify = notify
         self._used: Amounts = {}
         self._committed: Amounts = {}
+        self._forfeited = _NOTHING  # the part of `_used` that was reserved and then forfeited
         self._nested: dict[Reservation, None] = {}
 
     @property
@@ -113,9 +121,10 @@ class Meter:
                     raise meter._exceeded(resource, used)
             meter = meter._parent
 
-    def _carry(self, usage: Usage) -> None:
-        """Count earlier spending against this meter's own limits; those above have it already."""
+    def _carry(self, usage: Usage, forfeited: Usage, budget: Budget) -> None:
+        """Take up earlier spending, and the limits on it. The meters above have it already."""
         with self._lock:
+            self._limits, self._forfeited = budget._amounts, forfeited
             for resource, amount in usage._amounts.items():
                 if resource != "duration":
                     self._used[resource] = self._used.get(resource, 0) + amount
@@ -155,8 +164,10 @@ class Meter:
     def _exceeded(self, resource: str, attempted: Any) -> BudgetExceeded:
         """Give the error for a resource whose total would be, or is, above this meter's limit."""
         limit, (owner, whose) = self._limits[resource], self._whose()
+        lost = self._forfeited.to_json().get(resource)
         return BudgetExceeded(
             f"The budget for {resource} is {limit}, and this work brings it to {attempted}. "
+            + (_FORFEITED.format(lost) if lost else "")
             + (
                 f"Raise the limit of {whose} and run again."
                 if whose
@@ -267,7 +278,11 @@ class Reservation(Meter):
             if not self._open:
                 return
             for reservation in [*reversed(self._nested), self]:
-                reservation._spend(reservation._remainder())
+                reservation._spend(left := reservation._remainder())
+                meter = reservation._parent
+                while meter is not None:
+                    meter._forfeited += Usage._of(left)
+                    meter = meter._parent
                 reservation.release()
         if self._notify:
             self._notify()

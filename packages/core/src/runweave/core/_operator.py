@@ -1,16 +1,14 @@
 """What can be done to a stored execution from outside it, without importing its program."""
 
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from ._budget import Budget, Usage
-from ._chain import FORMAT, Chain, require_format, seal
 from ._errors import Conflict, parsing
-from ._journal import no_such_execution
-from ._json import JsonObject
+from ._journal import no_such_execution, run_stream
 from ._lease import HeldLease
-from ._store import Append, Header, Store
+from ._store import Header, Store
+from ._summary import Summary, execution_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,28 +25,32 @@ class StoredExecution:
     updated: datetime
     position: int
     """The cursor to pass to `list_executions` as `before`, for the next page."""
+    reserved: Usage = field(default_factory=Usage)
+    """What is set aside for calls in flight. If the run was killed, its resume forfeits this."""
+    forfeited: Usage = field(default_factory=Usage)
+    """The part of `usage` that was reserved for calls that were cut off, and counts as spent."""
 
 
 def _describe(header: Header) -> StoredExecution:
-    id, summary = header.stream.removeprefix("run:"), header.summary
-    Chain.of(header)  # checks it
-    require_format(summary, f"The execution {id!r}")
+    id, summary = execution_of(header), Summary.of(header)
     with parsing(f"The execution {id!r}"):
         return StoredExecution(
             id=id,
-            name=summary["name"],
+            name=summary.name,
             status=header.status or "running",
-            usage=Usage.from_json(summary["usage"]),
-            budget=Budget.from_json(summary["limits"]),
+            usage=summary.usage,
+            budget=summary.limits,
             started=datetime.fromtimestamp(header.created, UTC),
             updated=datetime.fromtimestamp(header.updated, UTC),
             position=header.position,
+            reserved=summary.reserved,
+            forfeited=summary.forfeited,
         )
 
 
 async def get_execution(store: Store, id: str) -> StoredExecution:
     """Describe one execution, or raise `NotFound`."""
-    if (header := await store.header(f"run:{id}")) is None:
+    if (header := await store.header(run_stream(id))) is None:
         raise no_such_execution(id)
     return _describe(header)
 
@@ -86,23 +88,3 @@ async def delete_execution(store: Store, id: str, *, updated: datetime | None = 
         if not (headers := await store.headers(root=id)):
             raise no_such_execution(id)
         await store.delete([header.stream for header in headers], lease=held.lease)
-
-
-async def send_control(store: Store, id: str, entry: JsonObject, *, expected: int) -> None:
-    """Append to an execution's control stream, which needs no lease, and mark it `unread`."""
-    entry = {"v": FORMAT, "time": time.time(), **entry}
-    append = Append(f"control:{id}", expected, [entry], kind="control", root=id, status="unread")
-    await store.append([await seal(store, append)])
-
-
-async def request_cancel(store: Store, id: str) -> None:
-    """Cancel an execution in any process: a live one at once, another when it is next run."""
-    if not await store.headers(root=id, limit=1):  # one that is only queued has no `run:` stream
-        raise no_such_execution(id)
-    while True:
-        header = await store.header(f"control:{id}")
-        try:
-            await send_control(store, id, {"t": "cancel"}, expected=header.length if header else 0)
-        except Conflict:
-            continue
-        return

@@ -33,8 +33,9 @@ class Run:
     """A unit of work, entered once with `async with`. Calling `Run(...)` makes a root.
 
     With a `store` the run is durable: entering it takes the lease on the execution `id` and
-    restores its usage, so running again is resuming. `policies` are values that packages look up
-    by type, such as `Leasing` or `Capture`, and they hold for all descendants.
+    restores its usage, so running again is resuming. With no `budget` it keeps the stored one, and
+    `Budget()` lifts that. `policies` are values that packages look up by type, such as `Leasing` or
+    `Capture`, and they hold for all descendants.
 
     A run that is cancelled, or runs out of time, is interrupted at its next await and raises
     `Cancelled`, `DeadlineExceeded` or `BudgetExceeded` at the end of its block. These and `Waiting`
@@ -251,12 +252,12 @@ class Run:
     async def __aenter__(self) -> Self:
         if self._state != "new":
             raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
-        book = await Account.book(self) if self.parent and self._budget else None
+        book = await Account.book(self, self._budget) if self.parent else None
         if self._owner is not None:
             self._owner.check()
         if self.parent is None:
             with self.cancellation.guard():
-                await self.execution.open(
+                self._budget = await self.execution.open(
                     self.id,
                     name=self.name,
                     policy=self.policy(Leasing),
@@ -269,8 +270,9 @@ class Run:
             self._owner._children.add(self)
         self._state, self._loop = "open", asyncio.get_running_loop()
         try:
-            if book is not None and self._budget:
-                self._account = Account(self, book, timed=bool(self._budget.limit("duration")))
+            if book is not None:
+                self._account = Account(self, book, self._budget)
+                self._budget = self._account.budget
             self._start()
             if self.parent is None:
                 await self.flush()
@@ -364,6 +366,8 @@ class Run:
             data["error"] = error_kind(error)
             if (capture := self.policy(Capture)) and capture.errors:
                 data["message"] = str(error)
+        if self.parent is None and self.execution._take_as_refusal(error):
+            data["refused"] = True
         # A failing journal must not hide the error that is already on its way.
         with suppress(RunweaveError) if error else nullcontext():
             if self._started:

@@ -1,7 +1,7 @@
 """Copying an execution as it was just before one of its effects or questions.
 
 Every stream is cut at the commit that stored the point. No handler runs before its commit is
-durable, so whatever began in that commit had not acted yet, and is left out.
+durable, so whatever began in that commit had not acted yet, and is left out, with its charge.
 """
 
 from dataclasses import dataclass
@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from runweave.core import (
     HARMLESS,
     Append,
-    Conflict,
-    Header,
-    HeldLease,
+    Control,
+    History,
     InvalidInput,
     JsonObject,
-    Manifest,
     NotFound,
     Store,
-    get_execution,
+    Usage,
     parsing,
     read_stream,
-    segment,
 )
 
 from ._ledger import EffectRecord, Ledger, place_of
+
+# What an attempt was charged, for entries from before they said so themselves.
+_USUAL_CHARGES = {"model": {"turns": 1}, "tool": {"tool_calls": 1}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,29 +45,17 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
     point in it. The copy has the usage, results and answers that preceded it, and asks anew for all
     other approvals. Raises `NotFound` for an unknown point, and `Conflict` if `to` is taken.
     """
-    await get_execution(store, id)
-    if not to.strip() or not to.isprintable() or len(to) > 256:
-        raise InvalidInput("An execution id must be printable text of 1 to 256 characters.")
-    await Manifest.load(store, id)  # a copy of damage would pass for whole
-    original, copy = Ledger(id), Ledger(to)
-    original.load(entries := await read_stream(store, f"effects:{id}"))
-    original.hear(await read_stream(store, f"control:{id}"))
+    original, copy, stream = Ledger(id), Ledger(to), f"effects:{id}"
+    original.load(entries := await read_stream(store, stream))
+    original.hear((await Control.read(store, id)).entries)
+    history = await History.read(store, id)  # last, so that it has the commit of every entry
     point = _point(original, entries, at)
     with parsing(f"The execution {id!r}"):
-        copy.load(kept := _before(entries, point["at"]))
-        answers = _answers(original, copy)
-    appends = [
-        await _journal(store, id, to, point["at"], len(answers)),
-        Append(f"effects:{to}", 0, kept, kind="effects", root=to, status=copy.status),
-        Append(f"control:{to}", 0, answers, kind="control", root=to, status="read"),
-    ]
-    for header in reversed(await store.headers(root=id)):
-        if header.kind in ("checkpoint", "context"):
-            appends += await _cut(store, header, to, point["at"])
-    async with HeldLease(store, to) as held:
-        if await store.headers(root=to, limit=1):
-            raise Conflict(f"There is an execution {to!r} already. Give the fork another id.")
-        await store.append(Manifest(to).seal(appends), lease=held.lease)
+        commit = point["at"]
+        copy.load(kept := _before(entries, commit))
+        answers, refunds = _answers(original, copy), _refunds(original, entries, commit)
+    effects = Append(f"effects:{to}", 0, kept, kind="effects", root=to, status=copy.status)
+    await history.fork(to, commit, answers=answers, refunds=refunds, replaced={stream: effects})
     known = {record.number for record in copy.effects if record.state != "abandoned"}
     undone = tuple(r for r in original.effects if r.number not in known and _wrote(r))
     return Fork(to, original.address(point["path"]), undone)
@@ -130,20 +118,15 @@ def _answers(original: Ledger, copy: Ledger) -> list[JsonObject]:
     ]
 
 
-async def _journal(store: Store, id: str, to: str, commit: int, answers: int) -> Append:
-    header = await store.header(f"run:{id}")
-    first, *rest = await read_stream(store, f"run:{id}", 0, commit + 1)
-    assert header is not None
-    entries = [first | {"forked_from": id}, *rest]
-    spent: JsonObject = {"usage": entries[-1]["usage"], "reserved": {}}
-    summary = header.summary | spent | {"control": answers}
-    return Append(f"run:{to}", 0, entries, kind="run", root=to, status="running", summary=summary)
-
-
-async def _cut(store: Store, header: Header, to: str, commit: int) -> list[Append]:
-    if header.start:
-        raise InvalidInput(f"{header.stream!r} has been compacted, so its past cannot be copied.")
-    kept = [entry for entry in await read_stream(store, header.stream) if entry["at"] <= commit]
-    kind, _, address = header.stream.partition(":")
-    name = f"{kind}:{segment(to)}{address.removeprefix(segment(header.root or ''))}"
-    return [Append(name, 0, kept, kind=header.kind, root=to)] if kept else []
+def _refunds(ledger: Ledger, entries: list[JsonObject], commit: int) -> dict[str, Usage]:
+    """Give, by path, what was charged for the attempts that began in a commit."""
+    by_id = {record.id: record for record in ledger.effects}
+    refunds: dict[str, Usage] = {}
+    for entry in entries:
+        if entry["at"] == commit and entry["t"] == "started":
+            record = by_id[entry["id"]] if "id" in entry else ledger.effects[entry["n"]]
+            free = record.resumable and "id" not in entry
+            charge = entry.get("charge", {} if free else _USUAL_CHARGES.get(record.kind, {}))
+            path = place_of(record)
+            refunds[path] = refunds.get(path, Usage()) + Usage.from_json(charge)
+    return refunds

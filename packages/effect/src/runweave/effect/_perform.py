@@ -231,9 +231,11 @@ class _Performance:
             raise EffectInDoubt(book.doubt(record))  # another task's attempt, made meanwhile
         if record is not None and record.state != "abandoned":
             return self._replay(record)
-        if charge is not None and not (record and self.request.resumable):
+        if record and self.request.resumable:
+            charge = None
+        if charge is not None:
             self.run.meter.charge(charge)
-        return await self._attempt(self._start(record), handler)
+        return await self._attempt(self._start(record, charge), handler)
 
     def keep_turn(self, error: BaseException) -> None:
         """Leave an unfinished write's name to its retry.
@@ -378,10 +380,11 @@ class _Performance:
         token = self.book.execution.cancellation if request.scope == "store" else run.cancellation
         return EffectCall(record.id, request, key, record.attempts, run.id, token.child(), run.ids)
 
-    def _start(self, record: EffectRecord | None) -> EffectRecord:
+    def _start(self, record: EffectRecord | None, charge: Usage | None) -> EffectRecord:
         request, time = self.request, round(self.run.execution.clock.time(), 3)
+        paid = {} if charge is None else {"charge": charge.to_json()}  # a fork gives it back
         if record is not None:
-            self.book.write({"t": "started", "n": record.number, "time": time})
+            self.book.write({"t": "started", "n": record.number, "time": time, **paid})
             return record
         entry = {
             "t": "started",
@@ -392,6 +395,7 @@ class _Performance:
             "effect": request.capability.effect,
             "input": self.input,
             "time": time,
+            **paid,
         }
         if request.key is not None:
             entry |= {"key": request.key, "named": is_named(request)}

@@ -1,18 +1,10 @@
 """Running a program again from its record."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from runweave.core import (
-    JsonObject,
-    MemoryStore,
-    Store,
-    error_kind,
-    get_execution,
-    parsing,
-    read_stream,
-)
+from runweave.core import Control, History, MemoryStore, Store, error_kind, parsing, read_stream
 
 from ._recording import Diverged, Recording
 
@@ -38,16 +30,15 @@ async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) ->
     for each time that the execution was run. No model, tool, reconciler or person is asked, and
     `store` is only read. Raises `Diverged` at the first effect or question that differs.
     """
-    await get_execution(store, id)
-    commits = await read_stream(store, f"run:{id}")
+    history = await History.read(store, id)
     entries = await read_stream(store, f"effects:{id}")
-    recording = Recording(store, id, await read_stream(store, f"control:{id}"))
+    recording = Recording(store, id, (await Control.read(store, id)).entries)
     options: dict[str, Any] = {"id": id, "store": MemoryStore(), "policies": [recording]}
     outcome: T | None = None
     with parsing(f"The execution {id!r}"):
         parts = [
             (metadata, whole, [entry for entry in entries if entry["at"] in span])
-            for span, metadata, whole in _invocations(commits)
+            for span, metadata, whole in history.invocations()
         ]
     for metadata, whole, stored in parts:
         recording.extend(stored, whole=whole)
@@ -64,11 +55,3 @@ async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) ->
     if not recording.blocked and (missed := next(recording.missed(), None)):
         raise missed
     return Replayed(len(recording.reached), outcome, recording.ended_at)
-
-
-def _invocations(commits: list[JsonObject]) -> Iterator[tuple[range, JsonObject, bool]]:
-    """Give each invocation's commits and metadata, and whether it ran to its own end."""
-    starts = [at for at, commit in enumerate(commits) if "metadata" in commit]
-    for start, end in zip(starts, [*starts[1:], len(commits)], strict=True):
-        whole = commits[end - 1].get("status") in ("completed", "waiting")
-        yield range(start, end), commits[start]["metadata"], whole

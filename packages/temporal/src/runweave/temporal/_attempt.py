@@ -34,6 +34,7 @@ from runweave.core import (
     StoreError,
     error_kind,
     execute,
+    get_execution,
     seal,
 )
 from runweave.effect import Approver
@@ -139,16 +140,14 @@ class Attempts:
 
         One that was meant for an earlier submission is used up here, or it would stop this one.
         """
-        if not job.cancelled_since(0):
-            return
-        header = await self.store.header(f"run:{job.id}")
-        obeyed = header.summary.get("control", 0) if header else 0
-        completed = header is not None and header.status == "completed"
-        if job.cancelled_since(obeyed) and not completed:
+        if job.control.cancelled_since(0) and await job.control.stops_next_run(self.store):
+            name = self.name
+            with suppress(NotFound):
+                name = (await get_execution(self.store, job.id)).name
             with suppress(Cancelled):
                 options = RunOptions(store=self.store, id=job.id, budget=job.submission.budget)
                 options["policies"] = [self.leasing]
-                await execute(_stop, header.summary["name"] if header else self.name, **options)
+                await execute(_stop, name, **options)
         if job.is_cancelled:
             raise Cancelled(f"{job.id!r} was cancelled on request.")
 

@@ -9,7 +9,7 @@ Invariants:
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from runweave.core import (
     Budget,
     Cancelled,
     Conflict,
+    Control,
     InboxItem,
     JsonObject,
     NotFound,
@@ -29,6 +30,7 @@ from runweave.core import (
     Usage,
     canonical_json,
     copy_json,
+    get_execution,
     parsing,
     read_stream,
     request_cancel,
@@ -46,19 +48,21 @@ class Submission:
 
     task_queue: str
     input: Any
-    budget: Budget
+    budget: Budget | None
+    """None keeps the execution's stored one."""
     timeout: float | None
     approved_by: str | None
     time: float
 
     def to_json(self) -> JsonObject:
         fields = {name: getattr(self, name) for name in self.__slots__}
-        return fields | {"budget": self.budget.to_json()}
+        return fields | {"budget": None if self.budget is None else self.budget.to_json()}
 
     @classmethod
     def from_json(cls, data: JsonObject) -> Self:
         fields = {name: data[name] for name in cls.__slots__}
-        fields["budget"] = Budget.from_json(data["budget"])
+        if data["budget"] is not None:
+            fields["budget"] = Budget.from_json(data["budget"])
         return cls(**fields)
 
 
@@ -67,7 +71,7 @@ class Job:
 
     def __init__(self, store: Store, id: str, entries: list[JsonObject]) -> None:
         self.store, self.id, self.length = store, id, len(entries)
-        self.control: list[JsonObject] = []
+        self.control = Control(id, [])
         self._replied: set[str] = set()
         what = f"The job {id!r}"
         for entry in entries:
@@ -87,11 +91,10 @@ class Job:
             raise NotFound(f"Nothing was submitted as {id!r}. Check the id and the store.")
         job = cls(store, id, entries)
         if job.is_open:
-            job.control = await read_stream(store, f"control:{id}")
-        replies = list(job.control)
+            job.control = await Control.read(store, id)
+        job._replied = job.control.answered
         for other in {item.execution_id for item in job._inbox} - {id}:
-            replies += await read_stream(store, f"control:{other}")
-        job._replied = {reply["item"] for reply in replies if "item" in reply}
+            job._replied |= (await Control.read(store, other)).answered
         return job
 
     @property
@@ -104,16 +107,21 @@ class Job:
         if self.status != "waiting":
             return self.status == "submitted"
         with parsing(f"The job {self.id!r}"):
-            news = len(self.control) > self._last["heard"]
+            news = len(self.control.entries) > self._last["heard"]
             return news or self.is_cancelled or not self._replied.isdisjoint(self._last["needs"])
 
     @property
     def is_cancelled(self) -> bool:
         """Whether a cancel request came after the submission, be it obeyed already or not."""
-        return self.cancelled_since(self._since)
+        return self.control.cancelled_since(self._since)
 
-    def cancelled_since(self, offset: int) -> bool:
-        return any(entry.get("t") == "cancel" for entry in self.control[offset:])
+    async def pending_budget(self) -> Budget | None:
+        """Give the submission's budget if the execution may not have stored it yet."""
+        if self.status != "submitted":
+            with suppress(NotFound):
+                await get_execution(self.store, self.id)
+                return None
+        return self.submission.budget
 
     def outcome(self) -> Outcome[Any]:
         """Give the last ending, raising it if it is an error."""
@@ -137,7 +145,7 @@ class Job:
             return _append(self.id, self.length, entry | {"output": _json(result.output)})
         entry["inbox"] = [item.to_json() for item in result.inbox]
         entry["needs"] = [item.id for item in result.inbox if item.id not in self._replied]
-        entry["heard"] = len(self.control)
+        entry["heard"] = len(self.control.entries)
         elsewhere = any(item.execution_id != self.id for item in result.inbox)
         return _append(self.id, self.length, entry, WAITING_ELSEWHERE if elsewhere else None)
 
@@ -145,15 +153,18 @@ class Job:
 async def submit(store: Store, id: str, submission: Submission) -> None:
     """Store a submission, unless the same one, with no deadline to renew, is still under way."""
     while True:
-        entries = await read_stream(store, f"job:{id}")
-        control = await read_stream(store, f"control:{id}")
-        entry = {"t": "submitted", **submission.to_json(), "control": len(control)}
+        entries, asked = await read_stream(store, f"job:{id}"), submission
         if entries:
             job = Job(store, id, entries)
-            job.control = control
-            same = _request(job.submission) == _request(submission) and submission.timeout is None
+            job.control = await Control.read(store, id)
+            if asked.budget is None:
+                asked = replace(asked, budget=await job.pending_budget())
+            same = _request(job.submission) == _request(asked) and asked.timeout is None
             if same and job.status == "submitted" and not job.is_cancelled:
                 return None
+        await Control.queue(store, id)
+        control = await Control.read(store, id)
+        entry = {"t": "submitted", **asked.to_json(), "control": len(control.entries)}
         with suppress(Conflict):
             return await store.append([await seal(store, _append(id, len(entries), entry))])
 

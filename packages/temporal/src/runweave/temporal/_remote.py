@@ -20,6 +20,7 @@ from runweave.core import (
     Store,
     StoreError,
     copy_json,
+    get_execution,
     new_id,
 )
 
@@ -44,6 +45,7 @@ class SubmitOptions(TypedDict, total=False):
     id: str | None
     """The execution id, by default a fresh one. Submitting it again resumes."""
     budget: Budget | None
+    """By default a resume keeps the budget that it had. `Budget()` lifts that."""
     timeout: float | None
     """Seconds from the submission, queueing and retries included, and anew from each waking."""
     approved_by: str | None
@@ -93,7 +95,7 @@ class Remote:
         submission = Submission(
             self.task_queue,
             copy_json(input, "The input"),
-            options.get("budget") or Budget(),
+            options.get("budget"),
             options.get("timeout"),
             options.get("approved_by"),
             time.time(),
@@ -119,6 +121,15 @@ class Remote:
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
         finally:
             closed.cancel()
+
+    async def budget(self, id: str) -> Budget:
+        """Give the budget that a submission with none would keep, even if the run is queued."""
+        with suppress(NotFound):
+            if (pending := await (await Job.load(self._store, id)).pending_budget()) is not None:
+                return pending
+        with suppress(NotFound):
+            return (await get_execution(self._store, id)).budget
+        return Budget()
 
     async def cancel(self, id: str) -> None:
         """Cancel a run that is queued, working or waiting. One that has ended is left alone."""

@@ -10,7 +10,7 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from runweave.core import CorruptData, Header, NotFound, Store
+from runweave.core import Control, CorruptData, Header, NotFound, Store
 
 from ._attempt import log
 from ._job import WAITING_ELSEWHERE, Job
@@ -45,7 +45,7 @@ async def wake_answered(client: Client, store: Store, task_queue: str, poll: flo
 
 
 async def _news(store: Store) -> list[Header]:
-    news = await store.headers(kind="control", status="unread")
+    news = await Control.unread(store)
     for header in await store.headers(kind="job", status=WAITING_ELSEWHERE):
         try:
             if (await Job.load(store, header.root or "")).is_due:
