@@ -37,7 +37,7 @@ def rules(options: Namespace) -> None:
     _step("sources", _dependencies.source_problems(ROOT))
     _step("licences", _dependencies.licence_problems(ROOT))
     _dependencies.excused(ROOT, date.today())
-    against = _api.baselines(ROOT, options.tag)
+    against = _api.untagged_baseline(ROOT) | _api.baselines(ROOT, options.tag)
     if options.against:
         against = dict.fromkeys([*against, *packages(ROOT)], options.against)
     if first := sorted(packages(ROOT).keys() - against.keys()):

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import griffe
 
-from ._workspace import FACADE, Package, clone, packages, released, run
+from ._workspace import FACADE, Package, Refused, clone, packages, pyproject, released, run
 
 
 def baselines(root: Path, releasing: str | None = None) -> dict[str, str]:
@@ -18,6 +18,21 @@ def baselines(root: Path, releasing: str | None = None) -> dict[str, str]:
         for name, tags in released(root).items()
     }
     return {name: tags[-1] for name, tags in earlier.items() if tags}
+
+
+def untagged_baseline(root: Path) -> dict[str, str]:
+    """The released commit that `tool.runweave.baseline` names, for each package that it holds."""
+    commit = pyproject(root).get("tool", {}).get("runweave", {}).get("baseline")
+    if commit is None:
+        return {}
+    with TemporaryDirectory() as scratch:
+        try:
+            tree = clone(root, commit, Path(scratch, "tree"))
+        except Refused as error:
+            raise Refused(
+                f"The API's baseline, {commit}, is not in this clone. Run `git fetch --unshallow`."
+            ) from error
+        return dict.fromkeys(packages(tree), commit)
 
 
 def breaks(root: Path, against: dict[str, str]) -> Iterator[str]:
