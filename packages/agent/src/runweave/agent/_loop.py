@@ -33,6 +33,7 @@ from ._events import AgentEvent, AgentStarted, ModelStreamed, TurnStarted, Usage
 from ._outcome import AgentOutcome, attach
 from ._policy import Turn
 from ._results import excerpt
+from ._tool_choice import with_met_choice
 from ._transcript import Transcript
 
 if TYPE_CHECKING:
@@ -121,7 +122,8 @@ class Loop(Generic[T]):
     async def _ask(self, turn: Turn) -> Response:
         agent, transcript, typed = self.agent, self.transcript, self.agent._type
         output: Any = typed.schema if typed else "text"
-        request = Request(turn.messages, tools=self.toolbox.specs, output=output, **turn.settings)
+        settings = with_met_choice(turn.settings, "auto")
+        request = Request(turn.messages, tools=self.toolbox.specs, output=output, **settings)
         watch = None if self.send is None else partial(self._forward, turn.number)
         call = ModelCall(self.run, agent.model, request, partial(self._estimate, turn), watch)
         self._charged = True
@@ -199,7 +201,8 @@ class Loop(Generic[T]):
         parts = [self.transcript.stamp, self.toolbox.stamp, len(turn.messages), news]
         if not self.transcript.stamped and self.agent._type is not None:
             parts.append(digest(self.agent._type.schema.schema))
-        text = dump_json(parts) + repr(sorted(turn.settings.items()))
+        written = with_met_choice(turn.settings, self.agent.settings.get("tool_choice"))
+        text = dump_json(parts) + repr(sorted(written.items()))
         self.transcript.stamped = len(self.sent)
         self.transcript.stamp = blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
         return self.transcript.stamp

@@ -18,6 +18,8 @@ from runweave.model import (
 )
 from runweave.tool import Tool, ToolError
 
+from ._tool_choice import settings_for_turn
+
 if TYPE_CHECKING:
     from ._loop import Loop
     from ._route import Delegation, Route
@@ -52,7 +54,8 @@ class Turn:
         """What will be sent."""
         self.tools: Sequence[Tool[Any] | Route] = loop.agent.tools
         """What the model may call. Each still needs its place in the run's grant."""
-        self.settings: Settings = loop.agent.settings
+        self.settings: Settings = settings_for_turn(loop.agent.settings, loop.transcript)
+        """The agent's, with a forced `tool_choice` that has been met turned to `auto`."""
         self.concurrency = 8
         """How many calls may overlap."""
         self.number = loop.transcript.turn + 1
