@@ -2,12 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
-from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
 
-from runweave.core import Capability, JsonObject, Run, RunweaveError, Usage, digest
+from runweave.core import Capability, JsonObject, Run, Usage, digest
 from runweave.effect import EffectCall, EffectRequest, find_effect, perform
 from runweave.model import (
     CallContext,
@@ -19,23 +17,21 @@ from runweave.model import (
     ProtocolError,
     Request,
     Response,
-    TokenUsage,
     estimate_tokens,
 )
 
-from ._spending import Hold, is_limited, record, reserve
+from ._bill import Bill
 
 Watch = Callable[[Sequence[ModelEvent]], Awaitable[object]]
 
 _ONE_TURN = Usage(turns=1)
-_UNSENT = frozenset({"invalid_request", "unsupported_feature"})
 _FAILED = frozenset({"error", "cancelled", "schema_enforcement_failed"})
 
 
 class ModelCall:
     """A request on its way to a model. `estimate` gives its input tokens, if they are needed."""
 
-    __slots__ = ("_estimate", "_hold", "_model", "_request", "_run", "_watch", "received", "usage")
+    __slots__ = ("_bill", "_model", "_request", "_run", "_watch", "received")
 
     def __init__(
         self,
@@ -46,11 +42,14 @@ class ModelCall:
         watch: Watch | None = None,
     ) -> None:
         self._run, self._model, self._request = run, model, request
-        self._estimate, self._watch = estimate, watch
-        self._hold: Hold | None = None
+        self._bill, self._watch = Bill(run, model.info, estimate), watch
         self.received: Response | None = None
         """What arrived in this attempt, whole or not. None for a replay."""
-        self.usage: Usage | None = None
+
+    @property
+    def usage(self) -> Usage | None:
+        """What all its attempts were charged, if any was."""
+        return self._bill.usage
 
     async def make(self, name: str, stamp: str) -> Response:
         """Give the response at `name`, calling the model unless it is stored already.
@@ -64,69 +63,39 @@ class ModelCall:
         finished = earlier is not None and earlier.state == "completed"
         if earlier is not None and not finished:
             capability, stamp = _capability(earlier.capability), earlier.input
-        if not finished and is_limited(run):
-            await self._reserve()
+        if not finished:
+            self._request = await self._bill.reserve(self._request)
         try:
             request = EffectRequest(capability, stamp, kind="model", name=name)
             done = await perform(
                 run, request, self._attempt, charge=_ONE_TURN, validate=_settled, defer=True
             )
         finally:
-            if self._hold is not None:
-                self._hold.release()
+            self._bill.release()
         return self.received or Response.from_json(done.output)
 
-    async def _reserve(self) -> None:
-        wanted = self._request.max_output_tokens
-        self._hold = await reserve(self._run, self._model.info, self._estimate(), wanted)
-        if self._hold.output_tokens != wanted:
-            self._request = replace(self._request, max_output_tokens=self._hold.output_tokens)
-
     async def _attempt(self, call: EffectCall) -> JsonObject:
-        wrappers = self._run.policies(ModelWrapper)
+        bill, wrappers = self._bill, self._run.policies(ModelWrapper)
         context = CallContext(call.cancellation, call.invocation_id, call.run_id, wrappers)
-        async with ModelStream(self._model, self._request, context) as stream:
-            try:
-                response = await stream.response(watch=self._watch and self._forward)
-            except BaseException as error:
-                self._pay(stream.partial(), error)
-                raise
-            self._pay(response, None)
-        _require_sense(response)
-        return response.to_json()
+        stream = ModelStream(self._model, self._request, context.paid_by(bill))
+        # The bill is closed outside the block, once a router has reported its last attempt.
+        try:
+            async with stream:
+                bill.start()
+                self.received = await stream.response(watch=self._watch and self._forward)
+        except BaseException as error:
+            self.received = stream.partial()
+            bill.close(self.received, error)
+            raise
+        bill.close(self.received, None)
+        _require_sense(self.received)
+        return self.received.to_json()
 
     async def _forward(self, batch: Sequence[ModelEvent]) -> None:
         assert self._watch is not None
-        if self._hold is not None:
-            self._hold.paused = time.monotonic()
+        self._bill.pause(time.monotonic())
         await self._watch(batch)
-        if self._hold is not None:
-            self._hold.paused = None
-
-    def _pay(self, response: Response, error: BaseException | None) -> None:
-        """Charge what was reported, and an estimate of what was not."""
-        self.received, reported = response, response.usage
-        if isinstance(error, RunweaveError):
-            if "model.usage" in error.metadata and reported.total_tokens is None:
-                reported = TokenUsage.from_json(error.metadata["model.usage"])
-            elif reported.total_tokens is None and (error.retry == "safe" or error.kind in _UNSENT):
-                return  # nothing reached the model, so the turn is all that it costs
-        input, output, cost = reported.input_tokens, reported.output_tokens, reported.cost
-        if input is None:
-            input = self._estimate()
-        if output is None or (error is not None and response.finish_reason == "cancelled"):
-            seen = estimate_tokens(response.message) if response.content else 0
-            output = max(output or 0, seen)
-        info = self._model.info
-        if (info.price or info.targets) and (cost is None or output != reported.output_tokens):
-            most = info.max_cost(input, output)
-            cost = cost if most is None else max(most, cost or Decimal(0))
-        doubts = {"runweave.estimated_calls": 1} if input + output != reported.total_tokens else {}
-        spent = self._run.root.meter.usage
-        if spent.tokens and ("cost" in spent.to_json()) != (cost is not None):
-            doubts["runweave.partly_priced"] = 1  # with no price at all, there is no cost to doubt
-        self.usage = Usage(tokens=input + output, cost=cost, counters=doubts)
-        record(self._run, self._hold, self.usage)
+        self._bill.pause(None)
 
 
 async def ask_model(run: Run, model: Model, request: Request) -> Response:

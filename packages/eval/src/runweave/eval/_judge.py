@@ -94,17 +94,9 @@ def _verdict_type() -> "OutputType[Any]":
 
 async def _metered(model: "Model", request: "Request", meter: Meter) -> "Response":
     """Call only if the budget covers the worst case, and pay that if usage is never known."""
-    from runweave.model import complete, estimate_tokens
+    from runweave.model import Prepaid, estimate_tokens
 
     asked = estimate_tokens(*request.messages, _verdict_type().schema)
-    most = request.max_output_tokens or 0
-    worst = Usage(turns=1, tokens=asked + most, cost=model.info.max_cost(asked, most))
-    with meter.reserve(worst) as held:
-        try:
-            response = await complete(model, request)
-        except BaseException:
-            held.forfeit()
-            raise
-    tokens, cost = response.usage.total_tokens, response.usage.cost
-    meter.record(worst if tokens is None else Usage(turns=1, tokens=tokens, cost=cost))
-    return response
+    with Prepaid(meter, model.info, asked, request.max_output_tokens or 0) as paid:
+        meter.charge(Usage(turns=1))
+        return await paid.complete(model, request)

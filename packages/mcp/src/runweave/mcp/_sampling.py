@@ -13,7 +13,6 @@ from runweave.core import (
     ObservabilityError,
     Run,
     RunweaveError,
-    Usage,
     error_kind,
 )
 from runweave.model import (
@@ -21,11 +20,11 @@ from runweave.model import (
     Media,
     Message,
     Model,
+    Prepaid,
     Request,
     Response,
     Text,
     estimate_tokens,
-    stream,
 )
 
 from ._content import Unfit, decode, from_part, role_of, size, to_message
@@ -232,25 +231,12 @@ class Sampler:
         if model.info.unpriced and run.meter.remaining("cost") is not None:
             raise InvalidInput("A model with no price cannot run under a cost limit.")
         estimate = estimate_tokens(*prompt.messages)
-        most = Usage(tokens=estimate + max_tokens, cost=model.info.max_cost(estimate, max_tokens))
-        with run.meter.reserve(most) as reservation:
+        with Prepaid(run.meter, model.info, estimate, max_tokens, flush=run.flush) as paid:
             self._requests += 1
             self._tokens += max_tokens
             await run.flush()
             attempt.stage = "model_execution"
-            async with stream(model, prompt, CallContext.of(run)) as events:
-                sent = True
-                try:
-                    return await events.response()
-                except RunweaveError as error:
-                    sent = error.retry != "safe"
-                    raise
-                finally:
-                    usage = events.partial().usage
-                    if usage.total_tokens is not None:
-                        reservation.record(Usage(tokens=usage.total_tokens, cost=usage.cost))
-                    elif sent:
-                        reservation.forfeit()  # what was not reported is not free
+            return await paid.complete(model, prompt, CallContext.of(run))
 
 
 class _Spent(RunweaveError):

@@ -31,7 +31,17 @@ from ._events import (
 )
 from ._features import Features, Support, require_feature
 from ._messages import Message, ModelWarning, ProviderEvent, Response, Role, TokenUsage
-from ._model import Batches, CallContext, Embedder, Model, ModelInfo, ModelWrapper, with_features
+from ._metering import Prepaid, attempt_usage
+from ._model import (
+    AttemptMeter,
+    Batches,
+    CallContext,
+    Embedder,
+    Model,
+    ModelInfo,
+    ModelWrapper,
+    with_features,
+)
 from ._output import OutputType
 from ._parts import (
     Audio,
@@ -58,6 +68,7 @@ from ._stream import ModelStream, complete, stream
 __all__ = [
     "Accumulator",
     "ArgumentsDelta",
+    "AttemptMeter",
     "Audio",
     "Batches",
     "BlockEnded",
@@ -90,6 +101,7 @@ __all__ = [
     "OutputType",
     "Part",
     "PartAdded",
+    "Prepaid",
     "Price",
     "ProtocolError",
     "ProviderError",
@@ -117,6 +129,7 @@ __all__ = [
     "ToolSpec",
     "TransportError",
     "UnsupportedFeature",
+    "attempt_usage",
     "complete",
     "estimate_tokens",
     "published_price",

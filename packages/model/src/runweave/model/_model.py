@@ -33,6 +33,24 @@ class CallContext:
         cancellation = run.cancellation.child(timeout=timeout)
         return cls(cancellation, InvocationId(run.ids()), run.id, run.policies(ModelWrapper) or ())
 
+    @property
+    def meter(self) -> "AttemptMeter | None":
+        """Who pays for the call. A model that makes several attempts tells it of each."""
+        return None
+
+    def paid_by(self, meter: "AttemptMeter") -> "CallContext":
+        """Give this context with a `meter`."""
+        return _Paid(self.cancellation, self.invocation_id, self.run_id, self.wrappers, payer=meter)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Paid(CallContext):
+    payer: "AttemptMeter"
+
+    @property
+    def meter(self) -> "AttemptMeter":
+        return self.payer
+
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
@@ -54,6 +72,12 @@ class ModelInfo:
     def unpriced(self) -> list[str]:
         """The models without a price that might answer. A cost limit needs there to be none."""
         return [str(target) for target in self.targets or (self,) if target.price is None]
+
+    def only(self, target: "ModelInfo") -> Self:
+        """Narrow `targets` to those that `target` may call, keeping the prices set here."""
+        names = {str(each) for each in target.targets or (target,)}
+        found = tuple(each for each in self.targets if str(each) in names)
+        return replace(self, targets=found) if found else self
 
     def cost(self, response: Response) -> Decimal | None:
         """Give what the provider charged, or else the cost at the answering model's price.
@@ -104,6 +128,21 @@ class Model(Protocol):
         The caller checks features and the order of events, interrupts any wait when the context
         says so, and closes the generator. No cancel scope or task group may span a `yield`.
         """
+
+
+class AttemptMeter(Protocol):
+    """Pays for the attempts of one call. The caller names it with `CallContext.paid_by`.
+
+    The caller, and every model that retries or falls back, brackets each attempt with `begin` and
+    `end`. Where they nest, the brackets are one attempt: the first `begin` reserves for it and the
+    first `end`, which is the innermost, counts it.
+    """
+
+    async def begin(self, target: ModelInfo, request: Request) -> Request:
+        """Reserve for an attempt, durably, and give what to send; or raise `BudgetExceeded`."""
+
+    def end(self, response: Response, error: BaseException | None) -> None:
+        """Count the attempt from what arrived, whole or not, and free the rest. Raises nothing."""
 
 
 class ModelWrapper:

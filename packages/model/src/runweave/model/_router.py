@@ -75,7 +75,8 @@ class Router:
     `routes` maps names to models; models in a list are named `provider:model`. A `safe` error falls
     back, and so does an `unknown` one whose kind is in `fallback_on`, though the failed attempt may
     be charged too. If no route answers, the last error is raised, with what was tried as its
-    `attempts`. The router neither opens nor closes its models.
+    `attempts`. The router neither opens nor closes its models. Under a budget each attempt is
+    reserved for and counted, and one that the budget cannot cover raises `BudgetExceeded`.
 
     `start_timeout` is the seconds that each attempt has to begin its answer, for all routes or by
     name. Setting it makes a route that times out fall back and count towards its breaker.
@@ -189,11 +190,14 @@ class Router:
 async def _attempt(
     route: _Route, ticket: Ticket, request: Request, context: CallContext, tried: list[JsonObject]
 ) -> Batches:
-    """Call one route, and tell its circuit exactly once how that went."""
+    """Call one route, and tell its circuit and the call's meter exactly once how that went."""
     context = replace(context, invocation_id=InvocationId(new_id()))
     seen = Accumulator()
     verdict: Verdict = "neither"
+    failure: BaseException | None = None
     try:
+        if context.meter is not None:
+            request = await context.meter.begin(route.model.info, request)
         async with aclosing(route.model.generate(request, context)) as batches:
             batch = await route.first_batch(batches)
             while batch is not None:
@@ -209,6 +213,7 @@ async def _attempt(
         if not seen.completed:
             raise cut_short()
     except RunweaveError as error:
+        failure = error
         if verdict != "success":
             verdict = route.circuit.judge(error)
         if seen.accepted:
@@ -217,9 +222,14 @@ async def _attempt(
             error.metadata.setdefault("model.provider", route.model.info.provider)
             error.metadata.setdefault("model.name", route.model.info.name)
         raise
+    except BaseException as error:
+        failure = error
+        raise
     finally:
         if verdict != "success":
             route.circuit.settle(ticket, verdict)
+        if context.meter is not None:
+            context.meter.end(seen.partial(), None if seen.completed else failure)
 
 
 def _announced(

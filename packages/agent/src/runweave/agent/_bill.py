@@ -1,0 +1,100 @@
+"""What one model call costs, attempt by attempt."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
+
+from runweave.core import Run, Usage
+from runweave.model import ModelInfo, Request, Response, TokenUsage, attempt_usage, estimate_tokens
+
+from ._spending import Hold, is_limited, record, reserve
+
+
+class Bill:
+    """The `AttemptMeter` of an agent's call. `estimate` gives its input tokens, if they are needed.
+
+    The first attempt is reserved for before the call's effect starts, and is stored with it.
+    """
+
+    __slots__ = ("_counted", "_estimate", "_hold", "_info", "_run", "_started", "_target", "usage")
+
+    def __init__(self, run: Run, info: ModelInfo, estimate: Callable[[], int]) -> None:
+        self._run, self._info, self._estimate = run, info, estimate
+        self._target = info
+        self._hold: Hold | None = None
+        self._started = False  # whether an attempt is under way, and has yet to be counted
+        self._counted: list[Response] = []
+        self.usage: Usage | None = None
+
+    async def reserve(self, request: Request) -> Request:
+        """Set aside one attempt if the run is limited, and give the request that fits."""
+        if not is_limited(self._run):
+            return request
+        wanted = request.max_output_tokens
+        self._hold = await reserve(self._run, self._target, self._estimate(), wanted)
+        output = self._hold.output_tokens
+        return request if output == wanted else replace(request, max_output_tokens=output)
+
+    def start(self) -> None:
+        self._started = True
+
+    def pause(self, since: float | None) -> None:
+        if self._hold is not None:
+            self._hold.paused = since
+
+    def release(self) -> None:
+        if self._hold is not None:
+            self._hold.release()
+            self._hold = None
+
+    async def begin(self, target: ModelInfo, request: Request) -> Request:
+        self._target = self._info.only(target)
+        if not self._started:
+            request = await self.reserve(request)
+            await self._run.flush()
+            self.start()
+        return request
+
+    def end(self, response: Response, error: BaseException | None) -> None:
+        if self._started and (reported := attempt_usage(response, error)) is not None:
+            usage = self._charge_for(response, reported, error)
+            self.usage = usage if self.usage is None else self.usage + usage
+            record(self._run, self._hold, usage)
+            self._counted.append(response)
+        self._started = False
+        self.release()
+        if error is not None and self._info.targets:  # or a crash before the retry would forfeit it
+            self._run.execution.flush_soon()
+
+    def close(self, response: Response, error: BaseException | None) -> None:
+        """End the whole call, counting an answer that came from outside any attempt."""
+        if response.content and not any(_same(response, each) for each in self._counted):
+            self._target, self._started = self._info, True  # as when a wrapper has its own fallback
+        self.end(response, error)
+
+    def _charge_for(
+        self, response: Response, reported: TokenUsage, error: BaseException | None
+    ) -> Usage:
+        """Give what was reported, and an estimate of what was not."""
+        info, input, output = self._target, reported.input_tokens, reported.output_tokens
+        priced = bool(info.price or info.targets)
+        cost = info.cost(replace(response, usage=reported)) if priced else reported.cost
+        if input is None:
+            input = self._estimate()
+        if output is None or (error is not None and response.finish_reason == "cancelled"):
+            seen = estimate_tokens(response.message) if response.content else 0
+            output = max(output or 0, seen)
+        if priced and (cost is None or output != reported.output_tokens):
+            most = info.max_cost(input, output)
+            cost = cost if most is None else max(most, cost or Decimal(0))
+        doubts = {"runweave.estimated_calls": 1} if input + output != reported.total_tokens else {}
+        spent = self._run.root.meter.usage
+        if spent.tokens and ("cost" in spent.to_json()) != (cost is not None):
+            doubts["runweave.partly_priced"] = 1  # with no price at all, there is no cost to doubt
+        return Usage(tokens=input + output, cost=cost, counters=doubts)
+
+
+def _same(given: Response, attempt: Response) -> bool:
+    """Whether an answer is an attempt's, though a wrapper may have renamed or reworded it."""
+    named = (given.provider, given.model) == (attempt.provider, attempt.model)
+    return named or given.content == attempt.content
