@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
+from itertools import islice, permutations, product
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json, to_json, to_jsonable_python
 
 from ._canonical import canonical
 from ._data import (
@@ -15,6 +16,7 @@ from ._data import (
     Path,
     ValueRefused,
     is_nonfinite,
+    is_plain,
     is_secret,
     jsonable,
     mend,
@@ -27,6 +29,7 @@ from ._json import MAX_DEPTH, LongNumber, canonical_json
 from ._place import Place
 
 _MOST_DIGITS = 4000
+_MOST_ORDERS = 5040
 
 
 def prepared(value: Any, place: Place, path: Path = ()) -> Any:
@@ -77,14 +80,27 @@ def _number(number: LongNumber, place: Place, path: Path) -> Any:
     return float(number) if "float" in place.kinds else number
 
 
-def as_given(value: Any) -> Any:
+def kept(value: Any, room: int = MAX_DEPTH) -> Any:
+    if isinstance(value, Iterator):
+        value = list(value)
+    if room and type(value) is dict:
+        return {key: kept(part, room - 1) for key, part in value.items()}
+    if room and type(value) in (list, tuple):
+        return type(value)(kept(part, room - 1) for part in value)
+    if not isinstance(value, SETS):  # a copy of one may have another order than format 1 stored
+        with suppress(Exception):
+            return deepcopy(value)
+    return value
+
+
+def as_given(value: Any, *, round_trip: bool = False) -> Any:
     """Give the JSON of what a caller passed, with a fingerprint for each secret."""
 
     def mender(part: Any, data: Any, path: Path) -> Any:
         return canonical(part, Place.of())
 
     try:
-        return jsonable(value, mender)
+        return jsonable(value, mender, round_trip=round_trip)
     except ValueRefused:
         if not _holds_bytes(value):
             raise
@@ -103,7 +119,28 @@ def revealed(value: Any) -> Any:
     def mender(part: Any, data: Any, path: Path) -> Any:
         return revealed(part.get_secret_value()) if is_secret(part) else spelled(part)
 
-    return jsonable(value, mender)
+    return jsonable(value, mender, round_trip=True)
+
+
+def format_1_forms(value: Any) -> Iterator[Any]:
+    """Give JSON that format 1 may have had for a value, trying up to 5,040 orders of its sets."""
+    sets: list[list[Any]] = []
+
+    def as_it_is(members: list[Any]) -> list[Any]:
+        sets.append(members)
+        return members
+
+    try:
+        data = to_jsonable_python(value, round_trip=True)
+        data = mend(value, data, lambda _, item, __: item, order=as_it_is)
+    except (ValueError, TypeError, RecursionError):
+        return
+    if is_plain(data):
+        orders = [list(islice(permutations(members), _MOST_ORDERS)) for members in sets]
+        for choice in islice(product(*orders), _MOST_ORDERS):
+            for members, order in zip(sets, choice, strict=True):
+                members[:] = order
+            yield data
 
 
 def stored_in_format_1(value: Any, stored: Any) -> bool:

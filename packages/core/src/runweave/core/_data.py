@@ -27,11 +27,6 @@ COLLECTIONS = (list, tuple, deque, *SETS)
 class ValueRefused(InvalidInput):
     """A value cannot be stored so that it comes back equal. It is named, and never quoted."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
-        self.problem = message.partition(". ")[0].removesuffix(".")
-        """The place, the type and what is wrong, without the way out."""
-
 
 def refusal(path: Path, value: object, problem: str, way: str) -> ValueRefused:
     where = ".".join(str(step)[:64] for step in path) or "the value"
@@ -123,21 +118,27 @@ def spelled(number: float) -> str:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
-def mend(value: Any, data: Any, mender: Mender, path: Path = ()) -> Any:
+def mend(
+    value: Any,
+    data: Any,
+    mender: Mender,
+    path: Path = (),
+    order: Callable[[list[Any]], list[Any]] = in_order,
+) -> Any:
     """Go through pydantic's JSON beside its value, to sort sets and apply `mender`."""
     if type(value) in SCALARS:
         return data
     if is_secret(value) or is_nonfinite(value):
         return mender(value, data, path)
     if is_model(value) and value.__pydantic_root_model__:
-        return mend(value.root, data, mender, path)
+        return mend(value.root, data, mender, path, order)
     if isinstance(data, dict):
         for name, key, part in keyed(value, data, path):
-            data[key] = mend(part, data[key], mender, (*path, name))
+            data[key] = mend(part, data[key], mender, (*path, name), order)
     elif isinstance(data, list) and isinstance(value, COLLECTIONS) and len(data) == len(value):
         pairs = enumerate(zip(value, data, strict=True))
-        data = [mend(part, item, mender, (*path, index)) for index, (part, item) in pairs]
-        return in_order(data) if isinstance(value, SETS) else data
+        data = [mend(part, item, mender, (*path, index), order) for index, (part, item) in pairs]
+        return order(data) if isinstance(value, SETS) else data
     elif isinstance(data, list):  # what an iterator gave, which cannot be gone through again
         return [mend(item, item, mender, (*path, index)) for index, item in enumerate(data)]
     return data

@@ -12,13 +12,14 @@ from ._json import LongNumber, dump_json
 _MAY_ROUND = re.compile(r"[:,\[]\s*-?(?:[\d.]{17}|[\d.]+[eE])")
 
 
-def load_exact_json(text: str) -> Any:
+def load_exact_json(text: str | bytes) -> Any:
     """Decode a JSON object or array, raising `ValueError` for anything that is not JSON.
 
     A number with more digits than a float holds is still a float, but `str` gives all of them,
     and so do `dump_exact_json` and a `Decimal` parameter.
     """
-    value = from_json(text, allow_inf_nan=False)
+    value = from_json(text, allow_inf_nan=False, cache_strings="keys")
+    text = text if isinstance(text, str) else text.decode()
     return json.loads(text, parse_float=_number) if _MAY_ROUND.search(text) else value
 
 

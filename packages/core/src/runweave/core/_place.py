@@ -55,6 +55,18 @@ class Place:
         return frozenset(each for each in named if isinstance(each, type))
 
     @cached_property
+    def all_classes(self) -> frozenset[type]:
+        """The classes that are declared here or anywhere below."""
+        named = (each.get("cls", each.get("function")) for each in _within(self._given))
+        return frozenset(each for each in named if isinstance(each, type))
+
+    @cached_property
+    def bare(self) -> bool:
+        """Whether the type has no serializer or alias of its own, here or below."""
+        marks = {"serialization", "serialization_alias", "serialization_exclude"}
+        return not any(marks & each.keys() for each in _within(self._given))
+
+    @cached_property
     def untyped(self) -> bool:
         """Whether the type here is `Any`, which stands for JSON."""
         checked = any(kind.startswith("function") for kind in self.kinds)
@@ -77,10 +89,22 @@ class Place:
         return place
 
 
+def _within(part: Any) -> Iterator[Schema]:
+    """Give every dict in a schema."""
+    if isinstance(part, dict):
+        yield part
+        part = [inner for key, inner in part.items() if key != "default" or "type" not in part]
+    if isinstance(part, list | tuple):
+        for inner in part:
+            yield from _within(inner)
+
+
 def _below(schema: Schema, key: object) -> list[Schema]:
     kind = schema["type"]
     if kind == "any":
         return [schema]
+    if kind == "dataclass":  # whose fields are in the schema that it wraps
+        return []
     if kind in _COLLECTIONS:
         return [schema.get("items_schema", _ANY)]
     if kind in _MAPPINGS:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
-from pydantic_core import ValidationError, from_json
+from pydantic_core import ValidationError
 
-from runweave.core import InvalidInput, JsonObject, dump_json
+from runweave.core import Codec, InvalidInput, JsonObject, ValueRefused, load_exact_json
 
 from ._errors import OutputError
 from ._messages import Response
@@ -37,11 +37,11 @@ class OutputType(Generic[T]):
     @overload
     def __init__(self: "OutputType[Any]", kind: object) -> None: ...
     def __init__(self, kind: Any) -> None:
-        from pydantic import PydanticUserError, TypeAdapter
+        from pydantic import PydanticUserError
 
         try:
-            self._adapter: TypeAdapter[T] = TypeAdapter(kind)
-            schema = self._adapter.json_schema()
+            self._codec = Codec(kind)
+            schema = self._codec.adapter.json_schema()
         except PydanticUserError as error:
             way = "Use a dataclass, a pydantic model or a plain type."
             if error.code == "typed-dict-version":
@@ -70,14 +70,16 @@ class OutputType(Generic[T]):
             raise _error(response, "missing", "The model's response has no text to decode.")
         # Errors are raised outside the handlers, where no chained exception can quote the model.
         try:
-            parsed = from_json(text.encode(errors="replace"), allow_inf_nan=False)
+            parsed = load_exact_json(text.encode(errors="surrogatepass"))
         except ValueError as error:
             failure = _not_json(response, str(error))
         else:
             if self._wrapped and isinstance(parsed, dict) and parsed.keys() == {"value"}:
-                text = dump_json(parsed["value"])
+                parsed = parsed["value"]
             try:
-                return self._adapter.validate_json(text)
+                return cast(T, self._codec.decode(parsed))
+            except ValueRefused as error:
+                failure = _not_json(response, error.message)
             except ValidationError as error:
                 failure = self._misfit(response, error.errors(include_input=False))
         raise failure

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-from runweave.core import JsonObject, copy_json, dump_json, load_exact_json
+from runweave.core import JsonObject, copy_json, dump_exact_json, load_exact_json
 
 from ._errors import InvalidRequest, MalformedToolArguments
 
@@ -65,7 +65,8 @@ class ToolCall:
     @classmethod
     def of(cls, id: str, name: str, arguments: Mapping[str, Any]) -> Self:
         """Make a call from parsed arguments."""
-        return cls(id, name, dump_json(copy_json(dict(arguments), "A tool call's argument")))
+        copy_json(arguments := dict(arguments), "A tool call's argument")
+        return cls(id, name, dump_exact_json(arguments))
 
     @property
     def arguments(self) -> JsonObject:

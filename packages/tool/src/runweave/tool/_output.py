@@ -79,10 +79,21 @@ class CallResult(ToolOutput, Generic[R_co]):
     effect_id: EffectId | None = field(default=None, compare=False)
     replayed: bool = field(default=False, compare=False)
     """Whether it came from the record, and the tool did not run."""
-    _load: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)
+    _load: Callable[[Any, JsonObject | None], Any] | None = field(
+        default=None, repr=False, compare=False
+    )
+    _note: JsonObject | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> Self:
+        """Read a stored output, with the note of what its `data` alone would lose."""
+        result = super(CallResult, cls).from_json(stored)
+        result._note = stored.get("note")
+        return result
 
     @property
     def output(self) -> R_co:
         """`data` as the function's return type. It is None if the output was `lost`."""
-        typed = self._load is not None and self.data is not None and not self.is_error
-        return cast(R_co, self._load(self.data) if self._load and typed else self.data)
+        if self._load is None or self.is_error or (self.data is None and not self._note):
+            return cast(R_co, self.data)
+        return cast(R_co, self._load(self.data, self._note))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol, Union, get_args, get
 
 from pydantic_core import SchemaError, SchemaValidator
 
-from runweave.core import Codec, InvalidInput, JsonObject, ValueRefused, copy_json, signature_of
+from runweave.core import Codec, InvalidInput, JsonObject, copy_json, signature_of
 
 from ._context import STATE, ToolContext
 from ._output import ToolOutput
@@ -46,10 +46,10 @@ class Shape(Protocol):
     def canonical(self, checked: Any, given: JsonObject) -> JsonObject:
         """Give checked arguments as JSON that is the same in every process."""
 
-    def dump(self, value: Any) -> Any:
-        """Check an output, and give it as JSON."""
+    def dump(self, value: Any) -> JsonObject:
+        """Check an output. Give its JSON as `data`, with the codec's `note` if there is one."""
 
-    def load(self, data: Any) -> Any:
+    def load(self, data: Any, note: JsonObject | None) -> Any:
         """Undo `dump`."""
 
 
@@ -79,9 +79,9 @@ class Signature:
         try:
             self._name, self._fields = name, fields
             self._input, self._each = self._codec(fields), dict[str, Codec]()
-            self._output = Codec(Any if returned is ToolOutput else returned).adapter
+            self._output = Codec(Any if returned is ToolOutput else returned, shown=True)
             self.input_schema = _schema(self._input.adapter, "validation")
-            self.output_schema = _schema(self._output, "serialization") or None
+            self.output_schema = _schema(self._output.adapter, "serialization") or None
         except PydanticUserError as error:
             way = "Use another, or mark a parameter that the host supplies as State[...]."
             if error.code == "typed-dict-version":
@@ -136,17 +136,12 @@ class Signature:
         data = self._input.canonical(checked, given)
         return {name: data[field] for field, name in self._names.items()}
 
-    def dump(self, value: Any) -> Any:
-        return _checked(self._dump, value)
+    def dump(self, value: Any) -> JsonObject:
+        data, note = _checked(self._output.dump, value)
+        return {"data": data, "note": note} if note else {"data": data}
 
-    def _dump(self, value: Any) -> Any:
-        value = self._output.validator.validate_python(value)
-        return self._output.serializer.to_python(
-            value, mode="json", by_alias=True, warnings="error"
-        )
-
-    def load(self, data: Any) -> Any:
-        return _checked(partial(self._output.validate_python, strict=False), data)
+    def load(self, data: Any, note: JsonObject | None) -> Any:
+        return _checked(partial(self._output.load, note=note), data)
 
 
 def _without_none(hint: Any) -> Any:
@@ -189,8 +184,8 @@ def _schema(adapter: Any, mode: str) -> JsonObject:
 def _checked(check: Callable[[Any], Any], value: Any) -> Any:
     try:
         return check(value)
-    except ValueRefused as error:
-        raise Misfit(error.problem) from None
+    except InvalidInput as error:
+        raise Misfit(error.message.partition(". ")[0].removesuffix(".")) from None
     except Exception as error:
         from pydantic import ValidationError
 
@@ -237,7 +232,7 @@ class Schemas:
 
     def admit(self, args: dict[str, Any]) -> tuple[Any, JsonObject]:
         values, given = _checked(_UNTYPED.admit, args)
-        _conform(self._input, values)
+        _conform(self._input, values := Codec.reveal(values))
         return values, given
 
     def values(self, checked: Any) -> dict[str, Any]:
@@ -246,11 +241,11 @@ class Schemas:
     def canonical(self, checked: Any, given: JsonObject) -> JsonObject:
         return given
 
-    def dump(self, value: Any) -> Any:
+    def dump(self, value: Any) -> JsonObject:
         _conform(self._output, value)
-        return value
+        return {"data": value}
 
-    def load(self, data: Any) -> Any:
+    def load(self, data: Any, note: JsonObject | None) -> Any:
         return data
 
 

@@ -313,13 +313,13 @@ class Tool(Generic[R_co]):
         stored: JsonObject
         try:
             if not isinstance(output, ToolOutput):
-                stored = {"data": self._shape.dump(output)}
+                stored = self._shape.dump(output)
             else:
                 stored = output.to_json()
                 if not output.is_error and (output.data is not None or self.output_schema):
-                    stored["data"] = self._shape.dump(output.data)
+                    stored |= self._shape.dump(output.data)
             copied: JsonObject = copy_json(stored, "it")
-            if len(dump_json(copied).encode()) <= limit:
+            if len(dump_json({k: v for k, v in copied.items() if k != "note"}).encode()) <= limit:
                 return copied
             problem = f"it is larger than {limit:,} bytes"
         except Misfit as misfit:
@@ -333,13 +333,13 @@ class Tool(Generic[R_co]):
     def _settled(self, output: Any) -> JsonObject:
         return ToolOutput(lost=True).to_json() if output is None else self._stored(output)
 
-    def _load(self, data: Any) -> Any:
+    def _load(self, data: Any, note: JsonObject | None) -> Any:
         try:
-            return self._shape.load(data)
+            return self._shape.load(data, note)
         except Misfit as misfit:
             raise InvalidOutput(
-                f"The stored output of {self.name!r} does not fit its return type ({misfit}). "
-                "Read `data` instead, or restore the type."
+                f"The stored output of {self.name!r} cannot be read as its return type ({misfit}). "
+                "Read `data` instead, or change the type."
             ) from None
 
 

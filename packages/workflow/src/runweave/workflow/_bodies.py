@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar, get_args
@@ -13,7 +13,7 @@ from runweave.agent import Agent
 from runweave.core import HARMLESS, Grantable, InvalidInput, Run, ThreadCall, signature_of
 from runweave.effect import EffectCall
 
-from ._values import Codec, InvalidStepOutput
+from ._values import Codec, InvalidStepOutput, plain
 
 T = TypeVar("T")
 
@@ -42,6 +42,8 @@ class Body:
     declared: Iterable[Grantable] = ()
     durable: bool = False
     """Whether it keeps a checkpoint of its own, and so judges its own interruptions."""
+    readers: Sequence[Codec] = ()
+    """The types that its input is read as."""
 
 
 def agent_body(agent: Agent[Any]) -> Body:
@@ -58,6 +60,7 @@ def agent_body(agent: Agent[Any]) -> Body:
 
 
 def _prompt(value: Any) -> str:
+    value = plain(value)
     prompt = value.get("input") if isinstance(value, dict) else value
     if not isinstance(prompt, str):
         raise InvalidInput(
@@ -87,9 +90,9 @@ def function_body(function: Callable[..., Any]) -> Body:
         output = await _in_thread(work, effect)
         return await output if inspect.isawaitable(output) else output
 
-    load, given = _codec(taken.annotation).load, _codec(signature.return_annotation)
+    reader, given = _codec(taken.annotation), _codec(signature.return_annotation)
     declared = getattr(function, "capabilities", getattr(source, "capabilities", ()))
-    return Body(name, call, load, given, declared)
+    return Body(name, call, reader.load, given, declared, readers=[reader])
 
 
 def _parameters(

@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from runweave.core import Outcome
 
+from ._values import plain
+
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -32,6 +34,9 @@ class StepCompleted:
     step: str
     branch: str | None
     output: Any = field(repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "output", plain(self.output))
 
 
 @dataclass(frozen=True, slots=True)

@@ -93,6 +93,7 @@ class Group(Node[In_contra, Out_co]):
             raise InvalidInput(f"The node {id!r} needs two or more branches. For one, use a step.")
         require_distinct(steps, f"The node {id!r}")
         self._branches = {branch.id: branch for branch in steps}
+        self._readers = [reader for branch in steps for reader in branch._readers]
 
     @property
     def _layout(self) -> list[Any]:

@@ -35,6 +35,8 @@ class Flow:
     run: Run
     checkpoint: Checkpoint
     send: Send[StepStarted | StepCompleted] | None
+    readers: Sequence[Codec] = ()
+    """The types as which the running node's output will be read."""
 
     def notes(self, step: str, kind: str) -> list[JsonObject]:
         """Give what a node has stored in the checkpoint."""
@@ -74,6 +76,7 @@ class Node(ABC, Generic[In_contra, Out_co]):
         self.id = id
         self.capabilities = grant
         self._output = Codec()
+        self._readers: Sequence[Codec] = ()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"

@@ -26,6 +26,7 @@ from ._bodies import AgentReply, Body, agent_body, function_body
 from ._errors import PASSING, StepFailed
 from ._events import StepCompleted, StepStarted
 from ._node import Flow, In_contra, Node, Out_co
+from ._values import plain
 
 if TYPE_CHECKING:
     from ._workflow import Workflow
@@ -59,6 +60,7 @@ class Step(Node[In_contra, Out_co]):
             raise InvalidInput(f"A step has no option {min(unknown)!r}. Remove or correct it.")
         super().__init__(options.get("id", body.name), Grant(options.get("grant", body.declared)))
         self._body, self._options, self._output = body, options, body.output
+        self._readers = body.readers
         self._reserve = options.get("reserve", Usage())
         self._resumable = options.get("resumable", body.durable)
         if not isinstance(self._reserve, Usage):
@@ -130,11 +132,13 @@ class Step(Node[In_contra, Out_co]):
             span = flow.span("branch" if branch else "step", data, note)
             with span, self._accounted(flow, child, node, branch):
                 async with child:
-                    return self._output.dump(await self._body.call(argument, child, call))
+                    return self._output.dump(
+                        await self._body.call(argument, child, call), flow.readers
+                    )
 
         request = EffectRequest(
             Capability(name, kind="extension", id=f"step:{name}", effect=effect),
-            digest(value)[:16],
+            digest(plain(value))[:16],
             kind="step",
             name=name,
             resumable=self._resumable,

@@ -1,25 +1,48 @@
-"""The border between a step's Python types and the JSON that nodes exchange."""
+"""The border between a step's Python types and the JSON that nodes exchange.
 
+An output is stored as its JSON. Where that alone would read back changed, it is stored as
+`{"$note": ..., "data": ...}` with the codec's note, which `plain` takes off again.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic import PydanticUserError, ValidationError
 
-from runweave.core import InvalidInput, RunweaveError, copy_json, dump_json
+from runweave import core
+from runweave.core import InvalidInput, JsonObject, RunweaveError, ValueRefused, digest
+
+_NOTE = "$note"
 
 
 class InvalidStepOutput(RunweaveError, ValueError):
-    """A step gave something that is not JSON, or not of the type that it declares."""
+    """A step gave something that cannot be stored, or is not of the type that it declares."""
 
     kind = "invalid_output"
 
 
+@dataclass(slots=True)
+class Input:
+    """A workflow's input that is more than JSON. Each invocation passes it, so none stores it."""
+
+    value: Any = field(repr=False)
+    data: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Dumped:
+    """An inner workflow's output, which is in its stored form already."""
+
+    output: Any
+
+
 class Codec:
-    """Carries one type across the border. A value always makes the trip, restart or not."""
+    """Carries one type across the border. An output always makes the trip, restart or not."""
 
     def __init__(self, annotation: Any = Any) -> None:
         try:
-            self._adapter = None if annotation is Any else _adapter(annotation)
+            self._codec = core.Codec(annotation)
         except PydanticUserError as error:
             way = "Use a pydantic model, a dataclass or plain data."
             if error.code == "typed-dict-version":
@@ -28,49 +51,80 @@ class Codec:
                 f"{annotation!r} has no JSON form, so it cannot pass between steps. {way}"
             ) from None
 
-    def load(self, data: Any) -> Any:
-        if self._adapter is None:
-            return copy_json(data)
+    def load(self, stored: Any) -> Any:
+        codec = self._codec
         try:
-            return self._adapter.validate_json(dump_json(data))
+            if isinstance(stored, Input):
+                if codec.annotation is Any and not codec.count_secrets(stored.value):
+                    return codec.load(*codec.dump(stored.value))
+                return codec.admit(stored.value)[0]
+            notes: dict[tuple[str, ...], JsonObject] = {}
+            data = _split(stored, notes)
+            return codec.load_parts(data, notes) if notes else codec.load(data)
         except ValidationError as error:
             raise InvalidInput(f"Its input does not fit its type ({_faults(error)}).") from None
 
-    def dump(self, value: Any) -> Any:
+    def dump(self, value: Any, readers: Iterable["Codec"] = ()) -> Any:
+        """Give an output's stored form, from which this type and `readers` get it back equal."""
+        if isinstance(value, Dumped):
+            return value.output
         try:
-            if self._adapter is None:
-                return to_data(value)
-            checked = self._adapter.validate_python(value)
-            try:
-                return _readable(self._adapter, checked, by_alias=True)
-            except ValidationError:  # an alias that is only for writing
-                return _readable(self._adapter, checked, by_alias=False)
+            data, note = self._codec.dump(value, [reader._codec for reader in readers])
+            self._codec.require(note)
         except ValidationError as error:
             problem = f"Its output does not fit its type ({_faults(error)})."
-        except ValueError:
+        except ValueRefused as error:
+            problem = f"Its output cannot be stored. At {error.message}"
+        except (ValueError, RecursionError):
             problem = "Its output is not JSON."
+        else:
+            return {_NOTE: note, "data": data} if note or plain(data) != data else data
         raise InvalidStepOutput(problem)
 
 
-def to_data(value: Any) -> Any:
-    """Give a value of no declared type as JSON, or raise `InvalidInput`."""
+def to_input(value: Any) -> Any:
+    """Give a workflow's input as its first node takes it, or raise `InvalidInput`."""
+    if core.Codec.is_plain(value) and plain(value) == value:
+        return core.copy_json(value)
     try:
-        return copy_json(to_jsonable_python(value, round_trip=True), "The value")
-    except (ValueError, RecursionError):
-        raise InvalidInput(f"This {type(value).__name__} has no JSON form.") from None
+        value = core.Codec.keep(value)
+        return Input(value, core.Codec.identify(value))
+    except ValueRefused as error:
+        raise InvalidInput(f"The input has no JSON form. At {error.message}") from None
 
 
-def _readable(adapter: TypeAdapter[Any], value: Any, *, by_alias: bool) -> Any:
-    data = adapter.dump_python(value, mode="json", by_alias=by_alias, round_trip=True)
-    adapter.validate_json(dump_json(data))
-    return copy_json(data, "Its output")
+def began_with(input: Any, stored: str) -> bool:
+    """Say whether `stored` is the digest of this input, in its form of today or of format 1.
+
+    The input keeps the form that matched, since its first step was recorded under that too.
+    """
+    if digest(plain(input)) == stored:
+        return True
+    for data in core.Codec.format_1_forms(input.value) if isinstance(input, Input) else ():
+        if digest(data) == stored:
+            input.data = data
+            return True
+    return False
 
 
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    try:
-        return TypeAdapter(annotation, config=ConfigDict(ser_json_inf_nan="constants"))
-    except PydanticUserError:  # a model, dataclass or typed dict has a configuration of its own
-        return TypeAdapter(annotation)
+def plain(stored: Any) -> Any:
+    """Give just the JSON of what passes between nodes."""
+    return stored.data if isinstance(stored, Input) else _split(stored, {})
+
+
+def _split(
+    stored: Any, notes: dict[tuple[str, ...], JsonObject], path: tuple[str, ...] = ()
+) -> Any:
+    """Move the notes into `notes`. A group's output is an object of its branches' outputs."""
+    if type(stored) is not dict:
+        return stored
+    if stored.keys() == {_NOTE, "data"}:
+        notes[path] = stored[_NOTE]
+        return stored["data"]
+    return {
+        key: _split(part, notes, (*path, key)) if type(part) is dict else part
+        for key, part in stored.items()
+    }
 
 
 def _faults(error: ValidationError) -> str:

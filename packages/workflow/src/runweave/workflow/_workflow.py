@@ -24,7 +24,7 @@ from ._bodies import AgentReply, Body
 from ._events import StepCompleted, StepStarted, WorkflowEnded, WorkflowOutcome
 from ._node import Flow, In_contra, Node, Out_co, require_distinct
 from ._step import AsyncFunction, Function, In, Out, T, step
-from ._values import Codec, to_data
+from ._values import Dumped, began_with, plain, to_input
 
 Next = TypeVar("Next")
 
@@ -110,9 +110,9 @@ class Workflow(Generic[In_contra, Out_co]):
         self, input: Any, send: Send[Any] | None, options: RunOptions
     ) -> WorkflowOutcome[Any]:
         outputs: dict[str, Any] = {}
-        work = partial(self._drive, to_data(input), send=send, outputs=outputs)
+        work = partial(self._drive, to_input(input), send=send, outputs=outputs)
         ended = await execute(work, self.name, self.capabilities, **options)
-        return WorkflowOutcome(**vars(ended), outputs=outputs)
+        return WorkflowOutcome(**vars(ended), outputs=plain(outputs))
 
     async def _drive(
         self, value: Any, run: Run, *, send: Send[Any] | None, outputs: dict[str, Any]
@@ -121,7 +121,8 @@ class Workflow(Generic[In_contra, Out_co]):
             node._check(run)
         flow = Flow(run, await self._checkpoint(run, value), send)
         with flow.span("workflow", {"name": self.name, "version": self.version}):
-            for node in self._nodes:
+            for index, node in enumerate(self._nodes, 1):
+                flow.readers = [r for after in self._nodes[index:][:1] for r in after._readers]
                 value = outputs[node.id] = await node._run(flow, value)
             await run.flush()
         return self._nodes[-1]._load(flow, value)
@@ -131,7 +132,7 @@ class Workflow(Generic[In_contra, Out_co]):
         layout = [node._layout for node in self._nodes]
         shape = {"name": self.name, "version": self.version, "layout": layout}
         if not checkpoint.payloads:
-            checkpoint.append({"t": "began", **shape, "input": digest(input)})
+            checkpoint.append({"t": "began", **shape, "input": digest(plain(input))})
         began, *notes = checkpoint.payloads
         with parsing(f"The checkpoint {checkpoint.id!r}"):
             for part, now in shape.items():
@@ -140,7 +141,7 @@ class Workflow(Generic[In_contra, Out_co]):
                         f"{checkpoint.id!r} began with the {part} {began[part]!r}, and now "
                         f"has {now!r}. Resume it with the old workflow, or choose another id."
                     )
-            if began["input"] != digest(input):
+            if not began_with(input, began["input"]):
                 raise IdempotencyConflict(
                     f"{checkpoint.id!r} began with other input. Pass the same input to resume it, "
                     "or choose another id."
@@ -154,9 +155,18 @@ class Workflow(Generic[In_contra, Out_co]):
         async def call(value: Any, run: Run, _: object) -> Any:
             outputs: dict[str, Any] = {}
             await self._drive(value, run, send=None, outputs=outputs)
-            return outputs[self._nodes[-1].id]
+            return Dumped(outputs[self._nodes[-1].id])
 
-        return Body(self.name, call, Codec().load, self._nodes[-1]._output, (self,), durable=True)
+        first, last = self._nodes[0], self._nodes[-1]
+        return Body(
+            self.name,
+            call,
+            lambda value: value,
+            last._output,
+            (self,),
+            durable=True,
+            readers=first._readers,
+        )
 
 
 def _as_node(work: Any) -> Node[Any, Any]:

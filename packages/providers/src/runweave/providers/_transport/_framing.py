@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 from pydantic_core import from_json
 
+from runweave.core import load_exact_json
 from runweave.model import ProtocolError
 
 _BOM = b"\xef\xbb\xbf"
+_ARGUMENTS = re.compile(rb'"(?:args|arguments|input)"\s*:\s*\{')
 _ESCAPE = re.compile(
     rb"\\\\|(?P<high>\\ud[89ab][0-9a-f]{2})?(?P<low>\\ud[c-f][0-9a-f]{2})"
     rb"|(?P<lone>\\ud[89ab][0-9a-f]{2})",
@@ -22,6 +24,8 @@ _ESCAPE = re.compile(
 def parse(payload: bytes) -> Any:
     """Parse JSON of up to 200 levels, or raise a `ProtocolError` that quotes none of it."""
     try:
+        if _ARGUMENTS.search(payload):  # a call's arguments as an object, whose digits all count
+            return load_exact_json(payload)
         return from_json(payload, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
         deep = str(error).startswith("recursion limit")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runweave.core import JsonObject, dump_json
+from runweave.core import JsonObject, dump_exact_json
 from runweave.model import (
     Citation,
     Heartbeat,
@@ -160,7 +160,7 @@ class MessagesDecoder(Decoder):
         data = block.data | {name: "".join(pieces) for name, pieces in block.pieces.items()}
         kind = data["type"]
         if kind == "tool_use" and not block.written:
-            self.write(block, dump_json(data.get("input") or {}))
+            self.write(block, dump_exact_json(data.get("input") or {}))
         elif kind == "thinking" and not block.written:
             self.open(block, Reasoning(provider=self.issuer), block.place)
         elif kind == "redacted_thinking":

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from runweave.core import JsonObject, dump_json
+from runweave.core import JsonObject, dump_exact_json
 from runweave.model import (
     Audio,
     Document,
@@ -86,7 +86,7 @@ class GeminiDecoder(Decoder):
         self.end("thought")
         if call := part.get("functionCall"):
             self.open("call", self.call(call.get("id"), call["name"], provider=self.issuer))
-            self.write("call", dump_json(call.get("args") or {}))
+            self.write("call", dump_exact_json(call.get("args") or {}))
             return self.end("call", signature)
         if (inline := part.get("inlineData")) and not part.get("thought"):
             kind = _MEDIA.get(inline["mimeType"].partition("/")[0], Document)

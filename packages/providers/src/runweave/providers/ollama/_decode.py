@@ -1,6 +1,6 @@
 """The lines of a chat into events."""
 
-from runweave.core import JsonObject, dump_json
+from runweave.core import JsonObject, dump_exact_json
 from runweave.model import Reasoning, Text, TokenUsage
 
 from .._transport import Decoder, count
@@ -31,7 +31,7 @@ class OllamaDecoder(Decoder):
                 arguments = call["function"].get("arguments") or {}
                 self.open("call", self.call(call.get("id"), call["function"]["name"]))
                 self.write(
-                    "call", arguments if isinstance(arguments, str) else dump_json(arguments)
+                    "call", arguments if isinstance(arguments, str) else dump_exact_json(arguments)
                 )
                 self.end("call")
             self.note_unknown("message.", message, _MESSAGE)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runweave.core import JsonObject, dump_json
+from runweave.core import JsonObject, dump_exact_json
 from runweave.model import (
     Citation,
     MalformedToolArguments,
@@ -193,7 +193,7 @@ class ChatDecoder(Decoder):
         function = fragment.get("function") or {}
         id, name = fragment.get("id"), self.text(function.get("name")) or ""
         text = function.get("arguments")
-        text = text or "" if text is None or isinstance(text, str) else dump_json(text)
+        text = text or "" if text is None or isinstance(text, str) else dump_exact_json(text)
         call = None if whole else self._continued(fragment.get("index"), id, name, text)
         if call is None:
             self._calls.append(call := _Call(self.reserve()))
