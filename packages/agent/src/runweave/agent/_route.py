@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_jsonable_python
-
 from runweave.core import (
     HARMLESS,
     Budget,
     Capability,
+    Codec,
     EffectClass,
     Event,
     Grant,
@@ -222,10 +221,10 @@ class Gateway:
         async with child:
             given = await self._work(child, input)
         if not isinstance(given, AgentOutcome):
-            return {"route": route.name, "output": to_jsonable_python(given)}
+            return {"route": route.name, "output": Codec.to_json(given)}
         return {
             "route": route.name,
-            "output": to_jsonable_python(given.output),
+            "output": Codec.to_json(given.output),
             "turns": given.turns,
             "tool_calls": given.tool_calls,
             "delegations": given.delegations,

@@ -6,7 +6,7 @@
 `Any` stands for JSON, so a value at such a place becomes its JSON, but a secret never does.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
@@ -38,6 +38,10 @@ from ._place import Place
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+Notes = dict[tuple[str, ...], JsonObject]
+
+_NOTE = "$note"
 
 
 class Codec:
@@ -94,7 +98,7 @@ class Codec:
         """Validate a result. Give its JSON, and a note for `load`, which is mostly empty.
 
         The note holds what this type, or one of `readers`, would not get back from the JSON. If
-        that cannot be stored, the JSON is still given, and `require` and `load` raise.
+        that cannot be stored, the JSON is still given, and `load` raises.
         """
         if self.annotation is not Any:
             value = self.adapter.validator.validate_python(value)
@@ -172,7 +176,7 @@ class Codec:
         raise refusal(path, part, "would not come back equal", WAY)
 
     @staticmethod
-    def require(note: JsonObject) -> None:
+    def _require(note: JsonObject) -> None:
         """Raise `ValueRefused` if the value that this note belongs to cannot be loaded."""
         if "refused" in note:
             raise ValueRefused(note["refused"])
@@ -181,13 +185,29 @@ class Codec:
         """Undo `dump`, even another type's: a class that this type lacks is read as JSON."""
         if not note:
             return self._from_json(data)
-        return self.load_parts(data, {(): note})
+        return self._load(data, {(): note})
 
-    def load_parts(self, data: Any, notes: dict[tuple[str, ...], JsonObject]) -> Any:
-        """Load an object that was put together from dumped values, whose notes are by path."""
+    def pack(self, value: Any, readers: Iterable["Codec"] = ()) -> Any:
+        """Give a result as one JSON value: as it is, or `{"$note": ..., "data": ...}`."""
+        data, note = self.dump(value, readers)
+        self._require(note)
+        return {_NOTE: note, "data": data} if note or self.strip(data) != data else data
+
+    def unpack(self, stored: Any) -> Any:
+        """Undo `pack`, of one value or of each value in an object."""
+        notes: Notes = {}
+        data = _split(stored, notes)
+        return self._load(data, notes) if notes else self._from_json(data)
+
+    @staticmethod
+    def strip(stored: Any) -> Any:
+        """Give just the JSON of what `unpack` takes."""
+        return _split(stored, {})
+
+    def _load(self, data: Any, notes: Notes) -> Any:
         plain, exact = [copy_json(data)], [copy_json(data)]
         for path, note in notes.items():
-            self.require(note)
+            self._require(note)
             for below in note.get("nonfinite", ()):
                 for whole in (plain, exact):
                     holder, key = _holder(whole, (*path, *below))
@@ -217,11 +237,9 @@ class Codec:
         return self.admit(data)[0]
 
     @staticmethod
-    def to_json(value: Any) -> Any:
+    def to_json(value: Any, *, fallback: Callable[[Any], Any] | None = None) -> Any:
         """Give a result that is only read as JSON: a secret is masked, and NaN is spelled out."""
-        if is_plain(value):
-            return copy_json(value)
-        return jsonable(value, lambda part, data, _: data if is_secret(part) else spelled(part))
+        return jsonable(value, _spell_floats, fallback=fallback)
 
     @staticmethod
     def keep(value: Any) -> Any:
@@ -250,6 +268,23 @@ class Codec:
     def count_secrets(value: Any) -> int:
         """Count the secrets in a value, however deep."""
         return sum(1 for _ in secrets_in(value))
+
+
+def _split(stored: Any, notes: Notes, path: tuple[str, ...] = ()) -> Any:
+    """Give packed values without their notes, which go into `notes` by path."""
+    if type(stored) is not dict:
+        return stored
+    if stored.keys() == {_NOTE, "data"}:
+        notes[path] = stored[_NOTE]
+        return stored["data"]
+    return {
+        key: _split(part, notes, (*path, key)) if type(part) is dict else part
+        for key, part in stored.items()
+    }
+
+
+def _spell_floats(part: Any, data: Any, path: Path) -> Any:
+    return data if is_secret(part) else spelled(part)
 
 
 def _keep_floats(part: Any, data: Any, path: Path) -> Any:

@@ -160,10 +160,17 @@ def keyed(value: Any, data: dict[str, Any], path: Path) -> list[tuple[object, st
     return found
 
 
-def jsonable(value: Any, mender: Mender, path: Path = (), *, round_trip: bool = False) -> Any:
+def jsonable(
+    value: Any,
+    mender: Mender,
+    path: Path = (),
+    *,
+    round_trip: bool = False,
+    fallback: Callable[[Any], Any] | None = None,
+) -> Any:
     """Give the JSON of a value by its own type, raising `ValueRefused` if it has none."""
     try:
-        data = to_jsonable_python(value, round_trip=round_trip)
+        data = to_jsonable_python(value, round_trip=round_trip, fallback=fallback)
     except (ValueError, TypeError, RecursionError):
         raise not_json(value, path) from None
     return mend(value, data, mender, path)

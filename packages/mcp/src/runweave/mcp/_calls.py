@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.shared.message import ServerMessageMetadata
@@ -19,6 +17,7 @@ from runweave.agent import Route
 from runweave.core import (
     HARMLESS,
     BudgetExceeded,
+    Codec,
     InvalidInput,
     JsonObject,
     ObservabilityError,
@@ -227,7 +226,7 @@ async def _delegate(run: Run, route: Route, arguments: JsonObject) -> ToolOutput
     async def work(call: EffectCall) -> Any:
         async with run.child(_PLACE, grant=route.grant, budget=route.budget) as inner:
             given = await (child(text, inner) if callable(child) else child.run_in(inner, text))
-        return to_jsonable_python(given.output if isinstance(given, Outcome) else given)
+        return Codec.to_json(given.output if isinstance(given, Outcome) else given)
 
     request = EffectRequest(
         route.capability,

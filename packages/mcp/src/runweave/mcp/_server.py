@@ -21,6 +21,7 @@ from runweave.tool import Tool
 
 from ._calls import Callee, Caller, Context, describe_callee, report, serve_call
 from ._content import Unfit
+from ._digits import arguments_of
 from ._endpoint import HttpOptions, listen, open_endpoint
 from ._offers import (
     Prompt,
@@ -222,7 +223,8 @@ class _Handlers:
         callee: Callee | None = self._callees.get(params.name)
         if callee is None or not self._granted(callee):
             raise MCPError(types.INVALID_PARAMS, "Unknown tool")
-        return await serve_call(self._run, callee, params.arguments or {}, context)
+        arguments = await arguments_of(params, context.request)
+        return await serve_call(self._run, callee, arguments, context)
 
     async def read_resource(
         self, context: Context, params: types.ReadResourceRequestParams

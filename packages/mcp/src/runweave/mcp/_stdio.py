@@ -25,6 +25,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from runweave.core import InvalidInput
 
+from ._digits import with_digits
 from ._errors import MAX_MESSAGE, McpError, McpProtocolError, McpTransportError, oversized
 
 _GRACE = 2.0
@@ -223,4 +224,4 @@ async def _lines(source: BinaryIO) -> AsyncGenerator[bytes, None]:
         if len(line) > MAX_MESSAGE:
             raise oversized("The MCP client")
         room.release()
-        yield line
+        yield with_digits(line)

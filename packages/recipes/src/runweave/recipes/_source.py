@@ -8,10 +8,18 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import anyio
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from runweave.context import Artifact, Handle, ProduceCall
-from runweave.core import Capability, InvalidInput, Run, RunweaveError, digest, unwrap_lone_error
+from runweave.core import (
+    Capability,
+    Codec,
+    InvalidInput,
+    Run,
+    RunweaveError,
+    digest,
+    unwrap_lone_error,
+)
 from runweave.effect import EffectCall, EffectRequest, perform
 from runweave.tool import RUN_ENDING
 
@@ -176,13 +184,13 @@ async def materialize_doc(
     ref = ref_artifact.data
     if (source := call.context.resources.get_source(ref.source_id)) is None:
         raise SourceError(f"There is no source {ref.source_id!r}. Add it to the resources.")
-    adapter = TypeAdapter(source.content_type)
+    codec = Codec(source.content_type, shown=True)
 
     async def resolve() -> Any:
-        return adapter.dump_python(await source.resolve(ref), mode="json")
+        return codec.pack(await source.resolve(ref))
 
     content = await _read(call.run, source, {"resolve": ref.locator}, resolve)
-    document = doc_factory(ref, adapter.validate_python(content))
+    document = doc_factory(ref, codec.unpack(content))
     id = f"{type(document).__name__.lower()}:{ref_artifact.id.removeprefix('ref:')}"
     return call.changes.create(document, id=id).link(relation, ref_artifact)
 

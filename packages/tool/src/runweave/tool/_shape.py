@@ -16,6 +16,7 @@ from pydantic_core import SchemaError, SchemaValidator
 from runweave.core import Codec, InvalidInput, JsonObject, copy_json, signature_of
 
 from ._context import STATE, ToolContext
+from ._digits import keep_digits
 from ._output import ToolOutput
 
 if TYPE_CHECKING:
@@ -233,6 +234,7 @@ class Schemas:
     def admit(self, args: dict[str, Any]) -> tuple[Any, JsonObject]:
         values, given = _checked(_UNTYPED.admit, args)
         _conform(self._input, values := Codec.reveal(values))
+        keep_digits(values, self._input.is_valid)
         return values, given
 
     def values(self, checked: Any) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The border between a step's Python types and the JSON that nodes exchange.
 
-An output is stored as its JSON. Where that alone would read back changed, it is stored as
-`{"$note": ..., "data": ...}` with the codec's note, which `plain` takes off again.
+An output passes as the codec packs it, which is mostly just its JSON.
 """
 
 from collections.abc import Iterable
@@ -11,9 +10,7 @@ from typing import Any
 from pydantic import PydanticUserError, ValidationError
 
 from runweave import core
-from runweave.core import InvalidInput, JsonObject, RunweaveError, ValueRefused, digest
-
-_NOTE = "$note"
+from runweave.core import InvalidInput, RunweaveError, ValueRefused, digest
 
 
 class InvalidStepOutput(RunweaveError, ValueError):
@@ -58,9 +55,7 @@ class Codec:
                 if codec.annotation is Any and not codec.count_secrets(stored.value):
                     return codec.load(*codec.dump(stored.value))
                 return codec.admit(stored.value)[0]
-            notes: dict[tuple[str, ...], JsonObject] = {}
-            data = _split(stored, notes)
-            return codec.load_parts(data, notes) if notes else codec.load(data)
+            return codec.unpack(stored)
         except ValidationError as error:
             raise InvalidInput(f"Its input does not fit its type ({_faults(error)}).") from None
 
@@ -69,16 +64,13 @@ class Codec:
         if isinstance(value, Dumped):
             return value.output
         try:
-            data, note = self._codec.dump(value, [reader._codec for reader in readers])
-            self._codec.require(note)
+            return self._codec.pack(value, [reader._codec for reader in readers])
         except ValidationError as error:
             problem = f"Its output does not fit its type ({_faults(error)})."
         except ValueRefused as error:
             problem = f"Its output cannot be stored. At {error.message}"
         except (ValueError, RecursionError):
             problem = "Its output is not JSON."
-        else:
-            return {_NOTE: note, "data": data} if note or plain(data) != data else data
         raise InvalidStepOutput(problem)
 
 
@@ -109,22 +101,7 @@ def began_with(input: Any, stored: str) -> bool:
 
 def plain(stored: Any) -> Any:
     """Give just the JSON of what passes between nodes."""
-    return stored.data if isinstance(stored, Input) else _split(stored, {})
-
-
-def _split(
-    stored: Any, notes: dict[tuple[str, ...], JsonObject], path: tuple[str, ...] = ()
-) -> Any:
-    """Move the notes into `notes`. A group's output is an object of its branches' outputs."""
-    if type(stored) is not dict:
-        return stored
-    if stored.keys() == {_NOTE, "data"}:
-        notes[path] = stored[_NOTE]
-        return stored["data"]
-    return {
-        key: _split(part, notes, (*path, key)) if type(part) is dict else part
-        for key, part in stored.items()
-    }
+    return stored.data if isinstance(stored, Input) else core.Codec.strip(stored)
 
 
 def _faults(error: ValidationError) -> str:
