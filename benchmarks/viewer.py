@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 
 from runweave import Agent, MemoryStore, tool
-from runweave.core import Append
+from runweave.core import Append, Manifest
 from runweave.model import Request, ToolCall
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import ScriptedModel
@@ -54,7 +54,8 @@ async def fill(path: Path, runs: int) -> None:
     async with SqliteStore(path) as store:
         for start in range(0, runs, BATCH):
             ids = (f"run-{number}" for number in range(start, min(start + BATCH, runs)))
-            await store.append([copy(original, id) for id in ids for original in originals])
+            made = (Manifest(id).seal([copy(each, id) for each in originals]) for id in ids)
+            await store.append([append for appends in made for append in appends])
 
 
 def measure(client: httpx.Client, path: str, expected: str) -> list[float]:

@@ -37,6 +37,7 @@ COMMANDS = {
     "export": Entry("runweave.cli._show:export", "Print all that is stored of a run, as JSON."),
     "prune": Entry("runweave.cli._runs:prune", "Delete old runs that have ended."),
     "copy": Entry("runweave.cli._copy:copy", "Copy every run to another store."),
+    "verify": Entry("runweave.cli._verify:verify", "Check a store for damage."),
     "worker": Entry("runweave.cli._temporal:worker", "Serve a program on Temporal.", "temporal"),
     "mcp": Entry("runweave.cli._mcp:main", "Serve tools over MCP, or list a server's.", "mcp"),
     "eval": Entry("runweave.eval:main", "Evaluate a program.", "eval", {"prog": "runweave eval"}),

@@ -170,7 +170,9 @@ async def _prune(store: Store, cutoff: datetime, dry_run: bool) -> dict[str, str
     """Give each old run's id, with the reason that it stays, if there is one."""
     from runweave.context import SessionStore
 
-    sessions = {f"session-{id}" for id in await SessionStore(store).list_sessions()}
+    sessions, saved = set[str](), SessionStore(store)
+    for id in await saved.list_sessions():
+        sessions |= {f"session-{id}", await saved.execution_of(id)}
 
     async def judge(run: StoredExecution) -> str | None:
         reason = await _reason_to_keep(store, run, sessions)

@@ -1,25 +1,25 @@
 """Sessions: contexts that outlive their process."""
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Self
 
 from runweave.core import (
     HeldLease,
     InProgress,
+    Lease,
     LeaseLost,
     Leasing,
     Log,
-    NotFound,
     Run,
     Store,
-    delete_execution,
     segment,
 )
 
 from ._context import Context
 from ._errors import InvalidUse, SessionConflict
+from ._executions import delete_with_turns, execution_of, session_of, usual_execution
 from ._resources import RuntimeResources
 from ._streams import Cursor, require_id, session_stream
 
@@ -35,6 +35,7 @@ class Session:
 
     def __init__(self, id: str, context: Context, store: Store | None, *, loaded: bool) -> None:
         self.id, self.context, self.store, self.loaded = id, context, store, loaded
+        self._execution_id = usual_execution(id)
 
     @staticmethod
     async def of(
@@ -55,7 +56,7 @@ class Session:
     @property
     def execution_id(self) -> str:
         """The execution that holds the effects and questions of its turns."""
-        return _execution_of(self.id)
+        return self._execution_id
 
     async def save(self) -> None:
         """Store what has changed, atomically. Raises `SessionConflict` if someone else has."""
@@ -66,6 +67,7 @@ class Session:
         assert self.store is not None
         await SessionStore(self.store).delete_session(self.id)
         self._cursor.forget()
+        self._execution_id = await execution_of(self.store, self.id)
 
     async def _save_after(self, run: Run) -> None:
         """Save, but only once the effects that the new commits rest on are durable."""
@@ -136,7 +138,13 @@ class SessionStore:
     async def open(self, id: str, *, resources: RuntimeResources | None = None) -> Session:
         """Give the session with this id, or an empty one. Nothing is written until it is saved."""
         found = await self.load_session(id, resources=resources)
-        return Session(id, found or Context(resources), self._store, loaded=found is not None)
+        session = Session(id, found or Context(resources), self._store, loaded=found is not None)
+        session._execution_id = await self.execution_of(id)
+        return session
+
+    async def execution_of(self, id: str) -> str:
+        """Give the execution of a session's turns: `session-ID`, unless a run has taken that id."""
+        return await execution_of(self._store, require_id(id))
 
     async def save_session(self, id: str, context: Context) -> None:
         """Store a context. Raises `SessionConflict` if the session is not that context's past."""
@@ -162,13 +170,17 @@ class SessionStore:
         for header in reversed(await self._store.headers(kind="context", root=execution_id)):
             name = header.stream.partition("/")[2]
             found[name] = await Context._load(self._store, header.stream, None)
-        if (id := execution_id.removeprefix("session-")) != execution_id and id.strip():
+        if (id := await session_of(self._store, execution_id)) is not None:
             found[id] = await self.load_session(id)
         return {name: context for name, context in found.items() if context is not None}
 
     async def delete_session(self, id: str) -> None:
-        """Remove a session, with the record of its effects. One in use raises `SessionConflict`."""
-        await _delete(self._store, session_stream(id), _execution_of(id))
+        """Remove a session, with the record of its effects. One in use raises `SessionConflict`.
+
+        A run that is not the session's is never deleted, whatever its id.
+        """
+        async with _deleting(self._store, session_stream(id)) as lease:
+            await delete_with_turns(self._store, id, lease)
 
 
 class BranchStore:
@@ -193,11 +205,9 @@ class BranchStore:
 
     async def delete_branch(self, session_id: str, name: str) -> None:
         """Remove a branch, if there is one."""
-        await _delete(self._store, _branch_stream(session_id, name))
-
-
-def _execution_of(session_id: str) -> str:
-    return f"session-{session_id}"
+        stream = _branch_stream(session_id, name)
+        async with _deleting(self._store, stream) as lease:
+            await self._store.delete([stream], lease=lease)
 
 
 def _branch_stream(session_id: str, name: str) -> str:
@@ -210,15 +220,11 @@ async def _names(store: Store, kind: str, prefix: str) -> list[str]:
     return sorted(re.sub("%(.{6})", lambda found: chr(int(found[1], 16)), n) for n in escaped)
 
 
-async def _delete(store: Store, stream: str, execution_id: str | None = None) -> None:
+@asynccontextmanager
+async def _deleting(store: Store, stream: str) -> AsyncIterator[Lease]:
     try:
         async with HeldLease(store, stream) as held:
-            if execution_id is not None and await store.leased_until(execution_id):
-                raise InProgress("Its execution is live.")
-            await store.delete([stream], lease=held.lease)
-            if execution_id is not None:
-                with suppress(NotFound):
-                    await delete_execution(store, execution_id)
+            yield held.lease
     except InProgress as error:
         name = stream.partition(":")[2]
         raise SessionConflict(f"{name!r} is in use. Delete it once that turn ends.") from error

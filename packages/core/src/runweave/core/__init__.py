@@ -60,6 +60,7 @@ from ._stream import EventStream, Send
 from ._sync import block_on
 from ._thread import ThreadCall
 from ._verbs import Outcome, RunOptions, execute
+from ._verify import Damage, Verification, verify_store
 from ._waiting import InboxItem, Waiting
 
 __all__ = [
@@ -80,6 +81,7 @@ __all__ = [
     "Conflict",
     "Control",
     "CorruptData",
+    "Damage",
     "Database",
     "DeadlineExceeded",
     "EffectClass",
@@ -131,6 +133,7 @@ __all__ = [
     "ThreadCall",
     "Usage",
     "ValueRefused",
+    "Verification",
     "Waiting",
     "block_on",
     "canonical_json",
@@ -160,4 +163,5 @@ __all__ = [
     "send_control",
     "signature_of",
     "unwrap_lone_error",
+    "verify_store",
 ]

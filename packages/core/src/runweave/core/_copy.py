@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from ._errors import Conflict
+from ._errors import Conflict, CorruptData
 from ._json import JsonObject, canonical_json
 from ._lease import HeldLease
+from ._manifest import Manifest
 from ._store import Append, Header, Lease, Store
+from ._verify import check_stream
 
 _PAGE = 1000
 
@@ -14,22 +16,24 @@ async def copy_store(source: Store, target: Store) -> int:
     """Copy every stream with its header, offsets and times, and give how many had to be written.
 
     Each execution arrives whole or not at all, so copying again after an interruption finishes
-    the job, and brings along what the source has gained. One that is live in either store, or that
-    has gone another way in the target, is left alone: once all the rest are copied, the first such
-    raises `InProgress` or `Conflict`. The source keeps its records, so stop running from it.
+    the job, and brings along what the source has gained. One that is live in either store, has
+    gone another way in the target or is damaged is left alone: once all the rest are copied, the
+    first such raises `InProgress`, `Conflict` or `CorruptData`. The source keeps its records, so
+    stop running from it.
     """
     written, refusals = 0, []
     for name, is_root in await _units(source):
         try:
             if is_root:
                 async with HeldLease(source, name), HeldLease(target, name) as held:
+                    await Manifest.load(source, name)
                     ours, theirs = await source.headers(root=name), await target.headers(root=name)
                     if {h.stream for h in theirs} - {h.stream for h in ours}:
                         raise _differs(name)
                     written += await _copy(source, target, ours[::-1], held.lease)
             elif header := await source.header(name):
                 written += await _copy(source, target, [header], None)
-        except Conflict as refusal:
+        except (Conflict, CorruptData) as refusal:
             refusals.append(refusal)
     if refusals:
         first = refusals[0]
@@ -53,6 +57,7 @@ async def _copy(
 ) -> int:
     appends, trimmed = [], []
     for ours in headers:
+        await check_stream(source, ours)
         entries = await source.read(ours.stream, ours.start, ours.length - ours.start)
         for store in (source, target):  # a context is leased under its stream's name
             if ours.stream != ours.root and (until := await store.leased_until(ours.stream)):

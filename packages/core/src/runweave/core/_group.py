@@ -13,12 +13,14 @@ Invariants:
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 import anyio
 
+from ._chain import damaged
 from ._errors import Conflict, CorruptData, InvalidInput, RunweaveError, StorageError
 from ._ids import new_id
 from ._json import JsonObject, load_entry
@@ -340,14 +342,14 @@ class GroupStore(ABC):
     async def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[JsonObject]:
         """As `Store.read`."""
         rows = await self._session().database.fetch(
-            "SELECT entry FROM runweave_entries"
+            "SELECT seq, entry FROM runweave_entries"
             " WHERE stream = (SELECT id FROM runweave_streams WHERE name = ?) AND seq >= ?"
             " ORDER BY seq LIMIT ?",
             stream,
             start,
             _NO_LIMIT if limit is None else limit,
         )
-        return [load_entry(row[0]) for row in rows]
+        return [_entry(stream, offset, text) for offset, text in rows]
 
     async def header(self, stream: str) -> Header | None:
         """As `Store.header`."""
@@ -384,9 +386,21 @@ class GroupStore(ABC):
         return [_header(row) for row in rows]
 
 
+def _entry(stream: str, offset: int, text: str) -> JsonObject:
+    try:
+        return load_entry(text)
+    except CorruptData:
+        raise damaged(stream, offset, f"entry {offset} is not a JSON object") from None
+
+
 def _header(row: Any) -> Header:
     name, kind, root, status, summary, *rest = row
     typed = all(map(isinstance, row, _HEADER_TYPES))  # SQLite's columns take any type
-    if not typed or not all(abs(time) < _LAST_TIME for time in rest[2:4]):
-        raise CorruptData("A stream's header is damaged. Restore the store from a backup.")
-    return Header(name, kind, root, status, load_entry(summary), *rest)
+    if typed and all(abs(time) < _LAST_TIME for time in rest[2:4]):
+        with suppress(CorruptData):
+            return Header(name, kind, root, status, load_entry(summary), *rest)
+    raise CorruptData(
+        f"The stream {name!r} cannot be read: its header is damaged. "
+        "Restore the store from a backup.",
+        metadata={"store.stream": str(name), "store.position": rest[-1]},
+    )

@@ -30,17 +30,18 @@ class Manifest:
         self._totals: dict[str, list[int]] = {}
 
     @classmethod
-    async def load(cls, store: Store, id: str) -> Self:
+    async def load(cls, store: Store, id: str, *, strict: bool = False) -> Self:
         """Check an execution's headers against each other, and the last entry of its journal.
 
-        Raises `CorruptData` if one is changed, or a stream is lost or cut back.
+        Raises `CorruptData` if one is changed, or a stream is lost or cut back. Work whose
+        checkpoints are all gone is rebuilt from its effects, so that raises only if `strict`.
         """
         manifest = cls(id)
         headers = await store.headers(root=id)
         for header in headers:
             manifest._keep(Chain.of(header))
         if journal := next((h for h in headers if h.stream == manifest._journal), None):
-            await manifest._check(store, journal, headers)
+            await manifest._check(store, journal, headers, strict)
             await read_stream(store, journal.stream, journal.length - 1)
         elif manifest._totals:
             await read_stream(store, manifest._journal, 0, 1)  # it may be there, under another root
@@ -73,7 +74,9 @@ class Manifest:
             total[0] += sign * chain.length
             total[1] = (total[1] + sign * int(chain.crc or "0", 16)) % 2**32
 
-    async def _check(self, store: Store, journal: Header, headers: Iterable[Header]) -> None:
+    async def _check(
+        self, store: Store, journal: Header, headers: Iterable[Header], strict: bool
+    ) -> None:
         require_format(journal.summary, f"The execution {self._id!r}")
         stored = journal.summary.get(_TOTALS, {}) if is_sealed(journal) else {}
         for kind in sorted(stored.keys() | self._totals.keys()):
@@ -86,7 +89,7 @@ class Manifest:
             names = [header.stream for header in headers if header.kind == kind]
             if not names:
                 await read_stream(store, f"{kind}:{self._id}")  # it may be there, as above
-                if kind == "checkpoint":  # without any, the work is rebuilt from its effects
+                if kind == "checkpoint" and not strict:
                     continue
             if len(names) > 1 or (not names and kind != "effects"):
                 fact = f"its {kind} streams hold {found[0]} of the {wanted[0]} entries written"

@@ -119,7 +119,7 @@ async def artifact(request: Request) -> Response:
     place, id = await _place(request), text(request, "artifact")
     if (found := place.context.get(id)) is None:
         raise NotFound(f"{place.id!r} has no artifact {id!r} now. Its history shows what went.")
-    run_id = place.id if place.run else f"session-{place.id}"
+    run_id = place.id if place.run else await SessionStore(store_of(request)).execution_of(place.id)
     chain = await Chain.of(store_of(request), run_id, place.context, id)
     return render(
         request,
