@@ -35,8 +35,8 @@ class World:
         session = await self.sessions.open(id)
         if not session.loaded:
             filled(1, context=session.context)
-        reactors = [reactor("announce", announce, grant=[self.post])]
-        await Runtime(session.context, reactors, session=session).run()
+        announcing = reactor("announce", announce, capabilities=[self.post])
+        await Runtime(session.context, [announcing], session=session).run()
         return session
 
 

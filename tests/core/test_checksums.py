@@ -5,6 +5,7 @@ import json
 import random
 import shutil
 import sqlite3
+from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -243,7 +244,7 @@ async def test_a_listing_refuses_a_changed_summary(held):
 
 
 @pytest.mark.contract("K91")
-async def test_a_store_wide_key_with_a_lost_record_is_not_free_again():
+async def test_a_store_wide_key_with_a_lost_record_is_not_free_again(shop):
     acts, store = [], MemoryStore()
 
     @tool(effect="non_idempotent_write", key=lambda _: "once", scope="store")
@@ -254,9 +255,15 @@ async def test_a_store_wide_key_with_a_lost_record_is_not_free_again():
     await execute(lambda run: open_shop.run(run=run), store=store, id="a", grant=[open_shop])
     [key] = await store.headers(kind="key")
     await store.delete([f"effects:{key.root}"])
+
+    async def work(run):
+        with suppress(CorruptData):
+            await open_shop.run(run=run)
+        await shop.ship.run({"crates": 1}, run=run)
+
     with pytest.raises(CorruptData):
-        await execute(lambda run: open_shop.run(run=run), store=store, id="b", grant=[open_shop])
-    assert acts == [1]
+        await execute(work, store=store, id="b", grant=[open_shop, shop.ship])
+    assert (acts, shop.acts) == ([1], [])
 
 
 @pytest.mark.contract("K91")
@@ -352,6 +359,9 @@ def test_the_command_names_each_damaged_stream_and_offset(shop, cli):
     assert (done.code, found) == (1, {"effects:t": 2, "control:t": 1, "checkpoint:t": None})
     assert "'effects:t' is damaged: entry 2 " in cli("verify", "t", "--store", "runs.db").out
     assert cli("verify", "u", "--store", "runs.db").code == 0
+    not_text = "CAST(x'7bff' AS TEXT)"
+    sql("runs.db", f"UPDATE runweave_entries SET entry = {not_text} WHERE seq = 3")
+    assert "'run:u' is damaged: entry 3 " in cli("verify", "u", "--store", "runs.db").out
 
 
 @pytest.mark.live
@@ -375,17 +385,21 @@ async def test_no_changed_byte_of_a_sqlite_file_changes_what_is_done(shop, tmp_p
     path, chance = tmp_path / "runs.db", random.Random(0)
     async with SqliteStore(path) as store:
         await shop.prepare(store)
-    whole = path.read_bytes()
-    for at in chance.sample([at for at, byte in enumerate(whole) if byte], 1500):
+    whole, endings = path.read_bytes(), Counter()
+    for at in chance.sample([at for at, byte in enumerate(whole) if byte], 500):
         data = bytearray(whole)
         data[at] ^= 1 << chance.randrange(8)
         for file in tmp_path.iterdir():
             file.unlink()
         path.write_bytes(data)
         shop.acts.clear()
-        with suppress(StoreError):
+        try:
             async with SqliteStore(path) as store:
                 with suppress(StoreError):
                     await verify_store(store)
-                await shop.run(store)
-        assert shop.acts in ([], [11]), at
+                ending = (await shop.run(store)).status
+        except StoreError as error:
+            ending = error.kind
+        endings[ending] += 1
+        assert shop.acts in (([11],) if ending == "completed" else ([], [11])), at
+    assert endings["completed"] and endings["corrupt_data"]

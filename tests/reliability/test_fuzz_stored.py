@@ -15,7 +15,7 @@ from examples import expense_audit
 from runweave import Inbox, MemoryStore, RunweaveError
 from runweave.agent import read_transcript
 from runweave.context import Context, SessionStore, build_report, context_hash
-from runweave.core import Append, block_on, list_executions, read_journal
+from runweave.core import Append, CorruptData, Manifest, block_on, list_executions, read_journal
 from runweave.effect import list_effects
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import Crash, CrashingStore
@@ -36,10 +36,18 @@ async def dump(store):
 
 
 async def restore(streams, store):
+    """Store streams under new checksums, so that a change reaches the code that parses it."""
+    appends = []
     for h, (summary, *entries) in streams:
         append = Append(h.stream, 0, kind=h.kind, root=h.root, status=h.status)
+        if isinstance(summary, dict):
+            summary = {key: value for key, value in summary.items() if not key.startswith("#")}
         append.summary, append.rows = json.dumps(summary), list(map(json.dumps, entries))
-        await store.append([append])
+        appends.append(append)
+    for root in {append.root for append in appends}:
+        with suppress(CorruptData):  # what is not a JSON object is stored as it is
+            Manifest(root).seal([append for append in appends if append.root == root])
+    await store.append(appends)
     return store
 
 

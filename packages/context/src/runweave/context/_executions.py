@@ -20,6 +20,7 @@ from runweave.core import (
     digest,
     get_execution,
     read_journal,
+    segment,
 )
 
 from ._streams import require_id, session_stream
@@ -93,6 +94,6 @@ async def _invocations(store: Store, execution_id: str, session_id: str) -> list
                 is_turn[run] = False
         elif parent is None:
             is_turn[run] = event.data["name"] == _ROOT_NAME
-        elif parent in is_turn and event.data["name"] != session_id:
+        elif parent in is_turn and event.data["name"] not in (session_id, segment(session_id)):
             is_turn[parent] = False
     return list(is_turn.values())

@@ -150,7 +150,9 @@ class Execution:
         await self._held.__aenter__()
         try:
             await self._restore(self.store, budget)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, CorruptData):
+                self._fail_with_payer(error)
             await self._held.__aexit__()
             raise
         self._summary.name, self._summary.run = name, run_id
@@ -219,10 +221,17 @@ class Execution:
     async def _read(self, store: Store, stream: str, start: int = 0) -> list[JsonObject]:
         """Read a stream. Damage stops the whole tree, so that no `except` can act around it."""
         try:
-            return await read_stream(store, stream, start)
+            entries = await read_stream(store, stream, start)
+            self._manifest.require(stream, start + len(entries))
+            return entries
         except CorruptData as error:
-            self._fail(error)
+            self._fail_with_payer(error)
             raise
+
+    def _fail_with_payer(self, error: CorruptData) -> None:
+        self._fail(error)
+        if self._after is not None:
+            self._after._fail(error)
 
     async def refresh(self) -> None:
         """Read what has been added to the control stream, and obey a cancel request."""

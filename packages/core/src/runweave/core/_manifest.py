@@ -27,6 +27,7 @@ class Manifest:
         self._id = id
         self._journal = run_stream(id)
         self._chains: dict[str, Chain] = {}
+        self._listed: dict[str, int] = {}  # the lengths at `load`
         self._totals: dict[str, list[int]] = {}
 
     @classmethod
@@ -40,13 +41,21 @@ class Manifest:
         headers = await store.headers(root=id)
         for header in headers:
             manifest._keep(Chain.of(header))
+            manifest._listed[header.stream] = header.length
         if journal := next((h for h in headers if h.stream == manifest._journal), None):
             await manifest._check(store, journal, headers, strict)
-            await read_stream(store, journal.stream, journal.length - 1)
+            last = await read_stream(store, journal.stream, journal.length - 1)
+            if not last and journal in await store.headers(root=id):  # and was not just deleted
+                manifest.require(journal.stream, 0)
         elif manifest._totals:
             await read_stream(store, manifest._journal, 0, 1)  # it may be there, under another root
             raise damaged(manifest._journal, 0, "it is lost, while others of its execution remain")
         return manifest
+
+    def require(self, stream: str, length: int) -> None:
+        """Raise `CorruptData` if a stream was read short of its listing, as through a bad index."""
+        if length < self._listed.get(stream, 0):
+            raise damaged(stream, length, f"entry {length} cannot be found")
 
     def seal(self, appends: Sequence[Append]) -> Sequence[Append]:
         """Add checksums to the appends of one commit, one of which is to `run:ID`."""

@@ -50,7 +50,7 @@ async def verify_store(store: Store, id: str | None = None) -> Verification:
         with found.noting(header.stream):
             if Chain.of(header).status != header.status:
                 raise damaged(header.stream, None, "its status is not the one that was written")
-            sealed = [checksum_of(entry) is not None for entry in await check_stream(store, header)]
+            sealed = [checksum_of(entry) is not None for entry in await _located(store, header)]
             entries, unchecked = entries + sum(sealed), unchecked + sealed.count(False)
             if header.root and is_sealed(header):
                 roots[header.root] = None
@@ -74,6 +74,22 @@ async def check_stream(store: Store, header: Header) -> list[JsonObject]:
     if any(map(checksum_of, entries)):
         return await read_stream(store, stream)  # which refuses a header that lost its checksum
     return entries
+
+
+async def _located(store: Store, header: Header) -> list[JsonObject]:
+    """As `check_stream`, and find the entry if the store only says that one cannot be decoded."""
+    try:
+        return await check_stream(store, header)
+    except CorruptData as error:
+        if "store.stream" in error.metadata:
+            raise
+        for offset in range(header.start, header.length):
+            try:
+                if not await store.read(header.stream, offset, 1):
+                    break
+            except CorruptData:
+                raise damaged(header.stream, offset, f"entry {offset} cannot be read") from error
+        raise
 
 
 class _Findings:

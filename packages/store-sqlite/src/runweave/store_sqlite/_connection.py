@@ -48,7 +48,7 @@ def damaged(path: Path) -> CorruptData:
 
 def _translate(error: Exception, path: Path) -> RunweaveError:
     store, reason = f"The store {path}", code(error)
-    if reason == sqlite3.SQLITE_TOOBIG or isinstance(error, UnicodeError | OverflowError):
+    if reason == sqlite3.SQLITE_TOOBIG or isinstance(error, UnicodeEncodeError | OverflowError):
         return InvalidInput(f"{store} takes only valid Unicode, and at most 1 GB in one entry.")
     if reason == sqlite3.SQLITE_NOTADB:
         return CorruptData(f"{store} is not a SQLite file, and was left as it is. Check the path.")
