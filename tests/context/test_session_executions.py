@@ -4,6 +4,7 @@ import pytest
 
 from runweave import MemoryStore, execute, tool
 from runweave.context import Runtime, SessionStore
+from runweave.effect import ask
 from tests.context.models import Result, filled, reactor
 
 pytestmark = pytest.mark.contract("C39")
@@ -80,3 +81,10 @@ async def test_a_sessions_own_execution_goes_with_it(world, id):
     assert (await world.turn(id)).execution_id == f"session-{id}"
     await world.sessions.delete_session(id)
     assert await world.store.headers() == []
+
+
+async def test_a_run_that_only_asks_is_kept_even_under_the_name_of_a_turn(world):
+    await execute(lambda run: ask(run, "q", "Well?"), "context", store=world.store, id="session-s")
+    before = await world.store.headers()
+    await world.sessions.delete_session("s")
+    assert await world.store.headers() == before

@@ -86,14 +86,18 @@ async def delete_with_turns(store: Store, session_id: str, lease: Lease) -> None
 
 async def _invocations(store: Store, execution_id: str, session_id: str) -> list[bool]:
     """Say of each invocation whether it was a turn: a root whose only work is the session's."""
-    is_turn: dict[str, bool] = {}
+    roots: dict[str, str] = {}
+    ours, foreign = set[str](), set[str]()
     for event in await read_journal(store, execution_id):
         run, parent = event.run_id, event.parent_run_id
         if event.type != "run.started":
             if parent is None and event.type.startswith("effect."):
-                is_turn[run] = False
+                foreign.add(run)
         elif parent is None:
-            is_turn[run] = event.data["name"] == _ROOT_NAME
-        elif parent in is_turn and event.data["name"] not in (session_id, segment(session_id)):
-            is_turn[parent] = False
-    return list(is_turn.values())
+            roots[run] = event.data["name"]
+        elif event.data["name"] in (session_id, segment(session_id)):
+            ours.add(parent)
+        else:
+            foreign.add(parent)
+    turns = ours - foreign
+    return [name == _ROOT_NAME and run in turns for run, name in roots.items()]
