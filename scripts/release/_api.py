@@ -1,6 +1,7 @@
 """Compares each package's public API with that of its last release."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from shutil import copytree
@@ -75,13 +76,39 @@ def _lost_metadata(before: Package, now: Package) -> Iterator[str]:
 
 def _lost_names(package: Package, old: griffe.Module, new: griffe.Module) -> Iterator[str]:
     if package.name == FACADE:  # it only re-exports, and the owners answer for the signatures
-        lost = set(map(str, old.exports or ())) - set(map(str, new.exports or ()))
-        yield from (f"{FACADE}.{name} was removed" for name in sorted(lost))
+        yield from (f"{FACADE}.{name} was removed" for name in _unexported(old, new))
         return
     module = package.module.removeprefix(f"{FACADE}.")
+    for name in _unexported(old[module], new[module]):
+        if name in new[module].members:  # griffe reports only those that are gone altogether
+            yield f"{package.module}.{name} was removed from __all__"
     for breakage in griffe.find_breaking_changes(old[module], new[module]):
-        if not _only_computed_otherwise(breakage):
+        if not _only_computed_otherwise(breakage) and not _only_renamed(breakage, old, new):
             yield breakage.explain(griffe.ExplanationStyle.MARKDOWN).removeprefix("- ")
+
+
+def _unexported(old: griffe.Module, new: griffe.Module) -> list[str]:
+    return sorted(set(map(str, old.exports or ())) - set(map(str, new.exports or ())))
+
+
+def _only_renamed(breakage: griffe.Breakage, old: griffe.Module, new: griffe.Module) -> bool:
+    """griffe compares values as written, but a constant may change its name when it moves."""
+    before, now = breakage.old_value, breakage.new_value
+    if breakage.kind is griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT:
+        before, now = before.default, now.default
+    elif breakage.kind is not griffe.BreakageKind.ATTRIBUTE_CHANGED_VALUE:
+        return False
+    return _value(before, old) == _value(now, new)
+
+
+def _value(written: object, tree: griffe.Module) -> str:
+    """Give an expression's text, or for the name of one of our constants, that of its value."""
+    if isinstance(written, griffe.ExprName | griffe.ExprAttribute):
+        with suppress(KeyError, griffe.AliasResolutionError):
+            found = tree.modules_collection[written.canonical_path]
+            if found.is_attribute and found.parent.is_module:
+                return _value(found.value, tree)
+    return str(written)
 
 
 def _only_computed_otherwise(breakage: griffe.Breakage) -> bool:

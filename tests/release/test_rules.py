@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from scripts.release._api import baselines, breaks
+from scripts.release._api import baselines, breaks, untagged_baseline
 from scripts.release._dependencies import excused, licence_problems, source_problems
 from scripts.release._versions import (
     metadata_problems,
@@ -92,6 +92,49 @@ def test_only_a_first_release_lacks_a_baseline(repository):
     repository.replace(CODE, "def read", "def fetch")
     repository.commit("runweave-core-v0.11.0")
     assert "since runweave-core-v0.10.0" in only(api_breaks(repository, "runweave-core-v0.11.0"))
+
+
+def set_baseline(repository, commit):
+    repository.replace(
+        "pyproject.toml", "[tool.uv]", f'[tool.runweave]\nbaseline = "{commit}"\n[tool.uv]'
+    )
+
+
+@pytest.mark.contract("R3")
+@pytest.mark.parametrize(
+    ("file", "old", "new", "said"),
+    [
+        (CODE, ", *, offset=0", "", "Parameter was removed"),
+        (EXPORTS, '["Store"]', "[]", "Store was removed from __all__"),
+    ],
+)
+def test_a_package_with_no_tag_is_held_to_the_released_commit(repository, file, old, new, said):
+    set_baseline(repository, repository.git("rev-parse", "HEAD").strip())
+    repository.add_package("later")
+    repository.replace(file, old, new)
+    against = untagged_baseline(repository.root)
+    assert sorted(against) == ["runweave-adapter", "runweave-core"]
+    assert said in only(breaks(repository.root, against))
+
+
+@pytest.mark.contract("R3")
+def test_a_clone_that_lacks_the_released_commit_fails_the_rules(repository):
+    set_baseline(repository, "0" * 40)
+    assert "not in this clone" in repository.release("rules", code=1)
+
+
+@pytest.mark.contract("R3")
+@pytest.mark.parametrize(("start", "found"), [(0, 0), (1, 1)])
+def test_a_move_between_private_modules_is_no_break(repository, start, found):
+    repository.replace(CODE, "offset=0", "offset=_START")
+    repository.replace(CODE, "class Store", "_START = 0\nclass Store")
+    repository.commit(TAG)
+    code = (repository.root / CODE).read_text().replace("_START = 0", "from ._zero import START")
+    (repository.root / CODE).unlink()
+    repository.write(CODE.replace("_code", "_zero"), f"START = {start}")
+    repository.write(CODE.replace("_code", "_store"), code.replace("_START", "START"))
+    repository.replace(EXPORTS, "._code", "._store")
+    assert len(api_breaks(repository)) == found
 
 
 @pytest.mark.contract("R3")
