@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -14,6 +14,8 @@ from runweave.core import (
     Fact,
     Grantable,
     InboxItem,
+    InvalidInput,
+    JsonObject,
     MemoryStore,
     NotFound,
     Outcome,
@@ -29,20 +31,27 @@ from runweave.core import (
 from runweave.effect import Inbox, Recovery, list_effects
 
 from ._faults import CrashingStore
+from ._order import Order
 
 __all__ = ["SweepFailed", "SweepReport", "crash_sweep"]
 
 _ID = "sweep"
 _MAX_ROUNDS = 1000
+_When = Literal["before", "after"]
+_MOMENTS: tuple[_When, ...] = ("before", "after")
 _AS_THE_COMMAND_DOES = (Recovery(retry_safe=True, retry_models=True),)
 
 
 class SweepFailed(RunweaveError, AssertionError):
-    """A crash just `when` ("before" or "after") the write numbered `write` broke a promise."""
+    """A crash just `when` ("before" or "after") the write numbered `write` broke a promise.
+
+    `order` is that of the resume's tasks: 0 is their own, 1 the reverse, and any other a shuffle.
+    """
 
     kind = "sweep_failed"
     write = Fact[int]("sweep.write")
     when = Fact[str]("sweep.when")
+    order = Fact[int]("sweep.order")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +63,8 @@ class SweepReport:
     """The crashes after which a resume gave the clean result."""
     in_doubt: int
     """The crashes after which a resume stopped, with an effect in doubt in the inbox."""
+    reordered: int = 0
+    """The further trials, in which the resume's tasks went in another order."""
 
 
 async def crash_sweep(
@@ -64,6 +75,7 @@ async def crash_sweep(
     grant: Iterable[Grantable] | None = None,
     budget: Budget | None = None,
     policies: Iterable[object] = _AS_THE_COMMAND_DOES,
+    orders: int = 2,
 ) -> SweepReport:
     """Run `program` cleanly, then again with a crash just before and just after each store write.
 
@@ -74,20 +86,33 @@ async def crash_sweep(
     `actions` is the list to which your fakes append each thing that they do to the world. The sweep
     empties it before each trial, and with it also catches what happens outside any tool. `answer`
     replies to approvals and questions. `grant` defaults to what the program declares with `needs`.
+
+    If the program starts tasks together, each crash is also resumed with those in `orders` other
+    orders: first reversed, then shuffled, and the same in every sweep.
     """
+    if not isinstance(orders, int) or orders < 0:
+        raise InvalidInput(
+            f"`orders` counts the other orders to try, from 0, and is not {orders!r}."
+        )
     held = getattr(program, "capabilities", ()) if grant is None else grant
     sweep = _Sweep(
         program, [] if actions is None else actions, answer, (*held,), budget, (*policies,)
     )
     clean, writes = await sweep.rehearse()
-    tally = Counter(
-        [
-            await sweep.trial(clean, number, when)
-            for number in range(1, writes + 1)
-            for when in ("before", "after")
-        ]
-    )
-    return SweepReport(writes, tally["completed"], tally["waiting"])
+    crashes = [(number, when) for number in range(1, writes + 1) for when in _MOMENTS]
+    tally = Counter([await sweep.trial([clean], *crash) for crash in crashes])
+
+    others, cleans = [Order(number) for number in range(1, orders + 1)], [clean]
+    for order in others:
+        with suppress(Exception):  # the trials meet it again, and report it
+            cleans.append((await sweep.rehearse(order))[0])
+    reordered = [
+        await sweep.trial(cleans, *crash, order)
+        for order in others
+        if order.applied
+        for crash in crashes
+    ]
+    return SweepReport(writes, tally["completed"], tally["waiting"], len(reordered))
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,14 +131,16 @@ class _Sweep:
     budget: Budget | None
     policies: tuple[object, ...]
 
-    async def rehearse(self) -> tuple[_Ending, int]:
+    async def rehearse(self, order: Order | None = None) -> tuple[_Ending, int]:
         self.actions.clear()
         counter = CrashingStore(store := MemoryStore())
-        clean = await self._finish(counter, store)
+        clean = await self._finish(counter, store, order)
         _ = clean.outcome.output  # a program that is in doubt without any crash raises here
         return clean, len(counter.writes)
 
-    async def trial(self, clean: _Ending, number: int, when: Literal["before", "after"]) -> str:
+    async def trial(
+        self, cleans: list[_Ending], number: int, when: _When, order: Order | None = None
+    ) -> str:
         self.actions.clear()
         doomed = CrashingStore(store := MemoryStore(), at=number, when=when)
         with suppress(Exception):  # whatever it makes of dying; the resume is what counts
@@ -122,28 +149,34 @@ class _Sweep:
         with suppress(NotFound):
             known = (await get_execution(store, _ID)).usage
         try:
-            ending = await self._finish(store, store)
-            if not (problem := await _judge(clean, ending, known, store)):
+            ending = await self._finish(store, store, order)
+            if not (problem := await _judge(cleans, ending, known, store)):
                 return ending.outcome.status
         except Exception as error:
             problem, cause = f"resuming raised {type(error).__name__}: {error}", error
         held = _describe(doomed.writes[-1]) if doomed.crashed else "never reached"
+        how = f" and a resume with its tasks in {order}" if order else ""
         raise SweepFailed(
-            f"After a crash just {when} write {number} ({held}), {problem}",
-            metadata={"sweep.write": number, "sweep.when": when},
+            f"After a crash just {when} write {number} ({held}){how}, {problem}",
+            metadata={
+                "sweep.write": number,
+                "sweep.when": when,
+                "sweep.order": order.number if order else 0,
+            },
         ) from cause
 
-    async def _finish(self, through: Store, store: Store) -> _Ending:
+    async def _finish(self, through: Store, store: Store, order: Order | None = None) -> _Ending:
         """Run, and answer what it asks, until it completes or only doubt is left."""
         for _ in range(_MAX_ROUNDS):
-            outcome = await execute(
-                self.program,
-                store=through,
-                id=_ID,
-                grant=self.grant,
-                budget=self.budget,
-                policies=self.policies,
-            )
+            with order.imposed() if order else nullcontext():
+                outcome = await execute(
+                    self.program,
+                    store=through,
+                    id=_ID,
+                    grant=self.grant,
+                    budget=self.budget,
+                    policies=self.policies,
+                )
             if not (asked := [item for item in outcome.inbox if item.kind != "in_doubt"]):
                 break
             for item in asked:
@@ -158,31 +191,58 @@ class _Sweep:
         return _Ending(outcome, deeds + Counter(f"the action {done!r}" for done in self.actions))
 
 
-async def _judge(clean: _Ending, ending: _Ending, known: Usage, store: Store) -> str | None:
-    outcome = ending.outcome
-    for deed in ending.deeds - clean.deeds:
-        return f"{deed} ran {ending.deeds[deed]} times, and {clean.deeds[deed]} in a clean run."
+async def _judge(cleans: list[_Ending], ending: _Ending, known: Usage, store: Store) -> str | None:
+    """Say what is wrong, if anything. What differs between the clean runs may differ again."""
+    clean, outcome = cleans[0], ending.outcome
+    if problem := _repeat(cleans, ending.deeds):
+        return problem
     completed = outcome.status == "completed"
-    for floor in (known, clean.outcome.usage) if completed else (known,):
-        for resource, least in floor.to_json().items():
-            found = outcome.usage.to_json().get(resource, 0)
-            if resource != "duration" and Decimal(found) < Decimal(least):
-                return (
-                    f"usage is understated: {resource} is {found}, and at least {least} was spent."
-                )
+    floors, spent = _amounts(known), _amounts(outcome.usage)
+    if completed and all(
+        _amounts(c.outcome.usage) == _amounts(clean.outcome.usage) for c in cleans
+    ):
+        for resource, least in _amounts(clean.outcome.usage).items():
+            floors[resource] = max(least, floors.get(resource, least))
+    for resource, least in floors.items():
+        if (found := spent.get(resource, 0)) < least:
+            return f"usage is understated: {resource} is {found}, and at least {least} was spent."
     if not completed:
         listed = {item.id for item in await Inbox(store).items() if item.kind == "in_doubt"}
         reported = outcome.inbox and all(item.id in listed for item in outcome.inbox)
         return None if reported else "it waits, but the inbox does not show that as doubt."
-    for deed in clean.deeds - ending.deeds:
-        return f"it completed, but {deed} was lost."
-    if outcome.output != clean.outcome.output:
-        return f"the result is {outcome.output!r}, and {clean.outcome.output!r} in a clean run."
+    if all(other.deeds == clean.deeds for other in cleans):
+        for deed in clean.deeds - ending.deeds:
+            return f"it completed, but {deed} was lost."
+    results = [other.outcome.output for other in cleans]
+    if outcome.output != results[0] and all(result == results[0] for result in results[1:]):
+        return f"the result is {outcome.output!r}, and {results[0]!r} in a clean run."
     return None
+
+
+def _repeat(cleans: list[_Ending], deeds: Counter[str]) -> str | None:
+    steady = all(clean.deeds == cleans[0].deeds for clean in cleans)
+    for deed, times in deeds.items():
+        most = max(clean.deeds[deed] for clean in cleans)
+        if times > (most if steady else max(most, 1)):
+            return f"{deed} ran {times} times, and {most} in a clean run."
+    if deeds.total() > (most := max(clean.deeds.total() for clean in cleans)):
+        return (
+            f"it did {deeds.total()} things, and at most {most} in a clean run: {', '.join(deeds)}."
+        )
+    return None
+
+
+def _amounts(usage: Usage) -> dict[str, Decimal]:
+    return {name: Decimal(used) for name, used in usage.to_json().items() if name != "duration"}
 
 
 def _describe(write: Sequence[Append]) -> str:
     """Say what a write holds, by its effects if it has any and otherwise by its streams."""
     entries = [load_entry(row) for part in write if part.kind == "effects" for row in part.rows]
-    steps = [f"{e['t']} {e['path']}" if "path" in e else f"{e['t']} #{e['n']}" for e in entries]
-    return ", ".join(steps or [part.stream for part in write])
+    return ", ".join([_label(entry) for entry in entries] or [part.stream for part in write])
+
+
+def _label(entry: JsonObject) -> str:
+    if "path" in entry:
+        return f"{entry['t']} {entry['path'] or entry.get('key', '')}"
+    return f"{entry['t']} #{entry['n']}" if "n" in entry else str(entry["t"])
