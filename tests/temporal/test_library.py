@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -480,3 +481,39 @@ async def test_bad_input_is_refused_before_anything_is_stored(serve, desk, remot
     await store.append([Append("job:new", 0, [{"v": 2}])])
     with pytest.raises(InvalidPayload):
         await remote.outcome("new")
+
+
+@pytest.mark.contract("K96")
+async def test_a_submission_with_no_budget_keeps_the_last_even_while_that_is_queued(
+    serve, desk, remote
+):
+    id = await remote.submit("spend", budget=Budget(tokens=15))
+    await remote.submit("spend", id=id, timeout=60)
+    assert await remote.budget(id) == Budget(tokens=15)
+
+    async with serve(desk.main):
+        await remote.outcome(id)
+        with pytest.raises(BudgetExceeded):
+            await remote.run("spend", id=id)
+        assert await remote.budget(id) == Budget(tokens=15)
+        assert (await remote.run("spend", id=id, budget=Budget())).usage.tokens == 20
+
+
+@pytest.mark.contract("K97")
+@pytest.mark.parametrize(("first", "left"), [("raise", "cancelled"), ("pass", "completed")])
+async def test_cancelling_holds_for_a_run_that_had_ended_and_is_queued_again(
+    serve, desk, remote, store, first, left
+):
+    async with serve(desk.main):
+        with suppress(RunweaveError):
+            await remote.run(first, id="t")
+    await remote.submit("again", id="t")
+    await request_cancel(store, "t")
+
+    async with serve(desk.main):
+        with pytest.raises(Cancelled):
+            await remote.outcome("t")
+        assert (await get_execution(store, "t")).status == left
+        await request_cancel(store, "t")
+        assert (await remote.run("last", id="t")).output == "last"
+    assert desk.starts == {first: 1, "last": 1}

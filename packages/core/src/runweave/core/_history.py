@@ -91,15 +91,16 @@ class History:
         require_execution_id(to)
         with parsing(f"The execution {self.id!r}"):
             run, usage = self._cut_commits(to, commit, len(answers), refunds.values())
-            appends = [run, marked_read(to, 0, answers), *replaced.values()]
-            done = {run_stream(self.id), control_stream(self.id), *replaced}
-            for header in reversed(await self.store.headers(root=self.id)):
-                if header.stream in done or header.kind == _DISPATCH:
-                    continue
-                if kept := await self._cut(header, commit):
-                    if is_account(header):
+        appends = [run, marked_read(to, 0, answers), *replaced.values()]
+        done = {run_stream(self.id), control_stream(self.id), *replaced}
+        for header in reversed(await self.store.headers(root=self.id)):
+            if header.stream in done or header.kind == _DISPATCH:
+                continue
+            if kept := await self._cut(header, commit):
+                if is_account(header):
+                    with parsing(f"The stream {header.stream!r}"):
                         kept[-1] = rewound(header, kept[-1], refunds, usage)
-                    appends.append(self._copy(header, kept, to))
+                appends.append(self._copy(header, kept, to))
         async with HeldLease(self.store, to) as held:
             if await self.store.headers(root=to, limit=1):
                 raise Conflict(f"There is an execution {to!r} already. Give the fork another id.")
@@ -131,10 +132,13 @@ class History:
             raise InvalidInput(
                 f"{header.stream!r} has been compacted, so its past cannot be copied."
             )
+        if header.kind not in _BY_ADDRESS:
+            first = await self.store.read(header.stream, 0, 1)  # it may not be in our format at all
+            if not first or "at" not in first[0]:
+                raise self._unknown(header, "it was not written in the execution's commits")
         entries = await read_stream(self.store, header.stream)
-        if header.kind not in _BY_ADDRESS and not all("at" in entry for entry in entries):
-            raise self._unknown(header, "its entries do not say in which commit they were stored")
-        kept = [entry for entry in entries if entry["at"] <= commit]
+        with parsing(f"The stream {header.stream!r}"):
+            kept = [entry for entry in entries if entry["at"] <= commit]
         if kept and kept != entries and (header.status or Chain.of(header).summary):
             raise self._unknown(header, "what its header said at that point is not known")
         return kept
