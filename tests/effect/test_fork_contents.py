@@ -108,3 +108,12 @@ async def test_a_fork_refuses_a_stream_that_it_cannot_cut_and_stores_nothing(fau
     with pytest.raises(InvalidInput, match=f"stream '{stream}', of the kind 'notes'"):
         await fork(world.store, "t", at="a", to="copy")
     assert await world.store.headers(root="copy") == []
+
+
+@pytest.mark.contract("K101")
+async def test_a_stream_that_holds_nothing_does_not_stop_a_fork():
+    world = World()
+    await world.run(lambda run: world.charge(run, name="a"))
+    await world.store.append([Append("mark:t", 0, kind="mark", root="t")])
+
+    assert (await fork(world.store, "t", at="a", to="copy")).at == "t/a"

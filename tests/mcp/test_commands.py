@@ -90,6 +90,16 @@ async def test_names_choose_what_is_served_and_flags_set_the_terms(tmp_path):
     assert "loading" in bank.stderr
 
 
+@pytest.mark.contract("K96")
+async def test_a_restart_keeps_a_limit_until_a_flag_lifts_it(tmp_path):
+    refused = []
+    for flags in (["--max-calls=1"], ["--max-tokens=9"], ["--max-calls=unlimited"]):
+        async with serve(tmp_path, "wipe", "--yes", "--id=bank", *flags) as bank:
+            refused.append((await call(bank, "wipe")).is_error)
+
+    assert refused == [False, True, False]
+
+
 async def test_serving_http_needs_the_token_and_ends_on_sigterm(tmp_path):
     flags, env = ["--token-env", "TOKEN"], {"TOKEN": "t0ken"}
     file = EXAMPLES / "mcp_server.py"

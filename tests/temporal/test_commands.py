@@ -149,3 +149,21 @@ def test_a_mistake_is_explained(cli, shop, command, code, advice):
     done = cli(verb, shop, *flags)
     assert (done.code, advice in done.err) == (code, True), done.err
     assert "hunter2" not in done.err
+
+
+@pytest.mark.live
+@pytest.mark.contract("K96")
+def test_a_flag_changes_only_its_own_limit_of_a_queued_or_stored_run(cli, shop, flags, workers):
+    def run(*more):
+        assert cli("run", shop, "--order", "1", "--id", "t", "--yes", *flags, *more).code == 0
+
+    def limits():
+        return cli("show", "t", "--json", *flags[-2:]).json["budget"]
+
+    run("--max-tokens", 10, "--detach")
+    run("--max-cost", "0.2", "--detach")
+    workers.wait_for(workers.start(), "t: completed")
+    run()
+    assert limits() == {"tokens": 10, "cost": "0.2"}
+    run("--max-tokens", "unlimited")
+    assert limits() == {"cost": "0.2"}

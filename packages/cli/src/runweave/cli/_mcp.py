@@ -15,13 +15,14 @@ import anyio
 from cyclopts import Parameter
 
 from runweave.agent import Agent, Route
-from runweave.core import Budget, Cancelled, InboxItem, JsonObject, Run, RunweaveError
+from runweave.core import Cancelled, InboxItem, JsonObject, Run, RunweaveError
 from runweave.effect import Approver
 from runweave.mcp import Client, Http, Prompt, RemoteError, Resource, Server, Stdio, read_config
 from runweave.tool import Tool
 
 from ._command import JsonFlag, StoreFlag, Switch, command, group
 from ._errors import FAILED, OK, CommandError, UsageError, complain
+from ._limits import Unlimited, stored_budget, with_flags
 from ._output import note, say_json, say_table, stdout_to_stderr
 from ._program import import_file
 from ._stores import DEFAULT_STORE, open_store
@@ -54,12 +55,13 @@ class _Serving:
     """Approve all that asks for approval. Without it, such calls are refused."""
     store: StoreFlag = DEFAULT_STORE
     id: str | None = None
-    """The server's run. With the same one, the limits hold across restarts."""
-    max_calls: int | None = None
+    """The server's run. With the same one, a restart keeps what was spent, and each limit that it
+    does not change or lift with `unlimited`."""
+    max_calls: int | Unlimited | None = None
     """The most tool calls for all clients together."""
-    max_cost: Decimal | None = None
+    max_cost: Decimal | Unlimited | None = None
     """The most US dollars that served agents may spend."""
-    max_tokens: int | None = None
+    max_tokens: int | Unlimited | None = None
     """The most tokens that served agents may use."""
 
 
@@ -75,7 +77,8 @@ def serve(file: Path, /, *names: str, options: _Serving | None = None) -> int:
     only_http = (options.token_env, options.allow_host, options.allow_origin)
     if not options.http and (any(only_http) or (options.host, options.port) != ("127.0.0.1", 8000)):
         raise UsageError("An address, a token, a host or an origin needs --http as well.")
-    if any((n or 0) < 0 for n in (options.max_calls, options.max_cost, options.max_tokens)):
+    limits = (options.max_calls, options.max_cost, options.max_tokens)
+    if any(limit != "unlimited" and (limit or 0) < 0 for limit in limits):
         raise UsageError("A limit is a number, zero or more.")
     if not file.is_file():
         raise UsageError(f"There is no file {file}. Name a Python file that defines tools.")
@@ -111,12 +114,21 @@ def _routed(offer: Any) -> Any:
 
 async def _serve(name: str, offers: list[Any], options: _Serving) -> None:
     tokens = None if options.token_env is None else [_token(options.token_env)]
-    limits = Budget(tool_calls=options.max_calls, cost=options.max_cost, tokens=options.max_tokens)
+    flags = {
+        "tool_calls": options.max_calls,
+        "cost": options.max_cost,
+        "tokens": options.max_tokens,
+    }
     policies = [Approver(_approve, by="--yes")] if options.yes else []
     async with (
         open_store(options.store, create=True) as store,
         Run(
-            name=name, id=options.id, store=store, grant=offers, budget=limits, policies=policies
+            name=name,
+            id=options.id,
+            store=store,
+            grant=offers,
+            budget=with_flags(await stored_budget(store, options.id), **flags),
+            policies=policies,
         ) as run,
     ):
         if sys.platform != "win32":

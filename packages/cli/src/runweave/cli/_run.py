@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
@@ -29,13 +29,13 @@ from runweave.core import (
     Usage,
     delete_execution,
     error_kind,
-    get_execution,
 )
 from runweave.effect import EffectInDoubt, Inbox
 
 from ._asking import describe, headline
 from ._command import JsonFlag, StoreFlag, Switch, parse
 from ._errors import FAILED, INTERRUPTED, OK, WAITING, UsageError, complain, explain, require_extra
+from ._limits import Unlimited, stored_budget, with_flags
 from ._otel import traced
 from ._output import command_line, note, outline, plain, say, say_json, stdout_to_stderr
 from ._program import Program, Values, flag
@@ -57,10 +57,10 @@ class Options:
     """Forget this run and start over. Refused while an effect is in doubt."""
     yes: Switch = False
     """Approve all that asks for approval."""
-    max_cost: Decimal | Literal["unlimited"] | None = None
+    max_cost: Decimal | Unlimited | None = None
     """The most US dollars that the run may spend, over all its resumes, or `unlimited`. A resume
     keeps the last limit given."""
-    max_tokens: int | Literal["unlimited"] | None = None
+    max_tokens: int | Unlimited | None = None
     """The most tokens that the run may use, over all its resumes, or `unlimited`. A resume keeps
     the last limit given."""
     timeout: float | None = None
@@ -88,12 +88,7 @@ class Options:
             raise UsageError("--id takes printable text of 1 to 256 characters.")
 
     def budget(self, stored: Budget) -> Budget | None:
-        """Give the stored budget with the limits that flags name changed, or None if none does."""
-        flags = {"cost": self.max_cost, "tokens": self.max_tokens}
-        if not (named := {r: limit for r, limit in flags.items() if limit is not None}):
-            return None
-        limits = stored.to_json() | named
-        return Budget.from_json({r: limit for r, limit in limits.items() if limit != "unlimited"})
+        return with_flags(stored, cost=self.max_cost, tokens=self.max_tokens)
 
 
 @dataclass
@@ -223,9 +218,7 @@ async def _execute(program: Program, values: Values, options: Options, id: str) 
 
             by = Person(progress, yes=options.yes).approver.by
             return await submit(program, values, options, id, store, by)
-        stored = Budget()
-        with suppress(NotFound):
-            stored = (await get_execution(store, id)).budget
+        stored = await stored_budget(store, id)
         with progress.shown():
             return await _telling_causes(program).execute(
                 values,

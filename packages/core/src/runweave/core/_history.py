@@ -132,7 +132,7 @@ class History:
             raise InvalidInput(
                 f"{header.stream!r} has been compacted, so its past cannot be copied."
             )
-        if header.kind not in _BY_ADDRESS:
+        if header.kind not in _BY_ADDRESS and (header.length or header.summary):
             first = await self.store.read(header.stream, 0, 1)  # it may not be in our format at all
             if not first or "at" not in first[0]:
                 raise self._unknown(header, "it was not written in the execution's commits")
