@@ -80,7 +80,7 @@ def dump_json(value: object) -> str:
 def load_entry(text: str | bytes) -> JsonObject:
     """Decode one stored entry, raising `CorruptData` unless it is a JSON object."""
     try:
-        entry = from_json(text, allow_inf_nan=False)
+        entry = from_json(text, allow_inf_nan=False, cache_strings="keys")  # not every run's ids
     except (ValueError, TypeError):
         entry = _load_escaped(text)
     if not isinstance(entry, dict):
