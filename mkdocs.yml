@@ -39,6 +39,7 @@ nav:
       - docs/agents.md
       - docs/tools.md
       - docs/workflows.md
+      - docs/values.md
       - docs/runs.md
       - docs/effects.md
       - docs/models.md

@@ -1,12 +1,11 @@
 """`runweave inbox`, `answer` and `resolve`."""
 
-import json as jsonlib
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from runweave.core import InboxItem, InvalidInput
+from runweave.core import InboxItem, InvalidInput, load_exact_json
 from runweave.effect import Inbox
 
 from ._asking import describe, headline
@@ -92,7 +91,7 @@ async def resolve(
     if completed + not_executed + failed != 1:
         raise UsageError("Give exactly one of --completed, --not-executed and --failed.")
     try:
-        result = None if output is None else jsonlib.loads(output)
+        result = None if output is None else load_exact_json(output)
     except (ValueError, RecursionError):
         raise UsageError("""--output takes JSON, such as 7, '"sent"' or '{"id": 7}'.""") from None
     async with open_store(store) as opened:

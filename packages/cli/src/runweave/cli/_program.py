@@ -12,11 +12,11 @@ from types import ModuleType
 from typing import Any, Self, Unpack
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
 
 from runweave.agent import AllowChanges
 from runweave.core import (
     Capability,
+    Codec,
     History,
     JsonObject,
     Outcome,
@@ -78,7 +78,8 @@ class Program:
 
     def encode(self, values: Values) -> JsonObject:
         """Give values as JSON. A `SecretStr` is masked, and so cannot be decoded."""
-        return {name: self._type(name).dump_python(v, mode="json") for name, v in values.items()}
+        data = {name: self._type(name).dump_python(v, mode="json") for name, v in values.items()}
+        return {name: Codec.to_json(part) for name, part in data.items()}
 
     def decode(self, arguments: JsonObject) -> dict[str, Any]:
         """Give the values for JSON arguments, raising `UsageError` unless they fit `main`."""
@@ -97,7 +98,7 @@ class Program:
         given = {name: _identity(value) for name, value in values.items()}
         chosen = {n: v for n, v in given.items() if v != _identity(self.parameters[n].default)}
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", self.path.stem).strip("-")[:40] or "run"
-        return f"{stem}-{digest([str(self.path), to_jsonable_python(chosen)])[:12]}"
+        return f"{stem}-{digest([str(self.path), Codec.to_json(chosen)])[:12]}"
 
     async def execute(self, values: Values, **options: Unpack[RunOptions]) -> Outcome[Any]:
         """Run `main` from the top, retrying interrupted reads and model calls. Output is JSON."""
@@ -110,7 +111,7 @@ class Program:
                     raise CommandError(f"{self.path.name} exited with {exit.code!r}.") from exit
                 return None
             result = result.output if isinstance(result, Outcome) else result
-            return to_jsonable_python(result, fallback=str, inf_nan_mode="strings")
+            return Codec.to_json(result, fallback=str)
 
         call = {"v": 1, "path": str(self.path), "cwd": str(Path.cwd())}
         options["metadata"] = {

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runweave.agent import AllowChanges
-from runweave.core import Outcome, Store
+from runweave.core import Codec, Outcome, Store
 from runweave.effect import Diverged, Replayed
 from runweave.effect import replay as replay_execution
 
@@ -13,7 +13,7 @@ from ._command import JsonFlag, StoreFlag, Switch, command
 from ._errors import FAILED, OK, CommandError, complain
 from ._fence import Fence, fenced
 from ._output import command_line, note, outline, say, say_json, stdout_to_stderr
-from ._program import Program, RecordedCall, is_fork, recorded_call
+from ._program import Program, RecordedCall, flag, is_fork, recorded_call
 from ._stores import DEFAULT_STORE, open_store
 
 
@@ -62,7 +62,12 @@ async def _attempt(
             options["policies"] = [*options["policies"], *[AllowChanges()] * forked]
             call = RecordedCall.of(options["metadata"], id)
             with chdir(call.cwd) if call.cwd.is_dir() else nullcontext():
-                return await program.execute(program.decode(call.arguments), **options)
+                values = program.decode(call.arguments)
+                for name in filter(lambda name: Codec.count_secrets(values[name]), values):
+                    note(
+                        f"{flag(name)} is a secret and was not stored, so a replay gets asterisks."
+                    )
+                return await program.execute(values, **options)
 
         return await replay_execution(store, id, again)
     except Exception as error:

@@ -9,11 +9,11 @@ from pydantic_core import from_json
 
 from ._json import LongNumber, dump_json
 
-_MAY_ROUND = re.compile(r"[:,\[]\s*-?(?:[\d.]{17}|[\d.]+[eE])")
+_MAY_ROUND = re.compile(r"(?:^|[:,\[])\s*-?(?:[\d.]{17}|[\d.]+[eE])")
 
 
 def load_exact_json(text: str | bytes) -> Any:
-    """Decode a JSON object or array, raising `ValueError` for anything that is not JSON.
+    """Decode JSON, raising `ValueError` for anything that is not JSON.
 
     A number with more digits than a float holds is still a float, but `str` gives all of them,
     and so do `dump_exact_json` and a `Decimal` parameter.

@@ -14,6 +14,8 @@ from runweave.core import (
     Store,
     canonical_json,
     copy_json,
+    dump_exact_json,
+    dump_json,
     send_control,
 )
 
@@ -76,6 +78,8 @@ class Inbox:
         if output is not None and outcome != "completed":
             raise InvalidInput("Only an effect that completed has an output.")
         reply = {"t": "settlement", "as": outcome, "output": copy_json(output, "The output")}
+        if dump_exact_json(output) != dump_json(reply["output"]):
+            raise InvalidInput("A number in the output has too many digits. Put it in quotes.")
         try:
             # An owner whose lease ran out may only be asleep: taking the lease fences it.
             async with HeldLease(self._store, _execution_of(id)):

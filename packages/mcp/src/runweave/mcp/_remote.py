@@ -4,8 +4,6 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from pydantic_core import from_json
-
 from mcp import types
 from runweave.core import (
     HARMLESS,
@@ -15,6 +13,9 @@ from runweave.core import (
     RunweaveError,
     canonical_json,
     digest,
+    dump_exact_json,
+    dump_json,
+    load_exact_json,
     segment,
 )
 from runweave.effect import OutcomeUnknown
@@ -109,8 +110,10 @@ def _output(result: types.CallToolResult) -> ToolOutput:
 
 
 def _repeats(content: Content, data: object) -> bool:
-    """Say whether this is the copy as text that servers add for older clients."""
+    """Say whether this is the copy as text that servers add for older clients, and no more."""
     if data is not None and isinstance(content, str):
         with suppress(ValueError):
-            return canonical_json(from_json(content)) == canonical_json(data)
+            written = load_exact_json(content)
+            rounded = dump_exact_json(written) != dump_json(written)
+            return not rounded and canonical_json(written) == canonical_json(data)
     return False

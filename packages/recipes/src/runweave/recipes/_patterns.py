@@ -1,9 +1,9 @@
 """Common shapes of work: routing, approving, planning and reflecting."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from runweave.context import (
     Artifact,
@@ -14,7 +14,7 @@ from runweave.context import (
     Reactor,
     produce,
 )
-from runweave.core import Capability, Grantable, InvalidInput, Run
+from runweave.core import Capability, Codec, Grantable, InvalidInput, Run
 from runweave.effect import EffectCall, EffectRequest, perform
 
 from ._given import Maybe, awaited, listed, require_count
@@ -132,13 +132,13 @@ class _Steps:
         self._call, self._trigger, self._done = call, trigger, list[StepResult]()
 
     async def take(self, name: str, kind: type[T], step: Callable[..., Any], *given: Any) -> T:
-        adapter, parent = TypeAdapter(kind), self._call.run
+        codec, parent = Codec(kind, shown=True), self._call.run
 
         async def attempt(effect: EffectCall) -> Any:
             async with parent.child(name, grant=parent.grant) as run:
                 output = await awaited(step(self._trigger.data, *given, run))
             try:
-                return adapter.dump_python(adapter.validate_python(output), mode="json")
+                return codec.pack(output)
             except ValidationError:
                 wanted = kind.__name__ if type(kind) is type else kind
                 message = f"The step {name!r} gave a {type(output).__name__}. Return {wanted}."
@@ -147,8 +147,10 @@ class _Steps:
         capability = Capability(name, kind="extension", id=f"step:{name}", effect="pure")
         request = EffectRequest(capability, kind="step", name=name, resumable=True)
         output = (await perform(parent, request, attempt)).output
-        self._done.append(StepResult(query_id=self._trigger.id, name=name, output=output))
-        return adapter.validate_python(output)
+        self._done.append(
+            StepResult(query_id=self._trigger.id, name=name, output=Codec.strip(output))
+        )
+        return cast(T, codec.unpack(output))
 
     async def finish(self, kind: type[M], step: Callable[..., Any], given: Any) -> None:
         changes = self._call.changes

@@ -13,12 +13,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self
 
-from pydantic_core import to_jsonable_python
-
 from runweave.core import (
     Append,
     Budget,
     Cancelled,
+    Codec,
     Conflict,
     Control,
     InboxItem,
@@ -185,7 +184,7 @@ def _append(id: str, length: int, entry: JsonObject, status: str | None = None) 
 
 
 def _json(value: object) -> Any:
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
+    return Codec.to_json(value, fallback=str)
 
 
 def _error(error: RunweaveError) -> Any:

@@ -11,6 +11,7 @@ from runweave.core import Codec, JsonObject, copy_json
 from ._shape import Misfit, Shape
 
 _MAX_NESTING = 100
+_MASK = b'"**********"'
 
 
 @dataclass(slots=True, repr=False)
@@ -64,6 +65,8 @@ def read_arguments(shape: Shape, args: Mapping[str, Any] | None, limit: int) -> 
         if held < Codec.count_secrets(passed.get(name)):  # revealed, for a parameter of plain text
             hidden[name] = given[name]
         elif held:
+            if _MASK in to_json(given[name]):  # as a model copies it from another tool's result
+                raise Misfit(f"{name}: asterisks are the mask of a secret, not its value")
             given[name] = shape.canonical(checked, given)[name]
     return Arguments(
         values, given, passed, lambda: copy_json(shape.canonical(checked, given) | hidden)

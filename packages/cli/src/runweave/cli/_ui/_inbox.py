@@ -1,13 +1,12 @@
 """The inbox, and the one request that changes the store."""
 
-import json
 from collections.abc import Mapping, Sequence
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from runweave.core import InboxItem, InvalidInput, digest
+from runweave.core import InboxItem, InvalidInput, digest, load_exact_json
 from runweave.effect import Inbox
 
 from ._page import paged, render, store_of, text
@@ -65,7 +64,7 @@ async def _store(inbox: Inbox, id: str, form: Mapping[str, str]) -> str:
 
 def _output(words: str) -> object:
     try:
-        return json.loads(words) if words else None
+        return load_exact_json(words) if words else None
     except (ValueError, RecursionError):
         raise InvalidInput(
             'A result is JSON, such as 7, "sent" or {"id": 7}. Nothing was stored: go back and '
