@@ -12,7 +12,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, TypeAdapter, create_model
 
@@ -117,6 +117,7 @@ def spelled(value):
 @pytest.mark.contract("A90", "A91")
 @settings(max_examples=150)
 @given(TYPED)
+@example((list[bytes] | Pet, [b"", b"\x80"]))
 async def test_a_value_goes_through_a_tool_unchanged(typed):
     kind, value = typed
     seen, store = [], MemoryStore()
@@ -151,6 +152,7 @@ async def test_a_result_stays_the_member_of_a_union_that_it_was(value):
 @pytest.mark.contract("W35")
 @settings(max_examples=150)
 @given(TYPED)
+@example((list[bytes] | Pet, [b"", b"\x80"]))
 async def test_a_value_goes_through_a_workflow_unchanged(typed):
     kind, value = typed
     seen, store = [], MemoryStore()

@@ -137,9 +137,9 @@ async def test_a_delegation_tells_the_model_each_number_and_no_secret():
         return [Bill(amount=LONG, most=float("inf")), Login(password=SECRET)]
 
     model = ScriptedModel().queue_call("child", {"input": "Go"}).queue_text("Done.")
-    outcome = await Agent("a", model, tools=[Route(child, description="Bill.")]).run("Go")
+    await Agent("a", model, tools=[Route(child, description="Bill.")]).run("Go")
 
-    told = outcome.messages[2].content[0].text
+    told = model.requests[-1].messages[-1].content[0].text
     assert f'{{"amount":"{LONG}","most":"Infinity"}}' in told
     assert "hunter2" not in told
 

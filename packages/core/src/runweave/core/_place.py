@@ -83,6 +83,9 @@ class Place:
         key = key if self._by_key else None
         if (place := self._below.get(key)) is None:
             below = [inner for schema in self._schemas for inner in _below(schema, key)]
+            if not below:  # it may be a model's extra field
+                models = (each for each in self._schemas if each["type"] == "model-fields")
+                below = [each.get("extras_schema", _ANY) for each in models]
             place = Place(below, self._definitions)
             if len(self._below) < 256:  # keys may come from outside
                 self._below[key] = place
@@ -115,12 +118,12 @@ def _below(schema: Schema, key: object) -> list[Schema]:
         return items[key:][:1] if fixed and isinstance(key, int) else items
     fields = schema["arguments_schema"] if kind == "arguments" else schema.get("fields", ())
     named = fields.items() if isinstance(fields, dict) else [(f["name"], f) for f in fields]
-    found = [
+    return [
         field["schema"]
         for index, (name, field) in enumerate(named)
-        if key in (index, name, *_aliases(field.get("validation_alias")))
+        if (kind == "arguments" and key == index)
+        or key in (name, *_aliases(field.get("validation_alias")))
     ]
-    return found or ([schema.get("extras_schema", _ANY)] if kind == "model-fields" else [])
 
 
 def _aliases(alias: Any) -> list[Any]:
