@@ -55,7 +55,7 @@ async def test_a_fork_gives_back_a_charge_of_the_programs_own_to_the_run_that_pa
 
     async def send(run, names="ab"):
         for name in names:
-            await world.charge(run, name=name, how=email)
+            await world.charge(run, name, name=name, how=email)
 
     def program(work):
         budget = Budget(counters={"myapp.emails": 2})

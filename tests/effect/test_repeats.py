@@ -326,7 +326,7 @@ async def test_a_fork_names_a_write_that_succeeded_only_after_the_point(world):
 
     world.error = busy()
     await world.run(work)
-    await world.run(work)
+    await world.run(work, policies=[Recovery(retry_failed=True)])
 
     copy = await fork(world.store, "t", at="second", to="u")
     assert [record.path for record in copy.undone] == ["first", "second"]

@@ -152,7 +152,7 @@ async def test_failures_keys_and_work_inside_tools_replay():
     await Inbox(store).answer(item.id, "Ada")
     assert (await program(store=store, id="r")).output == (4, "Ada", False)
     assert (await replay(store, "r", program)).outcome.output == (4, "Ada", True)
-    assert ran == [-1, 4, -1]  # a refusal frees the key, so the resume asked again
+    assert ran == [-1, 4]  # the program went on from the refusal, so the resume replayed it
 
 
 def nested(shop, *, scripted):

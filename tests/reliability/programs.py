@@ -181,7 +181,8 @@ async def finish(program, world, store, **options):
     for _ in range(20):
         outcome = await attempt(program(world), store, **options)
         if outcome.status == "completed":
-            assert not await Inbox(store).items(outcome.id)
+            left = await Inbox(store).items(outcome.id)
+            assert all(item.subject == "late_write" for item in left)
             assert (await read_journal(store, outcome.id))[-1].type == "run.completed"
             return outcome
         await world.settle(store, outcome.inbox)

@@ -21,7 +21,7 @@ from runweave.core import (
     Usage,
     needs,
 )
-from runweave.effect import ask
+from runweave.effect import Inbox, ask
 from runweave.testkit import Crash, ManualClock
 from runweave.workflow import (
     StepCompleted,
@@ -94,7 +94,8 @@ async def test_a_step_sees_json_whether_or_not_a_restart_came_first(bench):
         await ask(run, "go", "Go on?")
 
     flow = Workflow("w", bench.step("a", (1, Decimal("2")))).then(look)
-    await bench.run(flow)
+    [question] = (await bench.run(flow)).inbox
+    await Inbox(bench.store).answer(question.id, "yes")
     await bench.run(flow)
     assert seen == [[1, "2"], [1, "2"]]
 

@@ -13,8 +13,8 @@ from runweave.core import (
     RunOptions,
     Send,
     block_on,
-    execute,
 )
+from runweave.effect import execute_call
 from runweave.model import Message, Model, ModelInfo, OutputType, Request
 from runweave.tool import Tool
 
@@ -205,10 +205,11 @@ class _Invocation(Generic[T]):
         self.outcome: AgentOutcome[T] | None = None
 
     async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
-        agent = self._agent
+        agent, opening = self._agent, self._opening
+        start = {"input": opening.input, "history": opening.history}
         try:
-            ended = await execute(
-                partial(self._work, send), agent.name, agent._needs, **self._options
+            ended = await execute_call(
+                partial(self._work, send), agent.name, agent._needs, start, **self._options
             )
         except BaseException as error:
             if self._loop is not None:  # the run may have turned a cancellation into a new error

@@ -51,7 +51,7 @@ class ModelCall:
         """What all its attempts were charged, if any was."""
         return self._bill.usage
 
-    async def make(self, name: str, stamp: str) -> Response:
+    async def make(self, name: str | None, stamp: str) -> Response:
         """Give the response at `name`, calling the model unless it is stored already.
 
         `stamp` stands for what is sent. Only a finished call is held to it, so that one that was
@@ -59,20 +59,25 @@ class ModelCall:
         """
         run, info = self._run, self._model.info
         capability = _capability(f"model:{info.provider}:{info.name}")
-        earlier = await find_effect(run, name)
-        finished = earlier is not None and earlier.state == "completed"
-        if earlier is not None and not finished:
+        earlier = None if name is None else await find_effect(run, name)
+        if earlier is not None and earlier.state != "completed":
             capability, stamp = _capability(earlier.capability), earlier.input
-        if not finished:
-            self._request = await self._bill.reserve(self._request)
         try:
-            request = EffectRequest(capability, stamp, kind="model", name=name)
             done = await perform(
-                run, request, self._attempt, charge=_ONE_TURN, validate=_settled, defer=True
+                run,
+                EffectRequest(capability, stamp, kind="model", name=name),
+                self._attempt,
+                charge=_ONE_TURN,
+                validate=_settled,
+                prepare=self._reserve,
+                defer=True,
             )
         finally:
             self._bill.release()
         return self.received or Response.from_json(done.output)
+
+    async def _reserve(self) -> None:
+        self._request = await self._bill.reserve(self._request)
 
     async def _attempt(self, call: EffectCall) -> JsonObject:
         bill, wrappers = self._bill, self._run.policies(ModelWrapper)
@@ -101,12 +106,12 @@ class ModelCall:
 async def ask_model(run: Run, model: Model, request: Request) -> Response:
     """Make one model call that is stored, charged and replayed as an agent's is. No tool is run.
 
-    A run's calls are known by their order, so give each concurrent task a child run of its own.
+    After a restart it is recognised by its request.
     """
     call = ModelCall(
         run, model, request, partial(estimate_tokens, *request.messages, *request.tools)
     )
-    response = await call.make(run.unique("model"), digest(request.to_json())[:16])
+    response = await call.make(None, digest(request.to_json())[:16])
     run.meter.check()
     return response
 

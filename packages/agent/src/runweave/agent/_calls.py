@@ -168,7 +168,7 @@ class Calls:
                 ) from error
             raise
         except IdempotencyConflict as error:
-            if await find_effect(loop.run, name) or self._has_waited(number):
+            if error.question or await find_effect(loop.run, name) or self._has_waited(number):
                 raise
             message = f"{call.name!r} did this work before with other arguments, and did not run."
             raise ToolError(message, retry="safe") from error  # the model reused the tool's key

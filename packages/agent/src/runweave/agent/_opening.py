@@ -7,7 +7,7 @@ from itertools import dropwhile
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from runweave.core import Checkpoint, IdempotencyConflict, InvalidInput, JsonObject, Run
-from runweave.effect import find_effect, withdraw
+from runweave.effect import find_effect, is_found_by_content, withdraw
 from runweave.model import Message, Part
 
 from ._policy import AllowChanges, Policy
@@ -74,6 +74,8 @@ class Opening:
         goes_on = self.if_exists == "continue" and (transcript.completed or "input" in changes)
         if self.if_exists == "continue":
             changes = {k: v for k, v in changes.items() if k not in ("input", "history")}
+        if is_found_by_content(run):  # if these differ, a person has said that it is the same work
+            changes = {k: v for k, v in changes.items() if k not in ("agent", "input", "history")}
         refused = changes.keys() - {"instructions"}
         if refused and (
             run.policy(AllowChanges) is None or ("input" in refused and transcript.asked_at)

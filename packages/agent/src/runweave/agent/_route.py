@@ -22,9 +22,17 @@ from runweave.core import (
     RunweaveError,
     Usage,
     copy_json,
+    dump_json,
     error_kind,
 )
-from runweave.effect import EffectCall, EffectFailed, EffectRequest, perform, request_approval
+from runweave.effect import (
+    EffectCall,
+    EffectFailed,
+    EffectRequest,
+    perform,
+    request_approval,
+    writes_below,
+)
 from runweave.tool import RUN_ENDING, CallResult, InvalidArguments, ToolError, ToolOutput
 
 from ._errors import DepthExceeded, PolicyDenied
@@ -189,14 +197,30 @@ class Gateway:
         except RUN_ENDING:
             raise
         except ToolError as error:
-            raise EffectFailed(error) from None
+            raise EffectFailed(await self._with_writes(error)) from None
         except Exception as error:
             if error_kind(error) == InvalidInput.kind:  # the program is at fault, not the task
                 raise
             told = error.message if isinstance(error, RunweaveError) else "An unexpected error."
             failure = ToolError(f"The delegation to {self._route.name!r} failed. {told}")
             failure.__cause__ = error
-            raise EffectFailed(failure) from None
+            raise EffectFailed(await self._with_writes(failure)) from None
+
+    async def _with_writes(self, error: ToolError) -> ToolError:
+        """Add what the child had done, so that the model does not have it done again."""
+        names = [self._name, *(f"{self._name}~{n}" for n in range(2, self._children + 1))]
+        writes = [write for name in names for write in await writes_below(self._run, name)]
+        if not writes:
+            return error
+        listed = [f"{name}({dump_json(input)[:200]})" for name, input in writes[:20]]
+        more = f" and {len(writes) - 20} more" if writes[20:] else ""
+        failure = ToolError(
+            f"{error.message} Before that it had already called {', '.join(listed)}{more}, which "
+            "may have taken effect. Do not have that done again.",
+            retry="unsafe_after_side_effect",
+        )
+        failure.__cause__ = error.__cause__ or error
+        return failure
 
     async def _through(self, index: int, input: str) -> Any:
         policies = self._loop.agent.policies

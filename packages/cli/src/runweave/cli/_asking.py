@@ -48,7 +48,8 @@ def describe(item: InboxItem, store: str, *, full: bool = False) -> Iterator[str
     rest = None if full else f"see all with: {command_line('inbox', item.id, store=store)}"
     yield from details(item, rest=rest)
     yield f"  (at {one_line(item.address)})"
-    for purpose, verb, word in _CHOICES[item.kind]:
+    changed = item.kind == "question" and item.subject == "changed_call"
+    for purpose, verb, word in _CHOICES["changed_call" if changed else item.kind]:
         yield f"{purpose}:"
         yield f"  {command_line(verb, item.id, word, store=store)}"
 
@@ -56,6 +57,10 @@ def describe(item: InboxItem, store: str, *, full: bool = False) -> Iterator[str
 _CHOICES = {
     "approval": [("To approve", "answer", "yes"), ("To refuse", "answer", "no")],
     "question": [("To answer", "answer", "YOUR ANSWER")],
+    "changed_call": [
+        ("If it is the same work, and must not be done again", "answer", "same"),
+        ("If it is other work, and should be done too", "answer", "new"),
+    ],
     "in_doubt": [
         ("If it happened", "resolve", "--completed"),
         ("If it did not, and should be tried again", "resolve", "--not-executed"),

@@ -47,7 +47,7 @@ class Record:
         effects = await list_effects(store, id)
         inbox, answers = await Inbox(store).items(id), await Inbox(store).answers(id)
         if run.status not in ("running", "completed"):
-            inbox += await _doubts_elsewhere(store, events, effects)
+            inbox += [i for i in await _doubts_elsewhere(store, events, effects) if i not in inbox]
         asked = [*((item, None) for item in inbox), *answers]
         live_at = time.time() if run.status == "running" else None
         with parsing(f"The journal of {id!r}"):
@@ -87,7 +87,7 @@ def _without_refusals(events: list[Event]) -> list[Event]:
 async def _doubts_elsewhere(
     store: Store, events: list[Event], effects: list[EffectRecord]
 ) -> list[InboxItem]:
-    """Give what a run left in doubt under store-wide keys, whose records are not its own."""
+    """Give what a run left in doubt under store-wide keys, to which format 1 did not point."""
     requests = {e.id: e.data["effect"] for e in events if e.type == "effect.requested"}
     completed = {e.cause_id for e in events if e.type == "effect.completed"}
     unfinished = {effect for id, effect in requests.items() if id not in completed}

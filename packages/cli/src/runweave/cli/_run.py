@@ -177,6 +177,10 @@ def _invoke(
         say(result if isinstance(result, str) else "\n".join(outline(result)))
     ended = f"{outcome.status.capitalize()} {report.id}"
     note(", ".join([ended, *spending(outcome.usage)]) + ".", style="green")
+    if outcome.inbox:
+        report.more["inbox"] = [item.to_json() for item in outcome.inbox]
+        note("It went on without these, which still wait for a person.", style="yellow")
+        _list(outcome.inbox, options.store)
     return OK
 
 
@@ -273,12 +277,16 @@ async def _start_over(store: Store, id: str) -> tuple[InboxItem, ...]:
 
 def _waiting(items: Sequence[InboxItem], store: str, again: str) -> None:
     note("Waiting for a person.", style="yellow")
+    _list(items, store)
+    note(f"\nThen go on with:\n  {again}")
+
+
+def _list(items: Sequence[InboxItem], store: str) -> None:
     for item in items[:_SHOWN]:
         note(f"\n{headline(item)}", style="bold")
         note("\n".join(describe(item, store)))
     if len(items) > _SHOWN:
         note(f"\nTo see {len(items) - _SHOWN:,} more:\n  {command_line('inbox', store=store)}")
-    note(f"\nThen go on with:\n  {again}")
 
 
 def _failed(error: Exception, program: Path | None, report: _Report) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from runweave.core import HARMLESS, Run, Usage, Waiting, digest, segment
-from runweave.effect import EffectGuard, EffectRequest
+from runweave.effect import EffectGuard, EffectRequest, retry_later
 
 from ._agenda import Job, events_for
 from ._artifact import Artifact
@@ -127,6 +127,9 @@ class _Work:
                 _accept(await role.produce(call), call.changes, role)
         except Waiting:
             caller.unfinished.note(flight, acted=True)
+            raise
+        except BaseException as error:
+            retry_later(run, error)
             raise
         finally:
             caller.unfinished.flying.discard(flight)

@@ -41,7 +41,7 @@ from ._history import History
 from ._ids import EffectId, InvocationId, RunId, new_id, segment
 from ._journal import JournalReader, read_journal
 from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
-from ._lease import HeldLease, Leasing
+from ._lease import GRACE, HeldLease, Leasing
 from ._log import Log
 from ._manifest import Manifest
 from ._memory import MemoryStore
@@ -64,6 +64,7 @@ from ._verify import Damage, Verification, verify_store
 from ._waiting import InboxItem, Waiting
 
 __all__ = [
+    "GRACE",
     "HARMLESS",
     "SYSTEM_CLOCK",
     "Append",

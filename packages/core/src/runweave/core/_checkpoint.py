@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self
 
-from ._chain import read_with_header
+from ._chain import read_stream, read_with_header
 from ._errors import Conflict, InvalidInput, InvalidPayload, NotFound, parsing, require_namespace
+from ._execution import Execution
 from ._json import JsonObject, copy_json
 from ._log import Log
 from ._store import Store
@@ -59,7 +60,20 @@ class Checkpoint:
         if fresh and checkpoint.revision:
             raise Conflict(f"{checkpoint.id!r} has run before. Resume it, or choose another id.")
         checkpoint._writer = run.id
+        run.checkpointed, run.scope = True, run.path  # its address now says which work it is
         return checkpoint
+
+    @classmethod
+    def is_open(cls, execution: Execution, path: str) -> bool:
+        """Say whether this invocation has opened a checkpoint at a path."""
+        return (cls, path) in execution.shared
+
+    @staticmethod
+    async def first_payload(store: Store, id: str) -> JsonObject | None:
+        """Read how the work at an address began, whatever its kind, or give None if it has not."""
+        entries = await read_stream(store, checkpoint_stream(id), 0, 1)
+        with parsing(f"The checkpoint {id!r}"):
+            return dict(entries[0]["data"]) if entries else None
 
     @classmethod
     async def load(cls, store: Store, id: str, *, kind: str, version: int) -> Self:

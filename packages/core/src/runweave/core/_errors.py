@@ -191,9 +191,13 @@ class Conflict(StoreError):
 
 
 class IdempotencyConflict(Conflict):
-    """An id, address or key was used before, for other work."""
+    """An id, address or key was used before, for other work.
+
+    `question` is the id of the inbox item by which a person can settle it, if there is one.
+    """
 
     kind = "idempotency_conflict"
+    question = Fact[str | None]("conflict.question")
 
 
 class InProgress(Conflict):

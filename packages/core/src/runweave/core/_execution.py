@@ -35,6 +35,7 @@ from ._errors import (
     CorruptData,
     InvalidInput,
     InvalidPayload,
+    LeaseLost,
     RunweaveError,
     StorageError,
     StoreError,
@@ -49,6 +50,7 @@ from ._manifest import Manifest
 from ._meter import Meter
 from ._store import Append, Store
 from ._summary import Summary
+from ._watcher import Watcher
 
 _REFUSALS = (BudgetExceeded, CapabilityDenied, Conflict, InvalidInput, InvalidPayload)
 
@@ -77,11 +79,14 @@ class Execution:
         """Answers, settlements and cancel requests, as of the last `refresh`."""
         self.continues: str | None = None
         """The id of the root run that this one resumes."""
+        self.was_unfinished = False
+        """Whether the invocation before this one ended other than as completed."""
         self._has_news = False  # it ended waiting, though an answer or a cancel request had come
         self.shared: dict[object, Any] = {}
         """State that a package keeps for the whole tree, under a key of its own."""
         self.before_commit: list[Callable[[], None]] = []
         """Called as each commit begins, for packages that must gather something along with it."""
+        self.watcher: Watcher | None = None
         self._kind = kind
         self._after = after  # pays for this one, and so is flushed first
         self._meter = meter or Meter()
@@ -170,6 +175,7 @@ class Execution:
         self.control, self._known = control.entries, len(control.entries)
         self._commits = self._durable = header.length
         self.continues, self._micros = found.run, found.time
+        self.was_unfinished = header.status != "completed"
         limits = found.limits if budget is None else budget
         used_up = control._used_up(header.status, found.control)
         self._summary = replace(found, run=None, limits=limits, control=used_up)
@@ -276,6 +282,15 @@ class Execution:
         if self._failure is not None:
             raise copy(self._failure) from self._failure.__cause__
 
+    @property
+    def next_commit(self) -> int:
+        """The number of the commit that will store what gathers now."""
+        return self._commits
+
+    def is_durable(self, commit: int) -> bool:
+        """Say whether a commit has been stored."""
+        return commit < self._durable
+
     def _gathered(self) -> bool:
         return self.store is not None and bool(
             self._dirty
@@ -378,6 +393,9 @@ class Execution:
         finally:
             self._failure = self._failure or StorageError(f"{self.id!r} has ended.")
             await self._held._release_after(self._holds)
+            if self.watcher is not None and isinstance(self._failure, LeaseLost):
+                with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
+                    await self.watcher.lease_lost()
 
     async def _take_up_answers(self, store: Store, waiting_for: Collection[str]) -> None:
         # The lease is free by now, so a later answer finds a waiting run and not a live one.

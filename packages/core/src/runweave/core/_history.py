@@ -79,19 +79,19 @@ class History:
         *,
         answers: list[JsonObject],
         refunds: Mapping[str, Usage],
-        replaced: Mapping[str, Append],
+        replaced: Mapping[str, Append | None],
     ) -> None:
         """Store a copy under the id `to`, with every stream cut after `commit`.
 
         `answers` are the copy's control entries. `refunds` has, by path, what that commit charged
         for work that the copy has yet to begin. `replaced` has, by the original's stream name,
-        the copies that the caller has cut itself. Raises `Conflict` if `to` is taken, and
-        `InvalidInput` for a stream that cannot be cut.
+        the copies that the caller has cut itself, or None for no copy. Raises `Conflict` if `to`
+        is taken, and `InvalidInput` for a stream that cannot be cut.
         """
         require_execution_id(to)
         with parsing(f"The execution {self.id!r}"):
             run, usage = self._cut_commits(to, commit, len(answers), refunds.values())
-        appends = [run, marked_read(to, 0, answers), *replaced.values()]
+        appends = [run, marked_read(to, 0, answers), *filter(None, replaced.values())]
         done = {run_stream(self.id), control_stream(self.id), *replaced}
         for header in reversed(await self.store.headers(root=self.id)):
             if header.stream in done or header.kind == _DISPATCH:

@@ -1,10 +1,11 @@
 """The run: who acts, with what grant, on what budget, until when."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
+from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import anyio
 
@@ -27,6 +28,7 @@ from ._waiting import Waiting, ending_of
 P = TypeVar("P")
 
 _NO_GRANT = Grant()
+_DURABLE: ContextVar["Run | None"] = ContextVar("runweave.durable_run", default=None)
 
 
 class Run:
@@ -48,6 +50,12 @@ class Run:
     name: str
     path: str
     """The address below the root, which is empty for the root itself."""
+    scope: str
+    """Its path, with `NAME~` for each name that `unique` gave: what a restart cannot shift."""
+    checkpointed: bool = False
+    """Whether the work in it keeps a checkpoint, as an agent or a workflow does."""
+    task: "asyncio.Task[Any] | None" = None
+    """The task that entered it, while it is open."""
     metadata: JsonObject
     execution: Execution
     cancellation: Cancellation
@@ -56,6 +64,9 @@ class Run:
     recorder: Recorder
     ids: Callable[[], str]
     """Makes the ids of runs, effects and invocations in this tree."""
+
+    _on_resume: ClassVar[Callable[["Run"], Awaitable[object]] | None] = None
+    """Gives a resumed root its `Watcher`. It is set by `runweave.effect`."""
 
     def __init__(
         self,
@@ -73,6 +84,7 @@ class Run:
         ids: Callable[[], str] = new_id,
     ) -> None:
         self.parent, self.root, self.path, self.ids = None, self, "", ids
+        self.scope = ""
         self._grant = grant if isinstance(grant, Grant) else Grant(grant)
         self._policies = tuple(policies)
         self._prepare(name, budget, metadata)
@@ -97,6 +109,7 @@ class Run:
         policies: Iterable[object] = (),
         metadata: Mapping[str, Any] | None = None,
         quiet: bool = False,
+        at: str | None = None,
     ) -> "Run":
         """Make a run below this one, holding exactly `grant`; anything more raises `Escalation`.
 
@@ -104,6 +117,7 @@ class Run:
         `unique`). `budget` and `timeout` can only tighten, and no restart resets the budget.
         `journal` is an added observer.
         A `quiet` child's events are stored only if it makes an effect, waits or fails.
+        `at` is the path that was stored for this work, and replaces the one that `name` gives.
         """
         if reservation is not None and not reservation._draws_on(self.meter):
             raise InvalidInput(
@@ -115,7 +129,10 @@ class Run:
         child._grant = self._grant.narrow(grant)
         child._policies = (*policies, *self._policies)
         child._prepare(name or self.unique("run"), budget, metadata)
-        child.path = self.below(child.name)
+        child.path = child.scope = self.below(child.name) if at is None else at
+        if at is None:
+            part = self._numbered.get(child.name, child.name)
+            child.scope = f"{self.scope}/{part}" if self.scope else part
         child.cancellation = self.cancellation.child(timeout=timeout)
         child.meter = Meter(
             budget, parent=reservation or self.meter, notify=child._charged, owner=child
@@ -174,6 +191,7 @@ class Run:
         self._state = "new"
         self._owner: Run | None = None  # whose block this run must not outlive
         self._names: dict[str, int] = {}
+        self._numbered: dict[str, str] = {}
         self._children: set[Run] = set()
         self._childless: asyncio.Event | None = None
         self._stop_timer: Callable[[], None] | None = None
@@ -211,7 +229,15 @@ class Run:
     def unique(self, name: str) -> str:
         """Give `name` the first time, then `name~2` and so on: stable if the order of asking is."""
         count = self._names[name] = self._names.get(name, 0) + 1
-        return segment(name) if count == 1 else f"{segment(name)}~{count}"
+        given = segment(name) if count == 1 else f"{segment(name)}~{count}"
+        self._numbered[given] = f"{segment(name)}~"
+        return given
+
+    @staticmethod
+    def durable_around() -> "Run | None":
+        """Give the durable root whose block the calling code is in, if there is one."""
+        run = _DURABLE.get()
+        return run if run is not None and run._state == "open" else None
 
     def policy(self, kind: type[P]) -> P | None:
         """Give the nearest policy of a type: this run's, else its parent's, and so on."""
@@ -233,6 +259,14 @@ class Run:
         if self._state != "open":
             raise InvalidInput(f"{self!r} is not open. Do its work inside `async with run:`.")
         self.cancellation.check()
+
+    def check_loop(self) -> None:
+        """Raise `InvalidInput` if the caller is on another event loop than the run."""
+        if self._loop not in (None, asyncio.get_running_loop()):
+            raise InvalidInput(
+                f"{self!r} belongs to another event loop, so `run_sync` cannot work below it. Make "
+                "the calling function async, and await `run` there."
+            )
 
     def emit(self, namespace: str, name: str, payload: Mapping[str, Any] | None = None) -> None:
         """Journal an event of the application's own, such as `("myapp.billing", "charged")`."""
@@ -269,7 +303,9 @@ class Run:
         if self._owner is not None:
             self._owner._children.add(self)
         self._state, self._loop = "open", asyncio.get_running_loop()
+        self.task = asyncio.current_task()
         try:
+            await self._tell_watcher()
             if book is not None:
                 self._account = Account(self, book, self._budget)
                 self._budget = self._account.budget
@@ -283,6 +319,17 @@ class Run:
             await self._finish(error)
             raise
         return self
+
+    async def _tell_watcher(self) -> None:
+        execution = self.execution
+        if self.parent is not None:
+            if execution.watcher is not None:
+                execution.watcher.entered(self.path, self.scope)
+        elif self.store is not None:
+            self._around = Run.durable_around()
+            _DURABLE.set(self)
+            if execution.continues and Run._on_resume is not None:
+                await Run._on_resume(self)
 
     def _start(self) -> None:
         data: JsonObject = {"name": self.name}
@@ -320,9 +367,14 @@ class Run:
             await self._finish(ending)
             raise ending from ending.__cause__
         await self._finish(error)
+        watcher = self.execution.watcher
+        if error and watcher and (leaving := watcher.escaping(self.path, error)) is not error:
+            raise leaving from error.__cause__
 
     async def _finish(self, error: BaseException | None) -> None:
-        self._state = "closed"
+        self._state, self.task = "closed", None
+        if _DURABLE.get() is self:
+            _DURABLE.set(self._around)
         if self._stop_timer:
             self._stop_timer()
         if isinstance(error, asyncio.CancelledError):
@@ -341,6 +393,8 @@ class Run:
             if self._account is not None:
                 self._account.close()
             if self.parent is None:
+                if self.execution.watcher is not None:
+                    self.execution.watcher.ending(error)
                 waiting_for = {i.id for i in error.items} if isinstance(error, Waiting) else ()
                 await self.execution.close(status, waiting_for=waiting_for)
         finally:

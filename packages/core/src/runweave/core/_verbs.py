@@ -1,6 +1,5 @@
 """What `run` and `run_sync` share across agents, workflows and the reactive runtime."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
@@ -48,6 +47,7 @@ class Outcome(Generic[T_co]):
     """`completed`, or `waiting` for the items in `inbox`."""
     usage: Usage
     inbox: tuple[InboxItem, ...] = ()
+    """What waits for a person. A completed run has items too if it caught a doubt and went on."""
     _output: Any = None
 
     @property
@@ -63,19 +63,21 @@ async def execute(
     /,
     name: str = "run",
     needs: Iterable[Grantable] = (),
+    *,
+    at: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Outcome[T]:
     """Do `work` in a run of its own.
 
     Without `run=` that is a root, holding `grant` or else `needs`, and `Waiting` becomes an
     outcome. If its answer arrived while the run was ending, the work is run again instead. With
-    `run=`, `Waiting` is raised, so that it passes up to the root.
+    `run=`, `Waiting` is raised, so that it passes up to the root, and `at` is that of `Run.child`.
     """
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
     settings: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     if (parent := settings.pop("run", None)) is not None:
-        return await _attached(work, parent, name, settings)
+        return await _attached(work, parent, name, settings | {"at": at})
     settings["policies"] = tuple(settings.get("policies", ()))
     settings.setdefault("grant", needs)
     while True:
@@ -86,10 +88,18 @@ async def execute(
                 output = await work(run)
         except Waiting as waiting:
             if not run.execution._has_news:
-                return Outcome(id=id, status="waiting", usage=run.usage, inbox=waiting.items)
+                inbox = await _inbox(run, waiting.items)
+                return Outcome(id=id, status="waiting", usage=run.usage, inbox=inbox)
             settings |= {"id": id, "grant": run.grant, "timeout": run.cancellation.remaining}
         else:
-            return Outcome(id=id, status="completed", usage=run.usage, _output=output)
+            inbox = await _inbox(run, ())
+            return Outcome(id=id, status="completed", usage=run.usage, inbox=inbox, _output=output)
+
+
+async def _inbox(run: Run, raised: tuple[InboxItem, ...]) -> tuple[InboxItem, ...]:
+    watcher = run.execution.watcher
+    others = await watcher.inbox() if watcher else ()
+    return tuple({item.id: item for item in (*raised, *others)}.values())
 
 
 async def _attached(
@@ -99,13 +109,13 @@ async def _attached(
         raise InvalidInput(
             f"`{min(inherited)}=` comes from the parent. Pass it or `run=`, not both."
         )
-    if parent._loop not in (None, asyncio.get_running_loop()):
-        raise InvalidInput(
-            f"{parent!r} belongs to another event loop, so `run_sync` cannot work below it. Make "
-            "the calling function async, and await `run` there."
-        )
+    parent.check_loop()
     id = settings.pop("id", None)
     settings.setdefault("grant", parent.grant)
-    async with parent.child(segment(id) if id else parent.unique(name), **settings) as run:
+    if settings["at"] is not None:
+        name = settings["at"].rpartition("/")[2]
+    else:
+        name = segment(id) if id else parent.unique(name)
+    async with parent.child(name, **settings) as run:
         output = await work(run)
     return Outcome(id=run.execution.id, status="completed", usage=run.usage, _output=output)

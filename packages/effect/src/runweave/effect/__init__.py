@@ -1,9 +1,11 @@
 """Write-ahead effects, recovery and the inbox."""
 
-from ._ask import Answer, Approver, ask, post, withdraw
+from ._ask import ask, post, withdraw
+from ._children import DetachedRunWarning, execute_call, is_found_by_content
 from ._effect import EffectCall, EffectRequest, EffectResult
 from ._errors import (
     ApprovalDenied,
+    EffectAbandoned,
     EffectFailed,
     EffectInDoubt,
     OutcomeUnknown,
@@ -11,8 +13,11 @@ from ._errors import (
 )
 from ._fork import Fork, fork
 from ._inbox import Inbox, list_effects
-from ._ledger import EffectRecord
-from ._perform import effects_of, find_effect, perform, request_approval
+from ._invocation import retry_later
+from ._lookup import effects_of, find_effect, writes_below
+from ._perform import perform, request_approval
+from ._questions import Answer, Approver
+from ._record import EffectRecord
 from ._recording import Diverged, is_replaying
 from ._recovery import Completed, EffectGuard, NotExecuted, Reconciler, Recovery, Unsure, Verdict
 from ._replay import Replayed, replay
@@ -22,7 +27,9 @@ __all__ = [
     "ApprovalDenied",
     "Approver",
     "Completed",
+    "DetachedRunWarning",
     "Diverged",
+    "EffectAbandoned",
     "EffectCall",
     "EffectFailed",
     "EffectGuard",
@@ -42,13 +49,17 @@ __all__ = [
     "Verdict",
     "ask",
     "effects_of",
+    "execute_call",
     "find_effect",
     "fork",
+    "is_found_by_content",
     "is_replaying",
     "list_effects",
     "perform",
     "post",
     "replay",
     "request_approval",
+    "retry_later",
     "withdraw",
+    "writes_below",
 ]

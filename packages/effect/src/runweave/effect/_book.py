@@ -1,8 +1,11 @@
 """An execution's ledger while its lease is held: each change is folded and gathered at once."""
 
+from typing import Self
+
 from runweave.core import Execution, JsonObject, Log
 
-from ._ledger import EffectRecord, Ledger
+from ._ledger import KIND, Ledger, stream_of
+from ._record import Call, EffectRecord, Question
 
 
 class Book(Ledger):
@@ -11,27 +14,49 @@ class Book(Ledger):
         self.execution = execution
         self.busy: set[int] = set()
         """The effects that a task of this process is working on."""
+        self.attempted: dict[int, int | None] = {}
+        """The effects whose handlers this process entered, each with the commit of its ending."""
         self._log = log
 
     @classmethod
-    async def of(cls, execution: Execution) -> "Book":
-        book: Book | None = execution.shared.get(cls)
-        if book is None:
-            log, entries = await execution.log(f"effects:{execution.id}", kind="effects")
-            if (book := execution.shared.get(cls)) is None:  # unless another task was faster
-                book = cls(execution, log)
-                book.load(entries)
-                execution.shared[cls] = book  # only now: half a book would repeat the other half
-                for record in list(book.started.values()):
-                    book.suspect(record)
+    async def read(cls, execution: Execution) -> Self:
+        log, entries = await execution.log(stream_of(execution.id), kind=KIND)
+        book = cls(execution, log)
+        book.load(entries)
+        book.hear(execution.control)
         return book
+
+    def take_over(self) -> None:
+        """Put in doubt all that an earlier owner left in flight."""
+        for record in list(self.started.values()):
+            self.mark_in_doubt(record)
 
     def write(self, entry: JsonObject) -> None:
         self.apply(entry)
         self._log.append(entry)
         self._log.status = self.status
 
-    def suspect(self, record: EffectRecord, note: str | None = None) -> None:
+    def write_call(self, call: Call, record: EffectRecord | None = None) -> None:
+        """Store a call that no `started` entry describes, or that takes another's `record`."""
+        entry: JsonObject = {
+            "t": "called",
+            "path": call.path,
+            "kind": call.kind,
+            "effect": call.effect,
+        }
+        entry |= {"capability": call.capability, "input": call.input, "call": call.to_json()}
+        more = {"key": call.key, "execution": call.key_execution, "n": record and record.number}
+        self.write(entry | {name: value for name, value in more.items() if value is not None})
+
+    def write_question(self, path: str, asked: JsonObject) -> Question:
+        """Store a question with its `kind`, `subject`, `prompt` and `details`."""
+        self.hear(self.execution.control)
+        time = self.execution.clock.time()
+        self.write({"t": "asked", "path": path, "time": time, "cancels": self.cancels, **asked})
+        self.execution.flush_soon()
+        return self.questions[path]
+
+    def mark_in_doubt(self, record: EffectRecord, note: str | None = None) -> None:
         """Mark a started effect as having no owner, so that the inbox lists it at once."""
         if record.state == "started" and not record.doubted and not record.resumable:
             self.write({"t": "doubted", "n": record.number, "note": note})

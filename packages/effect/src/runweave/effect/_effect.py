@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from runweave.core import Cancellation, Capability, EffectId, InvocationId, RunId, segment
+from runweave.core import Cancellation, Capability, EffectId, InvocationId, RunId
+
+from ._record import Arguments
 
 EffectKind = Literal["model", "tool", "agent", "step", "extension"]
 
@@ -15,8 +18,8 @@ class EffectRequest:
     """An action on the outside world, and how to recognise it after a restart.
 
     It is recognised by `name`, its place below the run's address, and by `key`, the caller's own
-    word for it, such as an order number. With neither, it is named by its turn among the run's
-    effects of that capability.
+    word for it, such as an order number. With neither, it is recognised by its capability and
+    input.
     """
 
     capability: Capability
@@ -33,11 +36,10 @@ class EffectRequest:
     """Whether a person must approve this capability and input first."""
     resumable: bool = False
     """Whether the handler is durable itself, so that it is entered again and never in doubt."""
-
-    @property
-    def _place(self) -> str:
-        """Where its approval lies below the run's address, and any work inside it."""
-        return self.name or f"{segment(self.capability.name)}/{segment(self.key or '')}"
+    arguments: Arguments | None = field(default=None, repr=False, compare=False)
+    """The validated form of `input`, which an approval shows and binds."""
+    key_from_input: bool = False
+    """Whether `key` is worked out from `input`, so that equal input means the same work."""
 
 
 @dataclass(slots=True)
@@ -56,6 +58,19 @@ class EffectCall:
     _ids: Callable[[], str] = field(repr=False)
     _invocation_id: str | None = None
     _lingering: "asyncio.Future[Any] | None" = None
+    path: str = ""
+    """Where work inside it belongs: pass it to `Run.child` as `at`."""
+    inner_errors: list[BaseException] = field(default_factory=list, repr=False)
+    """What the handler's own calls have raised. That one is `safe` says nothing of the handler."""
+
+    @staticmethod
+    def current() -> "EffectCall | None":
+        """Give the attempt whose handler the calling code is in, if there is one."""
+        return CURRENT.get()
+
+    def is_inner(self, error: BaseException) -> bool:
+        """Say whether an error came from one of the handler's own calls."""
+        return any(error is inner for inner in self.inner_errors)
 
     @property
     def invocation_id(self) -> InvocationId:
@@ -67,6 +82,8 @@ class EffectCall:
         """Keep the effect started and leased while `work`, a thread say, outlives the handler."""
         self._lingering = work
 
+
+CURRENT: ContextVar[EffectCall | None] = ContextVar("runweave.effect_call", default=None)
 
 Handler = Callable[[EffectCall], Awaitable[Any]]
 

@@ -1,6 +1,6 @@
-"""What effects raise, and the two ways for a handler to say how it failed."""
+"""What effects raise, and the ways for a handler to say how it failed."""
 
-from runweave.core import InboxItem, RunweaveError, Waiting
+from runweave.core import InboxItem, InvalidInput, RunweaveError, Waiting
 
 
 class EffectInDoubt(Waiting):
@@ -45,6 +45,18 @@ class EffectFailed(RunweaveError):
         super().__init__(error.message)
         self.error = error
         self.frees_key = frees_key
+
+
+class EffectAbandoned(RunweaveError):
+    """Raised by a handler that may be entered again: `error` is raised, and nothing is in doubt."""
+
+    def __init__(self, error: RunweaveError) -> None:
+        super().__init__(error.message, kind=error.kind)
+        self.error = error
+
+
+class Unstorable(InvalidInput):
+    """A handler's output is not JSON. It ended well, so whatever it does has happened."""
 
 
 class OutcomeUnknown(RunweaveError):

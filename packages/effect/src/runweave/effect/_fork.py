@@ -7,7 +7,6 @@ durable, so whatever began in that commit had not acted yet, and is left out, wi
 from dataclasses import dataclass
 
 from runweave.core import (
-    HARMLESS,
     Append,
     Control,
     History,
@@ -20,7 +19,9 @@ from runweave.core import (
     read_stream,
 )
 
-from ._ledger import EffectRecord, Ledger, place_of
+from ._ledger import KIND, Ledger, late_id, stream_of
+from ._record import EffectRecord
+from ._traits import is_write
 
 # What an attempt was charged, for entries from before they said so themselves.
 _USUAL_CHARGES = {"model": {"turns": 1}, "tool": {"tool_calls": 1}}
@@ -45,7 +46,7 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
     point in it. The copy has the usage, results and answers that preceded it, and asks anew for all
     other approvals. Raises `NotFound` for an unknown point, and `Conflict` if `to` is taken.
     """
-    original, copy, stream = Ledger(id), Ledger(to), f"effects:{id}"
+    original, copy, stream = Ledger(id), Ledger(to), stream_of(id)
     original.load(entries := await read_stream(store, stream))
     original.hear((await Control.read(store, id)).entries)
     history = await History.read(store, id)  # last, so that it has the commit of every entry
@@ -54,21 +55,22 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
         commit = point["at"]
         copy.load(kept := _before(entries, commit))
         answers, refunds = _answers(original, copy), _refunds(original, entries, commit)
-    effects = Append(f"effects:{to}", 0, kept, kind="effects", root=to, status=copy.status)
-    await history.fork(to, commit, answers=answers, refunds=refunds, replaced={stream: effects})
+    effects = Append(stream_of(to), 0, kept, kind=KIND, root=to, status=copy.status)
+    replaced = {stream: effects, stream_of(late_id(id)): None}
+    await history.fork(to, commit, answers=answers, refunds=refunds, replaced=replaced)
     known = {record.number for record in copy.effects if record.state != "abandoned"}
     undone = tuple(r for r in original.effects if r.number not in known and _wrote(r))
     return Fork(to, original.address(point["path"]), undone)
 
 
 def _wrote(record: EffectRecord) -> bool:
-    acts = record.kind != "model" and not record.resumable and record.effect not in HARMLESS
+    acts = is_write(record.kind, record.effect) and not record.resumable
     return acts and record.state in ("started", "completed")
 
 
 def _point(ledger: Ledger, entries: list[JsonObject], at: str) -> JsonObject:
     firsts: dict[str, JsonObject] = {}
-    places = {record.id: place_of(record) for record in ledger.effects}
+    places = {record.id: ledger.call_of[record.number].path for record in ledger.effects}
     for entry in entries:
         if entry["t"] in ("started", "asked") and "path" in entry:
             path = places[entry["id"]] if entry["t"] == "started" else entry["path"]
@@ -98,12 +100,19 @@ def _before(entries: list[JsonObject], commit: int) -> list[JsonObject]:
     kept = [entry for entry in entries if entry["at"] < commit]
     begun = sum("id" in entry for entry in kept)
     asked = {entry["path"] for entry in kept if entry["t"] == "asked"}
+    called = {entry["path"] for entry in kept if entry["t"] == "called"}
     retried = set()
     for entry in (entry for entry in entries if entry["at"] == commit):
         if entry["t"] == "started":
             retried.add(entry.get("n"))
         elif entry["t"] == "asked":
             asked.discard(entry["path"])
+        elif entry["t"] == "called":
+            if "execution" not in entry and entry.get("n", -1) < begun:
+                called.add(entry["path"])
+                kept.append(entry)
+        elif entry["t"] in ("raised", "stands", "retried", "ended"):
+            kept += [entry] if entry["t"] != "ended" or entry["path"] in called else []
         elif entry["path"] in asked if "path" in entry else entry["n"] < begun:
             kept += [] if entry.get("n", -1) in retried else [entry]
     return kept
@@ -127,6 +136,6 @@ def _refunds(ledger: Ledger, entries: list[JsonObject], commit: int) -> dict[str
             record = by_id[entry["id"]] if "id" in entry else ledger.effects[entry["n"]]
             free = record.resumable and "id" not in entry
             charge = entry.get("charge", {} if free else _USUAL_CHARGES.get(record.kind, {}))
-            path = place_of(record)
+            path = ledger.call_of[record.number].path
             refunds[path] = refunds.get(path, Usage()) + Usage.from_json(charge)
     return refunds

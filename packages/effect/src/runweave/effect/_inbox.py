@@ -19,8 +19,10 @@ from runweave.core import (
     send_control,
 )
 
-from ._ask import Answer, approves
-from ._ledger import EffectRecord, Ledger, read_ledger
+from ._changed import CHOICES, choice_in
+from ._ledger import KIND, Ledger, read_ledger
+from ._questions import Answer, approves
+from ._record import EffectRecord
 
 Settlement = Literal["completed", "not_executed", "failed"]
 
@@ -36,12 +38,14 @@ class Inbox:
         self._store = store
 
     async def items(self, execution_id: str | None = None) -> list[InboxItem]:
-        """List what waits, oldest first: in the whole store, or in one execution."""
-        headers = await self._store.headers(kind="effects", status="open", root=execution_id)
-        found: list[InboxItem] = []
+        """List what waits, oldest first: in the whole store, or for one execution."""
+        headers = await self._store.headers(kind=KIND, status="open", root=execution_id)
+        found: dict[str, InboxItem] = {}
         for header in headers:
-            found += await self._waiting(header.stream.removeprefix("effects:"))
-        return sorted(found, key=lambda item: item.created)
+            id = header.stream.removeprefix(f"{KIND}:")
+            items = await self._waiting(id, with_keys=execution_id is not None)
+            found |= {item.id: item for item in items}
+        return sorted(found.values(), key=lambda item: item.created)
 
     async def get(self, id: str) -> InboxItem:
         """Give one item that waits, or raise `NotFound`."""
@@ -53,7 +57,7 @@ class Inbox:
     async def answers(self, execution_id: str) -> list[tuple[InboxItem, Answer]]:
         """List an execution's answered approvals and questions, with who decided and when."""
         ledger = await read_ledger(self._store, execution_id)
-        items = (question.item for question in ledger.questions.values())
+        items = (question.item for question in (*ledger.replaced, *ledger.questions.values()))
         return [(i, Answer._read(ledger.replies[i.id])) for i in items if i.id in ledger.replies]
 
     async def answer(self, id: str, text: str, *, by: str | None = None) -> None:
@@ -87,13 +91,16 @@ class Inbox:
         except InProgress:
             await self._reply(id, reply, by)
 
-    async def _waiting(self, execution_id: str) -> list[InboxItem]:
+    async def _waiting(self, execution_id: str, *, with_keys: bool = False) -> list[InboxItem]:
         # Live before or after the read: an owner may start, or finish, in between.
         live = await self._store.leased_until(execution_id) is not None
         ledger = await read_ledger(self._store, execution_id)
         if ledger.started and not live:
             live = await self._store.leased_until(execution_id) is not None
-        return list(ledger.waiting(live=live))
+        items = list(ledger.waiting(live=live))
+        for call in ledger.open_keys.values() if with_keys else ():
+            items += await self._waiting(call.key_execution or "")
+        return items
 
     async def _reply(self, id: str, reply: JsonObject, by: str | None, live: bool = True) -> None:
         if not isinstance(by, str | None):
@@ -109,6 +116,9 @@ class Inbox:
             if (item.kind == "in_doubt") != (reply["t"] == "settlement"):
                 verb = "Resolve" if item.kind == "in_doubt" else "Answer"
                 raise InvalidInput(f"{id!r} is of the kind {item.kind}. {verb} it instead.")
+            is_choice = any(question.item is item for question in ledger.changes.values())
+            if is_choice and choice_in(reply["text"]) is None:
+                raise InvalidInput(f"Answer {id!r} with {' or '.join(map(repr, CHOICES))}.")
             entry = reply | {"item": id, "by": by or _user()}
             try:
                 return await send_control(

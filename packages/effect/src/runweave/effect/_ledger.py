@@ -1,4 +1,4 @@
-"""The state of an execution's effects and questions: a pure fold over two streams.
+"""The state of an execution's effects, questions and calls: a pure fold over two streams.
 
 `effects:ID` is written by the lease holder. An effect is numbered by `n`, and moves as follows:
 
@@ -7,22 +7,28 @@
                 │  │         ├────── doubted ────> started, and listed even while the run is live
                 │  └─────────┴────── abandoned ──> abandoned      nothing happened; may start again
 
-A question is `asked`, then `closed` once its answer is taken up, or `withdrawn`.
+The other entries name a `path`:
+
+    asked, closed, withdrawn    a question; it is closed once its answer is taken up
+    called, ended               a call that has no `started` entry to describe it, or none yet;
+                                with `n`, a new label for that effect
+    raised                      a failure of that call which the program went on from
+    stands                      something was written because of that failure
+    retried                     its failures from the `first` on no longer count
+
 `control:ID` is written by anyone, and holds the answers and settlements, by inbox item id.
 """
 
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 from runweave.core import (
-    EffectClass,
-    EffectId,
+    Control,
     InboxItem,
     JsonObject,
     Store,
-    canonical_json,
     digest,
     parsing,
     read_stream,
@@ -30,11 +36,35 @@ from runweave.core import (
     segment,
 )
 
-from ._effect import EffectRequest
+from ._record import (
+    UNKNOWN_TASK,
+    Call,
+    EffectRecord,
+    Question,
+    ancestors_of,
+    is_within,
+    place_of,
+    subject_of,
+)
+from ._traits import is_write
+
+KIND = "effects"
+CHANGED_CALL = "changed_call"
+"""The subject of the question whether a new call is a stored one."""
 
 # What the fold keeps for later, when a wrong type could no longer be traced to the store.
-_TEXTS = ("id", "path", "kind", "capability", "subject", "prompt", "item", "text", "by")
-_TYPES: dict[str, type] = dict.fromkeys(_TEXTS, str) | {"details": dict, "error": dict}
+_TEXTS = "id path kind capability subject prompt item text by scope execution about address"
+_TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str) | {"details": dict, "error": dict}
+_AGENTS_CALL = re.compile(r"call-\d+")
+
+
+def stream_of(execution_id: str) -> str:
+    return f"{KIND}:{execution_id}"
+
+
+def late_id(execution_id: str) -> str:
+    """Name the ledger in which owners that had lost an execution's lease report their writes."""
+    return f"late-{digest(execution_id)[:32]}"
 
 
 def _require_types(entry: JsonObject) -> None:
@@ -45,88 +75,38 @@ def _require_types(entry: JsonObject) -> None:
         raise ValueError("time")
 
 
-@dataclass(slots=True)
-class EffectRecord:
-    """All that is stored of one effect. Input and output may hold sensitive content."""
-
-    number: int
-    id: EffectId
-    path: str
-    """Its address below the root; for one that has only a key, its run's."""
-    named: bool
-    kind: str
-    capability: str
-    effect: EffectClass
-    key: str | None = field(repr=False)
-    input: Any = field(repr=False)
-    resumable: bool
-    state: Literal["started", "completed", "failed", "abandoned"] = "started"
-    output: Any = field(default=None, repr=False)
-    error: JsonObject | None = None
-    attempts: int = 1
-    doubts: int = 0
-    """How often a settlement proved unusable. Each time makes a new inbox item."""
-    doubted: bool = False
-    note: str | None = None
-    """Why it is in doubt, or who settled it."""
-    time: float = 0.0
-    """When its last attempt started."""
-
-
-def change(record: EffectRecord, request: EffectRequest) -> str | None:
-    """Name the first part in which a request differs from the one that made a record."""
-    for part, stored, asked in (
-        ("kind", record.kind, request.kind),
-        ("capability", record.capability, request.capability.id),
-        ("effect class", record.effect, request.capability.effect),
-        ("key", record.key, request.key),
-        ("input", canonical_json(record.input), canonical_json(request.input)),
-    ):
-        if stored != asked:
-            return part
-    return None
-
-
-def question_change(item: InboxItem, asked: JsonObject) -> str | None:
-    """Name the first part in which a question differs from the one that made an item."""
-    parts = ("kind", "subject", "prompt", "details")
-    return next(
-        (p for p in parts if canonical_json(getattr(item, p)) != canonical_json(asked[p])), None
-    )
-
-
-def place_of(record: EffectRecord) -> str:
-    """Give an effect's own path. One that has only a key is where its approval would be."""
-    if record.named:
-        return record.path
-    name = record.capability.split(":", 1)[-1]
-    return f"{record.path}/{segment(name)}/{segment(record.key or '')}".removeprefix("/")
-
-
-def is_named(request: EffectRequest) -> bool:
-    return request.name is not None and request.scope == "execution"
-
-
-@dataclass(slots=True)
-class Question:
-    item: InboxItem
-    open: bool = True
-
-
 class Ledger:
-    """Every effect and question of one execution."""
+    """Every effect, question and call of one execution."""
 
     def __init__(self, execution_id: str) -> None:
         self.execution_id = execution_id
-        self._root = segment(execution_id)
+        self.length = 0
         self.effects: list[EffectRecord] = []
         self.by_path: dict[str, EffectRecord] = {}
         self.by_key: dict[tuple[str, str], EffectRecord] = {}
         self.started: dict[int, EffectRecord] = {}
         self.questions: dict[str, Question] = {}
         self.unanswered: dict[str, Question] = {}
+        self.replaced: list[Question] = []
+        """Approvals that had been answered, and were then asked for again."""
+        self.changes: dict[str, Question] = {}
+        """The questions whether a new call is a stored one."""
+        self.calls: dict[str, Call] = {}
+        self.by_label: dict[tuple[str, ...], Call] = {}
+        self.call_of: list[Call] = []
+        """The call of each effect, by its number."""
+        self.open_keys: dict[str, Call] = {}
+        """The calls under store-wide keys that are not known to have ended."""
+        self.failures: dict[str, list[JsonObject]] = {}
+        self.active: set[str] = set()
+        """The paths below which something was written or asked."""
+        self.acts: dict[int | str, int] = {}
+        """The offset of each write that may have acted, and of each question, oldest first."""
         self.replies: dict[str, JsonObject] = {}
+        self.has_format_1 = False
+        self.cancels = 0
         self.control_length = 0
+        self._root = segment(execution_id)
         self._asked = 0
 
     def load(self, entries: Iterable[JsonObject]) -> None:
@@ -135,6 +115,7 @@ class Ledger:
             for entry in entries:
                 require_format(entry, what)
                 _require_types(entry)
+                self.has_format_1 |= entry["v"] == 1
                 self.apply(entry)
 
     def hear(self, control: list[JsonObject]) -> None:
@@ -145,19 +126,13 @@ class Ledger:
                 _require_types(entry)
             if "item" in entry:
                 self.replies.setdefault(entry["item"], entry)
+            self.cancels += entry.get("t") == "cancel"
         self.control_length = len(control)
 
     @property
     def status(self) -> str:
         """What the header of `effects:ID` says, so that the inbox need read only `open` ones."""
-        return "open" if self.started or self.unanswered else "clear"
-
-    def find(self, request: EffectRequest, path: str) -> EffectRecord | None:
-        """Give the record at a request's place, or else the one with its key."""
-        record = self.by_path.get(path) if is_named(request) else None
-        if record is None and request.key is not None:
-            record = self.by_key.get((request.capability.id, request.key))
-        return record
+        return "open" if self.started or self.unanswered or self.open_keys else "clear"
 
     def apply(self, entry: JsonObject) -> None:
         match entry["t"]:
@@ -169,8 +144,21 @@ class Ledger:
                 self.unanswered.pop(entry["path"]).open = False
             case "withdrawn":
                 del self.questions[entry["path"]], self.unanswered[entry["path"]]
+                self.changes.pop(entry["path"], None)
+            case "called":
+                self._call(entry)
+            case "ended":
+                self._end(self.calls[entry["path"]], acted=entry.get("acted", True))
+            case "raised":
+                self.failures.setdefault(entry["path"], []).append(entry | {"offset": self.length})
+            case "stands":
+                for failure in self.failures[entry["path"]]:
+                    failure["stands"] = failure.get("stands") or failure["ask"] == entry["ask"]
+            case "retried":
+                del self.failures[entry["path"]][entry["first"] :]
             case _:
                 self._advance(self.effects[entry["n"]], entry)
+        self.length += 1
 
     def _begin(self, entry: JsonObject) -> None:
         record = EffectRecord(
@@ -186,29 +174,41 @@ class Ledger:
             entry.get("resumable", False),
             time=entry["time"],
         )
+        call = _read_call(entry, place_of(record))
+        call.record = self.started[record.number] = record
         self.effects.append(record)
-        self.started[record.number] = record
+        self.call_of.append(call)
+        self._file(call)
         if record.named:
             self.by_path[record.path] = record
         if record.key is not None:
             self.by_key[record.capability, record.key] = record
+        self._note_start(record)
 
     def _advance(self, record: EffectRecord, entry: JsonObject) -> None:
+        call = self.call_of[record.number]
         match record.state, entry["t"]:
             case "started", "completed":
-                record.state, record.output = "completed", entry["output"]
+                record.state, record.output, call.ended = "completed", entry["output"], self.length
             case "started", "failed":
-                record.state, record.error = "failed", entry["error"]
-                if entry.get("frees_key") and record.key is not None:
-                    del self.by_key[record.capability, record.key]
+                record.state, record.error, call.ended = "failed", entry["error"], self.length
+                if entry.get("frees_key") and call.key is not None:
+                    self.by_key.pop((call.capability, call.key), None)
+                    if entry["error"].get("retry") != "safe":
+                        self._spend_approval(call)
             case "started", "abandoned":
-                record.state = "abandoned"
+                record.state, call.waits = "abandoned", tuple(entry.get("waits", ()))
+                if entry.get("may_have_acted"):
+                    self._spend_approval(call)
+                elif not call.waits:
+                    self.acts.pop(record.number, None)
             case "started", "doubted":
                 record.doubted = True
                 record.doubts += entry.get("again", False)
             case "abandoned", "started":
                 record.state, record.doubted, record.time = "started", False, entry["time"]
                 record.attempts += 1
+                self._note_start(record)
             case _:
                 raise ValueError("illegal transition")
         record.note = entry.get("note")
@@ -217,26 +217,102 @@ class Ledger:
         else:
             del self.started[record.number]
 
+    def _note_start(self, record: EffectRecord) -> None:
+        if not record.resumable and is_write(record.kind, record.effect):
+            self._note_act(record.number, self.call_of[record.number].path)
+
+    def _note_act(self, what: int | str, path: str) -> None:
+        self.acts.pop(what, None)
+        self.acts[what] = self.length
+        for above in ancestors_of(path):
+            if above in self.active:
+                break
+            self.active.add(above)
+
+    def _spend_approval(self, call: Call) -> None:
+        if is_write(call.kind, call.effect) and call.path in self.questions:
+            self.questions[call.path].spent = True
+
+    def _call(self, entry: JsonObject) -> None:
+        call = _read_call(entry, entry["path"])
+        call.record = self.by_path.get(call.path)
+        self._file(call)
+        if "n" in entry:
+            earlier = self.call_of[entry["n"]]
+            call.record, call.ended, call.waits = earlier.record, earlier.ended, earlier.waits
+            self.call_of[entry["n"]], record = call, self.effects[entry["n"]]
+            if call.key is not None:
+                self.by_key[call.capability, call.key] = record
+            if call.name is not None or call.key is None:
+                self.by_path[call.path] = record
+        if "execution" in entry:
+            call.key_execution, self.open_keys[call.path] = entry["execution"], call
+            if is_write(call.kind, call.effect):
+                self._note_act(entry["execution"], call.path)
+
+    def _file(self, call: Call) -> None:
+        self.calls[call.path] = call
+        if (label := call.label) is not None:
+            self.by_label[label] = call
+
+    def _end(self, call: Call, *, acted: bool) -> None:
+        self.open_keys.pop(call.path, None)
+        if acted:
+            call.ended = self.length
+        else:
+            self.acts.pop(call.key_execution or "", None)
+
     def _ask(self, entry: JsonObject) -> None:
         path, self._asked = entry["path"], self._asked + 1
         item = InboxItem(
             id=self._item_id([self._asked, path, entry["prompt"], entry["details"]]),
             kind=entry["kind"],
-            execution_id=self.execution_id,
-            address=self.address(path),
+            execution_id=entry.get("about", self.execution_id),
+            address=entry.get("address") or self.address(path),
             subject=entry["subject"],
             prompt=entry["prompt"],
             details=entry["details"],
             created=datetime.fromtimestamp(entry["time"], UTC),
         )
-        self.questions[path] = self.unanswered[path] = Question(item)
+        if (earlier := self.questions.get(path)) is not None:
+            self.replaced.append(earlier)
+        question = Question(item, entry.get("cancels", 0), validated="cancels" in entry)
+        self.questions[path] = self.unanswered[path] = question
+        if item.subject == CHANGED_CALL and "/~changed-" in path:
+            self.changes[path] = question
+            return
+        self._note_act(item.id, path)
+        if path not in self.calls and (call := _numbered_question(item, path)):
+            self.calls[path] = call
 
     def address(self, path: str) -> str:
         return f"{self._root}/{path}" if path else self._root
 
+    def record_of(self, call: Call) -> EffectRecord | None:
+        """Give the record at a call's path, or else the one with its key."""
+        record = self.by_path.get(call.path)
+        if record is None and call.key is not None:
+            record = self.by_key.get((call.capability, call.key))
+        return record
+
+    def may_have_acted(self, call: Call) -> bool:
+        if (record := call.record) is None:
+            return call.key_execution in self.acts
+        return record.number in self.acts and (record.error or {}).get("retry") != "safe"
+
+    def writes_below(self, path: str) -> Iterator[Call]:
+        """Give the writes below a path that may have acted."""
+        for call in self.calls.values() if path in self.active else ():
+            if call.path != path and is_within(call.path, path) and self.may_have_acted(call):
+                yield call
+
+    def is_cancelled(self, question: Question) -> bool:
+        """Say whether it is an approval that was asked for before a cancel request came."""
+        return question.item.kind == "approval" and question.cancels < self.cancels
+
     def doubt(self, record: EffectRecord) -> InboxItem:
         """Give the inbox item for a started effect, which binds its current attempt."""
-        subject = record.capability.split(":", 1)[-1]
+        subject = subject_of(record.capability)
         details = {"effect_id": record.id, "kind": record.kind, "effect": record.effect}
         return InboxItem(
             id=self._item_id([record.id, record.attempts, record.doubts]),
@@ -249,20 +325,74 @@ class Ledger:
             created=datetime.fromtimestamp(record.time, UTC),
         )
 
-    def waiting(self, *, live: bool) -> Iterator[InboxItem]:
+    def waiting(self, *, live: bool, within: str = "") -> Iterator[InboxItem]:
         """Give what waits for a person. A live owner's effects in flight are not in doubt."""
-        doubts = (r for r in self.started.values() if not r.resumable and (r.doubted or not live))
-        for item in (*(q.item for q in self.unanswered.values()), *map(self.doubt, doubts)):
-            if item.id not in self.replies:
-                yield item
+        items = [
+            question.item
+            for path, question in self.unanswered.items()
+            if is_within(path, within) and not self.is_cancelled(question)
+        ]
+        items += [
+            self.doubt(record)
+            for record in self.started.values()
+            if not record.resumable
+            and (record.doubted or not live)
+            and is_within(self.call_of[record.number].path, within)
+        ]
+        return (item for item in items if item.id not in self.replies)
 
     def _item_id(self, binding: list[Any]) -> str:
         return f"{self.execution_id}:{digest(binding)[:10]}"
 
 
+def _read_call(entry: JsonObject, path: str) -> Call:
+    """Read the call that a `started` or `called` entry describes."""
+    kind, capability, key = entry["kind"], entry["capability"], entry.get("key")
+    call = Call(kind, capability, entry["effect"], entry["input"], "", key=key, path=path)
+    if (facts := entry.get("call")) is not None:
+        _require_types(facts)
+        for name, fact in facts.items():
+            setattr(call, name, fact)
+        call.delay = float(call.delay)
+    elif not entry.get("named", True):
+        call.scope = entry["path"]
+    else:
+        call.scope, _, call.name = path.rpartition("/")
+        if key is None and _was_numbered(call.name.partition("~")[0], kind, capability):
+            call.name, call.by_content, call.task = None, True, UNKNOWN_TASK
+    return call
+
+
+def _was_numbered(name: str, kind: str, capability: str) -> bool:
+    """Format 1 named a call with no label after its capability, and did not say that it had."""
+    prefix, _, rest = capability.partition(":")
+    if prefix in ("tool", "extension", "resource", "prompt"):
+        return name == segment(rest)
+    return name == "model" if kind == "model" else kind == "tool" and not _AGENTS_CALL.match(name)
+
+
+def _numbered_question(item: InboxItem, path: str) -> Call | None:
+    """Give the call with no label for which format 1 stored only this question, if it did."""
+    scope, _, name = path.rpartition("/")
+    name, details = name.partition("~")[0], item.details
+    if item.kind == "approval" and name == segment(item.subject) and "capability" in details:
+        call = Call("tool", details["capability"], "unknown", details.get("input"), scope)
+    elif item.kind == "question" and name == "question":
+        call = Call("question", "question", "unknown", wording(item.to_json()), scope)
+    else:
+        return None
+    call.path, call.by_content, call.task = path, True, UNKNOWN_TASK
+    return call
+
+
+def wording(asked: JsonObject) -> str:
+    """Give the digest by which a question is matched."""
+    return digest([asked[part] for part in ("kind", "subject", "prompt", "details")])[:16]
+
+
 async def read_ledger(store: Store, execution_id: str) -> Ledger:
     ledger = Ledger(execution_id)
     what = f"The record of effects of {execution_id!r}"
-    ledger.load(await read_stream(store, f"effects:{execution_id}", what=what))
-    ledger.hear(await read_stream(store, f"control:{execution_id}"))
+    ledger.load(await read_stream(store, stream_of(execution_id), what=what))
+    ledger.hear((await Control.read(store, execution_id)).entries)
     return ledger

@@ -4,7 +4,8 @@ A replay is an ordinary run on a store of its own, with a `Recording` among its 
 `perform` and `post` ask it in place of a handler and a person.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -20,9 +21,11 @@ from runweave.core import (
     copy_json,
 )
 
-from ._effect import EffectCall, EffectRequest, Handler
+from ._effect import EffectCall, Handler
 from ._errors import EffectFailed
-from ._ledger import EffectRecord, Ledger, change, place_of, question_change, read_ledger
+from ._ledger import Ledger, read_ledger
+from ._likeness import change, means_the_same
+from ._record import Call, EffectRecord, place_of, question_change
 
 _PATIENCE = 0.25
 """How long a replay may stand still, in seconds, before the record counts as ended."""
@@ -68,6 +71,8 @@ class Recording:
         self._questions: dict[str, InboxItem] = {}
         self._keyed: dict[tuple[str, str | None], list[EffectRecord]] = {}
         self._asked: set[str] = set()
+        self._by_content: dict[tuple[str, str | None, str], dict[str, Call]] = {}
+        self._failed: Counter[str] = Counter()
         self._stood_in: set[str] = set()
 
     def extend(self, entries: Sequence[JsonObject], *, whole: bool) -> None:
@@ -76,41 +81,56 @@ class Recording:
             self.ledger.load([entry])
             if entry["t"] == "asked":  # the ledger forgets one that is withdrawn
                 self._questions[entry["path"]] = self.ledger.questions[entry["path"]].item
-            elif "key" in entry:
+            elif entry["t"] == "started" and "key" in entry:
                 record = self.ledger.effects[-1]
                 self._keyed.setdefault((record.capability, record.key), []).append(record)
+        for call in self.ledger.calls.values():
+            if call.by_content:
+                where = call.scope, call.name, call.capability
+                self._by_content.setdefault(where, {})[call.path] = call
         self.ledger.hear(self._control)
         self._whole, self.ended_at, self.blocked = whole, None, False
 
-    async def handler(self, run: Run, book: Ledger, request: EffectRequest) -> Handler:
+    def path_for(self, asked: Call, taken: Container[str]) -> str | None:
+        """Give the address that a call with no label had, whatever order the tasks come in now."""
+        alike = self._by_content.get((asked.scope, asked.name, asked.capability), {})
+        free = (call for path, call in alike.items() if path not in taken)
+        return next((call.path for call in free if means_the_same(call, asked)), None)
+
+    async def handler(self, run: Run, call: Call, *, resumable: bool) -> Handler:
         """Give what stands for an effect's handler, or stop the run."""
-        name, place = request.capability.name, run.below(request._place)
-        if request.scope == "store":
-            attempts = (await read_ledger(self._store, book.execution_id)).effects[::-1]
-            record = next((r for r in attempts if not change(r, request)), None)
+        name, place, ledger = call.subject, call.path, self.ledger
+        if call.key_execution is not None:
+            ledger = await read_ledger(self._store, call.key_execution)
+            record = next((c.record for c in ledger.call_of[::-1] if not change(c, call)), None)
         else:
-            record = self._find(request, place)
+            record = self._find(call)
         if record is None:
             await self._unrecorded(run, place, f"it asks for {name!r}, which the record lacks")
-        if part := change(record, request):
+        if part := change(ledger.call_of[record.number], call):
             other = f"it asks for {name!r} with another {part} than {record.capability!r} had"
-            sent = part == "input" and request.kind == "model"
+            sent = part == "input" and call.kind == "model"
             self._diverge(run, place, _SENT if sent else other)
-        if request.scope != "store":
+        if call.key_execution is None:
             self.reached.add(record.number)
-        if not request.resumable:
+        if not resumable:
             self._stood_in.add(place)
         return partial(self._answer, run, record)
 
-    def _find(self, request: EffectRequest, place: str) -> EffectRecord | None:
-        if request.name is not None and place in self.ledger.by_path:
-            return self.ledger.by_path[place]
-        tries = self._keyed.get((request.capability.id, request.key), [])  # a failure frees a key
+    def _find(self, call: Call) -> EffectRecord | None:
+        if call.path in self.ledger.by_path:
+            return self.ledger.by_path[call.path]
+        tries = self._keyed.get((call.capability, call.key), [])  # a failure frees a key
         return next(
             (r for r in tries if r.number not in self.reached), tries[-1] if tries else None
         )
 
     async def _answer(self, run: Run, record: EffectRecord, call: EffectCall) -> Any:
+        failures = (entry.get("error", {}) for entry in self.ledger.failures.get(call.path, ()))
+        safe = [error for error in failures if error.get("retry") == "safe"]
+        if self._failed[call.path] < len(safe):
+            self._failed[call.path] += 1
+            raise RunweaveError.from_json(safe[self._failed[call.path] - 1])
         if record.state == "completed":
             return copy_json(record.output)
         if record.error is None:
@@ -137,7 +157,8 @@ class Recording:
                 reason = f"it no longer asks for {record.capability!r}"
                 yield Diverged(self.ledger.address(place_of(record)), reason)
         for path, question in self.ledger.questions.items():
-            if path not in self._asked and not self._inside(path):
+            asked = path in self._asked or path in self.ledger.changes
+            if not asked and not self._inside(path):
                 yield Diverged(question.item.address, f"it no longer has this {question.item.kind}")
 
     def _inside(self, path: str) -> bool:

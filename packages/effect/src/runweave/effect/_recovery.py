@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from runweave.core import HARMLESS
+from runweave.core import InvalidInput
 
 from ._effect import EffectCall, EffectRequest
 
@@ -44,15 +44,14 @@ class Recovery:
     """Rerun workflow steps, which makes them at-least-once."""
     reconciler: Reconciler | None = None
     """Asked first, about any effect that has no reconciler of its own."""
+    retry_failed: bool = False
+    """Try again the calls whose failure the program had gone on from. A fallback may have acted."""
+    patience: float = 10.0
+    """The seconds for which a new write waits for other tasks to claim records like its own."""
 
-    def _retries(self, request: EffectRequest) -> bool:
-        """Say whether an interrupted attempt at this request may simply be made again."""
-        if request.kind == "model":
-            return self.retry_models
-        if request.kind == "step":
-            return self.retry_steps
-        effect = request.capability.effect
-        return self.retry_safe and (effect in HARMLESS or effect == "idempotent_write")
+    def __post_init__(self) -> None:
+        if not (isinstance(self.patience, int | float) and self.patience >= 0):
+            raise InvalidInput("`patience` is a number of seconds, 0 or more.")
 
 
 @dataclass(frozen=True, slots=True)

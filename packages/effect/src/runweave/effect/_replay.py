@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from runweave.core import Control, History, MemoryStore, Store, error_kind, parsing, read_stream
 
+from ._ledger import stream_of
 from ._recording import Diverged, Recording
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) ->
     `store` is only read. Raises `Diverged` at the first effect or question that differs.
     """
     history = await History.read(store, id)
-    entries = await read_stream(store, f"effects:{id}")
+    entries = await read_stream(store, stream_of(id))
     recording = Recording(store, id, (await Control.read(store, id)).entries)
     options: dict[str, Any] = {"id": id, "store": MemoryStore(), "policies": [recording]}
     outcome: T | None = None

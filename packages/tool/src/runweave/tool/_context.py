@@ -1,9 +1,12 @@
 """What the host passes to a tool beside the model's arguments."""
 
-from typing import Annotated, Any, TypeAlias, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeAlias, TypeVar, overload
 
 from runweave.core import Run
 from runweave.effect import Answer, EffectCall, ask
+
+from ._step import run_step
 
 T = TypeVar("T")
 
@@ -20,9 +23,10 @@ else the parameter's default.
 class ToolContext:
     """One attempt at a call. A tool gets it by annotating a parameter with this type."""
 
-    __slots__ = ("attempt", "cancellation", "invocation_id", "key", "run", "run_id")
+    __slots__ = ("_call", "attempt", "cancellation", "invocation_id", "key", "run", "run_id")
 
     def __init__(self, call: EffectCall, run: Run) -> None:
+        self._call = call
         self.run = run
         """A child run at the call's address, with the caller's grant, for work inside the tool."""
         self.run_id = call.run_id
@@ -42,7 +46,19 @@ class ToolContext:
     async def ask(self, prompt: str, *, subject: str = "general", **details: Any) -> Answer:
         """Give a person's answer. Until there is one, the run ends as waiting.
 
-        The tool is then entered again from its top, so ask before acting.
+        With the answer, the tool is entered again from its top. Put what it did before in a `step`.
         """
-        name = self.run.unique("question")
-        return await ask(self.run, name, prompt, subject=subject, details=details)
+        return await ask(self.run, None, prompt, subject=subject, details=details)
+
+    @overload
+    async def step(self, name: str, work: Callable[[], Awaitable[T]]) -> T: ...
+    @overload
+    async def step(self, name: str, work: Callable[[], T]) -> T: ...
+    async def step(self, name: str, work: Callable[[], Any]) -> Any:
+        """Do a piece of the tool's own work once, and replay its result on each later entry.
+
+        `name` tells it from the call's other steps. The result is JSON, or of the type that `work`
+        is annotated with. A plain function runs in a thread. A step that is interrupted, or raises
+        anything but a `ToolError`, is in doubt.
+        """
+        return await run_step(self.run, self._call, name, work)

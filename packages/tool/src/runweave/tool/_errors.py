@@ -33,7 +33,6 @@ class ToolError(RunweaveError):
     """
 
     kind = "execution"
-    _call: str | None = None  # the tool whose call it ended; it says nothing of one around that
 
 
 class ToolNotFound(ToolError, KeyError):

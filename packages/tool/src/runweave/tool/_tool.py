@@ -27,9 +27,9 @@ from runweave.core import (
     Waiting,
     copy_json,
     dump_json,
-    segment,
 )
 from runweave.effect import (
+    EffectAbandoned,
     EffectCall,
     EffectFailed,
     EffectRequest,
@@ -151,9 +151,9 @@ class Tool(Generic[R_co]):
         """Check the grant and arguments, get any approval, charge one call, and run it once.
 
         After a restart the call is recognised by `key`, by `name` (its place below the run's
-        address), or with neither by its turn among the run's calls of this tool. It then gives
-        what it gave before, a `ToolError` included; an error marked `safe` is tried again instead,
-        unless `keep_errors`. `defer` is that of `runweave.effect.perform`.
+        address), or with neither by its arguments. It then gives what it gave before, a
+        `ToolError` included. An error marked `safe` is tried again instead, unless `keep_errors` or
+        the program had gone on from it. `defer` is that of `runweave.effect.perform`.
 
         Raises `ToolError`, `ApprovalDenied`, or one of `RUN_ENDING`, such as `Waiting`.
         """
@@ -170,13 +170,11 @@ class Tool(Generic[R_co]):
                 validate=self._settled,
                 defer=defer,
             )
-        except _Unwound as unwound:
-            raise unwound.error from unwound.error.__cause__
         except RunweaveError as error:
             settled = type(error) is RunweaveError and error.kind == "execution"  # as failed
             failure = ToolError(error.message) if settled else error
-            if isinstance(failure, ToolError):
-                failure._call = self.capability.id
+            if (outer := EffectCall.current()) is not None:
+                outer.inner_errors.append(failure)
             raise failure from error.__cause__
         result: CallResult[R_co] = CallResult.from_json(done.output)
         result.effect_id, result.replayed, result._load = done.id, done.replayed, self._load
@@ -206,14 +204,20 @@ class Tool(Generic[R_co]):
         data, values = arguments.given, arguments.values
         try:
             approval = self._approval(values) if callable(self._approval) else self._approval
-            if key is None and "key" in options:
+            if derived := key is None and "key" in options:
                 key = _as_key(options["key"](values))
         except Exception as error:
             message = f"{self.name!r} did not run: its key or approval rule failed."
             raise ToolError(message, retry="safe") from error
-        scope = options.get("scope", "execution")
         request = EffectRequest(
-            self.capability, data, name=name, key=key, scope=scope, approval=bool(approval)
+            self.capability,
+            data,
+            name=name,
+            key=key,
+            scope=options.get("scope", "execution"),
+            approval=bool(approval),
+            arguments=arguments,
+            key_from_input=derived,
         )
         return request, values
 
@@ -226,7 +230,7 @@ class Tool(Generic[R_co]):
             else:
                 output = await self._enter_timed(run, values, call, timeout)
         except Exception as error:
-            ending = self._ending(error, keep_errors)
+            ending = self._ending(error, keep_errors, call.is_inner(error))
             if ending is error:
                 raise
             raise ending from error
@@ -254,11 +258,11 @@ class Tool(Generic[R_co]):
     async def _enter(
         self, run: Run, values: dict[str, Any], call: EffectCall, shown: EffectCall | None = None
     ) -> Any:
-        signature, request = self._signature, call.request
+        signature = self._signature
         if signature is not None and not signature.contexts:
             return await self._invoke(values, call)
-        place = request.name or f"{segment(self.name)}/{segment(call.key)}"
-        async with run.child(place, grant=run.grant, quiet=True) as inner:
+        name = call.path.removeprefix(run.below(""))
+        async with run.child(name, grant=run.grant, quiet=True, at=call.path) as inner:
             context = ToolContext(shown or call, inner)
             if signature is None:
                 return await self.function(values, context)
@@ -271,19 +275,19 @@ class Tool(Generic[R_co]):
         output = (await asyncio.shield(ended))()
         return await output if inspect.isawaitable(output) else output
 
-    def _ending(self, error: Exception, keep_errors: bool) -> Exception:
+    def _ending(self, error: Exception, keep_errors: bool, inner: bool) -> Exception:
         """Sort what the handler raised into one of the module's three endings."""
         if isinstance(error, RUN_ENDING):
-            return _Unwound(error) if self._harmless or isinstance(error, Waiting) else error
+            return EffectAbandoned(error) if self._harmless or isinstance(error, Waiting) else error
         if isinstance(error, OutcomeUnknown) and not self._harmless:
             return error
-        inner = isinstance(error, ToolError) and error._call not in (None, self.capability.id)
-        if inner and not self._harmless:
+        if inner and isinstance(error, ToolError) and not self._harmless:
             message = f"{self.name!r} may have acted before a call of its own failed: {error}"
             if self.capability.effect in _UNREPEATABLE:
                 return OutcomeUnknown(message)
             return EffectFailed(ToolError(message), frees_key=False)
-        if (failure := self._mapped(error)) is None:
+        failure = deliberate = self._mapped(error)
+        if failure is None:
             message = f"{self.name!r} failed with an unexpected error."
             if not self._harmless:
                 message += " Its action may have happened."
@@ -294,9 +298,8 @@ class Tool(Generic[R_co]):
             failure.__cause__ = error
         if failure.retry == "safe" and not keep_errors:
             return failure
-        return EffectFailed(
-            failure, frees_key=self._harmless or not isinstance(failure, InvalidOutput)
-        )
+        refused = deliberate is not None and not isinstance(failure, InvalidOutput)
+        return EffectFailed(failure, frees_key=self._harmless or refused)
 
     def _mapped(self, error: Exception) -> ToolError | None:
         if isinstance(error, ToolError):
@@ -347,11 +350,3 @@ def _as_key(given: object) -> str:
     if given is None:  # as text, it would make every such call replay the first
         raise ValueError("The key function gave None.")
     return str(given)
-
-
-class _Unwound(RunweaveError):
-    """Carries an error out of an effect without leaving the effect in doubt."""
-
-    def __init__(self, error: RunweaveError) -> None:
-        super().__init__(error.message, kind=error.kind, retry="safe")
-        self.error = error

@@ -16,9 +16,9 @@ from runweave.core import (
     Send,
     block_on,
     digest,
-    execute,
     parsing,
 )
+from runweave.effect import execute_call, is_found_by_content
 
 from ._bodies import AgentReply, Body
 from ._events import StepCompleted, StepStarted, WorkflowEnded, WorkflowOutcome
@@ -110,8 +110,9 @@ class Workflow(Generic[In_contra, Out_co]):
         self, input: Any, send: Send[Any] | None, options: RunOptions
     ) -> WorkflowOutcome[Any]:
         outputs: dict[str, Any] = {}
-        work = partial(self._drive, to_input(input), send=send, outputs=outputs)
-        ended = await execute(work, self.name, self.capabilities, **options)
+        work = partial(self._drive, value := to_input(input), send=send, outputs=outputs)
+        start = {"input": digest(plain(value))}
+        ended = await execute_call(work, self.name, self.capabilities, start, **options)
         return WorkflowOutcome(**vars(ended), outputs=plain(outputs))
 
     async def _drive(
@@ -136,7 +137,7 @@ class Workflow(Generic[In_contra, Out_co]):
         began, *notes = checkpoint.payloads
         with parsing(f"The checkpoint {checkpoint.id!r}"):
             for part, now in shape.items():
-                if began[part] != now:
+                if began[part] != now and not (part == "name" and is_found_by_content(run)):
                     raise InvalidPayload(
                         f"{checkpoint.id!r} began with the {part} {began[part]!r}, and now "
                         f"has {now!r}. Resume it with the old workflow, or choose another id."

@@ -1,0 +1,170 @@
+"""One attempt at an effect: write it down, do it, write down how it ended.
+
+Invariants:
+
+- The handler never runs before `started` is durable.
+- Whenever it is not known that the handler did nothing, the record stays started.
+- No handler starts once its run has ended, and the run's end waits for those under way.
+"""
+
+from collections.abc import Container
+from contextlib import suppress
+from typing import Any
+
+from runweave.core import (
+    Capture,
+    EffectId,
+    Event,
+    InProgress,
+    InvalidInput,
+    JsonObject,
+    ObservabilityError,
+    Run,
+    Usage,
+    Waiting,
+    copy_json,
+    error_kind,
+)
+
+from ._book import Book
+from ._effect import CURRENT, EffectCall, EffectRequest, EffectResult, Handler
+from ._errors import EffectAbandoned, EffectFailed, EffectInDoubt, OutcomeUnknown, Unstorable
+from ._lifecycle import ending
+from ._record import Call, EffectRecord
+
+
+def start(run: Run, book: Book, request: EffectRequest, call: Call, charge: Usage | None) -> None:
+    """Gather the `started` entry of a new effect, or of another attempt at one."""
+    entry: JsonObject = {"t": "started", "time": round(run.execution.clock.time(), 3)}
+    if charge is not None:
+        entry["charge"] = charge.to_json()  # a fork gives it back
+    if (record := book.record_of(call)) is not None:
+        book.write(entry | {"n": record.number})
+        return
+    own = book.execution is run.execution
+    entry |= {
+        "id": EffectId(run.ids()),
+        "path": run.path if call.name is None and not call.by_content else call.path,
+        "kind": call.kind,
+        "capability": call.capability,
+        "effect": call.effect,
+        "input": call.input,
+    }
+    if call.key is not None:
+        entry |= {"key": call.key, "named": own and call.name is not None}
+    if request.resumable:
+        entry["resumable"] = True
+    if own and (call.name is None or not run.checkpointed):
+        entry["call"] = call.to_json()
+    book.write(entry)
+
+
+def describe(
+    run: Run, book: Book, request: EffectRequest, record: EffectRecord, path: str
+) -> EffectCall:
+    """Give what a handler or reconciler is told."""
+    key = book.address(record.path) if record.key is None else record.key
+    token = run.cancellation if book.execution is run.execution else book.execution.cancellation
+    return EffectCall(
+        record.id, request, key, record.attempts, run.id, token.child(), run.ids, path=path
+    )
+
+
+class Attempt:
+    """A started record on its way to an ending. A wait for a `recoverable` doubt is not stored."""
+
+    __slots__ = ("_book", "_call", "_record", "_recoverable", "_run")
+
+    def __init__(
+        self,
+        run: Run,
+        book: Book,
+        record: EffectRecord,
+        call: EffectCall,
+        recoverable: Container[str],
+    ) -> None:
+        self._run, self._book, self._record = run, book, record
+        self._call, self._recoverable = call, recoverable
+
+    async def make(self, handler: Handler) -> EffectResult:
+        run, book, record, call = self._run, self._book, self._record, self._call
+        book.busy.add(record.number)
+        requested, entered = None, False
+        try:
+            requested = self._announce()
+            await book.execution.flush()
+            run.check()
+            with call.cancellation.guard():
+                entered, book.attempted[record.number] = True, None
+                token = CURRENT.set(call)
+                try:
+                    output = await handler(call)
+                finally:
+                    CURRENT.reset(token)
+            stored = _storable(output)
+        except BaseException as error:
+            self._interrupted(error if entered else None)
+            with suppress(ObservabilityError):
+                data = {"error": error_kind(getattr(error, "error", error))}
+                run.recorder.record("effect.failed", data, cause=requested)
+            if isinstance(error, EffectFailed | EffectAbandoned):
+                raise error.error from error.error.__cause__
+            if isinstance(error, OutcomeUnknown):
+                raise EffectInDoubt(book.doubt(record)) from error
+            raise
+        self._end({"t": "completed", "output": stored})
+        if requested is not None:
+            shown = stored if self._captures() else "[redacted]"
+            run.recorder.record("effect.completed", {"output": shown}, cause=requested)
+        return EffectResult(record.id, output, replayed=False)
+
+    def _captures(self) -> bool:
+        return (capture := self._run.policy(Capture)) is not None and capture.content
+
+    def _announce(self) -> Event | None:
+        recorder, record = self._run.recorder, self._record
+        if not recorder.on:
+            return None
+        request = self._call.request
+        name = request.name if request.name or request.key else record.path.rpartition("/")[2]
+        data = {"effect": record.id, "capability": record.capability, "name": name}
+        if self._captures():
+            data["input"] = record.input
+        requested = recorder.record("effect.requested", data)
+        again = {"attempt": record.attempts} if record.attempts > 1 else None
+        recorder.record("effect.started", again, cause=requested)
+        return requested
+
+    def _interrupted(self, error: BaseException | None) -> None:
+        """Record an attempt that gave no output. `error` is None if its handler never ran."""
+        call, record = self._call, self._record
+        if call._lingering is not None and not call._lingering.done():
+            self._book.execution.hold_until(call._lingering)
+            call._lingering.add_done_callback(lambda _: self._end({"t": "doubted"}))
+            return
+        waits = self._book.call_of[record.number].waits
+        entry: JsonObject = {"t": "abandoned"}
+        if error is not None:
+            own = not (call.is_inner(error) or isinstance(error, InProgress))
+            cancelled = call.cancellation.cancelled
+            entry = ending(record, error, cancelled=cancelled, own=own, waited=bool(waits))
+        if isinstance(cause := getattr(error, "error", error), Waiting) and not record.resumable:
+            waits = tuple(item.id for item in cause.items if item.id not in self._recoverable)
+        self._end(entry | {"waits": list(waits)} if waits and entry["t"] == "abandoned" else entry)
+
+    def _end(self, entry: JsonObject) -> None:
+        book, record = self._book, self._record
+        book.busy.discard(record.number)
+        if record.number in book.attempted:
+            book.attempted[record.number] = book.execution.next_commit
+        if entry["t"] == "doubted":
+            book.mark_in_doubt(record, entry.get("note"))
+        else:
+            book.write(entry | {"n": record.number})
+
+
+def _storable(output: Any) -> Any:
+    try:
+        return copy_json(output, "The effect's output")
+    except InvalidInput as error:
+        raise Unstorable(error.message) from None

@@ -1,0 +1,117 @@
+"""Asking a person whether a new call is a stored one, when the record cannot tell."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from runweave.core import IdempotencyConflict, InboxItem, JsonObject, digest, parsing
+
+from ._book import Book
+from ._ledger import CHANGED_CALL
+from ._likeness import differences, is_fresh
+from ._record import Call, subject_of
+
+CHOICES = ("same", "new")
+
+
+def ask_about(book: Book, asked: Call, suspects: Sequence[Call]) -> IdempotencyConflict:
+    """Put the question in the inbox unless it is there, and give the error that stops the call."""
+    stored = min(reversed(suspects), key=lambda each: _distance(each, asked))
+    differs = list(differences(stored, asked))
+    was, now, address = _name(stored), _name(asked), book.address(stored.path)
+    path = f"{stored.path}/~changed-{digest([asked.capability, differs])[:6]}"
+    if (question := book.questions.get(path)) is None:
+        how = f"other arguments ({', '.join(differs)})" if differs else "the same arguments"
+        wrote = [_describe(call) for call in islice(book.writes_below(stored.path), 20)]
+        details = {
+            "choices": list(CHOICES),
+            "was": _describe(stored) | {"path": stored.path, "wrote": wrote},
+            "now": _describe(asked),
+            "differs": differs,
+            "unclaimed": [each.path for each in suspects],
+        }
+        prompt = (
+            f"The program asks for {now} with {how}, and has not asked again for {was} at "
+            f"{address}. Answer 'same' to use that record, or 'new' to make the call as well."
+        )
+        asking = {"kind": "question", "subject": CHANGED_CALL, "prompt": prompt, "details": details}
+        question = book.write_question(path, asking)
+    id = question.item.id
+    return IdempotencyConflict(
+        f"{address} recorded {was}, which the program has not asked for again. It now asks for "
+        f"{now}{' with another input' if differs else ''}, which may be the same work, so that did "
+        f"not run. Restore the code or input, or answer {id!r} with 'same' or 'new'. An argument "
+        "that is made anew each time, such as an id, should come from a tool.",
+        metadata={"conflict.question": id},
+    )
+
+
+def withdraw_about(book: Book, path: str) -> None:
+    """Withdraw the open questions about a stored call that the program has asked for after all."""
+    for at, question in list(book.changes.items()):
+        if at.startswith(f"{path}/~") and question.open and question.item.id not in book.replies:
+            book.write({"t": "withdrawn", "path": at})
+
+
+class Decisions:
+    """What people have answered to those questions."""
+
+    def __init__(self, book: Book) -> None:
+        self._book = book
+
+    def says_new(self, stored: Call, asked: Call) -> bool:
+        """Say whether an answer of `new` covers these two calls.
+
+        It holds for all that was then unclaimed, and differs at least as much as what was shown.
+        """
+        return any(
+            stored.path in item.details["unclaimed"]
+            and differences(stored, asked).keys() >= set(item.details["differs"])
+            for item in self._answered("new")
+        )
+
+    def says_same(self, stored: Call, asked: Call) -> bool:
+        """Say whether an answer of `same` covers these two calls.
+
+        One about ids and times alone holds for all calls that differ in the same arguments.
+        """
+        for item in self._answered("same"):
+            with parsing(f"The question {item.id!r}"):
+                was, now, names = (item.details[part] for part in ("was", "now", "differs"))
+                if (was["capability"], now["capability"]) != (stored.capability, asked.capability):
+                    continue
+                differs = differences(stored, asked)
+                only_fresh = all(is_fresh(value) for pair in differs.values() for value in pair)
+                if differs.keys() <= set(names) and (stored.path == was["path"] or only_fresh):
+                    return True
+        return False
+
+    def _answered(self, choice: str) -> Iterator[InboxItem]:
+        book = self._book
+        for path, question in book.changes.items():
+            if (reply := book.replies.get(question.item.id)) is not None:
+                if question.open:
+                    book.write({"t": "closed", "path": path})
+                if choice_in(reply.get("text", "")) == choice:
+                    yield question.item
+
+
+def choice_in(text: str) -> str | None:
+    return choice if (choice := text.strip().lower()) in CHOICES else None
+
+
+def _distance(stored: Call, asked: Call) -> tuple[Any, ...]:
+    differs = differences(stored, asked).values()
+    return (
+        stored.capability != asked.capability,
+        sum(not is_fresh(p) for p in differs),
+        len(differs),
+    )
+
+
+def _name(call: Call) -> str:
+    return "a question" if call.kind == "question" else repr(subject_of(call.capability))
+
+
+def _describe(call: Call) -> JsonObject:
+    return {"capability": call.capability, "name": call.name, "key": call.key, "input": call.input}

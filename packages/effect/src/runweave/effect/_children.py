@@ -1,0 +1,113 @@
+"""Starting an agent or workflow, so that a resume or a retry finds it again."""
+
+import warnings
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from itertools import count
+from typing import Any, TypeVar, Unpack
+
+from runweave.core import (
+    Checkpoint,
+    Grantable,
+    JsonObject,
+    Outcome,
+    Run,
+    RunOptions,
+    canonical_json,
+    digest,
+    execute,
+    segment,
+)
+
+from ._claims import Claim
+from ._invocation import Invocation
+from ._record import UNKNOWN_TASK, Call
+
+T = TypeVar("T")
+
+_LONGEST_INPUT = 2000
+
+
+class DetachedRunWarning(UserWarning):
+    """Work was started inside a durable run without `run=`, so it is no part of that run."""
+
+
+async def execute_call(
+    work: Callable[[Run], Awaitable[T]],
+    /,
+    name: str,
+    needs: Iterable[Grantable],
+    start: JsonObject,
+    **options: Unpack[RunOptions],
+) -> Outcome[T]:
+    """Do as `execute` does, for work that keeps a checkpoint.
+
+    Below a run and without an `id`, it is found again by `name` and `start`, which has the parts
+    of its checkpoint's first payload that say what it was asked.
+    """
+    if (parent := options.get("run")) is None:
+        if "run" not in options and (around := Run.durable_around()) is not None:
+            warnings.warn(
+                f"{name!r} was started inside the durable run {around.execution.id!r} without "
+                "run=, so it has left that run's store and budget, and a resume will repeat it. "
+                "Pass run=run, or run=None if this is meant.",
+                DetachedRunWarning,
+                stacklevel=2,
+            )
+        return await execute(work, name, needs, **options)
+    parent.check_loop()
+    parent.check()
+    id, invocation = options.get("id"), await Invocation.of(parent)
+    call = _call(parent, name, start)
+    if id:
+        call.name, call.by_content = segment(id), False
+    else:
+        await _read_format_1(parent, invocation, name, list(start))
+    run_at = partial(execute, work, name, needs, **options)
+    return await invocation.make(parent, call, partial(_make, invocation, run_at))
+
+
+async def _make(
+    invocation: Invocation, run_at: Callable[..., Awaitable[Outcome[T]]], claim: Claim
+) -> Outcome[T]:
+    book, path = invocation.book, claim.call.path
+    if path not in book.calls:
+        book.write_call(claim.call)
+    outcome = await run_at(at=path)
+    if book.calls[path].ended is None:
+        book.write({"t": "ended", "path": path})
+    return outcome
+
+
+def is_found_by_content(run: Run) -> bool:
+    """Say whether the work in a run was led to it by its name and input, or by a person's answer."""
+    invocation = run.execution.watcher
+    call = invocation.book.calls.get(run.path) if isinstance(invocation, Invocation) else None
+    return call is not None and call.kind == "child" and call.by_content
+
+
+def _call(parent: Run, name: str, start: JsonObject) -> Call:
+    input: Any = {part: value for part, value in start.items() if value}
+    if len(canonical_json(input)) > _LONGEST_INPUT:
+        input = {"digest": digest(input)}
+    call = Call("child", f"child:{name}", "unknown", input, parent.scope, by_content=True)
+    call.subject = name
+    return call
+
+
+async def _read_format_1(parent: Run, invocation: Invocation, name: str, parts: list[str]) -> None:
+    """Describe the children that format 1 named by their order, and stored no call for."""
+    book = invocation.book
+    if parent.store is None or not book.has_format_1:
+        return
+    for number in count(1):
+        path = parent.below(segment(name) if number == 1 else f"{segment(name)}~{number}")
+        if path in book.calls:
+            continue
+        if (payload := await Checkpoint.first_payload(parent.store, book.address(path))) is None:
+            return
+        if path not in book.calls:  # unless another task was faster
+            call = _call(parent, name, {part: payload.get(part) for part in parts})
+            call.path, call.task = path, UNKNOWN_TASK
+            book.write_call(call)
+            invocation.claims.offer(book.calls[path])

@@ -1,0 +1,180 @@
+"""Which stored calls this invocation has asked for again, and which it has not. No I/O."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from runweave.core import Checkpoint, Execution, Run
+
+from ._ledger import Ledger
+from ._likeness import masked, may_be_the_same
+from ._record import UNKNOWN_TASK, Call, ancestors_of, is_within
+from ._traits import is_write
+
+Index = defaultdict[Hashable, dict[str, Call]]
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """A call that this invocation has made, with its path."""
+
+    call: Call
+    task: "asyncio.Task[Any] | None" = None
+    state: Literal["active", "done", "released"] = "active"
+    """A released call did not finish, and leaves its address to its retry."""
+    same_as: Call | None = None
+    """The stored call that a person said it is, though the two differ."""
+    error: BaseException | None = None
+
+
+class Claims:
+    """The calls of one invocation, and indexes of the stored calls that are still unclaimed."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.held: dict[str, Claim] = {}
+        self.released: dict[str, Claim] = {}
+        self.unclaimed: dict[str, Call] = dict(ledger.calls)
+        self._by_owner: defaultdict[str, list[str]] = defaultdict(list)
+        self._index: Index | None = None  # an agent that only reads its record never needs one
+
+    def claim(self, claim: Claim) -> None:
+        path = claim.call.path
+        if path not in self.held:
+            self._by_owner[owner_of(claim.call.scope)].append(path)
+        self.held[path] = claim
+        self.released.pop(path, None)
+        self.notice(path)
+
+    def notice(self, path: str) -> None:
+        """Note that the program knows of the stored call at a path."""
+        if (call := self.unclaimed.pop(path, None)) is not None and self._index is not None:
+            for key in self._keys(call):
+                self._index[key].pop(path, None)
+
+    def release(self, claim: Claim, error: BaseException) -> None:
+        claim.state, claim.error = "released", error
+        if claim.call.by_content:
+            self.released[claim.call.path] = claim
+
+    def reenter(self, path: str) -> list[str]:
+        """Unclaim the calls of a run that starts again from its top, and give their paths."""
+        paths = self._by_owner.pop(path, [])
+        if active := [each for each in paths if self.held[each].state == "active"]:
+            self._by_owner[path] = active
+        ended = [each for each in paths if self.held[each].state != "active"]
+        for each in ended:
+            del self.held[each]
+            self.released.pop(each, None)
+            if (call := self.ledger.calls.get(each)) is not None:
+                self.offer(call)
+        return ended
+
+    def offer(self, call: Call) -> None:
+        """Add a stored call to the unclaimed ones."""
+        self.unclaimed[call.path] = call
+        if self._index is not None:
+            for key in self._keys(call):
+                self._index[key][call.path] = call
+
+    def rescope(self, path: str, scope: str) -> None:
+        """Move the calls that format 1 stored under an order-named run to that run's scope."""
+        for call in list(self.in_scope(path)):
+            if call.task == UNKNOWN_TASK:
+                self.notice(call.path)
+                call.scope = scope
+                self.offer(call)
+
+    def equal_to(self, asked: Call, name: str | None) -> list[Call]:
+        """Give the unclaimed calls with no label that have this content and name, oldest first."""
+        where = "content", asked.scope, name, asked.capability
+        found = {c.path: c for text in asked.inputs() for c in self._lookup(*where, text)}
+        return list(found.values())
+
+    def in_scope(self, scope: str) -> Iterable[Call]:
+        """Give the unclaimed calls with no label that a run made."""
+        return self._lookup("scope", scope) if self.unclaimed else ()
+
+    def retry_of(self, asked: Call) -> list[Claim]:
+        """Give the released claims of which this call could be the retry."""
+        where, inputs = (asked.scope, asked.name, asked.capability), set(asked.inputs())
+        return [
+            claim
+            for claim in self.released.values()
+            if where == (claim.call.scope, claim.call.name, claim.call.capability)
+            and not inputs.isdisjoint(claim.call.inputs())
+        ]
+
+    def suspects(self, asked: Call, run: Run) -> Iterator[Call]:
+        """Give the unclaimed calls that did something and may be `asked`, newest first."""
+        if not self.unclaimed:
+            return
+        seen, execution = set(), run.execution
+        granted = {capability.id for capability in run.root.grant}
+        for key in (("scope", asked.scope), ("key", asked.key), *self._input_keys(asked)):
+            for stored in reversed(self._lookup(*key)):
+                if (
+                    stored.path not in seen
+                    and self.did_something(stored)
+                    and may_be_the_same(stored, asked, granted, execution.was_unfinished)
+                    and not self._is_hidden(stored, asked, execution)
+                ):
+                    seen.add(stored.path)
+                    yield stored
+
+    def did_something(self, call: Call) -> bool:
+        """Say whether a call wrote or asked, or the program went on from its failure."""
+        ledger, path = self.ledger, call.path
+        if call.kind not in ("child", "question") and not is_write(call.kind, call.effect):
+            return False
+        record = call.record
+        return (
+            (record is not None and record.state != "abandoned" and not record.resumable)
+            or (call.kind == "child" and call.by_content)
+            or ledger.may_have_acted(call)
+            or path in ledger.active
+            or path in ledger.questions
+            or bool(ledger.failures.get(path))
+        )
+
+    def _is_hidden(self, stored: Call, asked: Call, execution: Execution) -> bool:
+        """Say whether a stored call lies inside other work, which answers for it."""
+        owner = owner_of(asked.scope)
+        for above in ancestors_of(stored.path):
+            if Checkpoint.is_open(execution, above) and owner != owner_of(stored.scope):
+                return True
+            call = self.ledger.calls.get(above)
+            answers = call is not None and not (call.by_content and above in self.unclaimed)
+            if answers and not is_within(owner, above):
+                return True
+        return False
+
+    def _lookup(self, *key: Hashable) -> list[Call]:
+        if self._index is None:
+            self._index = defaultdict(dict)
+            for call in list(self.unclaimed.values()):
+                self.offer(call)
+        return list(self._index.get(key, {}).values())
+
+    def _keys(self, call: Call) -> Iterable[tuple[Hashable, ...]]:
+        if call.by_content:
+            yield "scope", call.scope
+            for text in call.inputs():
+                yield "content", call.scope, call.name, call.capability, text
+        if call.kind == "child" or is_write(call.kind, call.effect):
+            yield from self._input_keys(call)
+            if call.key is not None:
+                yield "key", call.key
+
+    def _input_keys(self, call: Call) -> Iterator[tuple[Hashable, ...]]:
+        yield "input", masked(call.input)
+        if call.validated is not None:
+            yield "input", masked(call.validated)
+
+
+def owner_of(scope: str) -> str:
+    """Give the path of the nearest run at or above a scope that is not named by its order."""
+    head, numbered, _ = f"{scope}/".partition("~/")
+    return head.rpartition("/")[0] if numbered else scope

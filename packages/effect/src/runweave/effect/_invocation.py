@@ -1,0 +1,210 @@
+"""One invocation of an execution, as its calls see it: the one way in for every kind of call."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Self, TypeVar
+
+from runweave.core import InboxItem, Run, RunweaveError, Waiting
+
+from ._book import Book
+from ._changed import withdraw_about
+from ._claims import Claim, Claims
+from ._effect import EffectCall
+from ._errors import ApprovalDenied, EffectInDoubt
+from ._failures import Failures
+from ._late import report_late_writes
+from ._ledger import late_id, read_ledger
+from ._matching import Matcher
+from ._order import ReplayOrder
+from ._patience import Patience
+from ._record import Call, is_within
+from ._recovery import Recovery
+from ._tasks import describe_task, note_return
+from ._traits import is_write
+
+T = TypeVar("T")
+
+_ASK_A_PERSON = Recovery()
+
+
+class Invocation:
+    """Leads each call to its record. It is its execution's `Watcher`."""
+
+    def __init__(self, book: Book) -> None:
+        self.book, self.claims, self.failures = book, Claims(book), Failures(book)
+        self.recoverable: set[str] = set()
+        """The doubts that a reconciler or policy may settle, once their calls are asked again."""
+        self._patience = Patience()
+        self.matcher = Matcher(book, self.claims, self._patience)
+        self._ended = [call for call in book.calls.values() if call.ended is not None]
+        self._began = time.monotonic()
+
+    @classmethod
+    async def of(cls, run: Run) -> Self:
+        execution = run.execution
+        if execution.watcher is None:
+            book = await Book.read(execution)
+            if execution.watcher is None:  # unless another task was faster
+                execution.watcher = cls(book)  # only now: half a book would repeat the other half
+                book.take_over()
+        assert isinstance(execution.watcher, cls)
+        return execution.watcher
+
+    async def claim(self, run: Run, call: Call) -> Claim:
+        """Give a call its path, and keep that from every other call."""
+        if call.by_content or not run.checkpointed:  # an agent or workflow keeps its own order
+            describe_task(run, call, self._began)
+        claim = await self.matcher.find(run, call, recovery_of(run).patience)
+        if (other := self.claims.held.get(call.path)) is None or other.state != "active":
+            self.claims.claim(claim)
+        self._patience.progress(call.path)
+        if self.book.changes and claim.same_as is None:
+            withdraw_about(self.book, call.path)
+        return claim
+
+    async def make(self, run: Run, call: Call, work: Callable[[Claim], Awaitable[T]]) -> T:
+        """Do a call's work at its path, unless it failed before and the program went on."""
+        began = time.monotonic()
+        try:
+            return await self._make(run, await self.claim(run, call), work, began)
+        except BaseException as error:
+            if (outer := EffectCall.current()) is not None:
+                outer.inner_errors.append(error)
+            raise
+
+    async def _make(
+        self, run: Run, claim: Claim, work: Callable[[Claim], Awaitable[T]], began: float
+    ) -> T:
+        call, failures = claim.call, self.failures
+        ask, reached = failures.count(call.path), False
+        try:
+            if call.path in self.book.failures:
+                await failures.replay(call, ask, recovery_of(run))
+            reached = True
+            result = await work(claim)
+        except BaseException as error:
+            if reached and self._is_final(call, error):
+                failures.ended_work(call.path, error)
+                await self._return(run, claim, began)
+                raise
+            leaving = self._fail(run, claim, error)
+            failures.note(call, ask, leaving, began)
+            if leaving is error:
+                raise
+            raise leaving from error.__cause__
+        await self._return(run, claim, began)
+        return result
+
+    def _is_final(self, call: Call, error: BaseException) -> bool:
+        """Say whether an error is what the call's record or refusal gives on every resume."""
+        record = self.book.record_of(call)
+        finished = record is not None and record.state in ("completed", "failed")
+        return isinstance(error, ApprovalDenied) or (finished and isinstance(error, Exception))
+
+    def _fail(self, run: Run, claim: Claim, error: BaseException) -> BaseException:
+        call = claim.call
+        if order := self._orders.get(call.scope):
+            order.skip(call.path)
+        if not isinstance(error, Waiting):
+            self.failures.ended_work(call.path, error)
+        leaving = self._unsafe_if_written(call.path, error)
+        if isinstance(error, Waiting) and not isinstance(error, EffectInDoubt):
+            claim.state = "done"  # a second call like it is a second call
+        else:
+            self.claims.release(claim, leaving)
+        return leaving
+
+    async def _return(self, run: Run, claim: Claim, began: float) -> None:
+        call = claim.call
+        claim.state, claim.task = "done", None
+        if run.checkpointed and not call.by_content:
+            return
+        if order := self._orders.get(call.scope):
+            try:
+                await order.wait(call, began, recovery_of(run).patience / 10)
+            except asyncio.CancelledError as error:
+                self.claims.release(claim, error)
+                self.matcher.interrupted(run, call, error)
+                raise
+        note_return(run, call)
+
+    @cached_property
+    def _orders(self) -> dict[str, ReplayOrder]:
+        by_scope = defaultdict(list)
+        for call in self._ended:
+            by_scope[call.scope].append(call)
+        return {scope: ReplayOrder(calls) for scope, calls in by_scope.items()}
+
+    def _unsafe_if_written(self, path: str, error: BaseException) -> BaseException:
+        safe = isinstance(error, RunweaveError) and error.retry == "safe"
+        if not safe or next(self.book.writes_below(path), None) is None:
+            return error
+        unsafe = type(error).__new__(type(error))
+        vars(unsafe).update(vars(error), retry="unsafe_after_side_effect")
+        unsafe.args, unsafe.__context__ = error.args, error
+        return unsafe.with_traceback(error.__traceback__)
+
+    async def waiting(self, within: str = "") -> list[InboxItem]:
+        """Give what waits for a person at or below a path, store-wide keys included."""
+        book = self.book
+        book.hear(book.execution.control)
+        items = list(book.waiting(live=True, within=within))
+        for call in list(book.open_keys.values()):
+            if book.execution.store and call.key_execution and is_within(call.path, within):
+                ledger = await read_ledger(book.execution.store, call.key_execution)
+                live = await book.execution.store.leased_until(call.key_execution) is not None
+                items += ledger.waiting(live=live)
+        return items
+
+    # What follows is the `Watcher`.
+
+    def entered(self, path: str, scope: str) -> None:
+        if scope == path:
+            self.failures.restart(self.claims.reenter(path))
+        else:
+            self.claims.rescope(path, scope)
+
+    def escaping(self, path: str, error: BaseException) -> BaseException:
+        claim = self.claims.held.get(path)
+        if claim is not None and claim.state == "active":  # that call sees to it
+            return error
+        return self._unsafe_if_written(path, error)
+
+    def ending(self, error: BaseException | None) -> None:
+        if error is None or isinstance(error, Waiting):
+            self.failures.ended_well(error)
+        else:
+            self.failures.ended_work("", error)
+
+    async def lease_lost(self) -> None:
+        await report_late_writes(self.book, self.book.execution_id)
+
+    async def inbox(self) -> list[InboxItem]:
+        items, execution = await self.waiting(), self.book.execution
+        if execution.store is not None and execution.continues:
+            items += (await read_ledger(execution.store, late_id(execution.id))).waiting(live=True)
+        return [item for item in items if not _is_harmless_doubt(item)]
+
+
+def recovery_of(run: Run) -> Recovery:
+    return run.policy(Recovery) or _ASK_A_PERSON
+
+
+def _is_harmless_doubt(item: InboxItem) -> bool:
+    facts = item.details
+    return item.kind == "in_doubt" and not is_write(facts["kind"], facts["effect"])
+
+
+def retry_later(run: Run, error: BaseException) -> None:
+    """Say that the work in `run` failed with `error`, and will be run again as a whole.
+
+    The calls that failed in it are then tried again, though the program around it went on.
+    """
+    if isinstance(invocation := run.execution.watcher, Invocation):
+        invocation.failures.ended_work(run.path, error)
+
+
+Run._on_resume = Invocation.of

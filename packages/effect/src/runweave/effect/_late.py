@@ -1,0 +1,52 @@
+"""Reporting the writes of an owner that had lost its lease, and so could not store their ends."""
+
+from contextlib import suppress
+
+from runweave.core import Append, Conflict, JsonObject, seal
+
+from ._book import Book
+from ._ledger import KIND, late_id, stream_of
+from ._record import EffectRecord, subject_of
+from ._traits import is_write
+
+
+async def report_late_writes(book: Book, execution_id: str) -> None:
+    """Put each write of `book` whose end is not stored in the inbox of an execution."""
+    execution, stream = book.execution, stream_of(late_id(execution_id))
+    records = [
+        book.effects[number]
+        for number, commit in book.attempted.items()
+        if commit is None or not execution.is_durable(commit)
+    ]
+    late = [
+        _report(book, record, execution_id)
+        for record in records
+        if is_write(record.kind, record.effect) and not record.resumable
+        if book.may_have_acted(book.call_of[record.number])
+    ]
+    while late and (store := execution.store) is not None:
+        header = await store.header(stream)
+        length = header.length if header else 0
+        with suppress(Conflict):
+            append = Append(stream, length, late, kind=KIND, root=execution_id, status="open")
+            await store.append([await seal(store, append)])
+            return
+
+
+def _report(book: Book, record: EffectRecord, execution_id: str) -> JsonObject:
+    subject = subject_of(record.capability)
+    ended = "completed" if record.state == "completed" else "may have acted"
+    details = {"effect_id": record.id, "attempt": record.attempts, "state": record.state}
+    return {
+        "v": 2,
+        "t": "asked",
+        "path": f"{record.id}/{record.attempts}",
+        "about": execution_id,
+        "address": book.address(record.path),
+        "time": book.execution.clock.time(),
+        "kind": "question",
+        "subject": "late_write",
+        "prompt": f"{subject} {ended} in a process that had lost the run to another, so it may "
+        "have happened twice. Check, then answer with a note to close this.",
+        "details": details | {"key": record.key, "input": record.input, "output": record.output},
+    }

@@ -1,0 +1,117 @@
+"""Whether a call that has no record may be a stored one under another guise. No I/O."""
+
+import re
+from collections.abc import Container
+from typing import Any
+
+from runweave.core import canonical_json
+
+from ._record import Call
+
+# A UUID or a long run of hexadecimal digits, a time of day, or a Unix time.
+_FRESH = re.compile(
+    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{16,}"
+    r"|(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(\.\d+)?|\b1[5-9]\d{8}(\d{3})*(\.\d+)?\b",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"(?<![v\d])\d+", re.IGNORECASE)  # `v2` is a rewording of `v1`
+
+
+def masked(input: Any) -> str:
+    """Give an input as text, less the ids and times that a program may make anew each time."""
+    return _FRESH.sub("?", canonical_json(input))
+
+
+def is_fresh(value: Any) -> bool:
+    return _FRESH.search(canonical_json(value)) is not None
+
+
+def has_equal_input(stored: Call, asked: Call) -> bool:
+    return not set(stored.inputs()).isdisjoint(asked.inputs())
+
+
+def change(stored: Call, asked: Call) -> str | None:
+    """Name the first part in which a call differs from the stored one that has its label."""
+    for part, was, now in (
+        ("kind", stored.kind, asked.kind),
+        ("capability", stored.capability, asked.capability),
+        ("effect class", stored.effect, asked.effect),
+        ("key", stored.key, asked.key),
+    ):
+        if was != now:
+            return part
+    return None if means_the_same(stored, asked) else "input"
+
+
+def means_the_same(stored: Call, asked: Call) -> bool:
+    """Say whether two calls have equal arguments: as given, as validated, or in format 1."""
+    if has_equal_input(stored, asked):
+        return True
+    if (arguments := asked.arguments) is None:
+        return False
+    return canonical_json(arguments.validated()) in stored.inputs() or (
+        arguments.stored_in_format_1(stored.input)
+    )
+
+
+def differences(stored: Call, asked: Call) -> dict[str, tuple[Any, Any]]:
+    """Give the stored and the asked value of each argument that differs."""
+    was, now = _by_name(stored.input), _by_name(asked.input)
+    pairs = {name: (was.get(name), now.get(name)) for name in sorted(was.keys() | now.keys())}
+    return {
+        name: pair
+        for name, pair in pairs.items()
+        if canonical_json(pair[0]) != canonical_json(pair[1]) or (name in was) != (name in now)
+    }
+
+
+def _by_name(input: Any) -> dict[str, Any]:
+    return input if isinstance(input, dict) else {"input": input}
+
+
+def may_be_the_same(stored: Call, asked: Call, granted: Container[str], unfinished: bool) -> bool:
+    """Say whether `asked` could be `stored`, with a fresh argument or after a change of code.
+
+    A run that had completed, and is not `unfinished`, may well be run again for other work.
+    """
+    if _family(stored) != _family(asked):
+        return False
+    same = stored.capability == asked.capability
+    # A tool that is no longer granted may have been renamed.
+    alike = same or (_family(stored) == "effect" and stored.capability not in granted)
+    if stored.by_content and alike and stored.scope == asked.scope:
+        return stored.name in (None, asked.name) or _moved(stored, asked, loosely=True)
+    if alike and not same and stored.key is not None and stored.key == asked.key:
+        return True
+    if stored.kind == "question" or not (alike or stored.kind == "child"):
+        return False
+    return _moved(stored, asked, loosely=stored.by_content or (unfinished and _has_text(stored)))
+
+
+def _moved(stored: Call, asked: Call, *, loosely: bool) -> bool:
+    """Say whether equal input has another label or place. `loosely` overlooks ids and times."""
+    equal = has_equal_input(stored, asked) or (
+        loosely and masked(stored.input) == masked(asked.input)
+    )
+    return equal and not in_series(_wording(stored), _wording(asked))
+
+
+def _has_text(call: Call) -> bool:
+    """Say whether any text but an id or a time tells which work a call is."""
+    texts = (value for value in _by_name(call.input).values() if isinstance(value, str))
+    return not all(map(is_fresh, texts))
+
+
+def in_series(first: str, second: str) -> bool:
+    """Say whether two labels differ only in their numbers, as `day-1` and `day-2` do."""
+    if first == second or _FRESH.search(first):
+        return False
+    return _NUMBER.sub("0", first) == _NUMBER.sub("0", second)
+
+
+def _family(call: Call) -> str:
+    return call.kind if call.kind in ("child", "question") else "effect"
+
+
+def _wording(call: Call) -> str:
+    return f"{call.scope}/{call.name or ''}/{call.key or ''}"

@@ -1,0 +1,26 @@
+"""Reading a live execution's effects."""
+
+from runweave.core import Run
+
+from ._invocation import Invocation
+from ._record import EffectRecord, subject_of
+
+
+async def effects_of(run: Run) -> list[EffectRecord]:
+    """Give the execution's effects so far, oldest first. They are live records: only read them."""
+    return (await Invocation.of(run)).book.effects
+
+
+async def find_effect(run: Run, name: str) -> EffectRecord | None:
+    """Give the record at `name` below the run's address, if there is one. Only read it."""
+    invocation = await Invocation.of(run)
+    path = invocation.matcher.path_of(run, name)
+    invocation.claims.notice(path)
+    return invocation.book.by_path.get(path)
+
+
+async def writes_below(run: Run, name: str) -> list[tuple[str, object]]:
+    """Give the name and input of each write under `name` that may have acted, oldest first."""
+    invocation = await Invocation.of(run)
+    writes = invocation.book.writes_below(invocation.matcher.path_of(run, name))
+    return [(subject_of(call.capability), call.input) for call in writes]

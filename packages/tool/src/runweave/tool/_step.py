@@ -1,0 +1,56 @@
+"""A recorded piece of a tool's own work."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from runweave.core import HARMLESS, Capability, Codec, InvalidInput, Run, signature_of
+from runweave.effect import EffectCall, EffectFailed, EffectRequest, OutcomeUnknown, perform
+
+from ._errors import RUN_ENDING, InvalidOutput, ToolError
+from ._thread import start_thread
+
+
+async def run_step(run: Run, tool: EffectCall, name: str, work: Callable[[], Any]) -> Any:
+    if not isinstance(name, str) or not name or not callable(work):
+        raise InvalidInput("A step takes a name and a function, as in step('charge', charge).")
+    returns = signature_of(work).return_annotation
+    codec = Codec(Any if returns is inspect.Signature.empty else returns)
+    effect = tool.request.capability.effect
+    request = EffectRequest(
+        Capability(name, kind="extension", id=f"step:{name}", effect=effect),
+        kind="step",
+        name=run.unique(f"step-{name}"),
+        resumable=effect in HARMLESS,
+    )
+    try:
+        attempt = partial(_attempt, name, work, codec)
+        return codec.unpack((await perform(run, request, attempt, validate=codec.pack)).output)
+    except ToolError as error:  # the tool's author raised it, so it speaks for the whole call
+        tool.inner_errors[:] = [each for each in tool.inner_errors if each is not error]
+        raise
+
+
+async def _attempt(name: str, work: Callable[[], Any], codec: Codec, call: EffectCall) -> Any:
+    try:
+        if inspect.iscoroutinefunction(work):
+            output = work()
+        else:
+            call.hold_until(ended := start_thread(work))
+            output = (await asyncio.shield(ended))()
+        output = await output if inspect.isawaitable(output) else output
+    except ToolError as error:
+        if error.retry == "safe":
+            raise
+        raise EffectFailed(error) from None
+    except Exception as error:
+        if isinstance(error, RUN_ENDING) or call.request.resumable:
+            raise
+        raise OutcomeUnknown(f"The step {name!r} failed, and may have acted.") from error
+    try:
+        return codec.pack(output)
+    except ValueError:
+        failure = InvalidOutput(f"The step {name!r} ran, but its result cannot be stored.")
+        raise EffectFailed(failure) from None
