@@ -11,7 +11,13 @@ PATIENCE = 120  # seconds for one trial: only a hang comes near it
 # Children are forked from a process that has imported everything and has no threads.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["pytest", "tests.reliability.programs", "runweave.cli._run", "benchmarks.sizes"]
+    [
+        "pytest",
+        "tests.reliability.programs",
+        "tests.reliability.trials",
+        "runweave.cli._run",
+        "benchmarks.sizes",
+    ]
 )
 
 
