@@ -1,4 +1,4 @@
-"""What is public is promised for good, so `exports.txt` lists it. Add names; never remove one."""
+"""What is public is promised for good, so `exports/` lists it. Add names; never remove one."""
 
 import ast
 import inspect
@@ -13,7 +13,8 @@ from runweave import RunweaveError
 ROOT = Path(__file__).parent.parent
 PINNED = {
     module: names
-    for module, *names in map(str.split, (ROOT / "tests/exports.txt").read_text().split("\n\n"))
+    for file in sorted(ROOT.glob("tests/exports/*.txt"))
+    for module, *names in map(str.split, file.read_text().split("\n\n"))
 }
 
 

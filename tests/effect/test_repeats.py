@@ -31,6 +31,7 @@ from runweave.effect import (
     EffectInDoubt,
     EffectRequest,
     NotExecuted,
+    Recovery,
     ask,
     fork,
     perform,

@@ -80,7 +80,7 @@ async def _make(
 
 
 def is_found_by_content(run: Run) -> bool:
-    """Say whether the work in a run was led to it by its name and input, or by a person's answer."""
+    """Say whether a run was found by its work's name and input, or by a person's answer."""
     invocation = run.execution.watcher
     call = invocation.book.calls.get(run.path) if isinstance(invocation, Invocation) else None
     return call is not None and call.kind == "child" and call.by_content

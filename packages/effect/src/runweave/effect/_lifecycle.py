@@ -67,7 +67,7 @@ def next_action(
         return Abandon()
     match reply, verdict:
         case {"as": "completed", **rest}, _:
-            return Complete(rest.get("output"), rest.get("by", "a person"))
+            return Complete(rest.get("output"), str(rest.get("by", "a person")))
         case {"as": "not_executed"}, _:
             return Abandon()
         case {}, _:

@@ -50,9 +50,10 @@ class ReplayOrder:
     def skip(self, path: str) -> None:
         """Let nothing wait for the call at a path any more."""
         self._waiting.pop(path, None)
-        if self._pending.pop(path, None) is not None and self._pending:
-            if (turn := self._waiting.pop(next(iter(self._pending)), None)) is not None:
-                turn.set()
+        if self._pending.pop(path, None) is None or not self._pending:
+            return
+        if (turn := self._waiting.pop(next(iter(self._pending)), None)) is not None:
+            turn.set()
 
     def _skip_own_before(self, path: str) -> None:
         earlier = takewhile(lambda call: call.path != path, self._pending.values())
