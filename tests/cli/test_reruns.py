@@ -74,7 +74,8 @@ def test_a_refused_rerun_is_not_what_show_replay_and_fork_see(cli):
 
     Path("other.py").unlink()
     after = cli("show", "t", "--json").json
-    assert all(after[part] == before[part] for part in ("status", "name", "budget", "tree"))
+    assert all(after[part] == before[part] for part in ("status", "name", "budget"))
+    assert [item["subject"] for item in after["inbox"]] == ["changed_call"]
     assert cli("replay", "t", "--json").json["result"] == "Hello."
     assert cli("fork", "t", "--at", "turn-1", "--json").json["result"] == "Hello."
     assert cli("show", "t-fork-1", "--json").json["budget"] == {"tokens": 900}

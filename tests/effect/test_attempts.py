@@ -251,9 +251,14 @@ async def test_the_journal_tells_of_attempts_retries_and_replays():
     assert (await world.run()).output.id == id
 
     world.error = EffectFailed(NotFound("No such card."))
-    refused = await told(lambda run: world.charge(run, 6, name="other"))
+
+    async def both(run):
+        await world.charge(run)
+        await world.charge(run, 6, name="other")
+
+    refused = await told(both)
     assert refused[-1] == ("effect.failed", {"error": "not_found"}, "requested")
-    assert await told(lambda run: world.charge(run, 6, name="other")) == [
+    assert (await told(both))[1:] == [
         (
             "effect.failed",
             {"effect": world.calls[-1].id, "replayed": True, "error": "not_found"},

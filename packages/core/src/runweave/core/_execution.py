@@ -185,10 +185,10 @@ class Execution:
             self._found = header.status, replace(found, usage=self._meter.usage)
         self._obey()
 
-    def _gather(self, log: Log) -> None:
-        if log._is_progress:
+    def _gather(self, log: Log, aside: bool) -> None:
+        if log._is_progress and not aside:
             self._progress()
-        (self._dirty if self._found is None else self._withheld)[log] = None
+        (self._dirty if self._found is None or aside else self._withheld)[log] = None
 
     def _progress(self) -> None:
         """Note that this invocation counts, whatever ends it."""

@@ -24,13 +24,16 @@ class Log:
         self._rows: list[str] = []
         self._is_progress = True  # False for bookkeeping, which a refused rerun does not store
 
-    def append(self, entry: JsonObject) -> None:
-        """Gather an entry, which must be JSON. The keys `v` and `at` are added to it."""
+    def append(self, entry: JsonObject, *, aside: bool = False) -> None:
+        """Gather an entry, which must be JSON. The keys `v` and `at` are added to it.
+
+        One that is `aside` is stored even by a refused rerun, and leaves that rerun refused.
+        """
         self.length += 1
         execution = self._execution
         if execution.store is not None:
             self._rows.append(dump_json({"v": FORMAT, "at": execution._commits, **entry}))
-            execution._gather(self)
+            execution._gather(self, aside)
 
     def _take(self) -> Append:
         expected, root = self.length - len(self._rows), self._execution.id

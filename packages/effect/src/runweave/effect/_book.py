@@ -4,7 +4,7 @@ from typing import Self
 
 from runweave.core import Execution, JsonObject, Log
 
-from ._ledger import KIND, Ledger, stream_of
+from ._ledger import CHANGED_CALL, KIND, Ledger, stream_of
 from ._record import Call, EffectRecord, Question
 
 
@@ -31,9 +31,9 @@ class Book(Ledger):
         for record in list(self.started.values()):
             self.mark_in_doubt(record)
 
-    def write(self, entry: JsonObject) -> None:
+    def write(self, entry: JsonObject, *, aside: bool = False) -> None:
         self.apply(entry)
-        self._log.append(entry)
+        self._log.append(entry, aside=aside)
         self._log.status = self.status
 
     def write_call(self, call: Call, record: EffectRecord | None = None) -> None:
@@ -52,7 +52,8 @@ class Book(Ledger):
         """Store a question with its `kind`, `subject`, `prompt` and `details`."""
         self.hear(self.execution.control)
         time = self.execution.clock.time()
-        self.write({"t": "asked", "path": path, "time": time, "cancels": self.cancels, **asked})
+        entry = {"t": "asked", "path": path, "time": time, "cancels": self.cancels, **asked}
+        self.write(entry, aside=asked["subject"] == CHANGED_CALL)
         self.execution.flush_soon()
         return self.questions[path]
 
