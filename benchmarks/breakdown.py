@@ -22,9 +22,13 @@ from peers.with_runweave import agent
 PARTS = {
     "Waiting for the disk or the model": ("selectors.py",),
     "The event loop": ("asyncio/", "aiosqlite/"),
-    "Cancel scopes": ("anyio/", "core/_cancellation.py", "weakref"),
-    "Budgets and grants": ("core/_meter.py", "core/_budget.py", "core/_grant.py"),
-    "Events": ("core/_recorder.py", "core/_journal.py"),
+    "Cancel scopes": ("anyio/", "core/_limits/cancellation.py", "weakref"),
+    "Budgets and grants": (
+        "core/_limits/meter.py",
+        "core/_limits/budget.py",
+        "core/_limits/grant.py",
+    ),
+    "Events": ("core/_run/recorder.py", "core/_records/journal.py"),
     "Commits, JSON and ids": ("runweave/core/", "runweave/store_sqlite/"),
     "Effect records": ("runweave/effect/",),
     "Checking the model's stream": ("runweave/model/",),

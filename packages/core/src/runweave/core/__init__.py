@@ -1,15 +1,38 @@
 """Runs, grants, budgets, events and the store protocol."""
 
-from ._budget import Budget, Usage, money
-from ._cancellation import Cancellation
-from ._chain import Chain, read_stream, read_with_header, require_format, seal
-from ._checkpoint import Checkpoint
-from ._clock import SYSTEM_CLOCK, Clock
-from ._codec import Codec
-from ._control import Control, request_cancel, send_control
-from ._copy import copy_store
-from ._data import ValueRefused
-from ._errors import (
+from ._codec.codec import Codec
+from ._codec.json_form import ValueRefused
+from ._limits.budget import Budget, Usage, money
+from ._limits.cancellation import Cancellation
+from ._limits.grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk, needs
+from ._limits.meter import Meter, Reservation
+from ._records.control import Control, request_cancel, send_control
+from ._records.copy import copy_store
+from ._records.events import Capture, Event, Journal, MemoryJournal
+from ._records.executions import (
+    StoredExecution,
+    delete_execution,
+    get_execution,
+    list_executions,
+)
+from ._records.history import History
+from ._records.journal import JournalReader, read_journal
+from ._records.manifest import Manifest
+from ._records.verify import Damage, Verification, verify_store
+from ._run.checkpoint import Checkpoint
+from ._run.execute import Outcome, RunOptions, execute
+from ._run.execution import Execution
+from ._run.log import Log
+from ._run.run import Run
+from ._run.stream import EventStream, Send
+from ._run.sync import block_on
+from ._storage.checksums import Chain, read_stream, read_with_header, require_format, seal
+from ._storage.group_commit import Database, Group, GroupStore
+from ._storage.lease import GRACE, HeldLease, Leasing
+from ._storage.memory import MemoryStore
+from ._storage.protocol import Append, Header, Lease, Store
+from ._values.clock import SYSTEM_CLOCK, Clock
+from ._values.errors import (
     BudgetExceeded,
     Cancelled,
     CapabilityDenied,
@@ -33,35 +56,12 @@ from ._errors import (
     parsing,
     unwrap_lone_error,
 )
-from ._events import Capture, Event, Journal, MemoryJournal
-from ._execution import Execution
-from ._grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk, needs
-from ._group import Database, Group, GroupStore
-from ._history import History
-from ._ids import EffectId, InvocationId, RunId, new_id, segment
-from ._journal import JournalReader, read_journal
-from ._json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
-from ._lease import GRACE, HeldLease, Leasing
-from ._log import Log
-from ._manifest import Manifest
-from ._memory import MemoryStore
-from ._meter import Meter, Reservation
-from ._numbers import dump_exact_json, load_exact_json
-from ._operator import (
-    StoredExecution,
-    delete_execution,
-    get_execution,
-    list_executions,
-)
-from ._run import Run
-from ._signature import signature_of
-from ._store import Append, Header, Lease, Store
-from ._stream import EventStream, Send
-from ._sync import block_on
-from ._thread import ThreadCall
-from ._verbs import Outcome, RunOptions, execute
-from ._verify import Damage, Verification, verify_store
-from ._waiting import InboxItem, Waiting
+from ._values.ids import EffectId, InvocationId, RunId, new_id, segment
+from ._values.inbox import InboxItem, Waiting
+from ._values.json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
+from ._values.numbers import dump_exact_json, load_exact_json
+from ._values.signature import signature_of
+from ._values.thread import ThreadCall
 
 __all__ = [
     "GRACE",

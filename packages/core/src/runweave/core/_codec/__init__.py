@@ -1,0 +1,1 @@
+"""Converts typed Python values to stored JSON and back."""

@@ -1,0 +1,315 @@
+"""The one border between Python values and stored JSON. No value changes in silence at it.
+
+    into a call     `admit`: the value is at hand on each resume, and its JSON only names it
+    out of one      `dump` and `load`: the JSON, and a note of whatever the JSON loses
+
+`Any` stands for JSON, so a value at such a place becomes its JSON, but a secret never does.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from copy import deepcopy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import PydanticSerializationError, ValidationError, to_json
+
+from .._values.errors import InvalidInput
+from .._values.json import JsonObject, copy_json, dump_json
+from .arguments import as_given, format_1_forms, kept, prepared, revealed, stored_in_format_1
+from .canonical import canonical
+from .compare import differences
+from .exact_form import WAY, Foreign, from_exact, to_exact
+from .json_form import (
+    Path,
+    ValueRefused,
+    is_nonfinite,
+    is_plain,
+    is_secret,
+    jsonable,
+    mend,
+    not_json,
+    parts_of,
+    refusal,
+    secrets_in,
+    spelled,
+)
+from .schema import Place
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+Notes = dict[tuple[str, ...], JsonObject]
+
+_NOTE = "$note"
+
+
+class Codec:
+    """Carries the values of one type into calls, out of them and between steps.
+
+    Its methods raise pydantic's `ValidationError` for a value that the type does not allow, and
+    `ValueRefused` for one that cannot be carried. Making one raises `PydanticUserError` if the
+    type has no JSON form. If the JSON is `shown` to a model, it has the computed fields too.
+    """
+
+    def __init__(self, annotation: Any = Any, *, shown: bool = False) -> None:
+        self.annotation, self._shown = annotation, shown
+        if annotation is not Any:
+            _ = self.adapter
+
+    @cached_property
+    def adapter(self) -> "TypeAdapter[Any]":
+        """Pydantic's adapter for the type."""
+        from pydantic import PydanticUserError, TypeAdapter
+
+        try:  # left alone, pydantic would turn NaN into null
+            return TypeAdapter(self.annotation, config={"ser_json_inf_nan": "constants"})
+        except PydanticUserError:  # the type has a configuration of its own
+            return TypeAdapter(self.annotation)
+
+    @cached_property
+    def _place(self) -> Place:
+        return Place.of() if self.annotation is Any else Place.of(self.adapter.core_schema)
+
+    def admit(self, value: Any) -> tuple[Any, Any]:
+        """Validate an argument. Give a copy for the function, and the JSON that records it.
+
+        The JSON has a fingerprint for each `Secret`. If text became a secret in validation, as
+        `count_secrets` tells, record `canonical` instead.
+        """
+        value = prepared(value, self._place)
+        if self.annotation is Any:
+            return value, canonical(value, self._place)
+        given = as_given(value)
+        if not is_plain(value):
+            with suppress(Exception):  # its JSON may still fit, as a model's does a dict
+                return self.adapter.validate_python(value), given
+        return self.adapter.validate_json(to_json(revealed(value))), given
+
+    def canonical(self, value: Any, given: Any = None) -> Any:
+        """Give JSON by which to compare and show a validated value, the same in every process.
+
+        Defaults are included, but a marker stands for one that a factory makes anew each time.
+        `given` is the JSON that `admit` gave.
+        """
+        return canonical(value, self._place, given)
+
+    def dump(self, value: Any, readers: Iterable["Codec"] = ()) -> tuple[Any, JsonObject]:
+        """Validate a result. Give its JSON, and a note for `load`, which is mostly empty.
+
+        The note holds what this type, or one of `readers`, would not get back from the JSON. If
+        that cannot be stored, the JSON is still given, and `load` raises.
+        """
+        if self.annotation is not Any:
+            value = self.adapter.validator.validate_python(value)
+        if is_plain(value) and (self._shown or self.annotation is Any) and self._place.bare:
+            return copy_json(value), {}
+        data, note = self._json(value)
+        try:
+            for codec in (self, *(each for each in readers if each._allows(value))):
+                if "exact" not in note and codec._change(value, data, note):
+                    note |= codec._exact(value, data, note)
+        except ValueRefused as error:
+            note["refused"] = error.message
+        return data, note
+
+    def _json(self, value: Any) -> tuple[Any, JsonObject]:
+        try:
+            data = self._serialized(value, by_alias=True)
+            if not (self._shown or self._reads(data)):  # an alias may be only for writing
+                by_name = self._serialized(value, by_alias=False)
+                data = by_name if self._reads(by_name) else data
+        except (PydanticSerializationError, UnicodeError):
+            if self._place.untyped:
+                raise not_json(value) from None
+            data = as_given(value)  # which has a form for any bytes
+        paths: list[Any] = []
+        data = _spell(data, paths, self._place)
+        return copy_json(data), {"nonfinite": paths} if paths else {}
+
+    def _serialized(self, value: Any, *, by_alias: bool) -> Any:
+        if self.annotation is Any:
+            return jsonable(value, _keep_floats, round_trip=not self._shown)
+        data = self.adapter.serializer.to_python(
+            value,
+            mode="json",
+            by_alias=by_alias,
+            round_trip=not self._shown,
+            warnings="error" if self._shown else False,
+        )
+        return mend(value, data, _keep_floats)
+
+    def _reads(self, data: Any) -> bool:
+        with suppress(ValidationError):
+            self._from_json(data)
+            return True
+        return False
+
+    def _allows(self, value: Any) -> bool:
+        with suppress(Exception):
+            self.adapter.validate_python(value, strict=True)
+            return True
+        return False
+
+    def _change(self, value: Any, data: Any, note: JsonObject) -> tuple[Path, Any] | None:
+        """Give the first part of a value that `load` would not give back."""
+        try:
+            back = self.load(data, note)
+        except Exception:  # a validator may raise anything
+            return next(secrets_in(value), ((), value))
+        return next(differences(value, back, self._place), None)
+
+    def _exact(self, value: Any, data: Any, note: JsonObject) -> JsonObject:
+        change = next(secrets_in(value), None)
+        if change is None:
+            with suppress(ValueRefused):
+                exact = {"exact": to_exact(value, dump_json(data))}
+                if (change := self._change(value, data, note | exact)) is None:
+                    return exact
+            with suppress(Exception):  # such as a subclass of str, which comes back as a str
+                if self.load(data, note) == value:
+                    return {}
+        path, part = change or self._change(value, data, note) or ((), value)
+        if is_secret(part):
+            way = "Pass on a name for it, and look it up where it is used."
+            raise refusal(path, part, "is a secret, which is never stored", way)
+        raise refusal(path, part, "would not come back equal", WAY)
+
+    @staticmethod
+    def _require(note: JsonObject) -> None:
+        """Raise `ValueRefused` if the value that this note belongs to cannot be loaded."""
+        if "refused" in note:
+            raise ValueRefused(note["refused"])
+
+    def load(self, data: Any, note: JsonObject | None = None) -> Any:
+        """Undo `dump`, even another type's: a class that this type lacks is read as JSON."""
+        if not note:
+            return self._from_json(data)
+        return self._load(data, {(): note})
+
+    def pack(self, value: Any, readers: Iterable["Codec"] = ()) -> Any:
+        """Give a result as one JSON value: as it is, or `{"$note": ..., "data": ...}`."""
+        data, note = self.dump(value, readers)
+        self._require(note)
+        return {_NOTE: note, "data": data} if note or self.strip(data) != data else data
+
+    def unpack(self, stored: Any) -> Any:
+        """Undo `pack`, of one value or of each value in an object."""
+        notes: Notes = {}
+        data = _split(stored, notes)
+        return self._load(data, notes) if notes else self._from_json(data)
+
+    @staticmethod
+    def strip(stored: Any) -> Any:
+        """Give just the JSON of what `unpack` takes."""
+        return _split(stored, {})
+
+    def _load(self, data: Any, notes: Notes) -> Any:
+        plain, exact = [copy_json(data)], [copy_json(data)]
+        for path, note in notes.items():
+            self._require(note)
+            for below in note.get("nonfinite", ()):
+                for whole in (plain, exact):
+                    holder, key = _holder(whole, (*path, *below))
+                    holder[key] = float(holder[key])
+            if "exact" in note:
+                with suppress(Foreign):
+                    holder, key = _holder(exact, path)
+                    holder[key] = from_exact(note["exact"], self._place.all_classes)
+        if self.annotation is Any:
+            return plain[0]
+        if any("exact" in note for note in notes.values()):
+            with suppress(ValidationError, InvalidInput):
+                return self.adapter.validate_python(prepared(exact[0], self._place))
+        return self._from_json(plain[0])
+
+    def _from_json(self, data: Any) -> Any:
+        if self.annotation is Any:
+            return deepcopy(data) if not is_plain(data) else copy_json(data)
+        if self._shown:
+            return self.adapter.validate_python(data, strict=False)
+        return self.adapter.validate_json(dump_json(data))
+
+    def decode(self, data: Any) -> Any:
+        """Validate what `load_exact_json` gave, so that a `Decimal` gets all of its digits."""
+        if is_plain(data) or self.annotation is Any:
+            return self.adapter.validate_json(dump_json(data))
+        return self.admit(data)[0]
+
+    @staticmethod
+    def to_json(value: Any, *, fallback: Callable[[Any], Any] | None = None) -> Any:
+        """Give a result that is only read as JSON: a secret is masked, and NaN is spelled out."""
+        return jsonable(value, _spell_floats, fallback=fallback)
+
+    @staticmethod
+    def keep(value: Any) -> Any:
+        """Copy a value for `admit` to take more than once, with its iterators read into lists."""
+        return kept(value)
+
+    @staticmethod
+    def identify(value: Any) -> Any:
+        """Give the JSON that names a value of no declared type, with secrets as fingerprints."""
+        return as_given(value, round_trip=True)
+
+    @staticmethod
+    def reveal(value: Any) -> Any:
+        """Give what `Codec().admit` gave as JSON, with its secrets in the clear."""
+        if isinstance(value, dict):
+            return {key: Codec.reveal(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [Codec.reveal(part) for part in value]
+        return revealed(value) if is_secret(value) else value
+
+    is_plain = staticmethod(is_plain)
+    format_1_forms = staticmethod(format_1_forms)
+    stored_in_format_1 = staticmethod(stored_in_format_1)
+
+    @staticmethod
+    def count_secrets(value: Any) -> int:
+        """Count the secrets in a value, however deep."""
+        return sum(1 for _ in secrets_in(value))
+
+
+def _split(stored: Any, notes: Notes, path: tuple[str, ...] = ()) -> Any:
+    """Give packed values without their notes, which go into `notes` by path."""
+    if type(stored) is not dict:
+        return stored
+    if stored.keys() == {_NOTE, "data"}:
+        notes[path] = stored[_NOTE]
+        return stored["data"]
+    return {
+        key: _split(part, notes, (*path, key)) if type(part) is dict else part
+        for key, part in stored.items()
+    }
+
+
+def _spell_floats(part: Any, data: Any, path: Path) -> Any:
+    return data if is_secret(part) else spelled(part)
+
+
+def _keep_floats(part: Any, data: Any, path: Path) -> Any:
+    return data if is_secret(part) else part
+
+
+def _spell(data: Any, paths: list[Any], place: Place, path: Path = ()) -> Any:
+    """Put text for each float that JSON cannot hold, and add its path to `paths`."""
+    if is_nonfinite(data):
+        if place.untyped:
+            way = "Annotate it as float."
+            raise refusal(path, data, "is NaN or infinity, which is not JSON", way)
+        paths.append(list(path))
+        return spelled(data)
+    if isinstance(data, dict | list):
+        for key, part in parts_of(data):
+            if isinstance(part, dict | list | float):
+                data[key] = _spell(part, paths, place[key], (*path, key))
+    return data
+
+
+def _holder(whole: list[Any], path: Path) -> tuple[Any, Any]:
+    """Give the container of what lies at `path` below `whole[0]`, and its key there."""
+    holder: Any = whole
+    *steps, last = 0, *path
+    for step in steps:
+        holder = holder[step]
+    return holder, last

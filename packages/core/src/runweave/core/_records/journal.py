@@ -1,0 +1,138 @@
+"""The stored form of events, and reading them back.
+
+Each commit of an execution appends one entry to the stream `run:ID`:
+
+    {"v": 2, "time": MICROS, "usage": {...}, "runs": [GROUP, ...]}
+    GROUP = {"run": ID, "parent": ID, "seq": FIRST_SEQUENCE, "events": [ROW, ...]}
+    ROW   = [MICROS_AFTER_TIME, SHAPE, CAUSE, VALUE, ...]
+
+Events are most of what a run stores, so nothing is spelled out twice in one invocation, whose
+first entry also has `metadata`. The root's id stands only in its first group. A shape is
+`[type, key, ...]` at first, and afterwards its number among the shapes so far. A cause is 0 for
+none, a distance back in the same run, or `[run, sequence]`.
+"""
+
+from collections.abc import Iterator, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from .._storage.checksums import read_stream
+from .._storage.protocol import Store
+from .._values.errors import NotFound, parsing
+from .._values.json import JsonObject
+from .events import Event
+
+_MOST_SHAPES = 1000
+
+
+def run_stream(id: str) -> str:
+    return f"run:{id}"
+
+
+class Packer:
+    """Turns the events of one invocation into groups of rows."""
+
+    def __init__(self) -> None:
+        self._root: str | None = None
+        self._shapes: dict[tuple[str, ...], int] = {}
+
+    def pack(self, events: Sequence[Event], time: int) -> list[JsonObject]:
+        streaks: list[list[Event]] = []
+        last: dict[str, list[Event]] = {}
+        for event in events:
+            streak = last.get(event.run_id)
+            if streak is not None and streak[-1].sequence + 1 == event.sequence:
+                streak.append(event)
+            else:
+                streaks.append(streak := [event])
+                last[event.run_id] = streak
+        return [self._group(streak, time) for streak in streaks]
+
+    def _group(self, streak: list[Event], time: int) -> JsonObject:
+        event = streak[0]
+        group: JsonObject = {"seq": event.sequence, "events": [self._row(e, time) for e in streak]}
+        if event.parent_run_id:
+            return {"run": event.run_id, "parent": event.parent_run_id, **group}
+        if self._root is None:
+            group["run"] = self._root = event.run_id
+        return group
+
+    def _row(self, event: Event, time: int) -> list[Any]:
+        shape, cause = (event.type, *event.data), event.cause
+        if (number := self._shapes.get(shape)) is None and len(self._shapes) < _MOST_SHAPES:
+            self._shapes[shape] = len(self._shapes)
+        why: Any = 0
+        if cause is not None:
+            same = cause.run_id == event.run_id
+            why = event.sequence - cause.sequence if same else [cause.run_id, cause.sequence]
+        return [event.micros - time, shape if number is None else number, why, *event.data.values()]
+
+
+class JournalReader:
+    """Follows the stored events of one execution, across all its resumes."""
+
+    def __init__(self, store: Store, execution_id: str) -> None:
+        self._store = store
+        self._id = execution_id
+        self._offset = 0
+        self._root: Any = None
+        self._shapes: list[list[str]] = []
+        self._seen: dict[tuple[str, int], Event] = {}
+
+    async def read(self) -> list[Event]:
+        """Give the events stored since the last call, oldest first.
+
+        Raises `NotFound` if there is no such execution.
+        """
+        what = f"The journal of {self._id!r}"
+        entries = await read_stream(self._store, run_stream(self._id), self._offset, what=what)
+        if not entries and not self._offset:
+            raise no_such_execution(self._id)
+        self._offset += len(entries)
+        with parsing(what):
+            return [event for entry in entries for event in self._unpack(entry)]
+
+    def _unpack(self, entry: JsonObject) -> Iterator[Event]:
+        if "metadata" in entry:
+            self._shapes = []
+        rows = [row for group in entry["runs"] for row in self._rows(group)]
+        for delay, run, parent, sequence, type, data, why in sorted(rows, key=lambda r: r[0]):
+            cause = self._seen.get((run, sequence - why) if isinstance(why, int) else tuple(why))
+            event = Event(run, parent, sequence, entry["time"] + delay, type, data, cause)
+            _require_types(event)
+            self._seen[run, sequence] = event
+            yield event
+
+    def _rows(self, group: JsonObject) -> Iterator[tuple[Any, ...]]:
+        if "parent" not in group:
+            self._root = group.get("run", self._root)
+        run, parent = group.get("run", self._root), group.get("parent")
+        for sequence, (delay, shape, why, *values) in enumerate(group["events"], group["seq"]):
+            if isinstance(shape, int):
+                shape = self._shapes[shape]
+            elif len(self._shapes) < _MOST_SHAPES:
+                self._shapes.append(shape)
+            data = MappingProxyType(dict(zip(shape[1:], values, strict=True)))
+            yield delay, run, parent, sequence, shape[0], data, why
+
+
+def _require_types(event: Event) -> None:
+    """Refuse now what would fail later, when it could no longer be traced to the store."""
+    texts = event.run_id, event.parent_run_id or "", event.type, *event.data
+    if not all(isinstance(text, str) for text in texts) or not isinstance(event.micros, int):
+        raise TypeError
+    if not abs(event.micros) < 6e16:  # as far as a datetime reaches
+        raise ValueError
+
+
+async def read_journal(
+    store: Store, execution_id: str, *, run_id: str | None = None
+) -> list[Event]:
+    """Give an execution's stored events in order: the whole tree's, or one run's."""
+    events = await JournalReader(store, execution_id).read()
+    wanted = (event for event in events if run_id in (None, event.run_id))
+    return sorted(wanted, key=lambda event: event.micros)
+
+
+def no_such_execution(execution_id: str) -> NotFound:
+    return NotFound(f"The store has no execution {execution_id!r}. Check the id and the store.")

@@ -1,0 +1,111 @@
+"""What ties an execution's streams together, so that none is lost or cut back unnoticed.
+
+Each commit puts totals of the streams written under the lease in the summary of `run:ID`:
+
+    "#streams": {KIND: [ENTRIES, SUM_OF_LAST_CRCS]}
+
+So its size does not grow with the number of streams, and one listing of headers checks it. The
+control stream is written by others, so the summary can only say how much of it has been read.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from .._storage.checksums import Chain, damaged, is_sealed, read_stream, require_format
+from .._storage.protocol import Append, Header, Store
+from .._values.json import dump_json, load_entry
+from .control import control_stream
+from .journal import run_stream
+
+_TOTALS = "#streams"
+
+
+class Manifest:
+    """The ends of one execution's streams. It adds the checksums to each of its commits."""
+
+    def __init__(self, id: str) -> None:
+        self._id = id
+        self._journal = run_stream(id)
+        self._chains: dict[str, Chain] = {}
+        self._listed: dict[str, int] = {}  # the lengths at `load`
+        self._totals: dict[str, list[int]] = {}
+
+    @classmethod
+    async def load(cls, store: Store, id: str, *, strict: bool = False) -> Self:
+        """Check an execution's headers against each other, and the last entry of its journal.
+
+        Raises `CorruptData` if one is changed, or a stream is lost or cut back. Work whose
+        checkpoints are all gone is rebuilt from its effects, so that raises only if `strict`.
+        """
+        manifest = cls(id)
+        headers = await store.headers(root=id)
+        for header in headers:
+            manifest._keep(Chain.of(header))
+            manifest._listed[header.stream] = header.length
+        if journal := next((h for h in headers if h.stream == manifest._journal), None):
+            await manifest._check(store, journal, headers, strict)
+            last = await read_stream(store, journal.stream, journal.length - 1)
+            if not last and journal in await store.headers(root=id):  # and was not just deleted
+                manifest.require(journal.stream, 0)
+        elif manifest._totals:
+            await read_stream(store, manifest._journal, 0, 1)  # it may be there, under another root
+            raise damaged(manifest._journal, 0, "it is lost, while others of its execution remain")
+        return manifest
+
+    def require(self, stream: str, length: int) -> None:
+        """Raise `CorruptData` if a stream was read short of its listing, as through a bad index."""
+        if length < self._listed.get(stream, 0):
+            raise damaged(stream, length, f"entry {length} cannot be found")
+
+    def seal(self, appends: Sequence[Append]) -> Sequence[Append]:
+        """Add checksums to the appends of one commit, one of which is to `run:ID`."""
+        [journal] = (append for append in appends if append.stream == self._journal)
+        for append in appends:
+            if append is not journal:
+                self._seal(append, counted=append.kind != "control")
+        journal.summary = dump_json(load_entry(journal.summary or "{}") | {_TOTALS: self._totals})
+        self._seal(journal, counted=False)
+        return appends
+
+    def _seal(self, append: Append, *, counted: bool) -> None:
+        chain = self._chains.get(append.stream) or Chain(append.stream, length=append.expected)
+        self._count(chain, -1)
+        chain.counted = counted
+        self._keep(chain.seal(append))
+
+    def _keep(self, chain: Chain) -> None:
+        self._chains[chain.stream] = chain
+        self._count(chain, 1)
+
+    def _count(self, chain: Chain, sign: int) -> None:
+        if chain.counted:
+            total = self._totals.setdefault(str(chain.kind), [0, 0])
+            total[0] += sign * chain.length
+            total[1] = (total[1] + sign * int(chain.crc or "0", 16)) % 2**32
+
+    async def _check(
+        self, store: Store, journal: Header, headers: Iterable[Header], strict: bool
+    ) -> None:
+        require_format(journal.summary, f"The execution {self._id!r}")
+        stored = journal.summary.get(_TOTALS, {}) if is_sealed(journal) else {}
+        for kind in sorted(stored.keys() | self._totals.keys()):
+            wanted, found = stored.get(kind, [0, 0]), self._totals.get(kind, [0, 0])
+            if wanted == found:
+                continue
+            if found[0] > wanted[0]:
+                fact = f"it ends before the last commit to its {kind} streams"
+                raise damaged(journal.stream, journal.length, fact)
+            names = [header.stream for header in headers if header.kind == kind]
+            if not names:
+                await read_stream(store, f"{kind}:{self._id}")  # it may be there, as above
+                if kind == "checkpoint" and not strict:
+                    continue
+            if len(names) > 1 or (not names and kind != "effects"):
+                fact = f"its {kind} streams hold {found[0]} of the {wanted[0]} entries written"
+                raise damaged(f"{kind}:{self._id}", None, fact, f"The execution {self._id!r}")
+            fact = f"it holds {found[0]} of the {wanted[0]} entries that were written"
+            raise damaged(names[0] if names else f"{kind}:{self._id}", found[0], fact)
+        control = self._chains.get(name := control_stream(self._id)) or Chain(name)
+        if is_sealed(journal) and control.length < journal.summary.get("control", 0):
+            await read_stream(store, name)
+            raise damaged(name, control.length, f"entry {control.length} is lost")

@@ -1,0 +1,411 @@
+"""One execution's tie to its store: the lease, the gathered records and the flush.
+
+Invariants:
+
+- Records gather in order, and a flush makes all that have gathered durable in one fenced append.
+  Code that does not await between two records therefore stores both or neither.
+- One flush is in flight at a time, in a task of its own, so no cancellation can leave it unknown
+  whether a write happened.
+- After a failed flush nothing more is written, and the whole run tree is cancelled.
+- Every commit appends one entry to `run:ID`, and entries of other streams carry its offset as
+  `at`. Cutting all streams at one `at` gives a state that really was stored.
+- A rerun of a completed or waiting execution that is refused before it has made any progress puts
+  the status, name and limits back as it found them.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from .._limits.budget import Budget, Usage
+from .._limits.cancellation import Cancellation
+from .._limits.meter import Meter
+from .._records.control import Control, control_stream, marked_read
+from .._records.events import Event
+from .._records.journal import Packer, run_stream
+from .._records.manifest import Manifest
+from .._records.summary import Summary
+from .._storage.checksums import FORMAT, read_stream, seal
+from .._storage.lease import GRACE, HeldLease, Leasing
+from .._storage.protocol import Append, Store
+from .._values.errors import (
+    BudgetExceeded,
+    Cancelled,
+    CapabilityDenied,
+    Conflict,
+    CorruptData,
+    InvalidInput,
+    InvalidPayload,
+    LeaseLost,
+    RunweaveError,
+    StorageError,
+    StoreError,
+)
+from .._values.ids import require_execution_id
+from .._values.json import JsonObject, dump_json
+from .log import Log
+from .watcher import Watcher
+
+_REFUSALS = (BudgetExceeded, CapabilityDenied, Conflict, InvalidInput, InvalidPayload)
+
+
+class Execution:
+    """What the runs of one tree share. Packages that build on the kernel reach it through a run."""
+
+    def __init__(
+        self,
+        id: str,
+        store: Store | None,
+        cancellation: Cancellation,
+        meter: Meter | None = None,
+        *,
+        kind: str = "run",
+        after: "Execution | None" = None,
+    ) -> None:
+        require_execution_id(id)
+        self.id = id
+        self.store = store
+        self.cancellation = cancellation
+        self.clock = cancellation.clock
+        self._lock = threading.RLock()
+        self._events: list[Event] = []  # gathered since the last flush
+        self.control: list[JsonObject] = []
+        """Answers, settlements and cancel requests, as of the last `refresh`."""
+        self.continues: str | None = None
+        """The id of the root run that this one resumes."""
+        self.was_unfinished = False
+        """Whether the invocation before this one ended other than as completed."""
+        self._has_news = False  # it ended waiting, though an answer or a cancel request had come
+        self.shared: dict[object, Any] = {}
+        """State that a package keeps for the whole tree, under a key of its own."""
+        self.before_commit: list[Callable[[], None]] = []
+        """Called as each commit begins, for packages that must gather something along with it."""
+        self.watcher: Watcher | None = None
+        self._kind = kind
+        self._after = after  # pays for this one, and so is flushed first
+        self._meter = meter or Meter()
+        self._began = self.clock.monotonic()
+        self._ended: float | None = None
+        self._micros = 0
+        self._commits = 0  # begun
+        self._durable = 0  # acknowledged
+        self._again = False  # whether more was asked for while a flush was in flight
+        self._known = 0  # the control stream's length at the start
+        self._keys: dict[str, int] = {}  # the same, of each store-wide key that it waits for
+        self._dirty: dict[Log, None] = {}
+        self._summary = Summary()
+        self._found: tuple[str, Summary] | None = None  # what a refusal puts back, until progress
+        self._withheld: dict[Log, None] = {}  # bookkeeping that waits for progress
+        self._refused = False
+        self._accounts: set[str] | None = None  # the streams of children's budgets, once listed
+        self._stored_meter: tuple[Usage, Usage] | None = None
+        self._notes: JsonObject = {}
+        self._packer = Packer()
+        self._manifest = Manifest(id)
+        self._status = "running"
+        self._flushing: asyncio.Task[None] | None = None
+        self._waiters: list[asyncio.Future[None]] = []  # wake a loop's turn sooner than a shield
+        self._failure: RunweaveError | None = None
+        self._holds: set[asyncio.Future[Any]] = set()
+
+    def _usage(self) -> Usage:
+        usage = self._meter.usage
+        usage._amounts["duration"] = self._duration()
+        return usage
+
+    def _duration(self) -> float:
+        now = self.clock.monotonic() if self._ended is None else self._ended
+        return round(now - self._began, 3)
+
+    def _stamp(self) -> int:
+        """Give the time for an event, later than any before it. Hold `_lock`."""
+        self._micros = max(int(self.clock.time() * 1_000_000), self._micros + 1)
+        return self._micros
+
+    async def open(
+        self,
+        run_id: str,
+        *,
+        name: str,
+        policy: Leasing | None = None,
+        budget: Budget | None = None,
+        metadata: JsonObject | None = None,
+    ) -> Budget:
+        """Take the lease and restore usage, forfeiting what a dead owner had reserved.
+
+        Gives the budget that holds: `budget`, or if that is None, the stored one.
+        """
+        if self.store is None:
+            self._began = self.clock.monotonic()
+            return budget or Budget()
+        self._held = HeldLease(
+            self.store,
+            self.id,
+            policy=policy,
+            clock=self.clock,
+            on_lost=self._fail,
+            on_tick=self._tick,
+        )
+        await self._held.__aenter__()
+        try:
+            await self._restore(self.store, budget)
+        except BaseException as error:
+            if isinstance(error, CorruptData):
+                self._fail_with_payer(error)
+            await self._held.__aexit__()
+            raise
+        self._summary.name, self._summary.run = name, run_id
+        self._notes = {"status": "running", "metadata": metadata or {}}
+        return self._summary.limits
+
+    async def _restore(self, store: Store, budget: Budget | None) -> None:
+        self._manifest = await Manifest.load(store, self.id)
+        header = await store.header(run_stream(self.id))
+        self._began = self.clock.monotonic()
+        if header is None:
+            self._summary.limits = budget or Budget()
+            return
+        found, control = Summary.of(header), await Control.read(store, self.id)
+        self.control, self._known = control.entries, len(control.entries)
+        self._commits = self._durable = header.length
+        self.continues, self._micros = found.run, found.time
+        self.was_unfinished = header.status != "completed"
+        limits = found.limits if budget is None else budget
+        used_up = control._used_up(header.status, found.control)
+        self._summary = replace(found, run=None, limits=limits, control=used_up)
+        self._meter._carry(found.usage + found.reserved, found.forfeited + found.reserved, limits)
+        self._began -= found.usage.duration
+        if self._kind == "run" and header.status in ("completed", "waiting"):
+            self._found = header.status, replace(found, usage=self._meter.usage)
+        self._obey()
+
+    def _gather(self, log: Log, aside: bool) -> None:
+        if log._is_progress and not aside:
+            self._progress()
+        (self._dirty if self._found is None or aside else self._withheld)[log] = None
+
+    def _progress(self) -> None:
+        """Note that this invocation counts, whatever ends it."""
+        if self._found is not None:
+            self._found = None
+            self._dirty, self._withheld = self._dirty | self._withheld, {}
+        if self._after is not None:
+            self._after._progress()
+
+    def _notice_spending(self) -> None:
+        if self._found and self._found[1].usage != self._meter.usage + self._meter.reserved:
+            self._progress()
+
+    def _take_as_refusal(self, error: BaseException | None) -> bool:
+        """Decide whether what ends this invocation leaves the execution as it was found."""
+        self._notice_spending()
+        if self._found is None or error is None:
+            return False
+        if isinstance(error, Cancelled):  # a rerun that was cancelled while it was queued
+            asked = Control(self.id, self.control[: self._known])
+            self._refused = self._found[0] == "completed" and asked.cancelled_since(
+                self._summary.control
+            )
+        elif isinstance(error, ExceptionGroup):
+            self._refused = error.split(_REFUSALS)[1] is None
+        else:
+            self._refused = isinstance(error, _REFUSALS) and not self.cancellation.cancelled
+        return self._refused
+
+    async def log(self, stream: str, *, kind: str) -> tuple[Log, list[JsonObject]]:
+        """Open one of this execution's streams, once in its life, and give the stored entries."""
+        resumed = self.store is not None and self.continues is not None
+        entries = await self._read(self.store, stream) if self.store and resumed else []
+        return Log(self, stream, kind, len(entries)), entries
+
+    async def _read(self, store: Store, stream: str, start: int = 0) -> list[JsonObject]:
+        """Read a stream. Damage stops the whole tree, so that no `except` can act around it."""
+        try:
+            entries = await read_stream(store, stream, start)
+            self._manifest.require(stream, start + len(entries))
+            return entries
+        except CorruptData as error:
+            self._fail_with_payer(error)
+            raise
+
+    def _fail_with_payer(self, error: CorruptData) -> None:
+        self._fail(error)
+        if self._after is not None:
+            self._after._fail(error)
+
+    async def refresh(self) -> None:
+        """Read what has been added to the control stream, and obey a cancel request."""
+        if self.store is not None:
+            start = len(self.control)
+            added = await self._read(self.store, control_stream(self.id), start)
+            self.control += added[len(self.control) - start :]  # another task may have been faster
+            self._obey()
+
+    def _obey(self) -> None:
+        """Cancel if asked to. Only `close` uses the request up, so no crash or wait loses it."""
+        if self._asked_to_cancel():
+            self.cancellation.cancel(Cancelled(f"{self.id!r} was cancelled on request."))
+        else:
+            self._summary.control = len(self.control)
+
+    def _asked_to_cancel(self) -> bool:
+        return Control(self.id, self.control).cancelled_since(self._summary.control)
+
+    async def _tick(self) -> None:
+        if self._status == "running" and self._summary.run is not None:
+            self.flush_soon()
+            await self.refresh()
+
+    def flush_soon(self) -> None:
+        """Flush when the caller next waits, together with all that it gathers until then."""
+        self._again = self._flushing is not None
+        if self._flushing is None and self._failure is None and self._gathered():
+            self._flushing = asyncio.create_task(self._commit())
+
+    async def flush(self) -> None:
+        """Return once all that has gathered is durable; raise if that can no longer happen."""
+        if self.store is None:
+            return
+        if self._after is not None:
+            await self._after.flush()
+        wanted = self._commits + self._gathered()
+        while self._failure is None and self._durable < wanted:
+            self._flushing = self._flushing or asyncio.create_task(self._commit())
+            self._waiters.append(ended := self._flushing.get_loop().create_future())
+            await ended
+        if self._failure is not None:
+            raise copy(self._failure) from self._failure.__cause__
+
+    @property
+    def next_commit(self) -> int:
+        """The number of the commit that will store what gathers now."""
+        return self._commits
+
+    def is_durable(self, commit: int) -> bool:
+        """Say whether a commit has been stored."""
+        return commit < self._durable
+
+    def _gathered(self) -> bool:
+        return self.store is not None and bool(
+            self._dirty
+            or self._events
+            or self._notes
+            or self._stored_meter != (self._meter.usage, self._meter.reserved)
+        )
+
+    async def _commit(self) -> None:
+        assert self.store is not None
+        try:
+            if self._failure is None:
+                await self.store.append(self._manifest.seal(self._take()), lease=self._held.lease)
+                self._durable = self._commits
+        except StoreError as error:
+            self._fail(error)
+        except BaseException as error:
+            advice = error.message if isinstance(error, InvalidInput) else "Run it again."
+            failure = StorageError(f"The store failed while {self.id!r} was writing. {advice}")
+            failure.__cause__ = error
+            self._fail(failure)
+        finally:
+            self._flushing = None
+            while self._waiters:
+                if not (ended := self._waiters.pop(0)).done():
+                    ended.set_result(None)
+        if self._again:
+            self.flush_soon()
+
+    def _take(self) -> list[Append]:
+        for gather in self.before_commit:
+            gather()
+        self._notice_spending()
+        summary, meter = self._summary, self._meter
+        with meter._lock:
+            self._stored_meter = meter.usage, meter.reserved
+            summary.usage, summary.reserved = self._usage(), self._stored_meter[1]
+            if meter._forfeited._amounts != summary.forfeited._amounts:
+                summary.forfeited = meter._forfeited
+                self._notes["forfeited"] = summary.forfeited.to_json()
+        with self._lock:
+            events, self._events = self._events, []
+            summary.time = self._stamp()
+        time = events[0].micros if events else summary.time
+        entry = {"v": FORMAT, "time": time, "usage": summary.usage.to_json(), **self._notes}
+        head = Append(
+            run_stream(self.id), self._commits, kind=self._kind, root=self.id, status=self._status
+        )
+        head.rows = [dump_json(entry | {"runs": self._packer.pack(events, time)})]
+        head.summary = dump_json(summary.to_json())
+        appends = [head, *(log._take() for log in self._dirty)]
+        self._commits += 1
+        self._dirty, self._notes, self._again = {}, {}, False
+        return appends
+
+    def _fail(self, error: RunweaveError) -> None:
+        self._failure = self._failure or error
+        self.cancellation.cancel(error)
+
+    def hold_until(self, work: asyncio.Future[Any]) -> None:
+        """Keep the lease, even past the root's end, while abandoned work may still act."""
+        self._holds.add(work)
+        work.add_done_callback(self._holds.discard)
+
+    async def close(self, status: str, *, waiting_for: Collection[str] = ()) -> None:
+        """Store the last records and the status, then give up the lease.
+
+        `waiting_for` holds the ids of the inbox items on which it ends, if it does.
+        """
+        self._ended = self.clock.monotonic()
+        if self.store is None:
+            return
+        if self._refused and self._found is not None:
+            status, found = self._found
+            self._summary = replace(self._summary, name=found.name, limits=found.limits)
+            self._notes["refused"] = True
+        else:
+            self._found, self._dirty = None, self._dirty | self._withheld
+        self._status, self._notes["status"] = status, status
+        if status != "waiting":
+            self._summary.control = len(self.control)
+        elif self._kind == "key" and self._after is not None:
+            self._after._keys[self.id] = self._known
+        try:
+            if status in ("completed", "waiting"):
+                await self.flush()
+        finally:
+            await self._let_go()
+        if (self.control or waiting_for) and not (self._refused and status == "waiting"):
+            await self._take_up_answers(self.store, waiting_for)
+
+    async def _let_go(self) -> None:
+        try:
+            with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
+                if (payer := self._after) is not None:
+                    with suppress(StoreError):
+                        await payer.flush()
+                    self._after = None  # a result is worth keeping even if the payer has failed
+                await self.flush()
+        finally:
+            self._failure = self._failure or StorageError(f"{self.id!r} has ended.")
+            await self._held._release_after(self._holds)
+            if self.watcher is not None and isinstance(self._failure, LeaseLost):
+                with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
+                    await self.watcher.lease_lost()
+
+    async def _take_up_answers(self, store: Store, waiting_for: Collection[str]) -> None:
+        # The lease is free by now, so a later answer finds a waiting run and not a live one.
+        with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
+            self.control += await read_stream(store, control_stream(self.id), len(self.control))
+            late = self.control[self._known :]
+            for key, known in list(self._keys.items()):
+                late += await read_stream(store, control_stream(key), known)
+            answered = any(entry.get("item") in waiting_for for entry in late)
+            self._has_news = answered or (bool(waiting_for) and self._asked_to_cancel())
+            unseen = len(self.control) > self._summary.control
+            if self.control and not self._has_news and not unseen:
+                await store.append([await seal(store, marked_read(self.id, len(self.control)))])

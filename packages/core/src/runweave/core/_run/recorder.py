@@ -1,0 +1,95 @@
+"""Numbers a run's events and hands them to its journals and its store."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from .._records.events import Event, Journal
+from .._values.errors import ObservabilityError
+from .._values.ids import RunId
+from .execution import Execution
+
+_WORTH_STORING = frozenset({"effect.requested", "run.failed", "run.waiting"})
+_NO_DATA: Mapping[str, Any] = MappingProxyType({})
+
+
+class Recorder:
+    """A run's pen, for packages that build on the kernel. Applications use `Run.emit`."""
+
+    __slots__ = ("_execution", "_held", "_journals", "_parent_id", "_run_id", "_sequence", "on")
+
+    def __init__(
+        self,
+        execution: Execution,
+        run_id: RunId,
+        parent: "Recorder | None",
+        journals: tuple[Journal, ...],
+        *,
+        quiet: bool = False,
+    ) -> None:
+        self._execution = execution
+        self._run_id = run_id
+        self._parent_id = parent._run_id if parent else None
+        self._sequence = 0
+        self._journals = journals
+        self._held: _Held | None = parent._held if parent else None
+        if quiet and (self._held is None or self._held.events is None):
+            self._held = _Held()
+        self.on = bool(self._journals) or execution.store is not None
+        """Whether anything listens; if not, a caller may skip building its data."""
+
+    def record(
+        self,
+        type: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        cause: Event | None = None,
+        about: "Recorder | None" = None,
+    ) -> Event | None:
+        """Append an event, or do nothing if nothing listens. `data` must be JSON, and is kept.
+
+        An event `about` a quiet child is stored only if that child's own events are.
+        """
+        if not self.on:
+            return None
+        execution = self._execution
+        with execution._lock:
+            view = MappingProxyType(data) if data else _NO_DATA
+            event = Event(
+                self._run_id, self._parent_id, self._sequence, execution._stamp(), type, view, cause
+            )
+            self._sequence += 1
+            if execution.store is not None:
+                self._store(event, (about or self)._held)
+            for journal in self._journals:
+                self._tell(journal, event)
+        return event
+
+    def _store(self, event: Event, held: "_Held | None") -> None:
+        if held is None or held.events is None:
+            self._execution._events.append(event)
+            return
+        held.events.append(event)
+        if event.type in _WORTH_STORING:
+            self._execution._events += held.events
+            held.events = None
+
+    def _tell(self, journal: Journal, event: Event) -> None:
+        try:
+            journal.append(event)
+        except Exception as error:
+            failure = ObservabilityError(
+                f"The journal refused the event {event.type!r}, so the run has stopped. "
+                "Nothing was undone; mend the journal and run again."
+            )
+            self._execution.cancellation.cancel(failure)
+            raise failure from error
+
+
+class _Held:
+    """The events of a quiet run and its descendants, until they prove worth storing."""
+
+    __slots__ = ("events",)
+
+    def __init__(self) -> None:
+        self.events: list[Event] | None = []

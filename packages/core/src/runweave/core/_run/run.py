@@ -1,0 +1,444 @@
+"""The run: who acts, with what grant, on what budget, until when."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import nullcontext, suppress
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, ClassVar, Self, TypeVar
+
+import anyio
+
+from .._limits.budget import Budget, Usage
+from .._limits.cancellation import Cancellation
+from .._limits.grant import Grant, Grantable
+from .._limits.meter import Meter, Reservation
+from .._records.events import Capture, Event, Journal
+from .._storage.lease import GRACE, Leasing
+from .._storage.protocol import Store
+from .._values.clock import SYSTEM_CLOCK, Clock
+from .._values.errors import Cancelled, InvalidInput, RunweaveError, error_kind, require_namespace
+from .._values.ids import RunId, new_id, segment
+from .._values.inbox import Waiting, ending_of
+from .._values.json import JsonObject, copy_json
+from .account import Account
+from .execution import Execution
+from .recorder import Recorder
+
+P = TypeVar("P")
+
+_NO_GRANT = Grant()
+_DURABLE: ContextVar["Run | None"] = ContextVar("runweave.durable_run", default=None)
+
+
+class Run:
+    """A unit of work, entered once with `async with`. Calling `Run(...)` makes a root.
+
+    With a `store` the run is durable: entering it takes the lease on the execution `id` and
+    restores its usage, so running again is resuming. With no `budget` it keeps the stored one, and
+    `Budget()` lifts that. `policies` are values that packages look up by type, such as `Leasing` or
+    `Capture`, and they hold for all descendants.
+
+    A run that is cancelled, or runs out of time, is interrupted at its next await and raises
+    `Cancelled`, `DeadlineExceeded` or `BudgetExceeded` at the end of its block. These and `Waiting`
+    leave the block as themselves, even if a task group has wrapped them.
+    """
+
+    id: RunId
+    parent: "Run | None"
+    root: "Run"
+    name: str
+    path: str
+    """The address below the root, which is empty for the root itself."""
+    scope: str
+    """Its path, with `NAME~` for each name that `unique` gave: what a restart cannot shift."""
+    checkpointed: bool = False
+    """Whether the work in it keeps a checkpoint, as an agent or a workflow does."""
+    task: "asyncio.Task[Any] | None" = None
+    """The task that entered it, while it is open."""
+    metadata: JsonObject
+    execution: Execution
+    cancellation: Cancellation
+    meter: Meter
+    """Charges, reservations, and this run's own share of the usage."""
+    recorder: Recorder
+    ids: Callable[[], str]
+    """Makes the ids of runs, effects and invocations in this tree."""
+
+    _on_resume: ClassVar[Callable[["Run"], Awaitable[object]] | None] = None
+    """Gives a resumed root its `Watcher`. It is set by `runweave.effect`."""
+
+    def __init__(
+        self,
+        *,
+        name: str = "run",
+        id: str | None = None,
+        store: Store | None = None,
+        grant: Iterable[Grantable] = (),
+        budget: Budget | None = None,
+        timeout: float | None = None,
+        journal: Journal | None = None,
+        policies: Iterable[object] = (),
+        metadata: Mapping[str, Any] | None = None,
+        clock: Clock = SYSTEM_CLOCK,
+        ids: Callable[[], str] = new_id,
+    ) -> None:
+        self.parent, self.root, self.path, self.ids = None, self, "", ids
+        self.scope = ""
+        self._grant = grant if isinstance(grant, Grant) else Grant(grant)
+        self._policies = tuple(policies)
+        self._prepare(name, budget, metadata)
+        self.cancellation = Cancellation(timeout=timeout, clock=clock)
+        self.meter = Meter(budget, notify=self._charged, owner=self)
+        self.execution = Execution(
+            self.id if id is None else id, store, self.cancellation, self.meter
+        )
+        self.recorder = Recorder(
+            self.execution, self.id, None, () if journal is None else (journal,)
+        )
+
+    def child(
+        self,
+        name: str | None = None,
+        *,
+        grant: Iterable[Grantable] = _NO_GRANT,
+        budget: Budget | None = None,
+        reservation: Reservation | None = None,
+        timeout: float | None = None,
+        journal: Journal | None = None,
+        policies: Iterable[object] = (),
+        metadata: Mapping[str, Any] | None = None,
+        quiet: bool = False,
+        at: str | None = None,
+    ) -> "Run":
+        """Make a run below this one, holding exactly `grant`; anything more raises `Escalation`.
+
+        `name` extends the address, so it must be the same after a restart (see `segment` and
+        `unique`). `budget` and `timeout` can only tighten, and no restart resets the budget.
+        `journal` is an added observer.
+        A `quiet` child's events are stored only if it makes an effect, waits or fails.
+        `at` is the path that was stored for this work, and replaces the one that `name` gives.
+        """
+        if reservation is not None and not reservation._draws_on(self.meter):
+            raise InvalidInput(
+                "The reservation belongs to another run, so it would get round this one's budget. "
+                "Reserve from this run's meter."
+            )
+        child = Run.__new__(Run)
+        child.parent, child.root, child.ids = self, self.root, self.ids
+        child._grant = self._grant.narrow(grant)
+        child._policies = (*policies, *self._policies)
+        child._prepare(name or self.unique("run"), budget, metadata)
+        child.path = child.scope = self.below(child.name) if at is None else at
+        if at is None:
+            part = self._numbered.get(child.name, child.name)
+            child.scope = f"{self.scope}/{part}" if self.scope else part
+        child.cancellation = self.cancellation.child(timeout=timeout)
+        child.meter = Meter(
+            budget, parent=reservation or self.meter, notify=child._charged, owner=child
+        )
+        child.execution = self.execution
+        journals = self.recorder._journals
+        if journal is not None and journal not in journals:
+            journals += (journal,)
+        child.recorder = Recorder(self.execution, child.id, self.recorder, journals, quiet=quiet)
+        child._owner = self
+        return child
+
+    def spawn(
+        self,
+        name: str,
+        *,
+        id: str | None = None,
+        grant: Iterable[Grantable] = _NO_GRANT,
+        policies: Iterable[object] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> "Run":
+        """Make the root of a new execution, held to this run's grant, budget, deadline and block.
+
+        It has this run's store, journals and policies. This run keeps nothing of it but its usage,
+        which suits a server that lives for weeks.
+        """
+        run = Run(
+            name=name,
+            grant=self._grant.narrow(grant),
+            policies=(*policies, *self._policies),
+            metadata=metadata,
+            ids=self.ids,
+        )
+        run._owner = self
+        run.cancellation = self.cancellation.child()
+        run.meter = Meter(parent=self.meter, notify=run._charged, owner=run)
+        run.execution = Execution(
+            run.id if id is None else id,
+            self.store,
+            run.cancellation,
+            run.meter,
+            after=self.execution,
+        )
+        run.recorder = Recorder(run.execution, run.id, None, self.recorder._journals)
+        return run
+
+    def _prepare(
+        self, name: str, budget: Budget | None, metadata: Mapping[str, Any] | None
+    ) -> None:
+        self.id = RunId(self.ids())
+        self.name = name
+        self.metadata = copy_json(dict(metadata), "The run's metadata") if metadata else {}
+        self._budget = budget
+        self._account: Account | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._state = "new"
+        self._owner: Run | None = None  # whose block this run must not outlive
+        self._names: dict[str, int] = {}
+        self._numbered: dict[str, str] = {}
+        self._children: set[Run] = set()
+        self._childless: asyncio.Event | None = None
+        self._stop_timer: Callable[[], None] | None = None
+        self._announced: Event | None = None
+        self._started: Event | None = None
+
+    def __repr__(self) -> str:
+        return f"<Run {self.address}>"
+
+    @property
+    def grant(self) -> Grant:
+        """What this run may use, which never changes."""
+        return self._grant
+
+    @property
+    def store(self) -> Store | None:
+        """Where the whole tree is kept, or None if it is not durable."""
+        return self.execution.store
+
+    @property
+    def address(self) -> str:
+        """The execution id and the names down to this run, as in `ticket-77/research`."""
+        root = segment(self.execution.id)
+        return f"{root}/{self.path}" if self.path else root
+
+    @property
+    def usage(self) -> Usage:
+        """What the whole tree has spent, over all its resumes."""
+        return self.execution._usage()
+
+    def below(self, name: str) -> str:
+        """Give the path of something that this run names."""
+        return f"{self.path}/{name}" if self.path else name
+
+    def unique(self, name: str) -> str:
+        """Give `name` the first time, then `name~2` and so on: stable if the order of asking is."""
+        count = self._names[name] = self._names.get(name, 0) + 1
+        given = segment(name) if count == 1 else f"{segment(name)}~{count}"
+        self._numbered[given] = f"{segment(name)}~"
+        return given
+
+    @staticmethod
+    def durable_around() -> "Run | None":
+        """Give the durable root whose block the calling code is in, if there is one."""
+        run = _DURABLE.get()
+        return run if run is not None and run._state == "open" else None
+
+    def policy(self, kind: type[P]) -> P | None:
+        """Give the nearest policy of a type: this run's, else its parent's, and so on."""
+        for policy in self._policies:
+            if isinstance(policy, kind):
+                return policy
+        return None
+
+    def policies(self, kind: type[P]) -> list[P]:
+        """Give every policy of a type from here to the root, for rules that no child may lift."""
+        return [policy for policy in self._policies if isinstance(policy, kind)]
+
+    def cancel(self) -> None:
+        """Cancel this run and its descendants, from any task or thread."""
+        self.cancellation.cancel()
+
+    def check(self) -> None:
+        """Raise if no more work may start: the run is not open, is cancelled or is overdue."""
+        if self._state != "open":
+            raise InvalidInput(f"{self!r} is not open. Do its work inside `async with run:`.")
+        self.cancellation.check()
+
+    def check_loop(self) -> None:
+        """Raise `InvalidInput` if the caller is on another event loop than the run."""
+        if self._loop not in (None, asyncio.get_running_loop()):
+            raise InvalidInput(
+                f"{self!r} belongs to another event loop, so `run_sync` cannot work below it. Make "
+                "the calling function async, and await `run` there."
+            )
+
+    def emit(self, namespace: str, name: str, payload: Mapping[str, Any] | None = None) -> None:
+        """Journal an event of the application's own, such as `("myapp.billing", "charged")`."""
+        require_namespace(namespace, "The event namespace")
+        if namespace.startswith("runweave.") or "/" in namespace:
+            raise InvalidInput(f"The namespace {namespace!r} is reserved. Use one of your own.")
+        self.recorder.record(f"{namespace}/{name}", copy_json(dict(payload or {}), "The payload"))
+
+    async def flush(self) -> None:
+        """Return once all that the execution has recorded is durable."""
+        await self.execution.flush()
+
+    def _charged(self) -> None:
+        if self.recorder.on:
+            self.recorder.record("budget.updated", self.root.meter.usage.to_json())
+
+    async def __aenter__(self) -> Self:
+        if self._state != "new":
+            raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
+        book = await Account.book(self, self._budget) if self.parent else None
+        if self._owner is not None:
+            self._owner.check()
+        if self.parent is None:
+            with self.cancellation.guard():
+                self._budget = await self.execution.open(
+                    self.id,
+                    name=self.name,
+                    policy=self.policy(Leasing),
+                    budget=self._budget,
+                    metadata=self.metadata,
+                )
+            if self._owner is not None and self._owner._state != "open":
+                self.cancel()
+        if self._owner is not None:
+            self._owner._children.add(self)
+        self._state, self._loop = "open", asyncio.get_running_loop()
+        self.task = asyncio.current_task()
+        try:
+            await self._tell_watcher()
+            if book is not None:
+                self._account = Account(self, book, self._budget)
+                self._budget = self._account.budget
+            self._start()
+            if self.parent is None:
+                await self.flush()
+                self.meter.check()
+            self._guard = self.cancellation.guard()
+            self._guard.__enter__()
+        except BaseException as error:
+            await self._finish(error)
+            raise
+        return self
+
+    async def _tell_watcher(self) -> None:
+        execution = self.execution
+        if self.parent is not None:
+            if execution.watcher is not None:
+                execution.watcher.entered(self.path, self.scope)
+        elif self.store is not None:
+            self._around = Run.durable_around()
+            _DURABLE.set(self)
+            if execution.continues and Run._on_resume is not None:
+                await Run._on_resume(self)
+
+    def _start(self) -> None:
+        data: JsonObject = {"name": self.name}
+        if self.parent is not None:
+            self._announced = self.parent.recorder.record(
+                "child.started", {"child": self.id}, about=self.recorder
+            )
+        elif self.store is not None:
+            data["checkpoint"] = self.execution.id
+            if self.execution.continues:
+                data["continues"] = self.execution.continues
+        self._started = self.recorder.record("run.started", data, cause=self._announced)
+        if self._budget and (limit := self._budget.limit("duration")) is not None:
+            spent, clock = (self._account or self.usage).duration, self.cancellation.clock
+            error = self.meter._exceeded("duration", max(limit, spent))
+            if spent >= limit:
+                raise error
+            when = clock.monotonic() + limit - spent
+            self._stop_timer = clock.call_at(when, lambda: self.cancellation.cancel(error))
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            self._guard.__exit__(kind, error, traceback)
+            if error is None:
+                self.cancellation.check()
+        except BaseException as stopped:
+            await self._finish(stopped)
+            raise
+        if isinstance(error, ExceptionGroup) and (ending := ending_of(error)) is not None:
+            await self._finish(ending)
+            raise ending from ending.__cause__
+        await self._finish(error)
+        watcher = self.execution.watcher
+        if error and watcher and (leaving := watcher.escaping(self.path, error)) is not error:
+            raise leaving from error.__cause__
+
+    async def _finish(self, error: BaseException | None) -> None:
+        self._state, self.task = "closed", None
+        if _DURABLE.get() is self:
+            _DURABLE.set(self._around)
+        if self._stop_timer:
+            self._stop_timer()
+        if isinstance(error, asyncio.CancelledError):
+            error = self.cancellation.reason or error
+        status = _status(error)
+        try:
+            try:
+                await self._end_children()
+            finally:
+                self._end(status, error)
+        finally:
+            await self._close(status, error)
+
+    async def _close(self, status: str, error: BaseException | None) -> None:
+        try:
+            if self._account is not None:
+                self._account.close()
+            if self.parent is None:
+                if self.execution.watcher is not None:
+                    self.execution.watcher.ending(error)
+                waiting_for = {i.id for i in error.items} if isinstance(error, Waiting) else ()
+                await self.execution.close(status, waiting_for=waiting_for)
+        finally:
+            if (owner := self._owner) is not None:
+                owner._children.discard(self)
+                if owner._childless and not owner._children:
+                    owner._childless.set()
+
+    async def _end_children(self) -> None:
+        """Stop what is still under way: child runs, and effects such as `gather` leaves behind."""
+        if self._children or self.cancellation._guards:
+            with anyio.move_on_after(GRACE, shield=True):
+                if self._children:
+                    self._childless = asyncio.Event()
+                    for child in list(self._children):
+                        child.cancel()
+                    await self._childless.wait()
+                await self.cancellation._stop_below()
+
+    def _end(self, status: str, error: BaseException | None) -> None:
+        data: JsonObject = {}
+        if error is not None and status == "failed":
+            data["error"] = error_kind(error)
+            if (capture := self.policy(Capture)) and capture.errors:
+                data["message"] = str(error)
+        if self.parent is None and self.execution._take_as_refusal(error):
+            data["refused"] = True
+        # A failing journal must not hide the error that is already on its way.
+        with suppress(RunweaveError) if error else nullcontext():
+            if self._started:
+                self.recorder.record(f"run.{status}", data, cause=self._started)
+            if self.parent and self._announced:
+                self.parent.recorder.record(
+                    f"child.{status}", data, cause=self._announced, about=self.recorder
+                )
+
+
+def _status(error: BaseException | None) -> str:
+    if error is None:
+        return "completed"
+    if isinstance(error, Waiting):
+        return "waiting"
+    return (
+        "cancelled"
+        if isinstance(error, Cancelled) or not isinstance(error, Exception)
+        else "failed"
+    )

@@ -1,0 +1,210 @@
+"""Stored format 2: a checksum chained through each stream, above the store protocol.
+
+    entry    {"v": 2, ..., "#": CRC}
+    summary  {..., "#chain": [FIRST, LENGTH, LAST_CRC, STATUS, COUNTED], "#crc": CRC}
+
+An entry's CRC-32 covers its stream's name, its offset, its canonical JSON and the checksum of the
+entry before it. The header's covers the stream's name, kind, root and summary, which says where
+the chain begins and ends. Both are taken over values, so a store may encode them as it likes.
+
+Entries of format 1 have no checksum. They may come before a stream's chain, and never after it.
+"""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Self
+
+from .._values.errors import CorruptData, InvalidPayload
+from .._values.json import JsonObject, canonical_json, dump_json, load_entry
+from .protocol import Append, Header, Store
+
+FORMAT = 2
+_ENTRY_CRC, _HEADER_CRC, _CHAIN = "#", "#crc", "#chain"
+_RESTORE = "Restore the store from a backup; `runweave verify` lists all that is damaged."
+
+
+def require_format(entry: JsonObject, what: str) -> None:
+    """Raise `InvalidPayload` unless a stored record has a format that this release reads.
+
+    That is format 1, or for a stream's entries and summary, format 2 with its checksum.
+    """
+    found = entry.get("v")
+    if found != 1 and not (found == FORMAT and (_ENTRY_CRC in entry or _HEADER_CRC in entry)):
+        shown = found if isinstance(found, int) else "unknown"
+        raise InvalidPayload(
+            f"{what} is stored in format {shown}, which this runweave cannot read. "
+            "Upgrade runweave."
+        )
+
+
+@dataclass(slots=True)
+class Chain:
+    """The end of a stream, as its next writer needs it."""
+
+    stream: str
+    kind: str | None = None
+    root: str | None = None
+    summary: JsonObject = field(default_factory=dict)
+    first: int = 0
+    """The offset of the first entry that counts. Those before it may be deleted."""
+    length: int = 0
+    crc: str = ""
+    """The last entry's checksum; empty while no entry has one."""
+    status: str | None = None
+    counted: bool = False
+    """Whether its execution's header accounts for it."""
+
+    @classmethod
+    def of(cls, header: Header, what: str | None = None) -> Self:
+        """Check a header, raising `CorruptData`, and give the end of its stream."""
+        stream, kind, root, summary = header.stream, header.kind, header.root, dict(header.summary)
+        if not is_sealed(header):
+            return cls(stream, kind, root, summary, header.start, header.length, "", header.status)
+        if summary.pop(_HEADER_CRC, None) != _checksum([stream, kind, root, summary]):
+            raise damaged(stream, None, "its header does not match its checksum", what)
+        chain = cls(stream, kind, root, summary, *summary.pop(_CHAIN))
+        if header.length > chain.length:
+            raise _unsealed(stream, chain.length, what)
+        if header.length < chain.length:
+            raise damaged(stream, header.length, f"entry {header.length} is lost", what)
+        if not 0 <= header.start <= chain.first:
+            raise damaged(stream, chain.first, f"entry {chain.first} is lost", what)
+        return chain
+
+    def seal(self, append: Append, *, restart: bool = False) -> Self:
+        """Add checksums to an append's entries and summary, and give the end that follows it.
+
+        With `restart` the earlier entries no longer count, and may be deleted. Raises `Conflict`
+        if the append expects another length.
+        """
+        if append.expected != self.length:
+            raise append.conflict(self.length)
+        stream, rows = self.stream, []
+        first, crc = (self.length, "") if restart else (self.first, self.crc)
+        for offset, row in enumerate(append.rows, self.length):
+            entry = load_entry(row)
+            if entry.pop(_ENTRY_CRC, None) is not None or entry.get("v") != FORMAT:
+                row = dump_json(entry := entry | {"v": FORMAT})
+            crc = _link(stream, offset, entry, crc)
+            rows.append(f'{row[:-1]},"{_ENTRY_CRC}":"{crc}"}}')
+        is_new = self.kind is None and self.root is None and not self.length
+        kind, root = (append.kind, append.root) if is_new else (self.kind, self.root)
+        summary = self.summary if append.summary is None else load_entry(append.summary)
+        if "v" in summary:
+            summary = {key: summary[key] for key in summary if key != _HEADER_CRC} | {"v": FORMAT}
+        status = self.status if append.status is None else append.status
+        end = first, self.length + len(rows), crc, status, self.counted
+        sealed = summary | {_CHAIN: end}
+        sealed[_HEADER_CRC] = _checksum([stream, kind, root, sealed])
+        append.rows, append.summary = rows, dump_json(sealed)
+        return type(self)(stream, kind, root, summary, *end)
+
+
+async def seal(store: Store, append: Append) -> Append:
+    """Add checksums to an append, continuing its stream as the store has it, and give it back.
+
+    Raises `Conflict` if the stream is not at the expected length.
+    """
+    header = await store.header(append.stream)
+    (Chain.of(header) if header else Chain(append.stream)).seal(append)
+    return append
+
+
+async def read_stream(
+    store: Store, stream: str, start: int = 0, limit: int | None = None, *, what: str | None = None
+) -> list[JsonObject]:
+    """Read one of runweave's streams as `Store.read` does, checking every entry.
+
+    Raises `CorruptData` for one that is changed, lost or out of place, with the stream and offset
+    in its metadata. `what` names the stream in the message.
+    """
+    return (await read_with_header(store, stream, start, limit, what=what))[1]
+
+
+async def read_with_header(
+    store: Store, stream: str, start: int = 0, limit: int | None = None, *, what: str | None = None
+) -> tuple[Header | None, list[JsonObject]]:
+    """As `read_stream`, with the header against which the entries were checked."""
+    header = await store.header(stream)
+    while header is not None:
+        try:
+            return header, await _read(store, header, start, limit, what)
+        except CorruptData:
+            # Without a lease, the stream may have been compacted or deleted between two reads.
+            before, header = header, await store.header(stream)
+            if header and (header.position, header.start) == (before.position, before.start):
+                raise
+    return None, []
+
+
+async def _read(
+    store: Store, header: Header, start: int, limit: int | None, what: str | None
+) -> list[JsonObject]:
+    stream, chain, sealed = header.stream, Chain.of(header, what), is_sealed(header)
+    start = max(start, chain.first)
+    end = header.length if limit is None else min(header.length, start + limit)
+    if start >= end:
+        return []
+    # The entry before the first that is wanted has the checksum from which to go on.
+    overlap = int(start > chain.first)
+    entries = await store.read(stream, start - overlap, end - start + overlap)
+    crc = str(entries.pop(0).get(_ENTRY_CRC, "")) if overlap and entries else ""
+    for offset, entry in enumerate(entries, start):
+        found, version = entry.pop(_ENTRY_CRC, None), entry.get("v")
+        if found is None and version == 1 and not crc:
+            continue
+        if version not in (1, FORMAT):
+            raise _unknown(stream, offset, version, what)
+        if found is None or not sealed:
+            raise _unsealed(stream, offset if found is None else None, what)
+        if found != (crc := _link(stream, offset, entry, crc)):
+            raise damaged(stream, offset, f"entry {offset} is changed, lost or out of place", what)
+        entry[_ENTRY_CRC] = crc
+    if (reached := start + len(entries)) < end:
+        raise damaged(stream, reached, f"it ends at entry {reached}, short of {end}", what)
+    if end == header.length and crc != chain.crc:
+        raise damaged(stream, end - 1, f"entry {end - 1} is not the one that was written", what)
+    return entries
+
+
+def is_sealed(header: Header) -> bool:
+    """Tell a header of format 2 by either of two keys, so that no one changed byte can hide it."""
+    return _CHAIN in header.summary or _HEADER_CRC in header.summary
+
+
+def checksum_of(entry: JsonObject) -> str | None:
+    """Give the checksum that an entry of format 2 carries."""
+    return entry.get(_ENTRY_CRC) if entry.get("v") == FORMAT else None
+
+
+def _link(stream: str, offset: int, entry: JsonObject, previous: str) -> str:
+    return _checksum([stream, offset, previous, entry])
+
+
+def _checksum(value: object) -> str:
+    return f"{zlib.crc32(canonical_json(value).encode()):08x}"
+
+
+def damaged(stream: str, offset: int | None, fact: str, what: str | None = None) -> CorruptData:
+    """Give the error for damage at an offset of a stream, or with None, in its header."""
+    return _error(CorruptData, stream, offset, what, f"is damaged: {fact}. {_RESTORE}")
+
+
+def _unsealed(stream: str, offset: int | None, what: str | None) -> CorruptData:
+    part = "its header" if offset is None else f"entry {offset}"
+    advice = "Upgrade runweave wherever an older release still writes to this store."
+    text = f"is malformed: {part} has no checksum. {_RESTORE} {advice}"
+    return _error(InvalidPayload, stream, offset, what, text)
+
+
+def _unknown(stream: str, offset: int, version: object, what: str | None) -> CorruptData:
+    shown = version if isinstance(version, int) else "unknown"
+    text = f"has entry {offset} in format {shown}. Upgrade runweave, or else it is damaged."
+    return _error(InvalidPayload, stream, offset, what, f"{text} {_RESTORE}")
+
+
+def _error(
+    kind: type[CorruptData], stream: str, offset: int | None, what: str | None, text: str
+) -> CorruptData:
+    metadata = {"store.stream": stream, "store.offset": offset}
+    return kind(f"{what or f'The stream {stream!r}'} {text}", metadata=metadata)

@@ -1,0 +1,406 @@
+"""Group commit, and all else that the stores on SQL databases share.
+
+Invariants:
+
+- Each event loop that enters a store has its own connections and its own queue of writes, so no
+  loop ever waits for another.
+- A queue has one transaction in flight, in a task of its own, which no caller's cancellation
+  reaches. The writes that arrive meanwhile form the next group.
+- A group is decided in memory, from rows read under the database's lock. A write that is refused
+  has changed nothing, so it needs no savepoint and cannot fail its neighbours.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+import anyio
+
+from .._values.errors import Conflict, CorruptData, InvalidInput, RunweaveError, StorageError
+from .._values.ids import new_id
+from .._values.json import JsonObject, load_entry
+from .checksums import damaged
+from .protocol import Append, Header, Lease
+
+_LARGEST_GROUP = 128
+_NO_LIMIT = 2**63 - 1
+_LAST_TIME = 6e10  # as far as a datetime reaches
+_HEADERS = (
+    "SELECT name, kind, root, status, summary, start, length, created, updated, id"
+    " FROM runweave_streams WHERE "
+)
+_HEADER_TYPES = (str, str | None, str | None, str | None, str, int, int, float, float, int)
+
+
+@dataclass(slots=True)
+class _Stream:
+    name: str
+    id: int | None
+    status: str | None
+    start: int
+    length: int
+    kind: str | None = None
+    root: str | None = None
+    created: float = 0.0
+    updated: float | None = None  # None, here and in `summary`, keeps what is stored
+    summary: str | None = None
+    rows: list[str] = field(default_factory=list)  # the last entries, which are not stored yet
+    status_changed: bool = False
+    trimmed: bool = False
+
+
+@dataclass(slots=True)
+class _Write:
+    decide: "Callable[[Group], None]"
+    streams: Sequence[str]
+    lease: Lease | None
+    done: asyncio.Future[None]
+    is_release: bool = False
+    refusal: RunweaveError | None = None
+
+
+class Group:
+    """The writes that share one transaction.
+
+    A database locks and reads the rows of `stream_names` and `lease_names`, calls `decide`, and
+    stores `dropped`, `changed` and `leased`, in that order.
+    """
+
+    dropped: list[int]
+    """The ids of the streams to delete."""
+    changed: dict[str, _Stream]
+    """The streams to update, or to create in this order where `id` is None."""
+    leased: dict[str, tuple[str, float] | None]
+    """Each changed lease's token and end, or None if it was released."""
+
+    def __init__(self, writes: Sequence[_Write]) -> None:
+        self._writes = writes
+        self.stream_names = list({name for write in writes for name in write.streams})
+        self.lease_names = list({write.lease.name for write in writes if write.lease})
+
+    def decide(self, now: float, streams: Iterable[Any], leases: Iterable[Any]) -> None:
+        """Accept or refuse each write in turn, forgetting any earlier decision.
+
+        The rows are `(name, id, status, start, length)` and `(name, token, until)`.
+        """
+        self._now = now
+        self._streams = {row[0]: _Stream(*row) for row in streams}
+        self._leases = {name: (token, until) for name, token, until in leases}
+        self.dropped, self.changed, self.leased = [], {}, {}
+        for write in self._writes:
+            try:
+                write.refusal = None
+                write.decide(self)
+            except Conflict as refusal:
+                write.refusal = refusal
+
+    def _append(self, appends: Sequence[Append], lease: Lease | None) -> None:
+        self._fence(lease)
+        for append in appends:
+            found = self._streams.get(append.stream)
+            if (length := found.length if found else 0) != append.expected:
+                raise append.conflict(length)
+        for append in appends:
+            stream = self._streams.get(append.stream) or self._create(append)
+            stream.rows += append.rows
+            stream.length += len(append.rows)
+            stream.summary = append.summary or stream.summary
+            stream.updated = append.copy_of.updated if append.copy_of else self._now
+            if append.status not in (None, stream.status):
+                stream.status, stream.status_changed = append.status, True
+            self.changed[stream.name] = stream
+
+    def _create(self, append: Append) -> _Stream:
+        name, model = append.stream, append.copy_of
+        start, created = (model.start, model.created) if model else (0, self._now)
+        stream = _Stream(name, None, None, start, start, append.kind, append.root, created)
+        stream.summary = "{}"
+        self._streams[name] = stream
+        return stream
+
+    def _delete(self, names: Sequence[str], upto: int | None, lease: Lease | None) -> None:
+        self._fence(lease)
+        for name in names:
+            if (stream := self._streams.get(name)) is None:
+                continue
+            if upto is None:
+                del self._streams[name]
+                self.changed.pop(name, None)
+                if stream.id is not None:
+                    self.dropped.append(stream.id)
+            elif upto > stream.start:
+                stream.start, stream.trimmed = min(upto, stream.length), True
+                del stream.rows[: max(0, stream.start - stream.length + len(stream.rows))]
+                self.changed[name] = stream
+
+    def _acquire(self, lease: Lease, seconds: float) -> None:
+        if (held := self._leases.get(lease.name)) and held[1] > self._now:
+            raise Lease.taken(lease.name, held[1])
+        self._leases[lease.name] = self.leased[lease.name] = lease.token, self._now + seconds
+
+    def _renew(self, lease: Lease, seconds: float) -> None:
+        self._fence(lease)
+        self._leases[lease.name] = self.leased[lease.name] = lease.token, self._now + seconds
+
+    def _release(self, lease: Lease) -> None:
+        if self._holds(lease):
+            del self._leases[lease.name]
+            self.leased[lease.name] = None
+
+    def _holds(self, lease: Lease) -> bool:
+        return (held := self._leases.get(lease.name)) is not None and held[0] == lease.token
+
+    def _fence(self, lease: Lease | None) -> None:
+        if lease is not None and not self._holds(lease):
+            raise lease.lost()
+
+
+class Database(Protocol):
+    """One event loop's connections to the `runweave_` tables. It raises no driver's error."""
+
+    closing: bool
+    """Set when the store begins to close, after which nothing should wait for a lock or server."""
+
+    async def commit(self, group: Group) -> None:
+        """Decide and store a group in one transaction.
+
+        Raises `InvalidInput` if a value cannot be stored, and each write is then tried alone.
+        """
+
+    async def fetch(self, sql: str, *args: object) -> Sequence[Any]:
+        """Give the rows of a query whose parameters are marked with `?`."""
+
+    async def leased_until(self, name: str) -> float | None:
+        """As `Store.leased_until`."""
+
+    async def close(self) -> None:
+        """Close the connections, raising nothing."""
+
+
+class _Session:
+    database: Database
+
+    def __init__(self, opening: asyncio.Task[Database]) -> None:
+        self.opening = opening
+        self.users = 0
+        self._queue: list[_Write] = []
+        self._unreleased: list[_Write] = []
+        self._draining: asyncio.Task[None] | None = None
+
+    def submit(self, write: _Write) -> None:
+        self._queue.append(write)
+        self._draining = self._draining or asyncio.create_task(self._drain())
+
+    async def _drain(self) -> None:
+        writes: list[_Write] = []
+        try:
+            while self._queue:
+                writes, self._unreleased = self._unreleased + self._queue[:_LARGEST_GROUP], []
+                del self._queue[:_LARGEST_GROUP]
+                await self._commit(writes)
+        except BaseException:
+            for write in writes + self._queue:
+                write.done.cancel()
+            self._queue.clear()
+            raise
+        finally:
+            self._draining = None
+
+    async def _commit(self, writes: list[_Write]) -> None:
+        try:
+            await self.database.commit(Group(writes))
+        except Exception as error:
+            if not isinstance(error, StorageError) and len(writes) > 1:
+                for write in writes:
+                    await self._commit([write])
+                return
+            for write in writes:
+                if write.is_release and isinstance(error, StorageError):
+                    # Or the run could not resume, once the fault is mended, until it expired.
+                    self._unreleased.append(write)
+                if not write.done.done():
+                    failure = copy(error)
+                    failure.__cause__ = error.__cause__
+                    write.done.set_exception(failure)
+            return
+        for write in writes:
+            if write.done.done():
+                continue
+            if write.refusal:
+                write.done.set_exception(write.refusal)
+            else:
+                write.done.set_result(None)
+
+    async def close(self) -> None:
+        await asyncio.wait([self.opening])
+        if self.opening.cancelled() or self.opening.exception():
+            return
+        database = self.opening.result()
+        database.closing = True
+        try:
+            if self._draining:
+                await asyncio.wait([self._draining])
+        finally:
+            await database.close()
+
+
+class GroupStore(ABC):
+    """A `Store` on a SQL database, in which concurrent writes share a transaction.
+
+    It works inside `async with`, which may be nested, repeated and used on several event loops at
+    once. A loop's connections close when its last block ends, after the writes under way.
+    """
+
+    def __init__(self) -> None:
+        self._sessions: dict[asyncio.AbstractEventLoop, _Session] = {}
+
+    @abstractmethod
+    async def _connect(self) -> Database: ...
+
+    async def __aenter__(self) -> Self:
+        loop = asyncio.get_running_loop()
+        if (session := self._sessions.get(loop)) is None:
+            session = self._sessions[loop] = _Session(loop.create_task(self._connect()))
+        session.users += 1
+        try:
+            session.database = await asyncio.shield(session.opening)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        loop = asyncio.get_running_loop()
+        session = self._sessions[loop]
+        session.users -= 1
+        if session.users == 0:
+            del self._sessions[loop]
+            closing = loop.create_task(session.close())
+            with anyio.CancelScope(shield=True):
+                try:
+                    await asyncio.shield(closing)
+                except asyncio.CancelledError:  # the loop may end next, and leave it half done
+                    await asyncio.wait([closing])
+                    raise
+
+    def _session(self) -> _Session:
+        session = self._sessions.get(asyncio.get_running_loop())
+        if session is None or not hasattr(session, "database"):
+            state = "is not open on this event loop" if self._sessions else "is closed"
+            raise StorageError(f"{self!r} {state}. Use it inside `async with store:`.")
+        return session
+
+    def _write(
+        self,
+        decide: Callable[[Group], None],
+        lease: Lease | None,
+        streams: Sequence[str] = (),
+        *,
+        is_release: bool = False,
+    ) -> asyncio.Future[None]:
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._session().submit(_Write(decide, streams, lease, done, is_release))
+        return done
+
+    async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
+        """As `Store.append`."""
+        appends = tuple(appends)
+        names = {append.stream for append in appends}
+        if len(names) < len(appends):
+            raise InvalidInput("One append names a stream twice. Join the two parts.")
+        await self._write(lambda group: group._append(appends, lease), lease, tuple(names))
+
+    async def delete(
+        self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
+    ) -> None:
+        """As `Store.delete`."""
+        names = tuple(streams)
+        await self._write(lambda group: group._delete(names, upto, lease), lease, names)
+
+    async def acquire(self, name: str, seconds: float) -> Lease:
+        """As `Store.acquire`."""
+        lease = Lease(name, new_id())
+        await self._write(lambda group: group._acquire(lease, seconds), lease)
+        return lease
+
+    async def renew(self, lease: Lease, seconds: float) -> None:
+        """As `Store.renew`."""
+        await self._write(lambda group: group._renew(lease, seconds), lease)
+
+    async def release(self, lease: Lease) -> None:
+        """As `Store.release`."""
+        await self._write(lambda group: group._release(lease), lease, is_release=True)
+
+    async def leased_until(self, name: str) -> float | None:
+        """As `Store.leased_until`."""
+        return await self._session().database.leased_until(name)
+
+    async def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[JsonObject]:
+        """As `Store.read`."""
+        rows = await self._session().database.fetch(
+            "SELECT seq, entry FROM runweave_entries"
+            " WHERE stream = (SELECT id FROM runweave_streams WHERE name = ?) AND seq >= ?"
+            " ORDER BY seq LIMIT ?",
+            stream,
+            start,
+            _NO_LIMIT if limit is None else limit,
+        )
+        return [_entry(stream, offset, text) for offset, text in rows]
+
+    async def header(self, stream: str) -> Header | None:
+        """As `Store.header`."""
+        rows = await self._session().database.fetch(_HEADERS + "name = ?", stream)
+        return _header(rows[0]) if rows else None
+
+    async def headers(
+        self,
+        *,
+        kind: str | None = None,
+        status: str | None = None,
+        root: str | None = None,
+        updated_after: float | None = None,
+        updated_before: float | None = None,
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> list[Header]:
+        """As `Store.headers`."""
+        # `|| ''` hides a column's index, so that the most selective one is used.
+        tests: dict[str, object] = {
+            "root = ?": root,
+            "status = ?" if root is None else "status || '' = ?": status,
+            "kind = ?" if root is status is None else "kind || '' = ?": kind,
+            "updated > ?": updated_after,
+            "updated < ?": updated_before,
+            "id < ?": before,
+        }
+        given = {test: value for test, value in tests.items() if value is not None}
+        rows = await self._session().database.fetch(
+            f"{_HEADERS}{' AND '.join(given) or 'true'} ORDER BY id DESC LIMIT ?",
+            *given.values(),
+            _NO_LIMIT if limit is None else limit,
+        )
+        return [_header(row) for row in rows]
+
+
+def _entry(stream: str, offset: int, text: str) -> JsonObject:
+    try:
+        return load_entry(text)
+    except CorruptData:
+        raise damaged(stream, offset, f"entry {offset} is not a JSON object") from None
+
+
+def _header(row: Any) -> Header:
+    name, kind, root, status, summary, *rest = row
+    typed = all(map(isinstance, row, _HEADER_TYPES))  # SQLite's columns take any type
+    if typed and all(abs(time) < _LAST_TIME for time in rest[2:4]):
+        with suppress(CorruptData):
+            return Header(name, kind, root, status, load_entry(summary), *rest)
+    raise CorruptData(
+        f"The stream {name!r} cannot be read: its header is damaged. "
+        "Restore the store from a backup.",
+        metadata={"store.stream": str(name), "store.position": rest[-1]},
+    )

@@ -1,0 +1,209 @@
+"""Holding a lease: taking it, renewing it while the work runs, and giving it back.
+
+A thread cannot be cancelled, so it may outlive its run, its store's `async with` and its event
+loop. Its lease then passes to a keeper: a thread with its own loop and its own entry to the store.
+"""
+
+import asyncio
+import concurrent.futures
+import threading
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import anyio
+
+from .._values.clock import SYSTEM_CLOCK, Clock
+from .._values.errors import InProgress, InvalidInput, LeaseLost, StoreError
+from .._values.thread import ThreadCall
+from .group_commit import GroupStore
+from .memory import MemoryStore
+from .protocol import Lease, Store
+
+GRACE = 5.0
+"""How long clean-up may go on after cancellation, in seconds."""
+
+_LINGERING: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
+
+
+@dataclass(frozen=True, slots=True)
+class Leasing:
+    """A run policy for leases."""
+
+    seconds: float = 30.0
+    """How long a silent owner keeps its lease."""
+    wait: bool = False
+    """Whether to wait for a live owner, within the deadline, instead of raising `InProgress`."""
+    poll: float = 0.5
+    """How often to look for a cancel request, or for the lease that is being waited for."""
+
+    def __post_init__(self) -> None:
+        if not (self.seconds > 0 and self.poll > 0):
+            raise InvalidInput("A lease's length and its polling interval must be above zero.")
+
+
+class HeldLease:
+    """A lease that is renewed for as long as its `async with` block runs.
+
+    `on_lost` hears of a takeover, and `on_tick` runs at every poll. A renewal or tick that fails
+    for another reason is just tried again: fencing, not renewal, is what keeps writes safe.
+    """
+
+    lease: Lease
+
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        *,
+        policy: Leasing | None = None,
+        clock: Clock = SYSTEM_CLOCK,
+        on_lost: Callable[[LeaseLost], None] | None = None,
+        on_tick: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._store = store
+        self._name = name
+        self._policy = policy or Leasing()
+        self._clock = clock
+        self._on_lost = on_lost
+        self._on_tick = on_tick
+
+    async def __aenter__(self) -> Self:
+        while True:
+            try:
+                self.lease = await self._acquire()
+                break
+            except InProgress:
+                if not self._policy.wait:
+                    raise
+            await self._clock.sleep(self._policy.poll)
+        self._heart = asyncio.create_task(self._beat(self._clock.monotonic()))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._heart.cancel()
+        try:
+            await self._release()
+        except asyncio.CancelledError:  # a task's own cancellation passes any shield
+            await self._release()
+            raise
+
+    async def _release_after(self, work: Collection[asyncio.Future[Any]]) -> None:
+        """End the block now, and the lease once all of `work` has ended."""
+        work = [each for each in work if not each.done()]
+        threads = [each for each in work if isinstance(each, ThreadCall)]
+        # Another store, or a test's clock, may work only on this loop.
+        movable = isinstance(self._store, GroupStore | MemoryStore) and self._clock is SYSTEM_CLOCK
+        if not work:
+            await self.__aexit__()
+        elif movable and len(threads) == len(work):
+            await self._hand_over(threads)
+        else:
+            _LINGERING.add(task := asyncio.create_task(self._linger(work, threads)))
+            task.add_done_callback(_LINGERING.discard)
+            with anyio.CancelScope(shield=True):
+                await asyncio.sleep(0)  # a task that has not begun cannot see its cancellation
+
+    async def _linger(self, work: list[asyncio.Future[Any]], threads: list[ThreadCall]) -> None:
+        try:
+            await asyncio.wait(work)
+        except asyncio.CancelledError:  # the loop is ending
+            opens = isinstance(self._store, AbstractAsyncContextManager)
+            if threads and (isinstance(self._store, GroupStore) or not opens):
+                await self._hand_over(threads)
+            raise
+        await self.__aexit__()
+
+    async def _hand_over(self, threads: list[ThreadCall]) -> None:
+        """Start a keeper, and wait until the lease is its own."""
+        self._heart.cancel()
+        keeper = _Keeper(self._store, self.lease, self._policy, threads)
+        with anyio.move_on_after(GRACE, shield=True):
+            try:
+                # A store may tie a lease to whoever renewed it last, so none of ours may be late.
+                with suppress(StoreError):
+                    await self._store.renew(self.lease, self._policy.seconds)
+            finally:
+                keeper.start()
+            await asyncio.wait([asyncio.wrap_future(keeper.ready), self._heart])
+
+    async def _release(self) -> None:
+        with anyio.move_on_after(GRACE, shield=True):
+            with suppress(StoreError):  # it will expire
+                await self._store.release(self.lease)
+            if not self._heart.done():
+                await asyncio.wait([self._heart])
+
+    async def _acquire(self) -> Lease:
+        taking = asyncio.create_task(self._store.acquire(self._name, self._policy.seconds))
+        try:
+            return await asyncio.shield(taking)
+        except asyncio.CancelledError:
+            with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
+                await self._store.release(await taking)
+            raise
+
+    async def _beat(self, renewed: float) -> None:
+        seconds = self._policy.seconds
+        pause = min(seconds / 3, self._policy.poll) if self._on_tick else seconds / 3
+        while True:
+            await self._clock.sleep(pause)
+            try:
+                if (now := self._clock.monotonic()) - renewed >= seconds / 4:
+                    await self._store.renew(self.lease, seconds)
+                    renewed = now
+                if self._on_tick:
+                    await self._on_tick()
+            except LeaseLost as lost:
+                if self._on_lost:
+                    self._on_lost(lost)
+                return
+            except Exception:
+                continue
+
+
+class _Keeper(threading.Thread):
+    """Renews a lease until some threads have ended, and then releases it."""
+
+    def __init__(
+        self, store: Store, lease: Lease, policy: Leasing, threads: list[ThreadCall]
+    ) -> None:
+        super().__init__(name=f"runweave lease on {lease.name}", daemon=False)
+        self.ready: concurrent.futures.Future[None] = concurrent.futures.Future()
+        """Done once the first renewal has been made, or has failed."""
+        self._store, self._lease, self._seconds = store, lease, policy.seconds
+        self._threads = threads
+
+    def run(self) -> None:
+        asyncio.run(self._keep())
+
+    async def _keep(self) -> None:
+        store, ends = self._store, (asyncio.wrap_future(each._ended) for each in self._threads)
+        ended = asyncio.gather(*ends, return_exceptions=True)
+        while not ended.done():
+            with suppress(Exception):  # the store may open at the next try
+                async with store if isinstance(store, GroupStore) else nullcontext():
+                    await self._renew_until(ended)
+                    await store.release(self._lease)
+                    return
+            await self._pause(ended)
+
+    async def _renew_until(self, ended: asyncio.Future[Any]) -> None:
+        while not ended.done():
+            try:
+                await self._store.renew(self._lease, self._seconds)
+            except LeaseLost:
+                break
+            except Exception:
+                pass  # tried again, as in `HeldLease`
+            await self._pause(ended)
+        self._announce()
+
+    async def _pause(self, ended: asyncio.Future[Any]) -> None:
+        self._announce()
+        await asyncio.wait([ended], timeout=self._seconds / 4)
+
+    def _announce(self) -> None:
+        if not self.ready.done():
+            self.ready.set_result(None)
