@@ -1,9 +1,6 @@
 """Write-ahead effects, recovery and the inbox."""
 
-from ._ask import ask, post, withdraw
-from ._children import DetachedRunWarning, execute_call, is_found_by_content
-from ._effect import EffectCall, EffectRequest, EffectResult
-from ._errors import (
+from ._basics.errors import (
     ApprovalDenied,
     EffectAbandoned,
     EffectFailed,
@@ -11,16 +8,27 @@ from ._errors import (
     OutcomeUnknown,
     ReconciliationError,
 )
-from ._fork import Fork, fork
-from ._inbox import Inbox, list_effects
-from ._invocation import retry_later
-from ._lookup import effects_of, find_effect, writes_below
-from ._perform import perform, request_approval
-from ._questions import Answer, Approver
-from ._record import EffectRecord
-from ._recording import Diverged, is_replaying
-from ._recovery import Completed, EffectGuard, NotExecuted, Reconciler, Recovery, Unsure, Verdict
-from ._replay import Replayed, replay
+from ._basics.record import EffectRecord
+from ._basics.recovery import (
+    Completed,
+    EffectGuard,
+    NotExecuted,
+    Reconciler,
+    Recovery,
+    Unsure,
+    Verdict,
+)
+from ._basics.request import EffectCall, EffectRequest, EffectResult
+from ._inbox.ask import ask, post, withdraw
+from ._inbox.inbox import Inbox, list_effects
+from ._inbox.questions import Answer, Approver
+from ._matching.children import DetachedRunWarning, execute_call, is_found_by_content
+from ._matching.invocation import retry_later
+from ._matching.lookup import effects_of, find_effect, writes_below
+from ._perform.driver import perform, request_approval
+from ._replay.fork import Fork, fork
+from ._replay.recording import Diverged, is_replaying
+from ._replay.replay import Replayed, replay
 
 __all__ = [
     "Answer",

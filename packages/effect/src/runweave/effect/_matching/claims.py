@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from runweave.core import Checkpoint, Execution, Run
 
-from ._ledger import Ledger
-from ._likeness import masked, may_be_the_same
-from ._record import UNKNOWN_TASK, Call, ancestors_of, is_within
-from ._traits import is_write
+from .._basics.likeness import masked, may_be_the_same
+from .._basics.record import UNKNOWN_TASK, Call, ancestors_of, is_within
+from .._basics.traits import is_write
+from .._ledger.state import Ledger
 
 Index = defaultdict[Hashable, dict[str, Call]]
 

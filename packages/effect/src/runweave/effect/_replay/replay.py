@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from runweave.core import Control, History, MemoryStore, Store, error_kind, parsing, read_stream
 
-from ._ledger import stream_of
-from ._recording import Diverged, Recording
+from .._ledger.state import stream_of
+from .recording import Diverged, Recording
 
 T = TypeVar("T")
 

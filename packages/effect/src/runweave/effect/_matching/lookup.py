@@ -2,8 +2,8 @@
 
 from runweave.core import Run
 
-from ._invocation import Invocation
-from ._record import EffectRecord, subject_of
+from .._basics.record import EffectRecord, subject_of
+from .invocation import Invocation
 
 
 async def effects_of(run: Run) -> list[EffectRecord]:

@@ -19,10 +19,10 @@ from runweave.core import (
     send_control,
 )
 
-from ._changed import CHOICES, choice_in
-from ._ledger import KIND, Ledger, read_ledger
-from ._questions import Answer, approves
-from ._record import EffectRecord
+from .._basics.record import EffectRecord
+from .._ledger.state import KIND, Ledger, read_ledger
+from .._matching.changed import CHOICES, choice_in
+from .questions import Answer, approves
 
 Settlement = Literal["completed", "not_executed", "failed"]
 

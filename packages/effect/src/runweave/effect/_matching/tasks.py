@@ -14,8 +14,8 @@ from typing import Any
 
 from runweave.core import Run, digest
 
-from ._likeness import differences, is_fresh
-from ._record import Call
+from .._basics.likeness import differences, is_fresh
+from .._basics.record import Call
 
 _LONGEST_DELAY = 60.0
 _MOST_VALUES = 64

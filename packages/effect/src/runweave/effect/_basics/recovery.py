@@ -6,7 +6,7 @@ from typing import Any
 
 from runweave.core import InvalidInput
 
-from ._effect import EffectCall, EffectRequest
+from .request import EffectCall, EffectRequest
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,13 +4,13 @@ from typing import Any
 
 from runweave.core import InboxItem, JsonObject, Run, Waiting, canonical_json
 
-from ._book import Book
-from ._claims import Claim
-from ._effect import EffectRequest
-from ._errors import ApprovalDenied
-from ._likeness import means_the_same
-from ._questions import answer_at, conflict_over, is_refused
-from ._record import Call, Question, question_change
+from .._basics.errors import ApprovalDenied
+from .._basics.likeness import means_the_same
+from .._basics.record import Call, Question, question_change
+from .._basics.request import EffectRequest
+from .._inbox.questions import answer_at, conflict_over, is_refused
+from .._ledger.writer import Book
+from .._matching.claims import Claim
 
 
 async def require_approval(run: Run, book: Book, request: EffectRequest, claim: Claim) -> None:

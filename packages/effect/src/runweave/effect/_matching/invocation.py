@@ -9,21 +9,21 @@ from typing import Self, TypeVar
 
 from runweave.core import InboxItem, Run, RunweaveError, Waiting
 
-from ._book import Book
-from ._changed import withdraw_about
-from ._claims import Claim, Claims
-from ._effect import EffectCall
-from ._errors import ApprovalDenied, EffectInDoubt
-from ._failures import Failures
-from ._late import report_late_writes
-from ._ledger import late_id, read_ledger
-from ._matching import Matcher
-from ._order import ReplayOrder
-from ._patience import Patience
-from ._record import Call, is_within
-from ._recovery import Recovery
-from ._tasks import describe_task, note_return
-from ._traits import is_write
+from .._basics.errors import ApprovalDenied, EffectInDoubt
+from .._basics.record import Call, is_within
+from .._basics.recovery import Recovery
+from .._basics.request import EffectCall
+from .._basics.traits import is_write
+from .._ledger.late import report_late_writes
+from .._ledger.state import late_id, read_ledger
+from .._ledger.writer import Book
+from .changed import withdraw_about
+from .claims import Claim, Claims
+from .failures import Failures
+from .matcher import Matcher
+from .order import ReplayOrder
+from .patience import Patience
+from .tasks import describe_task, note_return
 
 T = TypeVar("T")
 

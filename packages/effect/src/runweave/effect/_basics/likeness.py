@@ -6,7 +6,7 @@ from typing import Any
 
 from runweave.core import canonical_json
 
-from ._record import Call
+from .record import Call
 
 # A UUID or a long run of hexadecimal digits, a time of day, or a Unix time.
 _FRESH = re.compile(

@@ -28,10 +28,10 @@ from runweave.core import (
     digest,
 )
 
-from ._book import Book
-from ._errors import EffectInDoubt, ReconciliationError
-from ._record import Call, is_within
-from ._recovery import Recovery
+from .._basics.errors import EffectInDoubt, ReconciliationError
+from .._basics.record import Call, is_within
+from .._basics.recovery import Recovery
+from .._ledger.writer import Book
 
 # These say what to mend, so that a rerun gets past them.
 _NEVER_REPLAYED = (

@@ -19,9 +19,9 @@ from runweave.core import (
     read_stream,
 )
 
-from ._ledger import KIND, Ledger, late_id, stream_of
-from ._record import EffectRecord
-from ._traits import is_write
+from .._basics.record import EffectRecord
+from .._basics.traits import is_write
+from .._ledger.state import KIND, Ledger, late_id, stream_of
 
 # What an attempt was charged, for entries from before they said so themselves.
 _USUAL_CHARGES = {"model": {"turns": 1}, "tool": {"tool_calls": 1}}

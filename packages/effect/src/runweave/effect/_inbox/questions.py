@@ -15,9 +15,9 @@ from runweave.core import (
     send_control,
 )
 
-from ._book import Book
-from ._record import Question
-from ._recording import Recording
+from .._basics.record import Question
+from .._ledger.writer import Book
+from .._replay.recording import Recording
 
 _YES = frozenset({"yes", "y", "approve", "approved", "true"})
 

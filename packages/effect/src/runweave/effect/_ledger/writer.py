@@ -4,8 +4,8 @@ from typing import Self
 
 from runweave.core import Execution, JsonObject, Log
 
-from ._ledger import CHANGED_CALL, KIND, Ledger, stream_of
-from ._record import Call, EffectRecord, Question
+from .._basics.record import Call, EffectRecord, Question
+from .state import CHANGED_CALL, KIND, Ledger, stream_of
 
 
 class Book(Ledger):

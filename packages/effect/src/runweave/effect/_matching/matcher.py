@@ -15,17 +15,17 @@ import anyio
 
 from runweave.core import IdempotencyConflict, Run, segment
 
-from ._book import Book
-from ._changed import Decisions, ask_about
-from ._claims import Claim, Claims
-from ._errors import EffectInDoubt
-from ._failures import chain_of
-from ._likeness import in_series, masked, means_the_same
-from ._patience import Patience
-from ._record import UNKNOWN_TASK, Call, ancestors_of
-from ._recording import Recording
-from ._tasks import Siblings, origin_of
-from ._traits import is_write, traits_of
+from .._basics.errors import EffectInDoubt
+from .._basics.likeness import in_series, masked, means_the_same
+from .._basics.record import UNKNOWN_TASK, Call, ancestors_of
+from .._basics.traits import is_write, traits_of
+from .._ledger.writer import Book
+from .._replay.recording import Recording
+from .changed import Decisions, ask_about
+from .claims import Claim, Claims
+from .failures import chain_of
+from .patience import Patience
+from .tasks import Siblings, origin_of
 
 
 class Matcher:

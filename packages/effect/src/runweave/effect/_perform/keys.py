@@ -7,9 +7,9 @@ import anyio
 
 from runweave.core import GRACE, Execution, LeaseLost, Leasing, Run, StoreError, Waiting, digest
 
-from ._book import Book
-from ._late import report_late_writes
-from ._record import Call, subject_of
+from .._basics.record import Call, subject_of
+from .._ledger.late import report_late_writes
+from .._ledger.writer import Book
 
 
 def key_execution(call: Call) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 from runweave.core import HARMLESS, IdempotencyConflict, JsonObject, RunweaveError, Waiting
 
-from ._errors import EffectAbandoned, EffectFailed, OutcomeUnknown, Unstorable
-from ._record import EffectRecord
-from ._recovery import Completed, NotExecuted, Recovery, Verdict
-from ._traits import traits_of
+from .._basics.errors import EffectAbandoned, EffectFailed, OutcomeUnknown, Unstorable
+from .._basics.record import EffectRecord
+from .._basics.recovery import Completed, NotExecuted, Recovery, Verdict
+from .._basics.traits import traits_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from runweave.core import Cancellation, Capability, EffectId, InvocationId, RunId
 
-from ._record import Arguments
+from .record import Arguments
 
 EffectKind = Literal["model", "tool", "agent", "step", "extension"]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from runweave.core import IdempotencyConflict, InboxItem, JsonObject, digest, parsing
 
-from ._book import Book
-from ._ledger import CHANGED_CALL
-from ._likeness import differences, is_fresh
-from ._record import Call, subject_of
+from .._basics.likeness import differences, is_fresh
+from .._basics.record import Call, subject_of
+from .._ledger.state import CHANGED_CALL
+from .._ledger.writer import Book
 
 CHOICES = ("same", "new")
 

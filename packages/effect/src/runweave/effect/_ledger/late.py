@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from runweave.core import Append, Conflict, JsonObject, seal
 
-from ._book import Book
-from ._ledger import KIND, late_id, stream_of
-from ._record import EffectRecord, subject_of
-from ._traits import is_write
+from .._basics.record import EffectRecord, subject_of
+from .._basics.traits import is_write
+from .state import KIND, late_id, stream_of
+from .writer import Book
 
 
 async def report_late_writes(book: Book, execution_id: str) -> None:

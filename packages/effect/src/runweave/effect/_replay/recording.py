@@ -21,11 +21,11 @@ from runweave.core import (
     copy_json,
 )
 
-from ._effect import EffectCall, Handler
-from ._errors import EffectFailed
-from ._ledger import Ledger, read_ledger
-from ._likeness import change, means_the_same
-from ._record import Call, EffectRecord, place_of, question_change
+from .._basics.errors import EffectFailed
+from .._basics.likeness import change, means_the_same
+from .._basics.record import Call, EffectRecord, place_of, question_change
+from .._basics.request import EffectCall, Handler
+from .._ledger.state import Ledger, read_ledger
 
 _PATIENCE = 0.25
 """How long a replay may stand still, in seconds, before the record counts as ended."""

@@ -24,21 +24,21 @@ from runweave.core import (
     copy_json,
 )
 
-from . import _lifecycle as lifecycle
-from ._approval import require_approval
-from ._attempt import Attempt, describe, start
-from ._book import Book
-from ._claims import Claim
-from ._effect import EffectRequest, EffectResult, Handler
-from ._errors import ApprovalDenied, EffectInDoubt, ReconciliationError
-from ._invocation import Invocation, recovery_of
-from ._keys import key_execution, open_key, point_to_key
-from ._likeness import change
-from ._questions import consult
-from ._record import Call, EffectRecord, subject_of
-from ._recording import Recording
-from ._recovery import EffectGuard, Reconciler, Unsure, Verdict
-from ._traits import is_write, traits_of
+from .._basics.errors import ApprovalDenied, EffectInDoubt, ReconciliationError
+from .._basics.likeness import change
+from .._basics.record import Call, EffectRecord, subject_of
+from .._basics.recovery import EffectGuard, Reconciler, Unsure, Verdict
+from .._basics.request import EffectRequest, EffectResult, Handler
+from .._basics.traits import is_write, traits_of
+from .._inbox.questions import consult
+from .._ledger.writer import Book
+from .._matching.claims import Claim
+from .._matching.invocation import Invocation, recovery_of
+from .._replay.recording import Recording
+from . import lifecycle
+from .approval import require_approval
+from .attempt import Attempt, describe, start
+from .keys import key_execution, open_key, point_to_key
 
 _TEXT_OR_NONE = (str, type(None))
 

@@ -26,11 +26,17 @@ from runweave.core import (
     error_kind,
 )
 
-from ._book import Book
-from ._effect import CURRENT, EffectCall, EffectRequest, EffectResult, Handler
-from ._errors import EffectAbandoned, EffectFailed, EffectInDoubt, OutcomeUnknown, Unstorable
-from ._lifecycle import ending
-from ._record import Call, EffectRecord
+from .._basics.errors import (
+    EffectAbandoned,
+    EffectFailed,
+    EffectInDoubt,
+    OutcomeUnknown,
+    Unstorable,
+)
+from .._basics.record import Call, EffectRecord
+from .._basics.request import CURRENT, EffectCall, EffectRequest, EffectResult, Handler
+from .._ledger.writer import Book
+from .lifecycle import ending
 
 
 def start(run: Run, book: Book, request: EffectRequest, call: Call, charge: Usage | None) -> None:

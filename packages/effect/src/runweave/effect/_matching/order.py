@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from itertools import takewhile
 
-from ._record import Call
+from .._basics.record import Call
 
 _MOST_HALVINGS = 10
 

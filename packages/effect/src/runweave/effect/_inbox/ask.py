@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from runweave.core import InboxItem, InvalidInput, JsonObject, Run, Waiting, copy_json
 
-from ._claims import Claim
-from ._invocation import Invocation
-from ._ledger import wording
-from ._questions import Answer, answer_at, conflict_over, is_refused
-from ._record import Call, is_within, question_change
-from ._traits import is_write
+from .._basics.record import Call, is_within, question_change
+from .._basics.traits import is_write
+from .._ledger.state import wording
+from .._matching.claims import Claim
+from .._matching.invocation import Invocation
+from .questions import Answer, answer_at, conflict_over, is_refused
 
 
 async def post(

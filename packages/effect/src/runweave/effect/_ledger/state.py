@@ -36,7 +36,7 @@ from runweave.core import (
     segment,
 )
 
-from ._record import (
+from .._basics.record import (
     UNKNOWN_TASK,
     Call,
     EffectRecord,
@@ -46,7 +46,7 @@ from ._record import (
     place_of,
     subject_of,
 )
-from ._traits import is_write
+from .._basics.traits import is_write
 
 KIND = "effects"
 CHANGED_CALL = "changed_call"

@@ -19,9 +19,9 @@ from runweave.core import (
     segment,
 )
 
-from ._claims import Claim
-from ._invocation import Invocation
-from ._record import UNKNOWN_TASK, Call
+from .._basics.record import UNKNOWN_TASK, Call
+from .claims import Claim
+from .invocation import Invocation
 
 T = TypeVar("T")
 

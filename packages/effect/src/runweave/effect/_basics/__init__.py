@@ -1,0 +1,1 @@
+"""Requests, records, errors and policies: the types that the other folders share. No I/O."""

@@ -1,0 +1,1 @@
+"""The stored record of an execution's effects and questions."""

@@ -1,0 +1,1 @@
+"""Finding the stored record of each call that a resumed program makes."""
