@@ -1,7 +1,6 @@
 """The bounded, durable loop between a model and its tools."""
 
 from ._agent import Agent, AgentStream
-from ._asking import ask_model
 from ._errors import DepthExceeded, HostOnlyOutput, PolicyDenied, TurnLimitReached
 from ._events import (
     AgentEnded,
@@ -14,11 +13,21 @@ from ._events import (
     TurnStarted,
     UsageUpdated,
 )
-from ._history import LastTurns, Summary, TokenWindow
+from ._model_calls._call import ask_model
 from ._outcome import AgentOutcome, progress_of
-from ._policy import AllowChanges, Concurrency, Excerpt, FailFast, Policy, Reask, Settings, Turn
+from ._policies._history import LastTurns, Summary, TokenWindow
+from ._policies._policy import (
+    AllowChanges,
+    Concurrency,
+    Excerpt,
+    FailFast,
+    Policy,
+    Reask,
+    Settings,
+    Turn,
+)
 from ._route import Delegation, MaxDepth, Permit, Route
-from ._transcript import read_transcript
+from ._transcript._transcript import read_transcript
 
 __all__ = [
     "Agent",

@@ -18,12 +18,12 @@ from runweave.effect import execute_call
 from runweave.model import Message, Model, ModelInfo, OutputType, Request
 from runweave.tool import Tool
 
-from ._calls import Toolbox
 from ._events import AgentEnded, AgentEvent
-from ._loop import Loop
-from ._opening import IfExists, Input, Opening
+from ._loop._calls import Toolbox
+from ._loop._loop import Loop
+from ._loop._opening import IfExists, Input, Opening
 from ._outcome import AgentOutcome, attach
-from ._policy import Excerpt, Policy, Settings, require_count
+from ._policies._policy import Excerpt, Policy, Settings, require_count
 from ._route import Route
 
 T = TypeVar("T")

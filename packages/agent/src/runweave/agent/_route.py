@@ -38,11 +38,11 @@ from runweave.tool import RUN_ENDING, CallResult, InvalidArguments, ToolError, T
 from ._errors import DepthExceeded, PolicyDenied
 from ._events import AgentEnded, AgentEvent, ChildEvent
 from ._outcome import AgentOutcome
-from ._policy import Policy, Proceed, require_count
+from ._policies._policy import Policy, Proceed, require_count
 
 if TYPE_CHECKING:
     from ._agent import Agent
-    from ._loop import Loop
+    from ._loop._loop import Loop
 
 _DEPTH = "runweave.agent.depth"
 _ONE_DELEGATION = Usage(delegations=1)

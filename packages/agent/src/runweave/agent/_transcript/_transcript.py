@@ -23,7 +23,7 @@ from runweave.effect import EffectRecord, list_effects
 from runweave.model import Message, Response, ToolCall, ToolResult
 from runweave.tool import ToolOutput
 
-from ._events import CallKind
+from .._events import CallKind
 from ._results import failure, mended, result_of
 
 KIND, VERSION = "runweave.agent", 1

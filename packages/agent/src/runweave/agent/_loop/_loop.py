@@ -26,18 +26,18 @@ from runweave.core import (
 from runweave.model import Message, Model, ModelEvent, Request, Response, estimate_tokens
 from runweave.tool import Tool
 
-from ._asking import ModelCall
+from .._errors import TurnLimitReached
+from .._events import AgentEvent, AgentStarted, ModelStreamed, TurnStarted, UsageUpdated
+from .._model_calls._call import ModelCall
+from .._outcome import AgentOutcome, attach
+from .._policies._policy import Turn
+from .._policies._tool_choice import with_met_choice
+from .._transcript._results import excerpt
+from .._transcript._transcript import Transcript
 from ._calls import Calls, Toolbox
-from ._errors import TurnLimitReached
-from ._events import AgentEvent, AgentStarted, ModelStreamed, TurnStarted, UsageUpdated
-from ._outcome import AgentOutcome, attach
-from ._policy import Turn
-from ._results import excerpt
-from ._tool_choice import with_met_choice
-from ._transcript import Transcript
 
 if TYPE_CHECKING:
-    from ._agent import Agent
+    from .._agent import Agent
 
 T = TypeVar("T")
 

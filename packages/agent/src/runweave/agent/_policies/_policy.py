@@ -21,8 +21,8 @@ from runweave.tool import Tool, ToolError
 from ._tool_choice import settings_for_turn
 
 if TYPE_CHECKING:
-    from ._loop import Loop
-    from ._route import Delegation, Route
+    from .._loop._loop import Loop
+    from .._route import Delegation, Route
 
 Proceed = Callable[[str], Awaitable[Any]]
 

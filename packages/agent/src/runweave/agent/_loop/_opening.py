@@ -10,11 +10,11 @@ from runweave.core import Checkpoint, IdempotencyConflict, InvalidInput, JsonObj
 from runweave.effect import find_effect, is_found_by_content, withdraw
 from runweave.model import Message, Part
 
-from ._policy import AllowChanges, Policy
-from ._transcript import KIND, VERSION, Transcript
+from .._policies._policy import AllowChanges, Policy
+from .._transcript._transcript import KIND, VERSION, Transcript
 
 if TYPE_CHECKING:
-    from ._agent import Agent
+    from .._agent import Agent
 
 Input: TypeAlias = str | Part | Message | Sequence[str | Part] | Sequence[Message]
 IfExists = Literal["resume", "continue", "fail"]

@@ -23,11 +23,11 @@ from runweave.effect import ApprovalDenied, find_effect, withdraw
 from runweave.model import MalformedToolArguments, ToolCall, ToolSpec, estimate_tokens
 from runweave.tool import CallResult, InvalidArguments, Tool, ToolError, ToolNotFound
 
-from ._errors import HostOnlyOutput
-from ._events import CallCompleted, CallKind, CallStarted, UsageUpdated
-from ._policy import Turn
-from ._results import failure, result_of
-from ._route import Gateway, Route
+from .._errors import HostOnlyOutput
+from .._events import CallCompleted, CallKind, CallStarted, UsageUpdated
+from .._policies._policy import Turn
+from .._route import Gateway, Route
+from .._transcript._results import failure, result_of
 
 if TYPE_CHECKING:
     from ._loop import Loop

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from runweave.model import NamedTool, ToolCall
 
-from ._transcript import Transcript
+from .._transcript._transcript import Transcript
 
 S = TypeVar("S", bound=Mapping[str, Any])
 

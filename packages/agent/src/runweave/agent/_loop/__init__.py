@@ -1,0 +1,1 @@
+"""The loop: takes turns, runs tool calls and delegates through routes."""

@@ -1,0 +1,1 @@
+"""Makes one stored model call and charges it to the run's budget."""

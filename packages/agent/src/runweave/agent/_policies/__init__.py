@@ -1,0 +1,1 @@
+"""The `Policy` hooks, and the built-in policies."""

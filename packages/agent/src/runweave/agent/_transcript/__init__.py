@@ -1,0 +1,1 @@
+"""The conversation: its messages, and how they are stored and read back."""
