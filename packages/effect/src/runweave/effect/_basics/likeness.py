@@ -1,4 +1,4 @@
-"""Whether a call that has no record may be a stored one under another guise. No I/O."""
+"""Tests whether a new call may be a stored one with a fresh id, or another name or key. No I/O."""
 
 import re
 from collections.abc import Container
@@ -17,7 +17,7 @@ _FRESH = re.compile(
 _NUMBER = re.compile(r"(?<![v\d])\d+", re.IGNORECASE)  # `v2` is a rewording of `v1`
 
 
-def masked(input: Any) -> str:
+def without_fresh_values(input: Any) -> str:
     """Give an input as text, less the ids and times that a program may make anew each time."""
     return _FRESH.sub("?", canonical_json(input))
 
@@ -91,7 +91,7 @@ def may_be_the_same(stored: Call, asked: Call, granted: Container[str], unfinish
 def _moved(stored: Call, asked: Call, *, loosely: bool) -> bool:
     """Say whether equal input has another label or place. `loosely` overlooks ids and times."""
     equal = has_equal_input(stored, asked) or (
-        loosely and masked(stored.input) == masked(asked.input)
+        loosely and without_fresh_values(stored.input) == without_fresh_values(asked.input)
     )
     return equal and not in_series(_wording(stored), _wording(asked))
 

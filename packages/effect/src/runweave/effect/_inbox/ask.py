@@ -48,18 +48,18 @@ async def post(
 async def _post(
     run: Run, invocation: Invocation, asked: JsonObject, claim: Claim
 ) -> Answer | InboxItem:
-    book, call = invocation.book, claim.call
-    invocation.failures.went_on(to_write=False)
-    question = book.questions.get(call.path)
+    ledger, call = invocation.ledger, claim.call
+    invocation.failures.store_handled(to_write=False)
+    question = ledger.questions.get(call.path)
     if question and claim.same_as is None and (part := question_change(question.item, asked)):
         raise conflict_over(question.item, part)
-    book.hear(book.execution.control)
-    withdrawn = question and question.open and book.is_cancelled(question)
-    if is_new := question is None or bool(withdrawn and not is_refused(book, question)):
-        if call.by_content and call.path not in book.calls:
-            book.write_call(call)
-        book.write_question(call.path, asked)
-    return await answer_at(run, book, call.path, is_new=is_new)
+    ledger.load_replies(ledger.execution.control)
+    withdrawn = question and question.open and ledger.is_cancelled(question)
+    if is_new := question is None or bool(withdrawn and not is_refused(ledger, question)):
+        if call.by_content and call.path not in ledger.calls:
+            ledger.write_call(call)
+        ledger.write_question(call.path, asked)
+    return await answer_at(run, ledger, call.path, is_new=is_new)
 
 
 async def ask(
@@ -85,10 +85,10 @@ async def withdraw(run: Run, name: str) -> None:
     Its open questions go, and so do its interrupted model calls and reads. A write in doubt stays.
     """
     invocation = await Invocation.of(run)
-    book, path = invocation.book, invocation.matcher.path_of(run, name)
-    for asked in [asked for asked in book.unanswered if is_within(asked, path)]:
-        book.write({"t": "withdrawn", "path": asked})
-    for record in list(book.started.values()):
+    ledger, path = invocation.ledger, invocation.matcher.path_of(run, name)
+    for asked in [asked for asked in ledger.unanswered if is_within(asked, path)]:
+        ledger.write({"t": "withdrawn", "path": asked})
+    for record in list(ledger.started.values()):
         harmless = record.resumable or not is_write(record.kind, record.effect)
-        if harmless and is_within(record.path, path) and record.number not in book.busy:
-            book.write({"t": "abandoned", "n": record.number})
+        if harmless and is_within(record.path, path) and record.number not in ledger.busy:
+            ledger.write({"t": "abandoned", "n": record.number})

@@ -16,7 +16,7 @@ from runweave.core import (
 )
 
 from .._basics.record import Question
-from .._ledger.writer import Book
+from .._ledger.writer import LedgerWriter
 from .._replay.recording import Recording
 
 _YES = frozenset({"yes", "y", "approve", "approved", "true"})
@@ -57,8 +57,8 @@ class Approver:
     by: str = "approver"
 
 
-def is_refused(book: Book, question: Question) -> bool:
-    reply = book.replies.get(question.item.id)
+def is_refused(ledger: LedgerWriter, question: Question) -> bool:
+    reply = ledger.replies.get(question.item.id)
     return question.item.kind == "approval" and bool(reply and not Answer._read(reply).approved)
 
 
@@ -70,28 +70,32 @@ def conflict_over(item: InboxItem, part: str) -> IdempotencyConflict:
     )
 
 
-async def answer_at(run: Run, book: Book, path: str, *, is_new: bool = False) -> Answer | InboxItem:
+async def answer_at(
+    run: Run, ledger: LedgerWriter, path: str, *, is_new: bool = False
+) -> Answer | InboxItem:
     """Give the answer to the stored question at a path, or else the item that waits."""
-    question = book.questions[path]
+    question = ledger.questions[path]
     item = question.item
-    reply = await book.reply(item.id, refresh=not is_new) or await consult(run, book, path)
+    reply = await ledger.reply(item.id, refresh=not is_new) or await consult(run, ledger, path)
     if reply is None:
         return item
-    if question.open and book.questions.get(path) is question:
-        book.write({"t": "closed", "path": path})
+    if question.open and ledger.questions.get(path) is question:
+        ledger.write({"t": "closed", "path": path})
     return Answer._read(reply)
 
 
-async def consult(run: Run, book: Book, path: str) -> JsonObject | None:
+async def consult(run: Run, ledger: LedgerWriter, path: str) -> JsonObject | None:
     """Put an open question to the run's `Approver`, and give the answer that was stored."""
-    item = book.questions[path].item
+    item = ledger.questions[path].item
     if (reply := await _decide(run, path, item)) is None:
         return None
     if run.store is None:
-        return book.replies.setdefault(item.id, reply)
-    while (stored := await book.reply(item.id)) is None:
+        return ledger.replies.setdefault(item.id, reply)
+    while (stored := await ledger.reply(item.id)) is None:
         try:
-            await send_control(run.store, book.execution_id, reply, expected=book.control_length)
+            await send_control(
+                run.store, ledger.execution_id, reply, expected=ledger.control_length
+            )
         except Conflict:
             continue
     return stored

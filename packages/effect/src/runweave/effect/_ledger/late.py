@@ -7,22 +7,22 @@ from runweave.core import Append, Conflict, JsonObject, seal
 from .._basics.record import EffectRecord, subject_of
 from .._basics.traits import is_write
 from .state import KIND, late_id, stream_of
-from .writer import Book
+from .writer import LedgerWriter
 
 
-async def report_late_writes(book: Book, execution_id: str) -> None:
-    """Put each write of `book` whose end is not stored in the inbox of an execution."""
-    execution, stream = book.execution, stream_of(late_id(execution_id))
+async def report_late_writes(ledger: LedgerWriter, execution_id: str) -> None:
+    """Put each write of `ledger` whose end is not stored in the inbox of an execution."""
+    execution, stream = ledger.execution, stream_of(late_id(execution_id))
     records = [
-        book.effects[number]
-        for number, commit in book.attempted.items()
+        ledger.effects[number]
+        for number, commit in ledger.attempted.items()
         if commit is None or not execution.is_durable(commit)
     ]
     late = [
-        _report(book, record, execution_id)
+        _report(ledger, record, execution_id)
         for record in records
         if is_write(record.kind, record.effect) and not record.resumable
-        if book.may_have_acted(book.call_of[record.number])
+        if ledger.may_have_acted(ledger.call_of[record.number])
     ]
     while late and (store := execution.store) is not None:
         header = await store.header(stream)
@@ -33,7 +33,7 @@ async def report_late_writes(book: Book, execution_id: str) -> None:
             return
 
 
-def _report(book: Book, record: EffectRecord, execution_id: str) -> JsonObject:
+def _report(ledger: LedgerWriter, record: EffectRecord, execution_id: str) -> JsonObject:
     subject = subject_of(record.capability)
     ended = "completed" if record.state == "completed" else "may have acted"
     details = {"effect_id": record.id, "attempt": record.attempts, "state": record.state}
@@ -42,8 +42,8 @@ def _report(book: Book, record: EffectRecord, execution_id: str) -> JsonObject:
         "t": "asked",
         "path": f"{record.id}/{record.attempts}",
         "about": execution_id,
-        "address": book.address(record.path),
-        "time": book.execution.clock.time(),
+        "address": ledger.address(record.path),
+        "time": ledger.execution.clock.time(),
         "kind": "question",
         "subject": "late_write",
         "prompt": f"{subject} {ended} in a process that had lost the run to another, so it may "

@@ -118,7 +118,7 @@ class Ledger:
                 self.has_format_1 |= entry["v"] == 1
                 self.apply(entry)
 
-    def hear(self, control: list[JsonObject]) -> None:
+    def load_replies(self, control: list[JsonObject]) -> None:
         """Take in the control stream. The first reply to an item is the one that counts."""
         for entry in control[self.control_length :]:
             with parsing(what := f"The control stream of {self.execution_id!r}"):
@@ -394,5 +394,5 @@ async def read_ledger(store: Store, execution_id: str) -> Ledger:
     ledger = Ledger(execution_id)
     what = f"The record of effects of {execution_id!r}"
     ledger.load(await read_stream(store, stream_of(execution_id), what=what))
-    ledger.hear((await Control.read(store, execution_id)).entries)
+    ledger.load_replies((await Control.read(store, execution_id)).entries)
     return ledger

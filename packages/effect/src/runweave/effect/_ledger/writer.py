@@ -1,4 +1,4 @@
-"""An execution's ledger while its lease is held: each change is folded and gathered at once."""
+"""Writes to an execution's ledger. Each entry takes effect in memory, and waits for a commit."""
 
 from typing import Self
 
@@ -8,7 +8,7 @@ from .._basics.record import Call, EffectRecord, Question
 from .state import CHANGED_CALL, KIND, Ledger, stream_of
 
 
-class Book(Ledger):
+class LedgerWriter(Ledger):
     def __init__(self, execution: Execution, log: Log) -> None:
         super().__init__(execution.id)
         self.execution = execution
@@ -21,13 +21,13 @@ class Book(Ledger):
     @classmethod
     async def read(cls, execution: Execution) -> Self:
         log, entries = await execution.log(stream_of(execution.id), kind=KIND)
-        book = cls(execution, log)
-        book.load(entries)
-        book.hear(execution.control)
-        return book
+        ledger = cls(execution, log)
+        ledger.load(entries)
+        ledger.load_replies(execution.control)
+        return ledger
 
     def take_over(self) -> None:
-        """Put in doubt all that an earlier owner left in flight."""
+        """Mark as in doubt every effect that an earlier process started and did not finish."""
         for record in list(self.started.values()):
             self.mark_in_doubt(record)
 
@@ -50,7 +50,7 @@ class Book(Ledger):
 
     def write_question(self, path: str, asked: JsonObject) -> Question:
         """Store a question with its `kind`, `subject`, `prompt` and `details`."""
-        self.hear(self.execution.control)
+        self.load_replies(self.execution.control)
         time = self.execution.clock.time()
         entry = {"t": "asked", "path": path, "time": time, "cancels": self.cancels, **asked}
         self.write(entry, aside=asked["subject"] == CHANGED_CALL)
@@ -64,8 +64,8 @@ class Book(Ledger):
 
     async def reply(self, item_id: str, *, refresh: bool = True) -> JsonObject | None:
         """Give the answer or settlement for an inbox item, if there is one."""
-        self.hear(self.execution.control)
+        self.load_replies(self.execution.control)
         if refresh and item_id not in self.replies:
             await self.execution.refresh()
-            self.hear(self.execution.control)
+            self.load_replies(self.execution.control)
         return self.replies.get(item_id)

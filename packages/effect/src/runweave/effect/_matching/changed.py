@@ -9,33 +9,33 @@ from runweave.core import IdempotencyConflict, InboxItem, JsonObject, digest, pa
 from .._basics.likeness import differences, is_fresh
 from .._basics.record import Call, subject_of
 from .._ledger.state import CHANGED_CALL
-from .._ledger.writer import Book
+from .._ledger.writer import LedgerWriter
 
 CHOICES = ("same", "new")
 
 
-def ask_about(book: Book, asked: Call, suspects: Sequence[Call]) -> IdempotencyConflict:
+def ask_about(ledger: LedgerWriter, asked: Call, candidates: Sequence[Call]) -> IdempotencyConflict:
     """Put the question in the inbox unless it is there, and give the error that stops the call."""
-    stored = min(reversed(suspects), key=lambda each: _distance(each, asked))
+    stored = min(reversed(candidates), key=lambda each: _distance(each, asked))
     differs = list(differences(stored, asked))
-    was, now, address = _name(stored), _name(asked), book.address(stored.path)
+    was, now, address = _name(stored), _name(asked), ledger.address(stored.path)
     path = f"{stored.path}/~changed-{digest([asked.capability, differs])[:6]}"
-    if (question := book.questions.get(path)) is None:
+    if (question := ledger.questions.get(path)) is None:
         how = f"other arguments ({', '.join(differs)})" if differs else "the same arguments"
-        wrote = [_describe(call) for call in islice(book.writes_below(stored.path), 20)]
+        wrote = [_describe(call) for call in islice(ledger.writes_below(stored.path), 20)]
         details = {
             "choices": list(CHOICES),
             "was": _describe(stored) | {"path": stored.path, "wrote": wrote},
             "now": _describe(asked),
             "differs": differs,
-            "unclaimed": [each.path for each in suspects],
+            "unclaimed": [each.path for each in candidates],
         }
         prompt = (
             f"The program asks for {now} with {how}, and has not asked again for {was} at "
             f"{address}. Answer 'same' to use that record, or 'new' to make the call as well."
         )
         asking = {"kind": "question", "subject": CHANGED_CALL, "prompt": prompt, "details": details}
-        question = book.write_question(path, asking)
+        question = ledger.write_question(path, asking)
     id = question.item.id
     return IdempotencyConflict(
         f"{address} recorded {was}, which the program has not asked for again. It now asks for "
@@ -46,18 +46,18 @@ def ask_about(book: Book, asked: Call, suspects: Sequence[Call]) -> IdempotencyC
     )
 
 
-def withdraw_about(book: Book, path: str) -> None:
+def withdraw_about(ledger: LedgerWriter, path: str) -> None:
     """Withdraw the open questions about a stored call that the program has asked for after all."""
-    for at, question in list(book.changes.items()):
-        if at.startswith(f"{path}/~") and question.open and question.item.id not in book.replies:
-            book.write({"t": "withdrawn", "path": at})
+    for at, question in list(ledger.changes.items()):
+        if at.startswith(f"{path}/~") and question.open and question.item.id not in ledger.replies:
+            ledger.write({"t": "withdrawn", "path": at})
 
 
 class Decisions:
     """What people have answered to those questions."""
 
-    def __init__(self, book: Book) -> None:
-        self._book = book
+    def __init__(self, ledger: LedgerWriter) -> None:
+        self._ledger = ledger
 
     def says_new(self, stored: Call, asked: Call) -> bool:
         """Say whether an answer of `new` covers these two calls.
@@ -87,11 +87,11 @@ class Decisions:
         return False
 
     def _answered(self, choice: str) -> Iterator[InboxItem]:
-        book = self._book
-        for path, question in book.changes.items():
-            if (reply := book.replies.get(question.item.id)) is not None:
+        ledger = self._ledger
+        for path, question in ledger.changes.items():
+            if (reply := ledger.replies.get(question.item.id)) is not None:
                 if question.open:
-                    book.write({"t": "closed", "path": path})
+                    ledger.write({"t": "closed", "path": path})
                 if choice_in(reply.get("text", "")) == choice:
                     yield question.item
 

@@ -70,19 +70,19 @@ async def execute_call(
 async def _make(
     invocation: Invocation, run_at: Callable[..., Awaitable[Outcome[T]]], claim: Claim
 ) -> Outcome[T]:
-    book, path = invocation.book, claim.call.path
-    if path not in book.calls:
-        book.write_call(claim.call)
+    ledger, path = invocation.ledger, claim.call.path
+    if path not in ledger.calls:
+        ledger.write_call(claim.call)
     outcome = await run_at(at=path)
-    if book.calls[path].ended is None:
-        book.write({"t": "ended", "path": path})
+    if ledger.calls[path].ended is None:
+        ledger.write({"t": "ended", "path": path})
     return outcome
 
 
 def is_found_by_content(run: Run) -> bool:
     """Say whether a run was found by its work's name and input, or by a person's answer."""
     invocation = run.execution.watcher
-    call = invocation.book.calls.get(run.path) if isinstance(invocation, Invocation) else None
+    call = invocation.ledger.calls.get(run.path) if isinstance(invocation, Invocation) else None
     return call is not None and call.kind == "child" and call.by_content
 
 
@@ -97,17 +97,17 @@ def _call(parent: Run, name: str, start: JsonObject) -> Call:
 
 async def _read_format_1(parent: Run, invocation: Invocation, name: str, parts: list[str]) -> None:
     """Describe the children that format 1 named by their order, and stored no call for."""
-    book = invocation.book
-    if parent.store is None or not book.has_format_1:
+    ledger = invocation.ledger
+    if parent.store is None or not ledger.has_format_1:
         return
     for number in count(1):
         path = parent.below(segment(name) if number == 1 else f"{segment(name)}~{number}")
-        if path in book.calls:
+        if path in ledger.calls:
             continue
-        if (payload := await Checkpoint.first_payload(parent.store, book.address(path))) is None:
+        if (payload := await Checkpoint.first_payload(parent.store, ledger.address(path))) is None:
             return
-        if path not in book.calls:  # unless another task was faster
+        if path not in ledger.calls:  # unless another task was faster
             call = _call(parent, name, {part: payload.get(part) for part in parts})
             call.path, call.task = path, UNKNOWN_TASK
-            book.write_call(call)
-            invocation.claims.offer(book.calls[path])
+            ledger.write_call(call)
+            invocation.claims.offer(ledger.calls[path])

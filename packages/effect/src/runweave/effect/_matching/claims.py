@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from runweave.core import Checkpoint, Execution, Run
 
-from .._basics.likeness import masked, may_be_the_same
+from .._basics.likeness import may_be_the_same, without_fresh_values
 from .._basics.record import UNKNOWN_TASK, Call, ancestors_of, is_within
 from .._basics.traits import is_write
 from .._ledger.state import Ledger
@@ -107,7 +107,7 @@ class Claims:
             and not inputs.isdisjoint(claim.call.inputs())
         ]
 
-    def suspects(self, asked: Call, run: Run) -> Iterator[Call]:
+    def candidates(self, asked: Call, run: Run) -> Iterator[Call]:
         """Give the unclaimed calls that did something and may be `asked`, newest first."""
         if not self.unclaimed:
             return
@@ -117,14 +117,14 @@ class Claims:
             for stored in reversed(self._lookup(*key)):
                 if (
                     stored.path not in seen
-                    and self.did_something(stored)
+                    and self.had_effect(stored)
                     and may_be_the_same(stored, asked, granted, execution.was_unfinished)
                     and not self._is_hidden(stored, asked, execution)
                 ):
                     seen.add(stored.path)
                     yield stored
 
-    def did_something(self, call: Call) -> bool:
+    def had_effect(self, call: Call) -> bool:
         """Say whether a call wrote or asked, or the program went on from its failure."""
         ledger, path = self.ledger, call.path
         if call.kind not in ("child", "question") and not is_write(call.kind, call.effect):
@@ -169,9 +169,9 @@ class Claims:
                 yield "key", call.key
 
     def _input_keys(self, call: Call) -> Iterator[tuple[Hashable, ...]]:
-        yield "input", masked(call.input)
+        yield "input", without_fresh_values(call.input)
         if call.validated is not None:
-            yield "input", masked(call.validated)
+            yield "input", without_fresh_values(call.validated)
 
 
 def owner_of(scope: str) -> str:

@@ -1,4 +1,4 @@
-"""The failures that a program went on from, which a resume must meet again.
+"""Failures that the program caught. A resume raises them again, so that it takes the same path.
 
 A failure is only noted at first. It is stored when something comes of it: a write, a question, or
 an invocation that ends well. It is forgotten again if it turns out to have ended the work.
@@ -31,7 +31,7 @@ from runweave.core import (
 from .._basics.errors import EffectInDoubt, ReconciliationError
 from .._basics.record import Call, is_within
 from .._basics.recovery import Recovery
-from .._ledger.writer import Book
+from .._ledger.writer import LedgerWriter
 
 # These say what to mend, so that a rerun gets past them.
 _NEVER_REPLAYED = (
@@ -65,8 +65,8 @@ class Failure:
 
 
 class Failures:
-    def __init__(self, book: Book) -> None:
-        self._book = book
+    def __init__(self, ledger: LedgerWriter) -> None:
+        self._ledger = ledger
         self._asks: dict[str, int] = {}
         self._pending: list[Failure] = []
         self._stored: list[Failure] = []
@@ -87,28 +87,28 @@ class Failures:
 
     async def replay(self, call: Call, ask: int, policy: Recovery) -> None:
         """Raise the failure that this ask had before, if the program went on from it."""
-        for index, entry in enumerate(self._book.failures.get(call.path, ())):
+        for index, entry in enumerate(self._ledger.failures.get(call.path, ())):
             if entry["ask"] != ask or entry["sort"] == "doubt" or entry["input"] != _input(call):
                 continue
             if not policy.retry_failed:
                 if entry["sort"] != "cancelled":
-                    raise _revived(entry)
+                    raise _stored_error(entry)
                 await anyio.sleep(entry["seconds"] + policy.patience)
-            self._book.write({"t": "retried", "path": call.path, "first": index})
+            self._ledger.write({"t": "retried", "path": call.path, "first": index})
             return
 
     def refuse_attempt(self, path: str, policy: Recovery) -> None:
         """Raise an old doubt if the program wrote something else in place of that call."""
-        for entry in () if policy.retry_failed else self._book.failures.get(path, ()):
+        for entry in () if policy.retry_failed else self._ledger.failures.get(path, ()):
             if entry["sort"] == "doubt":
-                raise _revived(entry)
+                raise _stored_error(entry)
 
     def note(self, call: Call, ask: int, error: BaseException, began: float) -> None:
         """Take note of what a call raised."""
         if (sort := _sort(error)) is None:
             return
         failure = Failure(call, ask, error, sort, asyncio.current_task(), time.monotonic() - began)
-        for entry in self._book.failures.get(call.path, ()):
+        for entry in self._ledger.failures.get(call.path, ()):
             if entry["sort"] == sort and (sort == "doubt" or entry["ask"] == ask):
                 failure.offset, failure.caused_a_write = entry["offset"], bool(entry.get("stands"))
         (self._pending if failure.offset is None else self._stored).append(failure)
@@ -116,7 +116,7 @@ class Failures:
         if sort != "doubt":
             self._by_task[failure.task].append(failure)
 
-    def went_on(self, *, to_write: bool) -> None:
+    def store_handled(self, *, to_write: bool) -> None:
         """Store what has failed so far, since the calling task now writes or asks."""
         if not self._by_error:
             return
@@ -131,7 +131,7 @@ class Failures:
         self._store([f for f in self._pending if f.sort in sorts or f.caused_a_write])
         for failure in causes:
             if failure.offset is not None:
-                self._book.write({"t": "stands", "path": failure.call.path, "ask": failure.ask})
+                self._ledger.write({"t": "stands", "path": failure.call.path, "ask": failure.ask})
 
     def ended_well(self, error: BaseException | None) -> None:
         """Store what has failed so far, since the invocation has completed or waits."""
@@ -142,7 +142,7 @@ class Failures:
     def ended_work(self, path: str, error: BaseException) -> None:
         """Let a retry of the work at a path, which has failed, try its failed calls again."""
         escaped = {id(each) for each in chain_of(error)}
-        last_act = next(reversed(self._book.acts.values()), -1)
+        last_act = next(reversed(self._ledger.acts.values()), -1)
 
         def is_inside(failure: Failure) -> bool:
             below = failure.call.path != path and is_within(failure.call.path, path)
@@ -158,16 +158,16 @@ class Failures:
         )
 
     def _store(self, failures: list[Failure]) -> None:
-        book = self._book
+        ledger = self._ledger
         for failure in failures:
             call, error = failure.call, failure.error
-            if call.path not in book.calls:
-                book.write_call(call)
+            if call.path not in ledger.calls:
+                ledger.write_call(call)
             entry = {"path": call.path, "ask": failure.ask, "sort": failure.sort}
             if isinstance(error, RunweaveError):
                 entry["error"] = error.to_json()
-            failure.offset, seconds = book.length, round(failure.seconds, 1)
-            book.write({"t": "raised", **entry, "input": _input(call), "seconds": seconds})
+            failure.offset, seconds = ledger.length, round(failure.seconds, 1)
+            ledger.write({"t": "raised", **entry, "input": _input(call), "seconds": seconds})
         if failures:
             self._stored += failures
             self._pending = [failure for failure in self._pending if failure.offset is None]
@@ -175,9 +175,9 @@ class Failures:
     def _forget(self, failures: list[Failure]) -> None:
         for failure in failures:
             self._stored.remove(failure)
-            for index, entry in enumerate(self._book.failures[failure.call.path]):
+            for index, entry in enumerate(self._ledger.failures[failure.call.path]):
                 if entry["offset"] == failure.offset:
-                    self._book.write({"t": "retried", "path": failure.call.path, "first": index})
+                    self._ledger.write({"t": "retried", "path": failure.call.path, "first": index})
 
 
 def chain_of(error: BaseException | None) -> Iterator[BaseException]:
@@ -209,7 +209,7 @@ def _input(call: Call) -> str | None:
     return digest(call.input)[:8] if call.kind == "child" and not call.by_content else None
 
 
-def _revived(entry: JsonObject) -> RunweaveError:
+def _stored_error(entry: JsonObject) -> RunweaveError:
     error = RunweaveError.from_json(entry["error"])
     error.add_note(_NOTE)
     return error

@@ -1,4 +1,4 @@
-"""One invocation of an execution, as its calls see it: the one way in for every kind of call."""
+"""The state of one start or resume of an execution. Every kind of call goes through it."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from .._basics.request import EffectCall
 from .._basics.traits import is_write
 from .._ledger.late import report_late_writes
 from .._ledger.state import late_id, read_ledger
-from .._ledger.writer import Book
+from .._ledger.writer import LedgerWriter
 from .changed import withdraw_about
 from .claims import Claim, Claims
 from .failures import Failures
@@ -31,38 +31,38 @@ _ASK_A_PERSON = Recovery()
 
 
 class Invocation:
-    """Leads each call to its record. It is its execution's `Watcher`."""
+    """Matches each call with its record. The execution calls it back as its `Watcher`."""
 
-    def __init__(self, book: Book) -> None:
-        self.book, self.claims, self.failures = book, Claims(book), Failures(book)
+    def __init__(self, ledger: LedgerWriter) -> None:
+        self.ledger, self.claims, self.failures = ledger, Claims(ledger), Failures(ledger)
         self.recoverable: set[str] = set()
         """The doubts that a reconciler or policy may settle, once their calls are asked again."""
         self._patience = Patience()
-        self.matcher = Matcher(book, self.claims, self._patience)
-        self._ended = [call for call in book.calls.values() if call.ended is not None]
+        self.matcher = Matcher(ledger, self.claims, self._patience)
+        self._ended = [call for call in ledger.calls.values() if call.ended is not None]
         self._began = time.monotonic()
 
     @classmethod
     async def of(cls, run: Run) -> Self:
         execution = run.execution
         if execution.watcher is None:
-            book = await Book.read(execution)
+            ledger = await LedgerWriter.read(execution)
             if execution.watcher is None:  # unless another task was faster
-                execution.watcher = cls(book)  # only now: half a book would repeat the other half
-                book.take_over()
+                execution.watcher = cls(ledger)  # only now: a half-read ledger would repeat effects
+                ledger.take_over()
         assert isinstance(execution.watcher, cls)
         return execution.watcher
 
     async def claim(self, run: Run, call: Call) -> Claim:
-        """Give a call its path, and keep that from every other call."""
+        """Give a call its path, which no other call can then take."""
         if call.by_content or not run.checkpointed:  # an agent or workflow keeps its own order
             describe_task(run, call, self._began)
         claim = await self.matcher.find(run, call, recovery_of(run).patience)
         if (other := self.claims.held.get(call.path)) is None or other.state != "active":
             self.claims.claim(claim)
         self._patience.progress(call.path)
-        if self.book.changes and claim.same_as is None:
-            withdraw_about(self.book, call.path)
+        if self.ledger.changes and claim.same_as is None:
+            withdraw_about(self.ledger, call.path)
         return claim
 
     async def make(self, run: Run, call: Call, work: Callable[[Claim], Awaitable[T]]) -> T:
@@ -81,7 +81,7 @@ class Invocation:
         call, failures = claim.call, self.failures
         ask, reached = failures.count(call.path), False
         try:
-            if call.path in self.book.failures:
+            if call.path in self.ledger.failures:
                 await failures.replay(call, ask, recovery_of(run))
             reached = True
             result = await work(claim)
@@ -100,7 +100,7 @@ class Invocation:
 
     def _is_final(self, call: Call, error: BaseException) -> bool:
         """Say whether an error is what the call's record or refusal gives on every resume."""
-        record = self.book.record_of(call)
+        record = self.ledger.record_of(call)
         finished = record is not None and record.state in ("completed", "failed")
         return isinstance(error, ApprovalDenied) or (finished and isinstance(error, Exception))
 
@@ -140,7 +140,7 @@ class Invocation:
 
     def _unsafe_if_written(self, path: str, error: BaseException) -> BaseException:
         safe = isinstance(error, RunweaveError) and error.retry == "safe"
-        if not safe or next(self.book.writes_below(path), None) is None:
+        if not safe or next(self.ledger.writes_below(path), None) is None:
             return error
         unsafe = type(error).__new__(type(error))
         vars(unsafe).update(vars(error), retry="unsafe_after_side_effect")
@@ -149,14 +149,14 @@ class Invocation:
 
     async def waiting(self, within: str = "") -> list[InboxItem]:
         """Give what waits for a person at or below a path, store-wide keys included."""
-        book = self.book
-        book.hear(book.execution.control)
-        items = list(book.waiting(live=True, within=within))
-        for call in list(book.open_keys.values()):
-            if book.execution.store and call.key_execution and is_within(call.path, within):
-                ledger = await read_ledger(book.execution.store, call.key_execution)
-                live = await book.execution.store.leased_until(call.key_execution) is not None
-                items += ledger.waiting(live=live)
+        ledger = self.ledger
+        ledger.load_replies(ledger.execution.control)
+        items = list(ledger.waiting(live=True, within=within))
+        for call in list(ledger.open_keys.values()):
+            if ledger.execution.store and call.key_execution and is_within(call.path, within):
+                of_key = await read_ledger(ledger.execution.store, call.key_execution)
+                live = await ledger.execution.store.leased_until(call.key_execution) is not None
+                items += of_key.waiting(live=live)
         return items
 
     # What follows is the `Watcher`.
@@ -180,10 +180,10 @@ class Invocation:
             self.failures.ended_work("", error)
 
     async def lease_lost(self) -> None:
-        await report_late_writes(self.book, self.book.execution_id)
+        await report_late_writes(self.ledger, self.ledger.execution_id)
 
     async def inbox(self) -> list[InboxItem]:
-        items, execution = await self.waiting(), self.book.execution
+        items, execution = await self.waiting(), self.ledger.execution
         if execution.store is not None and execution.continues:
             items += (await read_ledger(execution.store, late_id(execution.id))).waiting(live=True)
         return [item for item in items if not _is_harmless_doubt(item)]

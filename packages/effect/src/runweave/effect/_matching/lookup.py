@@ -8,7 +8,7 @@ from .invocation import Invocation
 
 async def effects_of(run: Run) -> list[EffectRecord]:
     """Give the execution's effects so far, oldest first. They are live records: only read them."""
-    return (await Invocation.of(run)).book.effects
+    return (await Invocation.of(run)).ledger.effects
 
 
 async def find_effect(run: Run, name: str) -> EffectRecord | None:
@@ -16,11 +16,11 @@ async def find_effect(run: Run, name: str) -> EffectRecord | None:
     invocation = await Invocation.of(run)
     path = invocation.matcher.path_of(run, name)
     invocation.claims.notice(path)
-    return invocation.book.by_path.get(path)
+    return invocation.ledger.by_path.get(path)
 
 
 async def writes_below(run: Run, name: str) -> list[tuple[str, object]]:
     """Give the name and input of each write under `name` that may have acted, oldest first."""
     invocation = await Invocation.of(run)
-    writes = invocation.book.writes_below(invocation.matcher.path_of(run, name))
+    writes = invocation.ledger.writes_below(invocation.matcher.path_of(run, name))
     return [(subject_of(call.capability), call.input) for call in writes]

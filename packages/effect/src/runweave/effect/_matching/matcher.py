@@ -1,4 +1,4 @@
-"""Leading a call to its stored record, or to a new address. See "Finding a call's record".
+"""Finds a call's stored record, or gives it a new address. See "Finding a call's record".
 
 Invariant: nothing is awaited between choosing a path and the caller's claiming it.
 """
@@ -16,10 +16,10 @@ import anyio
 from runweave.core import IdempotencyConflict, Run, segment
 
 from .._basics.errors import EffectInDoubt
-from .._basics.likeness import in_series, masked, means_the_same
+from .._basics.likeness import in_series, means_the_same, without_fresh_values
 from .._basics.record import UNKNOWN_TASK, Call, ancestors_of
 from .._basics.traits import is_write, traits_of
-from .._ledger.writer import Book
+from .._ledger.writer import LedgerWriter
 from .._replay.recording import Recording
 from .changed import Decisions, ask_about
 from .claims import Claim, Claims
@@ -29,20 +29,20 @@ from .tasks import Siblings, origin_of
 
 
 class Matcher:
-    def __init__(self, book: Book, claims: Claims, patience: Patience) -> None:
-        self._book, self._claims, self._patience = book, claims, patience
-        self._decisions = Decisions(book)
+    def __init__(self, ledger: LedgerWriter, claims: Claims, patience: Patience) -> None:
+        self._ledger, self._claims, self._patience = ledger, claims, patience
+        self._decisions = Decisions(ledger)
         self._named: dict[tuple[str, str], str] = {}  # by run id, in runs named by their order
         self._stalled: set[str] = set()  # unclaimed after a short wait
         self._overdue: set[str] = set()  # unclaimed after the whole wait
         self._trusts_hints = True
         self._conflicts: list[tuple[BaseException, Callable[[], Exception], object]] = []
-        self._earlier = list(book.calls.values())
-        self._delay = max((call.delay for call in book.calls.values()), default=0.0)
+        self._earlier = list(ledger.calls.values())
+        self._delay = max((call.delay for call in ledger.calls.values()), default=0.0)
 
     def path_of(self, run: Run, name: str) -> str:
         """Give the path of what a run has named."""
-        if (stored := self._book.by_label.get((run.scope, name))) is not None:
+        if (stored := self._ledger.by_label.get((run.scope, name))) is not None:
             return stored.path
         return self._named.get((run.id, name)) or run.below(name)
 
@@ -62,11 +62,11 @@ class Matcher:
         return claim
 
     def interrupted(self, run: Run, call: Call, error: asyncio.CancelledError) -> None:
-        """Keep a fallback from acting for a call that was cancelled on its way to its record."""
+        """Stop a fallback from writing if this call was cancelled before its record was found."""
 
         def conflict() -> IdempotencyConflict:
-            if not call.path and (suspects := list(self._suspects(run, call))):
-                return ask_about(self._book, call, suspects)
+            if not call.path and (candidates := list(self._candidates(run, call))):
+                return ask_about(self._ledger, call, candidates)
             return IdempotencyConflict(
                 f"{call.subject!r} was cancelled while the resumed run looked for its record, so "
                 "nothing is written in its place. Allow it a longer timeout, and run again."
@@ -76,31 +76,31 @@ class Matcher:
 
     def _is_stored(self, run: Run, call: Call) -> bool:
         """Set the call's path if its label, or an exact match that needs no wait, gives one."""
-        book, claims = self._book, self._claims
+        ledger, claims = self._ledger, self._claims
         if call.name is not None:
             path = self.path_of(run, call.name)
-            known = book.calls.get(path)
-            labelled = path in book.questions if known is None else not known.by_content
+            known = ledger.calls.get(path)
+            labelled = path in ledger.questions if known is None else not known.by_content
             if run.scope != run.path and not labelled and call.key is None:
                 call.by_content = True
                 call.path = self._named.get((run.id, call.name), "")
             elif known or labelled or path in claims.held or self._has_key(call):
                 call.path = path
         elif call.key is not None:
-            stored = book.by_label.get(call.label or ())
+            stored = ledger.by_label.get(call.label or ())
             own = run.below(_keyed_place(call))
-            if stored or own in book.questions or own in claims.held or self._has_key(call):
+            if stored or own in ledger.questions or own in claims.held or self._has_key(call):
                 call.path = stored.path if stored else own
         if call.by_content and not call.path:
-            call.path = self._twin(call, strict=self._trusts_hints) or ""
+            call.path = self._equal_record(call, strict=self._trusts_hints) or ""
         return bool(call.path)
 
     def _has_key(self, call: Call) -> bool:
-        if (record := self._book.by_key.get((call.capability, call.key or ""))) is not None:
-            self._claims.notice(self._book.call_of[record.number].path)
+        if (record := self._ledger.by_key.get((call.capability, call.key or ""))) is not None:
+            self._claims.notice(self._ledger.call_of[record.number].path)
         return record is not None
 
-    def _twin(self, call: Call, *, strict: bool) -> str | None:
+    def _equal_record(self, call: Call, *, strict: bool) -> str | None:
         """Choose among the records with equal content, preferring those of the calling task."""
         task, claims = asyncio.current_task(), self._claims
         retries = claims.retry_of(call) if claims.released else []
@@ -118,15 +118,15 @@ class Matcher:
         """Give the unclaimed records with a call's content. A write that did nothing is none."""
         claims, writes = self._claims, is_write(call.kind, call.effect)
         equal = claims.equal_to(call, call.name) if claims.unclaimed else []
-        return [each for each in equal if not writes or claims.did_something(each)]
+        return [each for each in equal if not writes or claims.had_effect(each)]
 
     async def _wait(self, run: Run, claim: Claim, patience: float) -> bool:
         """Deal with a call that has no record of its own yet. Say whether to look again."""
         call, claims = claim.call, self._claims
-        if call.by_content and (twins := self._equals(call)):
+        if call.by_content and (equal := self._equals(call)):
             # It seems to be another task's, which gets a moment to come for it.
             with anyio.move_on_after(patience / 10) as moment:
-                await self._claimed(twins[0], patience)
+                await self._claimed(equal[0], patience)
             if moment.cancelled_caught or not patience:
                 self._trusts_hints = False
             return True
@@ -139,17 +139,17 @@ class Matcher:
         if self._take_as_same(run, claim):
             return False
         siblings = Siblings() if self._stalled else None
-        for stored in self._suspects(run, call):
+        for stored in self._candidates(run, call):
             if siblings and stored.path in self._stalled and siblings.own(stored, call):
                 continue
             alone = stored.task is None and call.task is None and stored.scope == call.scope
             if alone or stored.path in self._overdue or stored.path not in claims.unclaimed:
-                conflict = ask_about(self._book, call, list(self._suspects(run, call)))
+                conflict = ask_about(self._ledger, call, list(self._candidates(run, call)))
                 self._conflicts.append((conflict, partial(copy, conflict), asyncio.current_task()))
                 raise conflict
             if stored.path not in self._stalled:
                 if not await self._claimed(stored, patience / 10):
-                    self._stalled.update(each.path for each in self._suspects(run, call))
+                    self._stalled.update(each.path for each in self._candidates(run, call))
             elif not await self._claimed(stored, patience * 0.9 + self._delay):
                 self._overdue.add(stored.path)
             return True
@@ -163,11 +163,11 @@ class Matcher:
             lambda: not all(path in unclaimed for path in paths), stored.path, seconds
         )
 
-    def _suspects(self, run: Run, call: Call) -> Iterator[Call]:
+    def _candidates(self, run: Run, call: Call) -> Iterator[Call]:
         rekeyed = self._under_another_key(call)
         if rekeyed is not None and in_series(rekeyed.key or "", call.key or ""):
             rekeyed = None
-        others = (each for each in self._claims.suspects(call, run) if each is not rekeyed)
+        others = (each for each in self._claims.candidates(call, run) if each is not rekeyed)
         for stored in chain([rekeyed] if rekeyed else [], others):
             if not self._decisions.says_new(stored, call):
                 yield stored
@@ -182,7 +182,7 @@ class Matcher:
     @cached_property
     def _earlier_writes(self) -> dict[tuple[str, str], Call]:
         """The writes of earlier invocations, by capability and input."""
-        writes = filter(self._book.may_have_acted, self._earlier)
+        writes = filter(self._ledger.may_have_acted, self._earlier)
         return {(call.capability, text): call for call in writes for text in call.inputs()}
 
     def _adopt(self, call: Call) -> bool:
@@ -198,15 +198,15 @@ class Matcher:
             stored = next(iter(claims.equal_to(call, None)), None) if claims.unclaimed else None
             keyless = self._under_another_key(call)
             if stored is None and keyless is not None and keyless.key is None:
-                self._book.write_call(replace(call, path=keyless.path, name=None), keyless.record)
+                self._ledger.write_call(replace(call, path=keyless.path, name=None), keyless.record)
         if stored is not None:
             self._take(call, stored)
         return stored is not None
 
     def _take_as_same(self, run: Run, claim: Claim) -> bool:
-        if not self._book.changes:
+        if not self._ledger.changes:
             return False
-        for stored in reversed(list(self._suspects(run, claim.call))):
+        for stored in reversed(list(self._candidates(run, claim.call))):
             if self._decisions.says_same(stored, claim.call):
                 claim.same_as = stored
                 self._take(claim.call, stored)
@@ -218,7 +218,7 @@ class Matcher:
         if (call.label, call.capability) != (stored.label, stored.capability):
             self._claims.notice(stored.path)
             renamed = replace(call, input=stored.input, validated=stored.validated)
-            self._book.write_call(renamed, stored.record)
+            self._ledger.write_call(renamed, stored.record)
 
     def _refuse_in_place_of_another(self, call: Call) -> None:
         """Stop a new write that seems to stand in for one that may have happened."""
@@ -229,24 +229,26 @@ class Matcher:
             if any(error is each for each in handled) or (stopped is task and call.by_content):
                 raise conflict()
         for claim in self._claims.released.values() if call.by_content else ():
-            earlier, record = claim.call, self._book.by_path.get(claim.call.path)
+            earlier, record = claim.call, self._ledger.by_path.get(claim.call.path)
             if record is None or record.state != "started" or earlier.capability != call.capability:
                 continue
-            retries = earlier.scope == call.scope and masked(earlier.input) == masked(call.input)
+            retries = earlier.scope == call.scope and without_fresh_values(
+                earlier.input
+            ) == without_fresh_values(call.input)
             if retries or any(claim.error is each for each in handled):
-                raise EffectInDoubt(self._book.doubt(record))
+                raise EffectInDoubt(self._ledger.doubt(record))
 
     def _new_path(self, run: Run, call: Call) -> str:
         if not call.by_content:
             return run.below(_keyed_place(call) if call.name is None else call.name)
-        book, held = self._book, self._claims.held
+        ledger, held = self._ledger, self._claims.held
         for idle in self._claims.equal_to(call, call.name) if self._claims.unclaimed else ():
             return idle.path
         if (recording := run.policy(Recording)) and (path := recording.path_for(call, held)):
             return path
         name = call.name or traits_of(call.kind).address or call.subject
         path = run.below(call.name or run.unique(name))
-        while path in book.calls or path in held or path in book.questions:
+        while path in ledger.calls or path in held or path in ledger.questions:
             path = run.below(run.unique(name))
         return path
 

@@ -29,7 +29,7 @@ class ReplayOrder:
         return bool(self._pending) and self._halvings < _MOST_HALVINGS
 
     async def wait(self, call: Call, began: float, seconds: float) -> None:
-        """Return when it is the call's turn, or `seconds` after it `began`."""
+        """Return when it is the call's time to return, or `seconds` after it `began`."""
         path = call.path
         if path not in self._pending:
             self._pending[path], self._place[path] = call, len(self._place)
@@ -38,11 +38,11 @@ class ReplayOrder:
         if next(iter(self._pending)) == path:
             self.skip(path)
             return
-        turn = self._waiting[path] = asyncio.Event()
+        ready = self._waiting[path] = asyncio.Event()
         left = began + seconds / 2**self._halvings - time.monotonic()
         timer = asyncio.get_running_loop().call_later(left, self._give_up, path, self._halvings)
         try:
-            await turn.wait()
+            await ready.wait()
         finally:
             timer.cancel()
             self.skip(path)
@@ -52,8 +52,8 @@ class ReplayOrder:
         self._waiting.pop(path, None)
         if self._pending.pop(path, None) is None or not self._pending:
             return
-        if (turn := self._waiting.pop(next(iter(self._pending)), None)) is not None:
-            turn.set()
+        if (ready := self._waiting.pop(next(iter(self._pending)), None)) is not None:
+            ready.set()
 
     def _skip_own_before(self, path: str) -> None:
         earlier = takewhile(lambda call: call.path != path, self._pending.values())

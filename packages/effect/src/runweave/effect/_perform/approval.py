@@ -9,29 +9,31 @@ from .._basics.likeness import means_the_same
 from .._basics.record import Call, Question, question_change
 from .._basics.request import EffectRequest
 from .._inbox.questions import answer_at, conflict_over, is_refused
-from .._ledger.writer import Book
+from .._ledger.writer import LedgerWriter
 from .._matching.claims import Claim
 
 
-async def require_approval(run: Run, book: Book, request: EffectRequest, claim: Claim) -> None:
+async def require_approval(
+    run: Run, ledger: LedgerWriter, request: EffectRequest, claim: Claim
+) -> None:
     """Return once the call may be attempted. Raises `Waiting` or `ApprovalDenied` otherwise.
 
     A refusal holds even if the rule no longer asks for an approval.
     """
     call, name = claim.call, request.capability.name
-    if (question := book.questions.get(call.path)) is not None:
-        await book.reply(question.item.id)
-    refused = question is not None and is_refused(book, question)
+    if (question := ledger.questions.get(call.path)) is not None:
+        await ledger.reply(question.item.id)
+    refused = question is not None and is_refused(ledger, question)
     if not (request.approval or refused):
         return
     asked = _question(request, claim)
-    if question is not None and not _is_about(question, asked, book.calls.get(call.path), claim):
+    if question is not None and not _is_about(question, asked, ledger.calls.get(call.path), claim):
         raise conflict_over(question.item, question_change(question.item, asked) or "details")
-    if is_new := question is None or not (refused or _still_holds(book, question, asked)):
-        if call.path not in book.calls:
-            book.write_call(call)
-        book.write_question(call.path, asked)
-    answer = await answer_at(run, book, call.path, is_new=is_new)
+    if is_new := question is None or not (refused or _still_holds(ledger, question, asked)):
+        if call.path not in ledger.calls:
+            ledger.write_call(call)
+        ledger.write_question(call.path, asked)
+    answer = await answer_at(run, ledger, call.path, is_new=is_new)
     if isinstance(answer, InboxItem):
         raise Waiting([answer])
     if not answer.approved:
@@ -70,8 +72,8 @@ def _is_about(question: Question, asked: JsonObject, stored: Call | None, claim:
     )
 
 
-def _still_holds(book: Book, question: Question, asked: JsonObject) -> bool:
-    if question.spent or book.is_cancelled(question):
+def _still_holds(ledger: LedgerWriter, question: Question, asked: JsonObject) -> bool:
+    if question.spent or ledger.is_cancelled(question):
         return False
     return not question.validated or _input(question.item.details) == _input(asked["details"])
 

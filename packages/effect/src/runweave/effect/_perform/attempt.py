@@ -35,19 +35,21 @@ from .._basics.errors import (
 )
 from .._basics.record import Call, EffectRecord
 from .._basics.request import CURRENT, EffectCall, EffectRequest, EffectResult, Handler
-from .._ledger.writer import Book
+from .._ledger.writer import LedgerWriter
 from .lifecycle import ending
 
 
-def start(run: Run, book: Book, request: EffectRequest, call: Call, charge: Usage | None) -> None:
+def start(
+    run: Run, ledger: LedgerWriter, request: EffectRequest, call: Call, charge: Usage | None
+) -> None:
     """Gather the `started` entry of a new effect, or of another attempt at one."""
     entry: JsonObject = {"t": "started", "time": round(run.execution.clock.time(), 3)}
     if charge is not None:
         entry["charge"] = charge.to_json()  # a fork gives it back
-    if (record := book.record_of(call)) is not None:
-        book.write(entry | {"n": record.number})
+    if (record := ledger.record_of(call)) is not None:
+        ledger.write(entry | {"n": record.number})
         return
-    own = book.execution is run.execution
+    own = ledger.execution is run.execution
     entry |= {
         "id": EffectId(run.ids()),
         "path": run.path if call.name is None and not call.by_content else call.path,
@@ -62,46 +64,49 @@ def start(run: Run, book: Book, request: EffectRequest, call: Call, charge: Usag
         entry["resumable"] = True
     if own and (call.name is None or not run.checkpointed):
         entry["call"] = call.to_json()
-    book.write(entry)
+    ledger.write(entry)
 
 
 def describe(
-    run: Run, book: Book, request: EffectRequest, record: EffectRecord, path: str
+    run: Run, ledger: LedgerWriter, request: EffectRequest, record: EffectRecord, path: str
 ) -> EffectCall:
     """Give what a handler or reconciler is told."""
-    key = book.address(record.path) if record.key is None else record.key
-    token = run.cancellation if book.execution is run.execution else book.execution.cancellation
+    key = ledger.address(record.path) if record.key is None else record.key
+    token = run.cancellation if ledger.execution is run.execution else ledger.execution.cancellation
     return EffectCall(
         record.id, request, key, record.attempts, run.id, token.child(), run.ids, path=path
     )
 
 
 class Attempt:
-    """A started record on its way to an ending. A wait for a `recoverable` doubt is not stored."""
+    """Calls a started effect's handler and stores how it ended.
 
-    __slots__ = ("_book", "_call", "_record", "_recoverable", "_run")
+    A wait for a `recoverable` doubt is not stored.
+    """
+
+    __slots__ = ("_call", "_ledger", "_record", "_recoverable", "_run")
 
     def __init__(
         self,
         run: Run,
-        book: Book,
+        ledger: LedgerWriter,
         record: EffectRecord,
         call: EffectCall,
         recoverable: Container[str],
     ) -> None:
-        self._run, self._book, self._record = run, book, record
+        self._run, self._ledger, self._record = run, ledger, record
         self._call, self._recoverable = call, recoverable
 
     async def make(self, handler: Handler) -> EffectResult:
-        run, book, record, call = self._run, self._book, self._record, self._call
-        book.busy.add(record.number)
+        run, ledger, record, call = self._run, self._ledger, self._record, self._call
+        ledger.busy.add(record.number)
         requested, entered = None, False
         try:
             requested = self._announce()
-            await book.execution.flush()
+            await ledger.execution.flush()
             run.check()
             with call.cancellation.guard():
-                entered, book.attempted[record.number] = True, None
+                entered, ledger.attempted[record.number] = True, None
                 token = CURRENT.set(call)
                 try:
                     output = await handler(call)
@@ -116,7 +121,7 @@ class Attempt:
             if isinstance(error, EffectFailed | EffectAbandoned):
                 raise error.error from error.error.__cause__
             if isinstance(error, OutcomeUnknown):
-                raise EffectInDoubt(book.doubt(record)) from error
+                raise EffectInDoubt(ledger.doubt(record)) from error
             raise
         self._end({"t": "completed", "output": stored})
         if requested is not None:
@@ -145,10 +150,10 @@ class Attempt:
         """Record an attempt that gave no output. `error` is None if its handler never ran."""
         call, record = self._call, self._record
         if call._lingering is not None and not call._lingering.done():
-            self._book.execution.hold_until(call._lingering)
+            self._ledger.execution.hold_until(call._lingering)
             call._lingering.add_done_callback(lambda _: self._end({"t": "doubted"}))
             return
-        waits = self._book.call_of[record.number].waits
+        waits = self._ledger.call_of[record.number].waits
         entry: JsonObject = {"t": "abandoned"}
         if error is not None:
             own = not (call.is_inner(error) or isinstance(error, InProgress))
@@ -159,14 +164,14 @@ class Attempt:
         self._end(entry | {"waits": list(waits)} if waits and entry["t"] == "abandoned" else entry)
 
     def _end(self, entry: JsonObject) -> None:
-        book, record = self._book, self._record
-        book.busy.discard(record.number)
-        if record.number in book.attempted:
-            book.attempted[record.number] = book.execution.next_commit
+        ledger, record = self._ledger, self._record
+        ledger.busy.discard(record.number)
+        if record.number in ledger.attempted:
+            ledger.attempted[record.number] = ledger.execution.next_commit
         if entry["t"] == "doubted":
-            book.mark_in_doubt(record, entry.get("note"))
+            ledger.mark_in_doubt(record, entry.get("note"))
         else:
-            book.write(entry | {"n": record.number})
+            ledger.write(entry | {"n": record.number})
 
 
 def _storable(output: Any) -> Any:

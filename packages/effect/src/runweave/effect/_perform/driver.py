@@ -31,7 +31,7 @@ from .._basics.recovery import EffectGuard, Reconciler, Unsure, Verdict
 from .._basics.request import EffectRequest, EffectResult, Handler
 from .._basics.traits import is_write, traits_of
 from .._inbox.questions import consult
-from .._ledger.writer import Book
+from .._ledger.writer import LedgerWriter
 from .._matching.claims import Claim
 from .._matching.invocation import Invocation, recovery_of
 from .._replay.recording import Recording
@@ -75,10 +75,10 @@ async def perform(
 
     async def work(claim: Claim) -> EffectResult:
         if is_write(call.kind, call.effect) and not request.resumable:
-            invocation.failures.went_on(to_write=True)
+            invocation.failures.store_handled(to_write=True)
         driver = _Driver(run, request, invocation, claim, reconciler, validate)
-        if driver.keeps_under_key():
-            async with open_key(run, invocation.book, call) as driver.book:
+        if driver.uses_store_key():
+            async with open_key(run, invocation.ledger, call) as driver.ledger:
                 return await driver.drive(handler, charge, prepare)
         result = await driver.drive(handler, charge, prepare)
         if not defer or request.scope == "store":
@@ -106,8 +106,8 @@ async def request_approval(run: Run, request: EffectRequest) -> None:
     claim = await invocation.claim(run, call)
     claim.state = "done"
     driver = _Driver(run, request, invocation, claim)
-    if driver.keeps_under_key():
-        async with open_key(run, invocation.book, call) as driver.book:
+    if driver.uses_store_key():
+        async with open_key(run, invocation.ledger, call) as driver.ledger:
             await driver.ask_ahead()
     else:
         await driver.ask_ahead()
@@ -137,7 +137,7 @@ def _call_for(run: Run, request: EffectRequest) -> Call:
 
 @dataclass(slots=True)
 class _Driver:
-    """One request on its way through the book that keeps its record."""
+    """Takes one request from its stored record, if it has one, to a result."""
 
     run: Run
     request: EffectRequest
@@ -145,17 +145,17 @@ class _Driver:
     claim: Claim
     reconciler: Reconciler | None = None
     validate: Callable[[Any], Any] | None = None
-    book: Book = field(init=False)
+    ledger: LedgerWriter = field(init=False)
 
     def __post_init__(self) -> None:
-        self.book = self.invocation.book
+        self.ledger = self.invocation.ledger
 
-    def keeps_under_key(self) -> bool:
+    def uses_store_key(self) -> bool:
         """Decide whether the record is under a store-wide key. Work that has begun stays put."""
-        call, stored = self.claim.call, self.book.calls.get(self.claim.call.path)
-        if (record := self.book.record_of(call)) is not None and record.state != "abandoned":
+        call, stored = self.claim.call, self.ledger.calls.get(self.claim.call.path)
+        if (record := self.ledger.record_of(call)) is not None and record.state != "abandoned":
             return False
-        if stored is not None and self.book.may_have_acted(stored) and stored.key == call.key:
+        if stored is not None and self.ledger.may_have_acted(stored) and stored.key == call.key:
             call.key_execution = stored.key_execution
         if call.key_execution is None and self.request.scope == "store":
             call.key_execution = key_execution(call)
@@ -165,22 +165,22 @@ class _Driver:
         if isinstance(self._next(self._find()), lifecycle.Attempt):
             self._guard()
             with suppress(ApprovalDenied):
-                await require_approval(self.run, self.invocation.book, self.request, self.claim)
+                await require_approval(self.run, self.invocation.ledger, self.request, self.claim)
 
     async def drive(
         self, handler: Handler, charge: Usage | None, prepare: Callable[[], Awaitable[None]] | None
     ) -> EffectResult:
-        cleared = False
+        prepared = False
         while True:
             record = self._find()
             if record is not None and record.state == "started":
-                if cleared:  # another task's attempt, made meanwhile
-                    raise EffectInDoubt(self.book.doubt(record))
+                if prepared:  # another task's attempt, made meanwhile
+                    raise EffectInDoubt(self.ledger.doubt(record))
                 await self._recover(record)
             elif record is not None and isinstance(self._next(record), lifecycle.Replay):
                 return self._replay(record)
-            elif not cleared:
-                handler, cleared = await self._clear(record, handler, prepare), True
+            elif not prepared:
+                handler, prepared = await self._prepare_attempt(record, handler, prepare), True
             else:
                 return await self._attempt(handler, None if record and record.resumable else charge)
 
@@ -193,22 +193,24 @@ class _Driver:
         return lifecycle.next_action(record, reply, verdict, recovery_of(self.run))
 
     def _find(self) -> EffectRecord | None:
-        book, call = self.book, self.claim.call
-        record = book.record_of(call)
+        ledger, call = self.ledger, self.claim.call
+        record = ledger.record_of(call)
         if record is None and call.key_execution not in (None, key_execution(call)):
-            return book.effects[-1] if book.effects else None  # a person said that it is the same
+            return (
+                ledger.effects[-1] if ledger.effects else None
+            )  # a person said that it is the same
         if record is None:
             return None
-        stored = book.by_label.get(call.label or ())
+        stored = ledger.by_label.get(call.label or ())
         if stored is None or stored.record is not record:
-            stored = book.call_of[record.number]
+            stored = ledger.call_of[record.number]
         if self.claim.same_as is None and (part := change(stored, call)):
             raise IdempotencyConflict(
-                f"{book.address(record.path)} recorded {record.capability!r}, and now "
+                f"{ledger.address(record.path)} recorded {record.capability!r}, and now "
                 f"{call.capability!r} is asked for with another {part}. Restore the code or "
                 "input that made it, use another key, or start over under another id."
             )
-        if record.number in book.busy:
+        if record.number in ledger.busy:
             raise InProgress(f"{call.subject!r} is being performed by another task. Wait for it.")
         return record
 
@@ -220,17 +222,17 @@ class _Driver:
         self.run.recorder.record("effect.completed", data)
         return EffectResult(record.id, copy_json(record.output), replayed=True)
 
-    async def _clear(
+    async def _prepare_attempt(
         self,
         record: EffectRecord | None,
         handler: Handler,
         prepare: Callable[[], Awaitable[None]] | None,
     ) -> Handler:
-        """Pass all that stands before an attempt, and give the handler to call."""
-        run, request, own, call = self.run, self.request, self.invocation.book, self.claim.call
+        """Run the guards, get any approval, and give the handler to call."""
+        run, request, own, call = self.run, self.request, self.invocation.ledger, self.claim.call
         self.invocation.failures.refuse_attempt(call.path, recovery_of(run))
         self._guard()
-        if record is not None and (waits := self.book.call_of[record.number].waits):
+        if record is not None and (waits := self.ledger.call_of[record.number].waits):
             await self._require_answers(waits)
         if request.approval or call.path in own.questions:
             await require_approval(run, own, request, self.claim)
@@ -244,7 +246,7 @@ class _Driver:
     def _guard(self) -> None:
         for guard in self.run.policies(EffectGuard):
             check: Callable[[EffectRequest, str], object] = guard.check
-            said = check(self.request, self.invocation.book.address(self.claim.call.path))
+            said = check(self.request, self.invocation.ledger.address(self.claim.call.path))
             if inspect.iscoroutine(said):
                 said.close()
             if said is False or inspect.isawaitable(said):
@@ -252,7 +254,7 @@ class _Driver:
 
     async def _require_answers(self, waits: tuple[str, ...]) -> None:
         """Raise `Waiting` while anything on which the last attempt ended is unanswered."""
-        own = self.invocation.book
+        own = self.invocation.ledger
         await own.execution.refresh()
         for path, question in list(own.unanswered.items()):
             if (
@@ -265,31 +267,31 @@ class _Driver:
             raise EffectInDoubt(items[0]) if doubt else Waiting(items)
 
     async def _attempt(self, handler: Handler, charge: Usage | None) -> EffectResult:
-        run, book, call, invocation = self.run, self.book, self.claim.call, self.invocation
+        run, ledger, call, invocation = self.run, self.ledger, self.claim.call, self.invocation
         if charge is not None:
             run.meter.charge(charge)
-        if book is not invocation.book:
-            point_to_key(invocation.book, call)
-        start(run, book, self.request, call, charge)
-        record = book.record_of(call)
+        if ledger is not invocation.ledger:
+            point_to_key(invocation.ledger, call)
+        start(run, ledger, self.request, call, charge)
+        record = ledger.record_of(call)
         assert record is not None
-        told = describe(run, book, self.request, record, call.path)
+        attempt = describe(run, ledger, self.request, record, call.path)
         try:
-            return await Attempt(run, book, record, told, invocation.recoverable).make(handler)
+            return await Attempt(run, ledger, record, attempt, invocation.recoverable).make(handler)
         except EffectInDoubt:
             policy = recovery_of(run)
             if self.reconciler or policy.reconciler or lifecycle.may_retry(record, policy):
-                invocation.recoverable.add(book.doubt(record).id)
+                invocation.recoverable.add(ledger.doubt(record).id)
             raise
 
     async def _recover(self, record: EffectRecord) -> None:
         """Move a started record on, or raise `EffectInDoubt`."""
-        book = self.book
-        book.busy.add(record.number)
+        ledger = self.ledger
+        ledger.busy.add(record.number)
         try:
-            action = await self._judge(record)
+            action = await self._decide_recovery(record)
         finally:
-            book.busy.discard(record.number)
+            ledger.busy.discard(record.number)
         match action:
             case lifecycle.Complete(output, by):
                 entry = self._completion(output, by)
@@ -306,33 +308,35 @@ class _Driver:
                 self.run.recorder.record("runweave.effect/retried", data)
                 entry = {"t": "abandoned", "may_have_acted": True}
             case _:
-                self.invocation.recoverable.discard(book.doubt(record).id)
-                raise EffectInDoubt(book.doubt(record))
-        book.write(entry | {"n": record.number})
+                self.invocation.recoverable.discard(ledger.doubt(record).id)
+                raise EffectInDoubt(ledger.doubt(record))
+        ledger.write(entry | {"n": record.number})
         if record.state == "started":
-            raise EffectInDoubt(book.doubt(record))
+            raise EffectInDoubt(ledger.doubt(record))
 
-    async def _judge(self, record: EffectRecord) -> lifecycle.Action:
-        book, id = self.book, self.book.doubt(record).id
+    async def _decide_recovery(self, record: EffectRecord) -> lifecycle.Action:
+        ledger, id = self.ledger, self.ledger.doubt(record).id
         # A read or model call that the program itself stopped, and now asks for again.
-        given_up = record.number in book.attempted and not is_write(record.kind, record.effect)
+        given_up = record.number in ledger.attempted and not is_write(record.kind, record.effect)
         if given_up or self.run.policy(Recording) is not None:
             return lifecycle.Abandon()
-        action = self._next(record, None if record.resumable else await book.reply(id))
+        action = self._next(record, None if record.resumable else await ledger.reply(id))
         if not isinstance(action, lifecycle.Reconcile):
             return action
         if (reconciler := self.reconciler or recovery_of(self.run).reconciler) is None:
             return self._next(record, None, Unsure())
         try:
-            told = describe(self.run, book, self.request, record, self.claim.call.path)
-            verdict = await reconciler(told)
+            attempt = describe(self.run, ledger, self.request, record, self.claim.call.path)
+            verdict = await reconciler(attempt)
         except Exception as error:
             self.run.check()
             raise ReconciliationError(
                 f"The reconciler for {self.claim.call.subject!r} failed, so the effect is still in "
                 f"doubt. Mend it, or resolve {id!r} in the inbox."
             ) from error
-        return self._next(record, await book.reply(id), verdict or Unsure())  # a person comes first
+        return self._next(
+            record, await ledger.reply(id), verdict or Unsure()
+        )  # a person comes first
 
     def _completion(self, output: Any, by: str) -> JsonObject:
         try:

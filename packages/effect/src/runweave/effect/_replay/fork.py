@@ -48,7 +48,7 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
     """
     original, copy, stream = Ledger(id), Ledger(to), stream_of(id)
     original.load(entries := await read_stream(store, stream))
-    original.hear((await Control.read(store, id)).entries)
+    original.load_replies((await Control.read(store, id)).entries)
     history = await History.read(store, id)  # last, so that it has the commit of every entry
     point = _point(original, entries, at)
     with parsing(f"The execution {id!r}"):

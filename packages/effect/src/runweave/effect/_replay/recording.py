@@ -88,7 +88,7 @@ class Recording:
             if call.by_content:
                 where = call.scope, call.name, call.capability
                 self._by_content.setdefault(where, {})[call.path] = call
-        self.ledger.hear(self._control)
+        self.ledger.load_replies(self._control)
         self._whole, self.ended_at, self.blocked = whole, None, False
 
     def path_for(self, asked: Call, taken: Container[str]) -> str | None:
