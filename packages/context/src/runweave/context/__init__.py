@@ -1,11 +1,20 @@
 """Versioned artifacts that know their sources and recompute themselves."""
 
-from ._agenda import ReactorRun
-from ._artifact import Artifact, Change, Diff, PendingQuestion, View
-from ._builder import ContextBuilder, TokenBudgetContextBuilder
-from ._changes import Changes, Handle
-from ._consume import AbsentConsume, Consume, CorrelatedConsume, JoinConsume, Trigger
-from ._context import Context
+from ._context.artifact import Artifact, Change, Diff, PendingQuestion, View
+from ._context.context import Context
+from ._context.progress import ProgressEvent
+from ._context.report import (
+    AuditReport,
+    ProvenanceEntry,
+    artifact_hash,
+    build_report,
+    context_hash,
+    report_to_json,
+    report_to_markdown,
+)
+from ._context.resources import ResourceKey, RuntimeResources
+from ._edit.changes import Changes, Handle
+from ._edit.patch import Commit, Create, Delete, Link, Patch, Unlink, Update
 from ._errors import (
     ArtifactNotFound,
     Divergence,
@@ -18,26 +27,17 @@ from ._errors import (
     UnkeyedWrite,
     WriteConflict,
 )
-from ._patch import Commit, Create, Delete, Link, Patch, Unlink, Update
-from ._produce import Produce, ProduceCall, produce
-from ._progress import ProgressEvent
-from ._reactor import Reactor, create_reactor
-from ._records import ArtifactEvent, EventType, Relation
-from ._report import (
-    AuditReport,
-    ProvenanceEntry,
-    artifact_hash,
-    build_report,
-    context_hash,
-    report_to_json,
-    report_to_markdown,
-)
-from ._resources import ResourceKey, RuntimeResources
-from ._runtime import Failure, Runtime, TurnOutcome
-from ._scheduler import Scheduler
-from ._session import BranchStore, Session, SessionStore
-from ._turn import TurnStats
-from ._types import register_type
+from ._log.records import ArtifactEvent, EventType, Relation
+from ._log.types import register_type
+from ._reactors.builder import ContextBuilder, TokenBudgetContextBuilder
+from ._reactors.consume import AbsentConsume, Consume, CorrelatedConsume, JoinConsume, Trigger
+from ._reactors.produce import Produce, ProduceCall, produce
+from ._reactors.reactor import Reactor, create_reactor
+from ._runtime.cycle import TurnStats
+from ._runtime.planner import ReactorRun
+from ._runtime.runtime import Failure, Runtime, TurnOutcome
+from ._runtime.scheduler import Scheduler
+from ._sessions.session import BranchStore, Session, SessionStore
 
 __all__ = [
     "AbsentConsume",

@@ -1,0 +1,1 @@
+"""`Context` and `Artifact`: what users read and write, and reports on it."""

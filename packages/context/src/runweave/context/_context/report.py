@@ -1,0 +1,207 @@
+"""Saying why: the hash of a context, and the chain behind one of its artifacts.
+
+All of it works on stored data alone, without the program's types.
+"""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from runweave.core import canonical_json
+
+from .._edit.patch import Ref, id_of
+from .._errors import ArtifactNotFound
+from .._log.records import Call, Relation, Version
+from .._log.state import QUESTION, State
+from .._log.types import codec_of
+from .artifact import Artifact
+from .context import Context
+
+_SHOWN = 300
+
+
+def artifact_hash(artifact: Artifact[Any] | BaseModel) -> str:
+    """Give the SHA-256 of an artifact's or model's data, less the model's `transient_fields`."""
+    if isinstance(artifact, Artifact):
+        return artifact._read().last.sha256()
+    return codec_of(type(artifact)).dump(artifact).sha256()
+
+
+def context_hash(context: Context, *, versions: bool = False) -> str:
+    """Give the SHA-256 of every artifact's id, type and content, and every link.
+
+    Equal states have equal hashes however they were reached, unless `versions` adds their numbers.
+    """
+    state, whole = context._graph.state, hashlib.sha256()
+    for id in sorted(state.versions):
+        if (version := state.versions[id]).value is not None:
+            row = [id, version.value.kind.name, version.value.sha256()]
+            whole.update(canonical_json([*row, version.number] if versions else row).encode())
+    whole.update(canonical_json([sorted(state.links), versions and state.version]).encode())
+    return whole.hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class ProvenanceEntry:
+    """One artifact in a chain, at the version that was used."""
+
+    id: str
+    type: str
+    version: int
+    sha256: str | None
+    """None, like `data` and `author`, if that version has been compacted away."""
+    data: Any
+    author: str | None
+    """A reactor's name, `user`, or whoever answered a question."""
+    producer: str | None
+    call: str | None
+    """The address of the call that made it, below its execution's root."""
+    effects: tuple[str, ...]
+    """The ids of that call's model calls, tool calls and other effects."""
+    reads: tuple[str, ...]
+    """The ids of what that call read."""
+    locator: str | None
+    stale: bool
+    """Whether it is marked stale, or has been changed or deleted since it was used."""
+    human_answer: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class AuditReport:
+    """An artifact, and all that it rests on, nearest first."""
+
+    session_id: str
+    context_version: int
+    context_sha256: str
+    answer: ProvenanceEntry
+    provenance: tuple[ProvenanceEntry, ...]
+    """The rest of the chain."""
+    relations: tuple[Relation, ...]
+    dangling: tuple[Relation, ...]
+    """Those of `relations` whose target does not exist."""
+    sources: tuple[str, ...]
+    """The distinct locators in the chain."""
+
+
+def build_report(
+    context: Context, answer: Ref, *, relations: Iterable[str] | None = None, session_id: str = ""
+) -> AuditReport:
+    """Walk back from an artifact through its links and its call's reads, or only `relations`.
+
+    Raises `ArtifactNotFound`, a `KeyError`. The hash is worked out once for each version of the
+    context, so many reports cost little more than their chains.
+    """
+    state, id = context._graph.state, id_of(answer)
+    if (first := state.live(id)) is None:
+        raise ArtifactNotFound(id)
+    wanted = (
+        None if relations is None else {*([relations] if type(relations) is str else relations)}
+    )
+    frontier, met = [(id, first.number)], {id}
+    entries, links = list[ProvenanceEntry](), list[Relation]()
+    for id, number in frontier:
+        entry, call = _entry(state, id, number)
+        entries.append(entry)
+        outgoing = sorted(k for k in state.find_links(id) if wanted is None or k.relation in wanted)
+        links += outgoing
+        reads = {i: n for i, n in call.reads.items() if n is not None} if call else {}
+        targets = filter(None, (state.live(link.target_id) for link in outgoing))
+        onward = {target.id: reads.get(target.id, target.number) for target in targets}
+        for other, seen in (onward | (reads if wanted is None else {})).items():
+            if other not in met:
+                met.add(other)
+                frontier.append((other, seen))
+    if context._hashed is None or context._hashed[0] != context.head_id:
+        context._hashed = context.head_id, context_hash(context)
+    return AuditReport(
+        session_id=session_id,
+        context_version=state.version,
+        context_sha256=context._hashed[1],
+        answer=entries[0],
+        provenance=tuple(entries[1:]),
+        relations=tuple(links),
+        dangling=tuple(link for link in links if state.live(link.target_id) is None),
+        sources=tuple(dict.fromkeys(entry.locator for entry in entries if entry.locator)),
+    )
+
+
+def _entry(state: State, id: str, number: int) -> tuple[ProvenanceEntry, Call | None]:
+    last = state.versions.get(id)
+    used: Version | None = last.at(number) if last else None
+    call = (state.makers.get(id) if used is last else None) or (used.call if used else None)
+    data = used.last.plain() if used else None
+    fields = data if isinstance(data, dict) else {}
+    name = (used or last).last.kind.name if last else "unknown"
+    locator = state.locators.get(id) or fields.get("locator")
+    entry = ProvenanceEntry(
+        id=id,
+        type=name,
+        version=number,
+        sha256=used.last.sha256() if used else None,
+        data=data,
+        author=used.author if used else None,
+        producer=call.producer if call else None,
+        call=call.address if call else None,
+        effects=tuple(call.effects) if call else (),
+        reads=tuple(i for i, seen in call.reads.items() if seen is not None) if call else (),
+        locator=locator if isinstance(locator, str) else None,
+        stale=used is None or used is not last or id in state.stale,
+        human_answer=fields.get("resolution") if name == QUESTION else None,
+    )
+    return entry, call
+
+
+def report_to_json(report: AuditReport) -> str:
+    """Render a report as indented JSON, with sorted keys."""
+    data = dataclasses.asdict(report)
+    for name in ("relations", "dangling"):
+        data[name] = [link._asdict() for link in getattr(report, name)]
+    return json.dumps({"v": 1, **data}, indent=2, sort_keys=True, ensure_ascii=False)
+
+
+def report_to_markdown(report: AuditReport) -> str:
+    """Render a report for people. Whatever came from data stays plain text."""
+    lines = [f"# Audit report for {_code(report.answer.id)}", ""]
+    lines += [f"- Session: {_code(report.session_id)}"] if report.session_id else []
+    lines += [f"- Context version: {report.context_version}"]
+    lines += [f"- Context SHA-256: `{report.context_sha256}`"]
+    links = [
+        " ".join(map(_code, link)) + (" **(dangling)**" if link in report.dangling else "")
+        for link in report.relations
+    ]
+    for title, items in (
+        ("Answer", ["\n  - ".join(_facts(report.answer))]),
+        ("Provenance", ["\n  - ".join(_facts(entry)) for entry in report.provenance]),
+        ("Links", links),
+        ("Sources", [_code(source) for source in report.sources]),
+    ):
+        lines += ["", f"## {title}", "", *(f"- {item}" for item in items)] if items else []
+    return "\n".join(lines) + "\n"
+
+
+def _facts(entry: ProvenanceEntry) -> Iterator[str]:
+    stale = " **(stale)**" if entry.stale else ""
+    yield f"{_code(entry.id)}: {_code(entry.type)}, version {entry.version}{stale}"
+    if entry.sha256 is None:
+        yield "That version is no longer kept."
+        return
+    text = json.dumps(entry.data, sort_keys=True, ensure_ascii=False)
+    yield f"Data: {_code(text[:_SHOWN])}" + (" (cut)" if len(text) > _SHOWN else "")
+    yield f"SHA-256: `{entry.sha256}`"
+    yield f"Author: {_code(entry.author or '')}"
+    facts = (("From", entry.locator), ("Human answer", entry.human_answer), ("Call", entry.call))
+    yield from (f"{label}: {_code(value)}" for label, value in facts if value is not None)
+    if entry.effects:
+        yield f"Effects: {', '.join(map(_code, entry.effects))}"
+
+
+def _code(text: str) -> str:
+    text = "".join(c if c.isprintable() else " " for c in text) or " "
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -1,0 +1,1 @@
+"""Writes to the log: patches, planned changes, conflicts, history and merges."""

@@ -1,0 +1,151 @@
+"""Looking back over the log: commits, differences, earlier states and compaction."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from runweave.core import InvalidInput
+
+from .._context.artifact import Change, Diff
+from .._errors import SchemaMismatch, TypeNotFound
+from .._log.graph import Graph
+from .._log.records import Base, Call, Step, Version
+from .._log.state import State, by_order
+from .._log.types import Types
+from .patch import Commit, Create, Delete, Link, Operation, Unlink, Update
+
+
+def describe(step: Step, types: Types) -> Commit:
+    assert step.stamp is not None
+    operations = [_operation(version, types) for version in step.writes]
+    operations += [Unlink(*link) for link in step.unlinked]
+    operations += [Link(*link) for link in step.linked]
+    return Commit(
+        operations=operations,
+        author=step.stamp.author,
+        message=step.stamp.message,
+        id=step.stamp.id,
+        parent_id=step.stamp.parent_id,
+        version=step.stamp.version,
+        timestamp=datetime.fromtimestamp(step.stamp.time, UTC),
+        reads={id: seen for call in step.calls for id, seen in call.reads.items()},
+        writes={version.id: version.number for version in step.writes},
+    )
+
+
+def _operation(version: Version, types: Types) -> Operation:
+    if version.value is None:
+        return Delete(version.id)
+    data: Any = None
+    with suppress(TypeNotFound, SchemaMismatch):
+        data = types.decode(version.id, version.value)
+    data = version.value.plain() if data is None else data
+    existed = version.previous is not None and version.previous.value is not None
+    return Update(version.id, data) if existed else Create(data, version.id)
+
+
+def _require_kept(state: State, *versions: int) -> None:
+    if not state.horizon <= versions[0] <= versions[-1] <= state.version:
+        raise InvalidInput(
+            f"The context cannot give version {' to '.join(map(str, versions))}. It keeps versions "
+            f"{state.horizon} to {state.version}; choose among those, the older first."
+        )
+
+
+def diff(graph: Graph, a: int, b: int) -> Diff:
+    state, result = graph.state, Diff({}, {}, {})
+    _require_kept(state, a, b)
+    before: dict[str, Version | None] = {}
+    after: dict[str, Version] = {}
+    for step in state.commits[a - state.horizon : b - state.horizon]:
+        for version in step.writes:
+            before.setdefault(version.id, version.previous)
+            after[version.id] = version
+    for id, first in before.items():
+        old, new = first.value if first else None, after[id].value
+        if old and new and not graph.types.same(old, new):
+            result.changed[id] = Change(old.plain(), new.plain())
+        elif new and not old:
+            result.added[id] = new.plain()
+        elif old and not new:
+            result.removed[id] = old.plain()
+    return result
+
+
+def _cut(state: State, version: int) -> int:
+    """Give the length of the log just before the commit that follows `version`."""
+    if version == state.version:
+        return len(state.log)
+    return state.log.index(state.commits[version - state.horizon])
+
+
+def state_at(state: State, version: int) -> State:
+    _require_kept(state, version)
+    return State(state.log[: _cut(state, version)])
+
+
+def compact(state: State, keep_commits: int | None, keep_versions: int | None) -> State:
+    if (keep_commits or 0) < 0 or (keep_versions is not None and keep_versions < 1):
+        raise InvalidInput("Keep zero or more commits, and one or more versions.")
+    if keep_commits is not None:
+        horizon = state.version - keep_commits
+    elif keep_versions is not None:
+        kept = ([v for v in last.lineage() if v.value] for last in state.versions.values())
+        oldest = (values[-keep_versions] for values in kept if len(values) > keep_versions)
+        horizon = max((version.stamp.version for version in oldest), default=0)
+    else:
+        raise InvalidInput("Say what to keep: `keep_commits=`, `keep_versions=` or both.")
+    cut = _cut(state, max(horizon, state.horizon))
+    compacted = State([_summary(State(state.log[:cut]), state, keep_versions)])
+    for step in state.log[cut:]:
+        versions = compacted.versions
+        writes = [replace(new, previous=versions.get(new.id)) for new in step.writes]
+        compacted.apply(replace(step, writes=writes))
+    return compacted
+
+
+def _summary(past: State, now: State, keep_versions: int | None) -> Step:
+    """Give one step that stands for all of `past`."""
+    wanted = {notice.id for notice in past.queue.values()}
+    wanted.update(notice.id for failure in past.failures for notice in failure.notices)
+    wanted.update(id for call in past.calls.values() for id, seen in call.reads.items() if seen)
+    writes = []
+    for last in sorted(past.versions.values(), key=by_order):
+        newest = now.versions[last.id]
+        if last.value or newest is not last or last.id in wanted or keep_versions is None:
+            floor = 0 if keep_versions is None else newest.number - keep_versions + 1
+            writes.append(_trim(last, min(floor, last.number)))
+    earlier = [
+        call for call in dict.fromkeys(past.makers.values()) if past.calls[call.slot] != call
+    ]
+    idle = [
+        slot for slot in sorted(past.dirty) if past.calls[slot].derived and slot not in past.due
+    ]
+    return Step(
+        stamp=past.head,
+        writes=writes,
+        linked=list(past.links),
+        calls=[_still_making(call, past) for call in (*earlier, *past.calls.values())],
+        stale=sorted(past.stale),
+        dirty=[*past.due, *sorted(past.dirty - past.due.keys())],
+        failed=past.failures,
+        merged=[step.merged[-1] for step in past.log if step.merged and not step.base]
+        + [id for step in past.log[:1] if step.base for id in step.merged],
+        located=past.locators,
+        notes=past.notes,
+        base=Base(past.queue, past.position, past.owed, past.done, idle),
+    )
+
+
+def _trim(last: Version, floor: int) -> Version:
+    kept = None
+    for version in last.lineage():
+        if version.number >= floor:
+            kept = replace(version, previous=kept, call=None)
+    assert kept is not None
+    return kept
+
+
+def _still_making(call: Call, state: State) -> Call:
+    return replace(call, made=[id for id in call.made if state.makers.get(id) is call])

@@ -1,0 +1,1 @@
+"""The log of steps, the state built from it, and how both are stored."""

@@ -1,0 +1,275 @@
+"""The writing of steps, and what each one does to staleness.
+
+Invariants:
+
+- A call is dirty once something that it read, or a query that it made, is changed by another.
+- An artifact is stale if its maker is dirty, or read something stale.
+- So when a stale artifact is issued again unchanged, what was stale only through it is cleared.
+"""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, Protocol
+
+from runweave.core import InvalidInput, digest, new_id
+
+from .._errors import InvalidUse, WrongType
+from .format import attribute
+from .records import Call, Query, Relation, Stamp, Step, Version
+from .state import SIEVED, State, by_order
+from .tracking import reads_of
+from .types import Types, Value
+
+MAX_NAME = 1024
+Groups = dict[str | None, list[Version]]
+
+
+def require_name(name: Any, what: str) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise InvalidInput(f"{what} must be printable text of 1 to {MAX_NAME} characters.")
+    return name
+
+
+class Sieve(Protocol):
+    """What a reactor's consumes make of one version."""
+
+    def sift(self, version: Version) -> list[bool]:
+        """Say which of the conditions it passes."""
+
+    def subjects(self, version: Version) -> list[str]:
+        """Give the subjects of its keys."""
+
+
+class Graph:
+    """A context's state and types, with the operations that the rest of the package shares."""
+
+    def __init__(self, state: State | None = None, types: Types | None = None) -> None:
+        self.state = state or State()
+        self.types = types or Types()
+        self.sieves: dict[str, Sieve] = {}
+        self._grouped: dict[tuple[str, str], tuple[object, Groups]] = {}
+        self.touched: set[str | Query] | None = None
+        """While a generation runs: the queries whose result has changed since it began."""
+        self.in_turn = False
+
+    def read(self, id: str) -> Version | None:
+        version = self.state.live(id)
+        if (reads := reads_of(self)) is not None:
+            reads.seen.setdefault(id, version)
+        return version
+
+    def query(self, *query: Any) -> None:
+        if (reads := reads_of(self)) is not None:
+            reads.queries[query] = None
+            if query[0] in SIEVED:
+                self.state.sieved.setdefault(query[1], set()).add(query[2])
+
+    def members(self, name: str) -> list[Version]:
+        """Give the artifacts of a type and its subclasses, in creation order."""
+        state = self.state
+        names = [stored for stored in state.by_type if name in self.types.family(stored)]
+        found = [version for stored in names for version in state.of_type(stored).values()]
+        return sorted(found, key=by_order) if len(names) > 1 else found
+
+    def fingerprint(self, key: str | Query) -> str:
+        """Sum up an artifact's content or a query's result, whatever history led to it."""
+        if isinstance(key, str):
+            return fingerprint(self.state.value(key))
+        found: Iterable[Any]
+        if key[0] == "link":
+            found = self.state.find_links(*key[1:])
+        elif key[0] == "exists":
+            found = [self.state.live(key[1]) is not None]
+        elif key[0] == "type":
+            found = (version.id for version in self.members(key[1]))
+        elif key[0] == "match" and key[2] in self.sieves:
+            passed = ((v.id, self._sift(key[2], v)) for v in self.members(key[1]))
+            found = ((id, results) for id, results in passed if results is None or any(results))
+        else:
+            keyed = key[0] == "key"
+            members = self._groups(*key[1:3]).get(key[3], []) if keyed else self.members(key[1])
+            found = ((v.id, fingerprint(v.value)) for v in members)
+        return digest(sorted(found))[:16]
+
+    def _groups(self, name: str, reactor: str) -> Groups:
+        basis, known = (
+            (self.state.head, self.sieves.get(reactor)),
+            self._grouped.get((name, reactor)),
+        )
+        if known is None or known[0] != basis:
+            known = self._grouped[name, reactor] = basis, {}
+            for version in self.members(name):
+                for subject in self._subjects(reactor, version):
+                    known[1].setdefault(subject, []).append(version)
+        return known[1]
+
+    def _subjects(self, reactor: str, version: Version | None) -> Sequence[str | None]:
+        if version is None or version.value is None:
+            return []
+        try:
+            return self.sieves[reactor].subjects(version)
+        except Exception:  # with its function absent or failing, the key may be any
+            return [None]
+
+    def require_outside_call(self) -> None:
+        if reads_of(self) is not None:
+            raise InvalidUse(
+                "A producer cannot write to its context directly. Plan the write with "
+                "`call.changes`, so that it commits with the rest or not at all."
+            )
+
+    def prepare(
+        self,
+        author: str,
+        values: Mapping[str, Value | None],
+        links: Mapping[Relation, bool],
+        *,
+        message: str = "",
+        authors: Mapping[str, str] | None = None,
+    ) -> Step:
+        """Make the step for what really changes: a commit, unless nothing does."""
+        if not (isinstance(author, str) and isinstance(message, str)):
+            raise WrongType("A commit's author and message must be text.")
+        state, step = self.state, Step()
+        changed = [id for id, new in values.items() if not self.types.same(state.value(id), new)]
+        if links:
+            step.linked = [link for link, on in links.items() if on and link not in state.links]
+            step.unlinked = [link for link, on in links.items() if not on and link in state.links]
+        if changed or step.linked or step.unlinked:
+            parent = state.head.id if state.head else None
+            stamp = Stamp(new_id(), parent, state.version + 1, author, message, time.time())
+            step.stamp, by = stamp, authors or {}
+            step.writes = [state.successor(id, values[id], stamp, by.get(id)) for id in changed]
+            if parent is None:
+                step.notes = {"origin": stamp.id}
+        return step
+
+    def commit(
+        self,
+        step: Step,
+        *,
+        causes: Mapping[Any, Call] | None = None,
+        outdated: Callable[[Call], bool] | None = None,
+        soiled: Iterable[Call] = (),
+        exempt: Collection[Call] = (),
+    ) -> None:
+        """Apply a new step, and record in it what it makes stale or fresh.
+
+        `causes` tells which of its calls wrote each id or link. `outdated` is asked of each of its
+        calls once its writes are in, `soiled` calls are dirty regardless, and `exempt` ones are
+        not judged by its writes.
+        """
+        state = self.state
+        attribute(step)
+        state.write(step)
+        marks = _Marks(state)
+        marks.clear(version.id for version in step.writes)
+        marks.clear(step.released)
+        for call in step.calls:
+            marks.clear(call.made)
+        for target, key in self._changes(step):
+            if self.touched is not None and not isinstance(key, str):
+                self.touched.add(key)
+            for call in list(state.watchers.get(key, ())):
+                if call not in exempt and (causes is None or causes.get(target) is not call):
+                    marks.soil(call)
+        for call in (*soiled, *filter(outdated, step.calls if outdated else ())):
+            marks.soil(call)
+        marks.settle(step)
+        state.mark(step)
+
+    def _changes(self, step: Step) -> Iterator[tuple[str | Relation, str | Query]]:
+        """Give every id and query whose result a step changes, with the write that does it."""
+        if not self.state.watchers and self.touched is None:
+            return
+        for version in step.writes:
+            yield version.id, version.id
+            for query in self._queries(version):
+                yield version.id, query
+        for link in (*step.linked, *step.unlinked):
+            for pattern in product(*((part, None) for part in link)):
+                yield link, ("link", *pattern)
+
+    def _queries(self, new: Version) -> Iterator[Query]:
+        old = new.previous
+        before = self.types.family(old.value.kind.name) if old and old.value else []
+        after = self.types.family(new.value.kind.name) if new.value else []
+        if not (before and after):
+            yield "exists", new.id
+        for name in dict.fromkeys(before + after):
+            yield "data", name
+            if (name in before) != (name in after):
+                yield "type", name
+            for reactor in sorted(self.state.sieved.get(name, ())):
+                was, now = self._sift(reactor, old), self._sift(reactor, new)
+                if was is None or now is None or (was != now and (any(was) or any(now))):
+                    yield "match", name, reactor
+                for subject in (*self._subjects(reactor, old), *self._subjects(reactor, new)):
+                    yield "key", name, reactor, subject
+
+    def _sift(self, reactor: str, version: Version | None) -> list[bool] | None:
+        if version is None or version.value is None:
+            return []
+        try:
+            return self.sieves[reactor].sift(version)
+        except Exception:  # an absent or failing condition may pass anything; its call will raise
+            return None
+
+
+def fingerprint(value: Value | None) -> str:
+    return f"{value.kind.name}:{value.sha256()[:16]}" if value else ""
+
+
+class _Marks:
+    """Works out one step's staleness in place, remembering how each artifact began."""
+
+    __slots__ = ("_dirty", "_state", "_was")
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._was: dict[str, bool] = {}
+        self._dirty: dict[str, None] = {}
+
+    def clear(self, ids: Iterable[str]) -> list[str]:
+        stale = self._state.stale
+        cleared = [id for id in ids if id in stale] if stale else []
+        for id in cleared:
+            self._was.setdefault(id, True)
+            stale.discard(id)
+        return cleared
+
+    def soil(self, call: Call) -> None:
+        self._state.soil(call)
+        if self._state.calls.get(call.slot) is call:
+            self._dirty[call.slot] = None
+        self._spread(call)
+
+    def _spread(self, first: Call) -> None:
+        state, calls, met = self._state, [first], {first}
+        for call in calls:
+            for id in call.made:
+                if state.makers.get(id) is call and id not in state.stale:
+                    self._was.setdefault(id, False)
+                    state.stale.add(id)
+                    calls += [reader for reader in state.watchers.get(id, ()) if reader not in met]
+                    met.update(state.watchers.get(id, ()))
+
+    def settle(self, step: Step) -> None:
+        """Spread marks to new results of stale inputs, lift those with no cause left, record."""
+        state = self._state
+        if state.stale:
+            for call in step.calls:
+                if call.made and state.reads_stale(call):
+                    self._spread(call)
+            cleared = [id for id in self._was if id not in state.stale]
+            for id in cleared:
+                for call in state.watchers.get(id, ()):
+                    current = state.calls.get(call.slot) is call and call.slot not in state.dirty
+                    if current and not state.reads_stale(call):
+                        cleared += self.clear(i for i in call.made if state.makers.get(i) is call)
+        if self._was:
+            step.stale = [id for id, was in self._was.items() if not was and id in state.stale]
+            step.fresh = [id for id, was in self._was.items() if was and id not in state.stale]
+        if self._dirty:
+            step.dirty = list(self._dirty)

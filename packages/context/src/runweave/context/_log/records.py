@@ -1,0 +1,217 @@
+"""What a context is made of: a log of steps, and the versions, calls and events in them.
+
+Nothing here changes once its step has been applied, so branches share these objects freely.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from .types import Types, Value
+
+Query = tuple[Any, ...]
+"""Something other than an artifact's content that a call depended on. The name "" is any type.
+
+("type", name)              which artifacts are of a type
+("data", name)              that, and all their content
+("match", name, reactor)    which of them pass the conditions of a reactor's consumes
+("key", name, reactor, subject)     all of it that has one key of a reactor's correlated consumes;
+                            the subject None changes when a key cannot be worked out
+("exists", id)              whether there is such an artifact
+("link", source, relation, target)      which links match, None being any
+"""
+
+
+class EventType(StrEnum):
+    """What happened to an artifact."""
+
+    ARTIFACT_CREATED = "created"
+    ARTIFACT_UPDATED = "updated"
+    ARTIFACT_DELETED = "deleted"
+    ARTIFACT_STALE = "stale"
+
+
+@dataclass(frozen=True, slots=True)
+class ArtifactEvent:
+    """One change to an artifact, queued for the runtime."""
+
+    type: EventType
+    artifact_type: "type[BaseModel] | str"  # type: ignore[valid-type]
+    """The model, or its stored name if it is not registered."""
+    artifact_id: str
+    version: int = 0
+
+
+class Relation(NamedTuple):
+    """A named link from one artifact to another."""
+
+    source_id: str
+    relation: str
+    target_id: str
+
+
+class Notice(NamedTuple):
+    """An event as it is kept, with its type as a name."""
+
+    type: EventType
+    name: str
+    id: str
+    version: int
+
+    def event(self, types: Types) -> ArtifactEvent:
+        codec = types.find(self.name)
+        return ArtifactEvent(self.type, codec.model if codec else self.name, self.id, self.version)
+
+
+class Stamp(NamedTuple):
+    """Who made a commit, and when."""
+
+    id: str
+    parent_id: str | None
+    version: int
+    author: str
+    message: str
+    time: float
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Call:
+    """A finished producer call: what it depended on, and what it issued."""
+
+    slot: str
+    """`reactor/producer/subject`, which all calls of one producer for one trigger share."""
+    number: int
+    reactor: str
+    producer: str
+    cause: Notice | None
+    reads: Mapping[str, int | None]
+    queries: Sequence[Query] = ()
+    created: Sequence[str] = ()
+    """The artifacts that go when a call that replaces this one leaves them out."""
+    made: Sequence[str] = ()
+    """The artifacts that it created or updated, which go stale with it."""
+    links: Sequence[Relation] = ()
+    effects: Sequence[str] = ()
+    under: str = ""
+    """The path of the turn's run, below the root."""
+    derived: bool = False
+    retired: bool = False
+    """Whether it only marks that the slot's trigger has gone."""
+    salt: str = ""
+    """The branch on which its slot began, which generated ids keep to."""
+    named: Sequence[str] = ()
+    """The ids that it drew from an `id_factory`."""
+
+    @property
+    def subject(self) -> str:
+        return self.slot.rpartition("/")[2]
+
+    @property
+    def outputs(self) -> "list[str | Relation]":
+        return [*self.created, *self.links]
+
+    @property
+    def keys(self) -> "list[str | Query]":
+        return [*self.reads, *self.queries]
+
+    @property
+    def address(self) -> str:
+        return f"{self.under}/{self.slot}/{self.number}".removeprefix("/")
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Version:
+    """An artifact as one commit left it. A deletion has no value, and repeats the last number."""
+
+    id: str
+    value: Value | None
+    number: int
+    stamp: Stamp
+    previous: "Version | None"
+    born: Stamp
+    order: int
+    author: str
+    call: Call | None = None
+
+    @property
+    def last(self) -> Value:
+        """The value, or for a deletion the one that it removed."""
+        value = self.value or self.before
+        assert value is not None
+        return value
+
+    @property
+    def before(self) -> Value | None:
+        return self.previous.value if self.previous else None
+
+    def lineage(self) -> "list[Version]":
+        """Give this version and all that are kept before it, deletions too, oldest first."""
+        found: list[Version] = []
+        version: Version | None = self
+        while version is not None:
+            found.append(version)
+            version = version.previous
+        return found[::-1]
+
+    def at(self, number: int) -> "Version | None":
+        version: Version | None = self
+        while version is not None and (version.number > number or version.value is None):
+            version = version.previous
+        return version if version is not None and version.number == number else None
+
+
+class Failed(NamedTuple):
+    """A reactor run that raised, kept for `retry_failed`."""
+
+    reactor: str
+    notices: Sequence[Notice]
+    slots: Sequence[str]
+    error: str
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Step:
+    """One entry of the log: a commit if it has a stamp, and otherwise only book-keeping.
+
+    Every prefix of the log is a consistent state. Staleness is recorded and not worked out again,
+    so loading needs neither the program's types nor its conditions.
+    """
+
+    stamp: Stamp | None = None
+    writes: Sequence[Version] = ()
+    linked: Sequence[Relation] = ()
+    unlinked: Sequence[Relation] = ()
+    calls: Sequence[Call] = ()
+    released: Sequence[str] = ()
+    """Artifacts that no call answers for any more."""
+    stale: Sequence[str] = ()
+    fresh: Sequence[str] = ()
+    dirty: Sequence[str] = ()
+    """Slots whose latest call read something that has changed."""
+    done: tuple[str, Sequence[int]] | None = None
+    """A reactor, and the queued events that it has dealt with."""
+    taken: tuple[int, Mapping[int, Sequence[str]]] | None = None
+    """Drops the events below a position, but for those still owed to the named reactors."""
+    failed: Sequence[Failed] = ()
+    retried: bool = False
+    merged: Sequence[str] = ()
+    """Commits of other branches that have become ancestors."""
+    located: Mapping[str, str] | None = None
+    notes: Mapping[str, Any] | None = None
+    """Small JSON values that replace those in `State.notes`."""
+    base: "Base | None" = None
+
+
+@dataclass(slots=True)
+class Base:
+    """What the first step of a compacted log holds in place of the steps before it."""
+
+    queue: dict[int, Notice]
+    position: int
+    owed: dict[int, Sequence[str]]
+    done: set[tuple[str, int]]
+    idle: Sequence[str]
+    """Derived slots that are dirty but not due, because their call failed."""

@@ -1,0 +1,257 @@
+"""The state of a context: a fold over its steps, with an index for every cheap query."""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from .records import Call, EventType, Failed, Notice, Query, Relation, Stamp, Step, Version
+from .types import Value
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+QUESTION = "PendingQuestion"
+SIEVED = ("match", "key")
+by_order = attrgetter("order")
+
+
+class State:
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self.log: list[Step] = []
+        self.commits: list[Step] = []
+        self.head: Stamp | None = None
+        self.versions: dict[str, Version] = {}
+        """The last version of every id, deleted or not."""
+        self.by_type: dict[str, dict[str, Version]] = {}
+        self.questions: dict[str, Version] = {}
+        self.links: dict[Relation, None] = {}
+        self._links_by: dict[int, dict[str, dict[Relation, None]]] = {}
+        """By source, relation and target. Each index is built when it is first needed."""
+        self.calls: dict[str, Call] = {}
+        self.makers: dict[str, Call] = {}
+        self.watchers: dict[str | Query, dict[Call, None]] = {}
+        """The calls that are still up to date, by the id or query that they depend on."""
+        self.sieved: dict[str, set[str]] = {}
+        """The reactors whose conditions or keys some query depends on, by type name."""
+        self.issuers: dict[str | Relation, dict[Call, None]] = {}
+        self.stale: set[str] = set()
+        self.dirty: set[str] = set()
+        self.due: dict[str, None] = {}
+        """The dirty slots of derived producers, which the runtime calls again."""
+        self.queue: dict[int, Notice] = {}
+        self.position = 0
+        self.owed: dict[int, Sequence[str]] = {}
+        self.done: set[tuple[str, int]] = set()
+        self.failures: list[Failed] = []
+        self.locators: dict[str, str] = {}
+        self.notes: dict[str, Any] = {}
+        self.order = 0
+        self._unsorted: set[str] = set()
+        for step in steps:
+            self.apply(step)
+
+    @property
+    def version(self) -> int:
+        return self.head.version if self.head else 0
+
+    @property
+    def horizon(self) -> int:
+        """The oldest version that can still be restored."""
+        return self.version - len(self.commits)
+
+    def live(self, id: str) -> Version | None:
+        version = self.versions.get(id)
+        return version if version is not None and version.value is not None else None
+
+    def value(self, id: str) -> Value | None:
+        return version.value if (version := self.versions.get(id)) is not None else None
+
+    def of_type(self, name: str) -> dict[str, Version]:
+        """Give the artifacts stored under one name, in creation order."""
+        if name in self._unsorted:
+            self._unsorted.discard(name)
+            members = sorted(self.by_type[name].values(), key=by_order)
+            self.by_type[name] = {version.id: version for version in members}
+        return self.by_type[name]
+
+    def find_links(self, *pattern: str | None) -> list[Relation]:
+        wanted = [(place, part) for place, part in enumerate(pattern) if part is not None]
+        if len(wanted) == 3:
+            return [link for link in [Relation._make(pattern)] if link in self.links]
+        indexes = [self._link_index(place).get(part, {}) for place, part in wanted]
+        shortest = min(indexes, key=len, default=self.links)
+        return [link for link in shortest if all(link[place] == part for place, part in wanted)]
+
+    def _link_index(self, place: int) -> dict[str, dict[Relation, None]]:
+        if (index := self._links_by.get(place)) is None:
+            index = self._links_by[place] = {}
+            for link in self.links:
+                index.setdefault(link[place], {})[link] = None
+        return index
+
+    def successor(
+        self, id: str, value: Value | None, stamp: Stamp, author: str | None = None
+    ) -> Version:
+        """Make the next version of an id, without applying it."""
+        old, author = self.versions.get(id), author or stamp.author
+        if old is not None and old.value is not None:
+            number = old.number + (value is not None)
+            return Version(id, value, number, stamp, old, old.born, old.order, author)
+        self.order += 1
+        return Version(
+            id, value, old.number + 1 if old else 0, stamp, old, stamp, self.order, author
+        )
+
+    def apply(self, step: Step) -> None:
+        self.write(step)
+        self.mark(step)
+
+    def write(self, step: Step) -> None:
+        """Apply the first half of a step: all that staleness is worked out from."""
+        self.log.append(step)
+        if step.stamp is not None:
+            self.head = step.stamp
+            if step.base is None:
+                self.commits.append(step)
+        for version in step.writes:
+            self._put(version)
+        for link in step.unlinked:
+            del self.links[link]
+            for place, index in self._links_by.items():
+                _leave(index, link[place], link)
+        for link in step.linked:
+            self.links[link] = None
+            for place, index in self._links_by.items():
+                index.setdefault(link[place], {})[link] = None
+        for id in step.released:
+            self.makers.pop(id, None)
+        for call in step.calls:
+            self._install(call)
+        if step.located:
+            self.locators.update(step.located)
+        if step.notes:
+            self.notes.update(step.notes)
+
+    def mark(self, step: Step) -> None:
+        """Apply the second half: staleness, and the queue."""
+        if step.fresh:
+            self.stale.difference_update(step.fresh)
+        for id in step.stale:
+            self.stale.add(id)
+            version = self.versions[id]
+            self._queue(
+                Notice(EventType.ARTIFACT_STALE, version.last.kind.name, id, version.number)
+            )
+        for slot in step.dirty:
+            self.soil(self.calls[slot])
+        if step.done is not None:
+            self.done.update([(step.done[0], position) for position in step.done[1]])
+        if step.taken is not None:
+            end, owed = step.taken
+            self.queue = {p: notice for p, notice in self.queue.items() if p >= end or p in owed}
+            self.owed = {p: to for p, to in self.owed.items() if p >= end} | dict(owed)
+            self.done = set()
+        for failure in step.failed:
+            self.failures.append(failure)
+            self._rest(failure.slots)
+        if step.retried:
+            self._retry()
+        if (base := step.base) is not None:
+            self.queue, self.position = dict(base.queue), base.position
+            self.owed, self.done = dict(base.owed), set(base.done)
+            self.due.update({slot: None for slot in step.dirty if self.calls[slot].derived})
+            self._rest(base.idle)
+
+    def soil(self, call: Call) -> None:
+        """Note that something a call read has changed. There is then no more to watch for."""
+        self._unwatch(call)
+        if self.calls.get(call.slot) is call:
+            self.dirty.add(call.slot)
+            if call.derived:
+                self.due[call.slot] = None
+
+    def _rest(self, slots: Iterable[str]) -> None:
+        for slot in slots:
+            if slot in self.due:
+                del self.due[slot]
+                self._watch(self.calls[slot])
+
+    def _retry(self) -> None:
+        for failure in self.failures:
+            for notice in failure.notices:
+                self.owed[self.position] = [failure.reactor]
+                self._queue(notice)
+            for slot in failure.slots:
+                if slot in self.dirty:
+                    self.soil(self.calls[slot])
+        self.failures = []
+
+    def _queue(self, notice: Notice) -> None:
+        self.queue[self.position] = notice
+        self.position += 1
+
+    def _put(self, version: Version) -> None:
+        id, value, old = version.id, version.value, self.value(version.id)
+        self.versions[id] = version
+        self.makers.pop(id, None)
+        if version.order > self.order:
+            self.order = version.order
+        name = (value or version.last).kind.name
+        if old is not None:
+            self.questions.pop(id, None)
+            if value is None or old.kind.name != name:
+                del self.by_type[old.kind.name][id]
+        if value is None:
+            self.locators.pop(id, None)
+            return self._queue(Notice(EventType.ARTIFACT_DELETED, name, id, version.number))
+        self.by_type.setdefault(name, {})[id] = version
+        if old is not None and old.kind.name != name:
+            self._unsorted.add(name)
+        if name == QUESTION and not value.plain().get("answered"):
+            self.questions[id] = version
+        type = EventType.ARTIFACT_CREATED if old is None else EventType.ARTIFACT_UPDATED
+        return self._queue(Notice(type, name, id, version.number))
+
+    def _install(self, call: Call) -> None:
+        old = self.calls.get(call.slot)
+        self.calls[call.slot] = call
+        for id in call.made:
+            self.makers[id] = call
+        for output in call.outputs:
+            self.issuers.setdefault(output, {})[call] = None
+        self._watch(call)
+        if old is not None:
+            self.dirty.discard(call.slot)
+            self.due.pop(call.slot, None)
+            for output in old.outputs:
+                _leave(self.issuers, output, old)
+            if not any(self.makers.get(id) is old for id in old.made):
+                self._unwatch(old)
+
+    def _watch(self, call: Call) -> None:
+        for id in call.reads:
+            self.watchers.setdefault(id, {})[call] = None
+        for query in call.queries:
+            self.watchers.setdefault(query, {})[call] = None
+            if query[0] in SIEVED:
+                self.sieved.setdefault(query[1], set()).add(query[2])
+
+    def _unwatch(self, call: Call) -> None:
+        for key in call.keys:
+            _leave(self.watchers, key, call)
+
+    def reads_stale(self, call: Call, *, only_derived: bool = False) -> bool:
+        """Say whether a call read something, other than its own output, that is stale now."""
+        few, many = self.stale, call.reads
+        for id in (i for i in few if i in many) if len(few) < len(many) else few.intersection(many):
+            maker = self.makers.get(id)
+            if maker is not None and maker.slot != call.slot and maker.derived >= only_derived:
+                return True
+        return False
+
+
+def _leave(index: dict[K, dict[V, None]], key: K, member: V) -> None:
+    if (members := index.get(key)) is not None:
+        members.pop(member, None)
+        if not members:
+            del index[key]

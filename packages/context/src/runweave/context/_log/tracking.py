@@ -1,0 +1,68 @@
+"""Noting what the running producer call reads."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple
+
+from runweave.core import Run
+
+from .records import Query, Version
+
+if TYPE_CHECKING:
+    from .._edit.changes import Changes
+
+
+class Group(NamedTuple):
+    """The key that a call is for, and the consumes that wake its reactor by key."""
+
+    reactor: str
+    key: Hashable
+    consumes: Sequence[object]
+
+
+class Reads:
+    """What one call has read from one context. Tasks and threads that it starts share it."""
+
+    __slots__ = ("absorbed", "changes", "group", "open", "outer", "owner", "queries", "run", "seen")
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+        self.run: Run | None = None
+        self.outer = CURRENT.get()
+        self.seen: dict[str, Version | None] = {}
+        self.queries: dict[Query, None] = {}
+        self.changes: Changes | None = None
+        self.group: Group | None = None
+        self.open = True
+        self.absorbed: tuple[Reads, ...] = ()
+
+    def absorb(self, other: "Reads") -> None:
+        for id, version in other.seen.items():
+            self.seen.setdefault(id, version)
+        self.queries.update(other.queries)
+
+
+CURRENT: ContextVar[Reads | None] = ContextVar("runweave.context.reads", default=None)
+
+
+def reads_of(owner: object) -> Reads | None:
+    """Give the innermost running call on a context. One may run a private context of its own."""
+    reads = CURRENT.get()
+    while reads is not None and not (reads.owner is owner and reads.open):
+        reads = reads.outer
+    return reads
+
+
+@contextmanager
+def apart(owner: object) -> Iterator[Reads]:
+    """Keep what a block reads apart from the running call's own reads."""
+    outer = reads_of(owner)
+    reads = Reads(owner)
+    if outer is not None:
+        reads.run, reads.group = outer.run, outer.group
+    token = CURRENT.set(reads)
+    try:
+        yield reads
+    finally:
+        CURRENT.reset(token)

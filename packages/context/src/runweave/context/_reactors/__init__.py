@@ -1,0 +1,1 @@
+"""What users declare: reactors, their trigger rules and their producers."""

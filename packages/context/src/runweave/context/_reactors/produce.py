@@ -1,0 +1,160 @@
+"""Producers: the code that a reactor runs, and the call that it is given."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel
+
+from runweave.core import InvalidInput, Run
+
+from .._context.artifact import Artifact
+from .._context.context import Context
+from .._edit.changes import Changes
+from .._errors import InvalidUse
+from .._log.records import ArtifactEvent
+from .._log.tracking import CURRENT
+from .._log.types import codec_of
+
+T = TypeVar("T", bound=BaseModel)
+Models = type[BaseModel] | Iterable[type[BaseModel]]
+
+
+class ProduceCall:
+    """One call of a producer. It sees the context as the generation found it."""
+
+    __slots__ = ("_inputs", "changes", "context", "events", "key", "request", "run", "trigger")
+
+    context: Context
+    """For reading. Write through `changes`."""
+    changes: Changes
+    run: Run
+    """The call's own run: pass it to agents, tools and `perform`, which makes them durable."""
+    trigger: Artifact[Any] | None
+    """The artifact of `event`, or None if it is deleted."""
+    events: Sequence[ArtifactEvent]
+    """All the events that this call stands for: several if it is debounced."""
+    key: Hashable
+    """The key that woke it, if it came from a correlated consume."""
+    request: Mapping[str, Any]
+    """What was passed to this turn as `request=`."""
+    _inputs: Callable[[], list[Artifact[Any]]]
+
+    @property
+    def event(self) -> ArtifactEvent | None:
+        """The event that woke it, or the last of them."""
+        return self.events[-1] if self.events else None
+
+    @property
+    def inputs(self) -> list[Artifact[Any]]:
+        """What the reactor consumes. A call that never looks does not depend on any of it."""
+        return self._inputs()
+
+
+def planned_changes() -> Changes:
+    if (reads := CURRENT.get()) is None or reads.changes is None or not reads.open:
+        raise InvalidUse("`changes` exists only during a call. Outside one, write to the context.")
+    return reads.changes
+
+
+class Produce(Generic[T]):
+    """Makes artifacts of one type. Subclass it and write `produce`; a bare one only declares.
+
+    Each setting is an argument or a class attribute:
+
+    - `also_creates`: other types that it may create.
+    - `reacts_to`: the types whose events it is called for; None is all of the reactor's.
+    - `derived`: its result is a function of what it reads. It is then called again whenever that
+      changes, and what it no longer issues is removed.
+    - `name`: part of its calls' addresses and generated ids, so keep it once there is stored work.
+    """
+
+    artifact_type: type[T]
+    also_creates: Models = ()
+    reacts_to: Models | None = None
+    derived: bool = False
+    name: str = ""
+
+    def __init__(
+        self,
+        artifact_type: type[T] | None = None,
+        *,
+        also_creates: Models | None = None,
+        reacts_to: Models | None = None,
+        derived: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        if (model := artifact_type or getattr(self, "artifact_type", None)) is None:
+            raise InvalidInput(
+                f"{type(self).__name__} does not say what it makes. Subclass `Produce[Model]`, or "
+                "pass the model."
+            )
+        codec_of(model)
+        self.artifact_type = model
+        self.also_creates = models_in(self.also_creates if also_creates is None else also_creates)
+        reacts_to = self.reacts_to if reacts_to is None else reacts_to
+        self.reacts_to = None if reacts_to is None else models_in(reacts_to)
+        self.derived = self.derived if derived is None else derived
+        self.name = name or self.name or type(self).__name__
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for base in cls.__dict__.get("__orig_bases__", ()):
+            model = get_args(base)[0] if get_origin(base) is Produce else None
+            if isinstance(model, type) and "artifact_type" not in cls.__dict__:
+                cls.artifact_type = model
+
+    @property
+    def changes(self) -> Changes:
+        """The running call's planned writes."""
+        return planned_changes()
+
+    async def produce(self, call: ProduceCall) -> Any:
+        """Plan writes in `call.changes`, or return a model, a list of them or a `Patch`."""
+
+
+def models_in(models: Models) -> tuple[type[BaseModel], ...]:
+    return tuple(codec_of(m).model for m in ([models] if isinstance(models, type) else models))
+
+
+class _Function(Produce[T]):
+    function: Callable[[ProduceCall], Any]
+
+    async def produce(self, call: ProduceCall) -> Any:
+        result = self.function(call)
+        return await result if inspect.isawaitable(result) else result
+
+
+def produce(
+    artifact_type: type[T],
+    *,
+    also_creates: Models | None = None,
+    reacts_to: Models | None = None,
+    derived: bool = False,
+    name: str | None = None,
+) -> Callable[[Callable[[ProduceCall], Any]], Produce[T]]:
+    """Make a producer of a function that takes the call; see `Produce` for the settings.
+
+    A plain function runs on the event loop, so it should not block.
+    """
+    codec_of(artifact_type)
+
+    def decorate(function: Callable[[ProduceCall], Any]) -> Produce[T]:
+        label = name or getattr(function, "__name__", "produce")
+        try:
+            inspect.signature(function).bind(None)
+        except TypeError:
+            raise InvalidInput(
+                f"The producer {label!r} must take one argument: the call."
+            ) from None
+        producer = _Function(
+            artifact_type,
+            also_creates=also_creates,
+            reacts_to=reacts_to,
+            derived=derived,
+            name=label,
+        )
+        producer.function, producer.__doc__ = function, function.__doc__
+        return producer
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Running reactors: plan a generation, call its producers, commit, repeat."""

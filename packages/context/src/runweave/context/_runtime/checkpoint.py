@@ -1,0 +1,131 @@
+"""What a turn keeps in its execution: the reads of calls that have stored something, and the
+questions that it has put in the inbox.
+
+These notes travel in the same commits as the effects that they explain. So whatever became of the
+context, a call is resumed at its address only if all that it had read is still the same.
+
+    {"call": "reactor/producer/subject/0", "reads": {id: print}, "queries": [[query, print]]}
+    {"call": ..., "acted": true}        it has reached an effect, or waited
+    {"call": ..., "replaced": true}
+    {"posted": name}, {"unposted": name}
+"""
+
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Self
+
+from runweave.core import Checkpoint, JsonObject, Run, parsing
+from runweave.effect import withdraw
+
+from .._log.graph import Graph, fingerprint
+from .._log.records import Query
+from .._log.tracking import Reads
+
+
+@dataclass(slots=True)
+class Note:
+    prints: dict[str | Query, str] = field(default_factory=dict)
+    events: str | None = None
+    acted: bool = False
+    replaced: bool = False
+    stale: bool = False
+    """Whether it knowingly read something stale."""
+
+
+@dataclass(slots=True, eq=False)
+class Flight:
+    """A call that is running, and how much of what it has read is noted."""
+
+    name: str
+    reads: Reads
+    events: str | None
+    seen: int = 0
+    queries: int = 0
+
+
+class Unfinished:
+    def __init__(self, run: Run, graph: Graph, checkpoint: Checkpoint) -> None:
+        self.notes: dict[str, Note] = {}
+        self.posted: set[str] = set()
+        self.flying: set[Flight] = set()
+        self._run, self._graph, self._checkpoint = run, graph, checkpoint
+
+    @classmethod
+    async def open(cls, run: Run, graph: Graph) -> Self:
+        checkpoint = await Checkpoint.open(run, kind="runweave.context", version=1)
+        unfinished = cls(run, graph, checkpoint)
+        with parsing(f"The checkpoint {checkpoint.id!r}"):
+            for entry in checkpoint.payloads:
+                unfinished._fold(entry)
+        return unfinished
+
+    def write(self, entry: JsonObject) -> None:
+        self._checkpoint.append(entry)
+        self._fold(entry)
+
+    def _fold(self, entry: JsonObject) -> None:
+        if "posted" in entry:
+            self.posted.add(entry["posted"])
+        elif "unposted" in entry:
+            self.posted.discard(entry["unposted"])
+        else:
+            note = self.notes.setdefault(entry["call"], Note(events=entry.get("events")))
+            note.prints.update(entry.get("reads", ()))
+            note.prints.update((tuple(query), mark) for query, mark in entry.get("queries", ()))
+            for flag in ("acted", "replaced", "stale"):
+                if entry.get(flag):
+                    setattr(note, flag, True)
+
+    def gather(self) -> None:
+        """Note what every running call has read, as the execution begins a commit."""
+        for flight in self.flying:
+            self.note(flight)
+
+    def note(self, flight: Flight, *, acted: bool = False) -> None:
+        graph, reads, known = self._graph, flight.reads, self.notes.get(flight.name)
+        prints = known.prints if known else {}
+        seen = list(islice(reads.seen.copy().items(), flight.seen, None))
+        queries = list(islice(reads.queries.copy(), flight.queries, None))
+        flight.seen, flight.queries = flight.seen + len(seen), flight.queries + len(queries)
+        entry: JsonObject = {
+            "reads": {
+                id: fingerprint(v.value if v else None) for id, v in seen if id not in prints
+            },
+            "queries": [[list(q), graph.fingerprint(q)] for q in queries if q not in prints],
+            "acted": acted and not (known and known.acted),
+            "events": None if known else flight.events,
+        }
+        entry["stale"] = not graph.state.stale.isdisjoint(entry["reads"])
+        if entry := {name: part for name, part in entry.items() if part}:
+            self.write({"call": flight.name, **entry})
+
+    def find(self, slot: str, number: int) -> tuple[int, Note | None]:
+        """Give the first call of a slot, from `number` on, that has not been replaced."""
+        while (note := self.notes.get(f"{slot}/{number}")) is not None and note.replaced:
+            number += 1
+        return number, note
+
+    def holds(self, note: Note) -> bool:
+        return all(self._graph.fingerprint(key) == mark for key, mark in note.prints.items())
+
+    async def place(self, slot: str, first: int, events: str | None) -> tuple[int, bool]:
+        """Give the number of a slot's next call, and whether it replaces one that had acted."""
+        while True:
+            number, note = self.find(slot, first)
+            if note is None or (note.events == events and self.holds(note)):
+                return number, any(self.notes[f"{slot}/{n}"].acted for n in range(first, number))
+            await self.replace(f"{slot}/{number}")
+
+    async def replace(self, name: str) -> None:
+        await withdraw(self._run, name)
+        self.write({"call": name, "replaced": True})
+
+    async def sweep(self, wanted: set[tuple[str, str]]) -> None:
+        """Clear the inbox of unfinished calls that no job will resume, by reactor and subject."""
+        calls = self._graph.state.calls
+        for name, note in self.notes.items():
+            reactor, producer, subject, number = name.split("/")
+            last = calls.get(f"{reactor}/{producer}/{subject}")
+            finished = last is not None and last.number >= int(number)
+            if not (finished or note.replaced or (reactor, subject) in wanted):
+                await withdraw(self._run, name)

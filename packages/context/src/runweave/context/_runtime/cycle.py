@@ -1,0 +1,248 @@
+"""One turn of a runtime: generation after generation, until nothing can run."""
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+
+from runweave.core import InboxItem, InvalidInput, Leasing, Run, StoreError, Usage, Waiting, segment
+from runweave.effect import effects_of
+
+from .._context.context import Context
+from .._log.records import ArtifactEvent, EventType
+from .._reactors.reactor import Reactor, Wiring
+from .._sessions.session import Session
+from . import questions
+from .calls import Caller
+from .checkpoint import Note, Unfinished
+from .generation import Generation
+from .planner import Agenda, Job
+from .scheduler import Schedule
+
+_log = logging.getLogger("runweave.context")
+_GRACE = 30.0
+
+
+@dataclass(slots=True)
+class TurnStats:
+    """What one turn did."""
+
+    runs: int = 0
+    """Reactor runs that finished, whether or not they changed anything."""
+    by_reactor: dict[str, int] = field(default_factory=dict)
+    """The same, by reactor name."""
+    generations: int = 0
+    errors: int = 0
+    duration: float = 0.0
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(slots=True)
+class Settings:
+    context: Context
+    wirings: dict[str, Wiring]
+    concurrency: int
+    session: Session | None
+    scheduler: Schedule | None
+    isolate: bool
+    on_error: Callable[[Reactor, ArtifactEvent, Exception], object] | None
+    per_commit: bool
+    retry: bool
+
+
+class Turn:
+    def __init__(
+        self,
+        settings: Settings,
+        request: Mapping[str, Any],
+        generations: int,
+        *,
+        single: bool = False,
+        refresh: bool = False,
+    ) -> None:
+        self.stats = TurnStats(by_reactor=dict.fromkeys(settings.wirings, 0))
+        self.status = "completed"
+        self.firing: tuple[str, ...] = ()
+        self.stopping = False
+        self.run: Run | None = None
+        self._settings, self._context, self._request = settings, settings.context, request
+        self._generations, self._single = generations, single
+        self._refreshed = set[str]() if refresh else None
+
+    def has_work(self) -> bool:
+        state, session = self._context._graph.state, self._settings.session
+        return bool(
+            state.queue
+            or state.due
+            or state.questions
+            or state.notes.get("inbox")
+            or (state.stale and self._refreshed is not None)
+            or (session and session._unsaved())
+        )
+
+    async def __call__(self, run: Run) -> None:
+        """Do the turn in `run`, raising `Waiting` if all that is left needs a person."""
+        self.run, session = run, self._settings.session
+        lost = run.cancellation.cancel
+        async with session._claim(run.policy(Leasing), lost) if session else nullcontext():
+            self._unfinished = unfinished = await Unfinished.open(run, self._context._graph)
+            self._parked: dict[tuple[str, str, bool], Job] = {}
+            self._effects: dict[str, list[str]] = {}
+            self._records, self._counted = await effects_of(run), 0
+            run.execution.before_commit.append(unfinished.gather)
+            try:
+                waiting = await self._loop(run)
+            except BaseException:
+                with anyio.move_on_after(_GRACE, shield=True), suppress(StoreError):
+                    await self._save(run, last=True)
+                raise
+            finally:
+                run.execution.before_commit.remove(unfinished.gather)
+                self.stats.usage += run.meter.usage
+            await self._save(run, last=True)
+        if waiting:
+            raise Waiting(waiting)
+
+    async def _save(self, run: Run, *, last: bool = False) -> None:
+        settings, session = self._settings, self._settings.session
+        wanted = settings.per_commit or (last and not self._single)
+        if session is not None and wanted and session._unsaved():
+            await session._save_after(run)
+
+    async def _loop(self, run: Run) -> list[InboxItem]:
+        context, unfinished = self._context, self._unfinished
+        await questions.deliver(context, run)
+        if unfinished.posted:
+            await questions.exchange(context, run, unfinished)
+        await self._save(run)
+        while not self.stopping:
+            agenda = Agenda(
+                context, self._settings.wirings, self._is_parked, self._undermined, self._refreshed
+            )
+            ready = agenda.draw_up()
+            if ready and self.stats.generations >= self._generations:
+                self.firing = tuple(dict.fromkeys(job.wiring.name for job in ready))
+                self.status = "completed" if self._single else "iterations_exhausted"
+                return []
+            jobs = await self._schedule(ready, run)
+            if not (self._single and self.stats.generations):
+                await self._generation(jobs, agenda, run)
+            if not jobs and (waiting := await self._rest(agenda, run)) is not None:
+                self.status = "deferred" if ready else "completed"
+                return waiting
+        self.status = "stopped"
+        return []
+
+    async def _rest(self, agenda: Agenda, run: Run) -> list[InboxItem] | None:
+        """With nothing to run: give what waits for a person, or None if more work has come."""
+        context, unfinished, state = self._context, self._unfinished, self._context._graph.state
+        await unfinished.sweep({(segment(job.wiring.name), job.subject) for job in agenda.jobs})
+        parked = [self._parked.get(job.identity) for job in agenda.jobs]
+        errors = [job.error for job in parked if job is not None]
+        items = [item for error in errors if isinstance(error, Waiting) for item in error.items]
+        questions.mirror(context, items)
+        own = await questions.exchange(context, run, unfinished)
+        if await questions.deliver(context, run):
+            self._parked.clear()
+            return None
+        return items + own if state.position == agenda.end else None
+
+    async def _schedule(self, ready: list[Job], run: Run) -> list[Job]:
+        if (scheduler := self._settings.scheduler) is None or not ready:
+            return ready
+        ready = sorted(ready, key=lambda job: not job.answers_question)
+        known = {id(job): job for job in ready}
+        chosen = [id(job) for job in await scheduler(ready, self._context, run)]
+        if not known.keys() >= set(chosen):
+            raise InvalidInput("The scheduler gave something that is not one of the runs it got.")
+        return [known[job] for job in dict.fromkeys(chosen)]
+
+    async def _generation(self, jobs: Sequence[Job], agenda: Agenda, run: Run) -> None:
+        graph, settings = self._context._graph, self._settings
+        if graph.state.queue and not agenda.woke and not self.stats.generations:
+            _hint(self._context)
+        caller = Caller(self._context, run, self._unfinished, self._request)
+        generation = Generation(
+            caller, agenda, jobs, isolate=settings.isolate, stopping=lambda: self.stopping
+        )
+        self.stats.generations += bool(jobs)
+        graph.touched = set()
+        try:
+            try:
+                await generation.run(settings.concurrency)
+            except BaseException as error:
+                if run.cancellation.cancelled or not isinstance(error, Exception):
+                    with suppress(Exception):  # a conflict is met again by the next turn
+                        self._commit(generation, run)
+                raise
+            self._commit(generation, run)
+        finally:
+            graph.touched = None
+            self.stats.errors += sum(job.state == "failed" for job in jobs)
+        await self._save(run)
+        for job in jobs:
+            if job.state == "failed" and job.error and settings.on_error:
+                told = settings.on_error(job.reactor, job.event, job.error)
+                if inspect.isawaitable(told):
+                    await told
+        if generation.limit is not None:
+            raise generation.limit
+
+    def _commit(self, generation: Generation, run: Run) -> None:
+        prefix = run.below("")
+        for record in self._records[self._counted :]:
+            if record.path.startswith(prefix):
+                name = "/".join(record.path.removeprefix(prefix).split("/")[:4])
+                self._effects.setdefault(name, []).append(record.id)
+        self._counted = len(self._records)
+        generation.commit(self._effects, self._settings.retry)
+        for job in generation.jobs:
+            if job.state == "waiting":
+                self._parked[job.identity] = job
+            elif job.state in ("finished", "failed"):
+                self._parked.pop(job.identity, None)
+                if self._refreshed is not None:
+                    self._refreshed.update(job.again or ())
+            if job.state == "finished" and (job.roles or job.again is None):
+                self.stats.runs += 1
+                self.stats.by_reactor[job.wiring.name] += 1
+        if generation.jobs:
+            data = {"runs": len(generation.jobs), "commits": generation.commits}
+            run.recorder.record("runweave.context/committed", data)
+
+    def _notes(self, job: Job) -> list[Note]:
+        calls, found = self._context._graph.state.calls, []
+        for role in filter(None, (*job.roles, job.wiring.own)):
+            last = calls.get(slot := role.prefix + job.subject)
+            found.append(self._unfinished.find(slot, last.number + 1 if last else 0)[1])
+        return [note for note in found if note is not None]
+
+    def _is_parked(self, job: Job) -> bool:
+        if not self._parked or (parked := self._parked.get(job.identity)) is None:
+            return False
+        if job.retire or (job.subject.startswith("~") and job.positions != parked.positions):
+            return False
+        return all(map(self._unfinished.holds, self._notes(job)))
+
+    def _undermined(self, job: Job) -> bool:
+        state = self._context._graph.state
+        if not (state.stale and self._unfinished.notes):
+            return False
+        reads = (key for note in self._notes(job) if not note.stale for key in note.prints)
+        makers = (state.makers.get(id) for id in reads if isinstance(id, str) and id in state.stale)
+        return any(maker is not None and maker.derived for maker in makers)
+
+
+def _hint(context: Context) -> None:
+    """Warn of input that woke nothing. A reactor's last results are expected to."""
+    state = context._graph.state
+    inputs = (notice for notice in state.queue.values() if notice.id not in state.makers)
+    if names := sorted({n.name for n in inputs if n.type is EventType.ARTIFACT_CREATED}):
+        _log.warning(
+            "No reactor woke for the pending events about %s. Check each reactor's `consumes`.",
+            ", ".join(names),
+        )

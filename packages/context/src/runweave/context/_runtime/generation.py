@@ -1,0 +1,250 @@
+"""One generation: run its jobs against one state, then commit them in order.
+
+Every job is drafted before any is committed, so a conflict or an invalid value leaves the context
+as it was. Events leave the queue in the generation's last step, but for those still owed.
+"""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import anyio
+
+from runweave.core import BudgetExceeded, Waiting, error_kind, unwrap_lone_error
+
+from .._edit.draft import Draft, Issued, Round
+from .._errors import WriteConflict
+from .._log.records import Call, Failed, Relation, Step
+from .._log.types import Value
+from .calls import Caller, Made, notice_of
+from .planner import Agenda, Job
+
+_BREATH = 50
+"""How many jobs may run without giving the event loop a turn."""
+
+
+class Generation:
+    def __init__(
+        self,
+        caller: Caller,
+        agenda: Agenda,
+        jobs: Sequence[Job],
+        *,
+        isolate: bool,
+        stopping: Callable[[], bool],
+    ) -> None:
+        self.jobs = jobs
+        self.limit: BudgetExceeded | None = None
+        self.commits = 0
+        self._caller, self._isolate, self._stopping = caller, isolate, stopping
+        self._graph, self._matched = caller.context._graph, agenda.jobs
+        self._began, self._end = len(self._graph.state.log), agenda.end
+        self._running = Counter[str]()
+        self._freed = asyncio.Event()
+        self._started = 0
+        last: dict[tuple[str, str], Job] = {}
+        for job in jobs:
+            job.after = last.get(key := (job.wiring.name, job.subject))
+            last[key] = job
+
+    async def run(self, concurrency: int) -> None:
+        """Run the jobs. A failure that is not isolated is raised, and cancels the others."""
+        if concurrency == 1 or len(self.jobs) == 1:
+            for job in self.jobs:
+                if self.limit or self._stopping():
+                    break
+                await self._attempt(job)
+            return
+        lanes: dict[str, deque[tuple[int, Job]]] = {}
+        for place, job in enumerate(self.jobs):
+            lanes.setdefault(job.wiring.name, deque()).append((place, job))
+        try:
+            with unwrap_lone_error():
+                async with anyio.create_task_group() as workers:
+                    for _ in range(min(concurrency, len(self.jobs))):
+                        workers.start_soon(self._work, list(lanes.values()))
+        except ExceptionGroup:
+            raise next(
+                job.error for job in self.jobs if job.state == "failed" and job.error
+            ) from None
+
+    async def _work(self, lanes: list[deque[tuple[int, Job]]]) -> None:
+        while any(lanes) and not (self.limit or self._stopping()):
+            if not (open := [lane for lane in lanes if lane and self._may_start(lane[0][1])]):
+                await self._freed.wait()
+                continue
+            job = min(open, key=lambda lane: lane[0][0]).popleft()[1]
+            self._running[job.wiring.name] += 1
+            try:
+                await self._attempt(job)
+            finally:
+                self._running[job.wiring.name] -= 1
+                self._freed.set()
+                self._freed = asyncio.Event()
+
+    def _may_start(self, job: Job) -> bool:
+        limit = job.reactor.concurrency_limit
+        busy = limit is not None and self._running[job.wiring.name] >= limit
+        return not busy and (job.after is None or job.after.state != "running")
+
+    async def _attempt(self, job: Job) -> None:
+        run = self._caller.run
+        if job.after is not None and job.after.state not in ("finished", "failed"):
+            job.state = "put off"
+            return
+        job.state = "running"
+        try:
+            if job.error is not None:
+                raise job.error
+            await self._caller.perform(job)
+            job.state = "finished"
+        except Waiting as waiting:
+            job.state, job.error = "waiting", waiting
+        except Exception as error:
+            job.state = "put off"
+            run.cancellation.check()
+            if isinstance(error, BudgetExceeded) and run.meter.imposes(error):
+                self.limit = self.limit or error
+            else:
+                self._fail(job, error)
+        self._started += 1
+        if self._started % _BREATH == 0:
+            await asyncio.sleep(0)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        job.state, job.error = "failed", error
+        event = job.event
+        vars(error).update(reactor=job.reactor, event=event)
+        error.add_note(
+            f"In the reactor {job.wiring.name!r}, for {event.artifact_id!r} ({event.type.value})."
+        )
+        if not self._isolate:
+            raise error
+
+    def commit(self, effects: Mapping[str, list[str]], retry: bool) -> None:
+        """Commit the finished jobs, and take from the queue what no other job is owed."""
+        state, round = self._graph.state, Round()
+        for step in state.log[self._began :]:
+            for version in step.writes:
+                round.intrude(version.id, version.before, version.value)
+        drafts = deque((job, d) for job in self.jobs if (d := self._draft(job, round, retry)))
+        issued = {o for _, (_, parts) in drafts for part in parts for o in _outputs(part)}
+        round.claims.clear()
+        while drafts:
+            job, (draft, parts) = drafts.popleft()
+            self._commit(job, draft, parts, issued, effects)
+        owed: dict[int, list[str]] = {}
+        for job in self._matched:
+            for position in job.positions if job.state not in ("finished", "failed") else ():
+                owed.setdefault(position, []).append(job.wiring.name)
+        failed = [_failure(job) for job in self.jobs if job.state == "failed"]
+        kept = {p: state.owed.get(p) for p in state.queue if p < self._end}
+        if failed or owed != kept or state.done:
+            state.apply(Step(taken=(self._end, owed), failed=failed))
+
+    def _draft(self, job: Job, round: Round, retry: bool) -> tuple[Draft, list[Issued]] | None:
+        if job.after is not None and job.after.state == "put off" and job.state == "finished":
+            job.state = "put off"
+        if job.state != "finished":
+            return None
+        draft = Draft(self._graph, job.wiring.name, job.subject, round)
+        try:
+            made = self._caller.made[job]
+            parts = [draft.take(m.changes) if m.changes else Issued() for m in made]
+            draft.resolve()
+        except Exception as error:
+            if retry and isinstance(error, WriteConflict):
+                job.state = "put off"
+            else:
+                self._fail(job, error)
+            return None
+        return draft, parts
+
+    def _commit(
+        self,
+        job: Job,
+        draft: Draft,
+        parts: Sequence[Issued],
+        issued: set[str | Relation],
+        effects: Mapping[str, list[str]],
+    ) -> None:
+        graph, state, made = self._graph, self._graph.state, self._caller.made.pop(job)
+        # An update is void if a commit before it has removed the artifact as obsolete.
+        values = {id: v for id, v in draft.values.items() if id in issued or state.live(id)}
+        causes: dict[Any, Call] = {}
+        outdated = {m.call for m in made if self._outdated(m)}
+        released, soiled = list[str](), list[Call]()
+        for one, part in zip(made, parts, strict=True):
+            self._complete(one.call, part, values, effects)
+            causes.update(dict.fromkeys((*part.touched, *part.links), one.call))
+            for old in one.supersedes:
+                released += [id for id in old.made if state.makers.get(id) is old]
+                for output in old.outputs:
+                    if self._drop(output, one, issued, values, draft.links, soiled):
+                        causes[output] = one.call
+        step = graph.prepare(job.wiring.name, values, draft.links)
+        step.calls = [one.call for one in made]
+        step.released = [id for id in released if id not in causes]
+        step.done = (job.wiring.name, job.positions) if job.positions else None
+        graph.commit(step, causes=causes, outdated=outdated.__contains__, soiled=soiled)
+        self.commits += step.stamp is not None
+
+    def _outdated(self, made: Made) -> bool:
+        """Say whether an earlier commit of this generation has changed what a call read."""
+        live, touched = self._graph.state.live, self._graph.touched or set()
+        if any(live(id) is not seen for id, seen in made.seen.items()):
+            return True
+        return not touched.isdisjoint(made.call.queries)
+
+    def _complete(
+        self,
+        call: Call,
+        part: Issued,
+        values: Mapping[str, Value | None],
+        effects: Mapping[str, list[str]],
+    ) -> None:
+        state = self._graph.state
+        call.created = created = tuple(part.created)
+        made = tuple(id for id in part.touched if values.get(id, state.value(id)) is not None)
+        call.made = created if made == created else made
+        if part.links:  # a link that was made by hand is not the call's to take away
+            links = (link for link, on in part.links.items() if on)
+            call.links = tuple(k for k in links if k not in state.links or k in state.issuers)
+        if part.lost:
+            call.queries = (*call.queries, *(("exists", id) for id in sorted(part.lost)))
+        if effects and not call.retired:
+            call.effects = effects.get(f"{call.slot}/{call.number}", ())
+
+    def _drop(
+        self,
+        output: str | Relation,
+        by: Made,
+        issued: set[str | Relation],
+        values: dict[str, Value | None],
+        links: dict[Relation, bool],
+        soiled: list[Call],
+    ) -> bool:
+        """Remove an earlier call's output unless some call still issues it; say if it goes."""
+        state = self._graph.state
+        if output in issued:
+            return False
+        if others := [c for c in state.issuers.get(output, ()) if c.slot != by.call.slot]:
+            if isinstance(output, str) and state.makers.get(output) in by.supersedes:
+                soiled.append(others[-1])  # its value may have been another
+            return False
+        if isinstance(output, str):
+            values[output] = None
+        else:
+            links[output] = False
+        return True
+
+
+def _outputs(part: Issued) -> list[str | Relation]:
+    return [*part.created, *(link for link, on in part.links.items() if on)]
+
+
+def _failure(job: Job) -> Failed:
+    notices = [notice_of(event) for event in job.events] if job.again is None else []
+    assert job.error is not None
+    return Failed(job.wiring.name, notices, list(job.again or ()), error_kind(job.error))

@@ -1,0 +1,1 @@
+"""Sessions and branches: contexts that are kept in a store."""
