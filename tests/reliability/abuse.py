@@ -15,7 +15,7 @@ _FORKS.set_forkserver_preload(
         "pytest",
         "tests.reliability.programs",
         "tests.reliability.trials",
-        "runweave.cli._run",
+        "runweave.cli._commands._run",
         "benchmarks.sizes",
     ]
 )

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import NamedTuple
 
-from ._errors import FAILED, INTERRUPTED, OK, UsageError, complain
-from ._output import note, say
+from ._terminal._errors import FAILED, INTERRUPTED, OK, UsageError, complain
+from ._terminal._output import note, say
 
 
 class Entry(NamedTuple):
@@ -22,24 +22,38 @@ class Entry(NamedTuple):
 
 
 COMMANDS = {
-    "run": Entry("runweave.cli._run:main", "Run a program, or resume it."),
-    "runs": Entry("runweave.cli._runs:runs", "List runs."),
-    "show": Entry("runweave.cli._show:show", "Show what a run did, or follow it."),
-    "cancel": Entry("runweave.cli._runs:cancel", "Cancel a run in any process."),
-    "inbox": Entry("runweave.cli._inbox:inbox", "List all that waits for a person."),
-    "answer": Entry("runweave.cli._inbox:answer", "Answer an approval or a question."),
-    "resolve": Entry("runweave.cli._inbox:resolve", "Say what became of an effect in doubt."),
-    "ui": Entry("runweave.cli._ui:ui", "See and steer runs in a browser."),
-    "why": Entry("runweave.cli._why:why", "Trace a result back to where it came from."),
-    "replay": Entry("runweave.cli._replay:replay", "Check a program against a run's record."),
-    "fork": Entry("runweave.cli._fork:fork", "Continue a copy of a run from an earlier point."),
-    "diff": Entry("runweave.cli._diff:diff", "Compare two versions or branches of a context."),
-    "export": Entry("runweave.cli._show:export", "Print all that is stored of a run, as JSON."),
-    "prune": Entry("runweave.cli._runs:prune", "Delete old runs that have ended."),
-    "copy": Entry("runweave.cli._copy:copy", "Copy every run to another store."),
-    "verify": Entry("runweave.cli._verify:verify", "Check a store for damage."),
-    "worker": Entry("runweave.cli._temporal:worker", "Serve a program on Temporal.", "temporal"),
-    "mcp": Entry("runweave.cli._mcp:main", "Serve tools over MCP, or list a server's.", "mcp"),
+    "run": Entry("._commands._run:main", "Run a program, or resume it."),
+    "runs": Entry("._commands._runs:runs", "List runs."),
+    "show": Entry("._commands._show:show", "Show what a run did, or follow it."),
+    "cancel": Entry("._commands._runs:cancel", "Cancel a run in any process."),
+    "inbox": Entry("._commands._inbox:inbox", "List all that waits for a person."),
+    "answer": Entry("._commands._inbox:answer", "Answer an approval or a question."),
+    "resolve": Entry(
+        "runweave.cli._commands._inbox:resolve", "Say what became of an effect in doubt."
+    ),
+    "ui": Entry("._commands._ui:ui", "See and steer runs in a browser."),
+    "why": Entry("._commands._why:why", "Trace a result back to where it came from."),
+    "replay": Entry(
+        "runweave.cli._commands._replay:replay", "Check a program against a run's record."
+    ),
+    "fork": Entry(
+        "runweave.cli._commands._fork:fork", "Continue a copy of a run from an earlier point."
+    ),
+    "diff": Entry(
+        "runweave.cli._commands._diff:diff", "Compare two versions or branches of a context."
+    ),
+    "export": Entry(
+        "runweave.cli._commands._show:export", "Print all that is stored of a run, as JSON."
+    ),
+    "prune": Entry("._commands._runs:prune", "Delete old runs that have ended."),
+    "copy": Entry("._commands._copy:copy", "Copy every run to another store."),
+    "verify": Entry("._commands._verify:verify", "Check a store for damage."),
+    "worker": Entry(
+        "runweave.cli._commands._worker:worker", "Serve a program on Temporal.", "temporal"
+    ),
+    "mcp": Entry(
+        "runweave.cli._commands._mcp:main", "Serve tools over MCP, or list a server's.", "mcp"
+    ),
     "eval": Entry("runweave.eval:main", "Evaluate a program.", "eval", {"prog": "runweave eval"}),
 }
 
@@ -84,7 +98,7 @@ def _load(entry: Entry) -> Callable[..., int]:
     if entry.extra:
         import_module(f"runweave.{entry.extra}")
     module, _, function = entry.target.partition(":")
-    command: Callable[..., int] = getattr(import_module(module), function)
+    command: Callable[..., int] = getattr(import_module(module, __package__), function)
     return command
 
 

@@ -31,7 +31,7 @@ from runweave.core import (
 )
 from runweave.effect import Recovery
 
-from ._errors import CommandError, UsageError
+from ._terminal._errors import CommandError, UsageError
 
 Values = Mapping[str, Any]
 """Arguments for `main` by parameter name, as Python values. Those left out take their defaults."""

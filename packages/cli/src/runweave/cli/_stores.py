@@ -7,8 +7,8 @@ from pathlib import Path
 
 from runweave.core import Store
 
-from ._errors import CommandError, UsageError
-from ._output import DEFAULT_STORE
+from ._terminal._errors import CommandError, UsageError
+from ._terminal._output import DEFAULT_STORE
 
 __all__ = ["DEFAULT_STORE", "open_store"]
 

@@ -1,5 +1,1 @@
-"""`runweave ui`: the local viewer."""
-
-from ._serve import ui
-
-__all__ = ["ui"]
+"""The pages of the local viewer, which `runweave ui` serves."""

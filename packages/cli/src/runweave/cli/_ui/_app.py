@@ -9,7 +9,7 @@ from starlette.staticfiles import StaticFiles
 
 from runweave.core import Conflict, InvalidInput, NotFound, RunweaveError, Store
 
-from .._errors import explain
+from .._terminal._errors import explain
 from . import _contexts, _inbox, _runs
 from ._page import render, templates
 

@@ -12,9 +12,9 @@ from starlette.responses import Response
 from runweave.context import Artifact, BranchStore, Context, Diff, SessionStore
 from runweave.core import Header, InvalidInput, NotFound, Store, StoredExecution
 
-from .._diff import Comparison, at_version, contexts_of
+from .._commands._diff import Comparison, at_version, contexts_of
+from .._commands._why import Chain
 from .._listing import get_run
-from .._why import Chain
 from ._graph import draw
 from ._page import gist, number, paged, render, store_of, text, url
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from runweave.context import Context, ProvenanceEntry
 
-from .._why import Chain
+from .._commands._why import Chain
 from ._page import gist
 
 WIDTH, HEIGHT = 236, 68

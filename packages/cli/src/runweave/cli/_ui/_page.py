@@ -15,9 +15,9 @@ from starlette.responses import HTMLResponse
 
 from runweave.core import InvalidInput, Store
 
-from .. import _words
-from .._asking import at_stake, is_digest
-from .._output import inline, is_table, plain, spelled
+from .._terminal import _words
+from .._terminal._asking import at_stake, is_digest
+from .._terminal._output import inline, is_table, plain, spelled
 
 T = TypeVar("T")
 

@@ -20,13 +20,13 @@ from runweave.core import (
 )
 from runweave.temporal import Remote, SubmitOptions, Worker
 
-from ._command import StoreFlag, Switch, command
-from ._errors import CommandError, UsageError, explain
-from ._otel import traced
-from ._output import note
-from ._program import Program, Values, flag
+from .._program import Program, Values, flag
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import CommandError, UsageError, explain
+from .._terminal._output import note
 from ._run import _telling_causes
-from ._stores import DEFAULT_STORE, open_store
+from ._shared._command import StoreFlag, Switch, command
+from ._shared._otel import traced
 
 if TYPE_CHECKING:
     from ._run import Options

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from runweave.core import Outcome, RunOptions
 
-from ._errors import require_extra
-from ._program import Program, Values
+from ..._program import Program, Values
+from ..._terminal._errors import require_extra
 
 if TYPE_CHECKING:
     from runweave.otel import Telemetry

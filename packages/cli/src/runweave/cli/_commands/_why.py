@@ -10,10 +10,10 @@ from runweave.context import AuditReport, Context, ProvenanceEntry, SessionStore
 from runweave.core import InboxItem, JsonObject, Store, get_execution, segment
 from runweave.effect import Answer, EffectRecord, Inbox, list_effects
 
-from ._command import JsonFlag, StoreFlag, command
-from ._errors import CommandError
-from ._output import inline, one_line, say, say_json
-from ._stores import DEFAULT_STORE, open_store
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import CommandError
+from .._terminal._output import inline, one_line, say, say_json
+from ._shared._command import JsonFlag, StoreFlag, command
 
 _LINES = 200
 _WIDE = 300

@@ -9,15 +9,15 @@ from decimal import Decimal
 from runweave.core import Event, JsonObject, Store, StoredExecution, Usage
 from runweave.effect import EffectRecord
 
-from ._asking import describe, headline
-from ._command import JsonFlag, StoreFlag, Switch, command
-from ._listing import Spent, get_run, spent
-from ._output import console, one_line, say, say_json, say_table
-from ._record import Record
+from .._listing import Spent, get_run, spent
+from .._record import Record
+from .._spans import Span
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._asking import describe, headline
+from .._terminal._output import console, one_line, say, say_json, say_table
+from .._terminal._words import amount, dollars, duration
 from ._runs import COLOURS
-from ._spans import Span
-from ._stores import DEFAULT_STORE, open_store
-from ._words import amount, dollars, duration
+from ._shared._command import JsonFlag, StoreFlag, Switch, command
 
 _POLL = 0.25
 _NAME = 60

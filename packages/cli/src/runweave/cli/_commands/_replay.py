@@ -9,12 +9,12 @@ from runweave.core import Codec, Outcome, Store
 from runweave.effect import Diverged, Replayed
 from runweave.effect import replay as replay_execution
 
-from ._command import JsonFlag, StoreFlag, Switch, command
-from ._errors import FAILED, OK, CommandError, complain
-from ._fence import Fence, fenced
-from ._output import command_line, note, outline, say, say_json, stdout_to_stderr
-from ._program import Program, RecordedCall, flag, is_fork, recorded_call
-from ._stores import DEFAULT_STORE, open_store
+from .._program import Program, RecordedCall, flag, is_fork, recorded_call
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import FAILED, OK, CommandError, complain
+from .._terminal._output import command_line, note, outline, say, say_json, stdout_to_stderr
+from ._shared._command import JsonFlag, StoreFlag, Switch, command
+from ._shared._fence import Fence, fenced
 
 
 @command("replay", example="runweave replay ticket-77")

@@ -11,12 +11,12 @@ from cyclopts import Parameter
 
 from runweave.effect import fork as fork_execution
 
+from .._program import Program, RecordedCall, flag, recorded_call
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import OK, UsageError
+from .._terminal._output import note
 from . import _run
-from ._command import StoreFlag, parse
-from ._errors import OK, UsageError
-from ._output import note
-from ._program import Program, RecordedCall, flag, recorded_call
-from ._stores import DEFAULT_STORE, open_store
+from ._shared._command import StoreFlag, parse
 
 _EXAMPLE = "runweave fork ticket-77 --at turn-3 --model ollama:qwen3"
 _MASKED = "**********"

@@ -5,10 +5,10 @@ import secrets
 import socket
 import sys
 
-from .._command import StoreFlag, command
-from .._errors import CommandError, UsageError, require_extra
-from .._output import note, say
 from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import CommandError, UsageError, require_extra
+from .._terminal._output import note, say
+from ._shared._command import StoreFlag, command
 
 _LOOPBACK = "127.0.0.1"
 
@@ -27,8 +27,8 @@ async def ui(*, port: int = 0, store: StoreFlag = DEFAULT_STORE) -> None:
     require_extra("ui", "starlette", "jinja2", "uvicorn")
     import uvicorn
 
-    from ._app import make_app
-    from ._guard import Guard
+    from .._ui._app import make_app
+    from .._ui._guard import Guard
 
     async with open_store(store) as opened:
         with _listen(port) as listener:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
-from ._errors import OK, UsageError
-from ._output import say
+from ..._terminal._errors import OK, UsageError
+from ..._terminal._output import say
 
 if TYPE_CHECKING:
     from cyclopts.help import HelpPanel

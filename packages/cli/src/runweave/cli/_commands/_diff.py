@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 from runweave.context import BranchStore, Context, Relation, SessionStore
 from runweave.core import JsonObject, NotFound, Store, canonical_json, get_execution
 
-from ._command import JsonFlag, StoreFlag, command
-from ._errors import CommandError
-from ._output import inline, one_line, say, say_json
-from ._stores import DEFAULT_STORE, open_store
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import CommandError
+from .._terminal._output import inline, one_line, say, say_json
+from ._shared._command import JsonFlag, StoreFlag, command
 
 Fate = Literal["added", "removed", "changed"]
 

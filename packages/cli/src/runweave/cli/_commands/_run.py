@@ -32,15 +32,24 @@ from runweave.core import (
 )
 from runweave.effect import EffectInDoubt, Inbox
 
-from ._asking import describe, headline
-from ._command import JsonFlag, StoreFlag, Switch, parse
-from ._errors import FAILED, INTERRUPTED, OK, WAITING, UsageError, complain, explain, require_extra
-from ._limits import Unlimited, stored_budget, with_flags
-from ._otel import traced
-from ._output import command_line, note, outline, plain, say, say_json, stdout_to_stderr
-from ._program import Program, Values, flag
-from ._stores import DEFAULT_STORE, open_store
-from ._terminal import Person, Progress, spending
+from .._program import Program, Values, flag
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._asking import describe, headline
+from .._terminal._errors import (
+    FAILED,
+    INTERRUPTED,
+    OK,
+    WAITING,
+    UsageError,
+    complain,
+    explain,
+    require_extra,
+)
+from .._terminal._output import command_line, note, outline, plain, say, say_json, stdout_to_stderr
+from .._terminal._progress import Person, Progress, spending
+from ._shared._command import JsonFlag, StoreFlag, Switch, parse
+from ._shared._limits import Unlimited, stored_budget, with_flags
+from ._shared._otel import traced
 
 _EXAMPLE = "runweave run examples/expense_audit.py --limit 250 --yes"
 _SHOWN = 5
@@ -218,7 +227,7 @@ async def _execute(program: Program, values: Values, options: Options, id: str) 
         progress = Progress(program.path.stem)
         if options.temporal is not None:
             require_extra("temporal", "runweave.temporal", "temporalio")
-            from ._temporal import submit
+            from ._worker import submit
 
             by = Person(progress, yes=options.yes).approver.by
             return await submit(program, values, options, id, store, by)

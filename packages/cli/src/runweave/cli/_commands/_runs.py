@@ -19,12 +19,12 @@ from runweave.core import (
 )
 from runweave.effect import Inbox
 
-from ._command import JsonFlag, StoreFlag, Switch, command
-from ._errors import UsageError
-from ._listing import Status, find_runs, get_run, run_json
-from ._output import note, one_line, say, say_json, say_table
-from ._stores import DEFAULT_STORE, open_store
-from ._words import ago, counted, dollars, duration, time_before
+from .._listing import Status, find_runs, get_run, run_json
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import UsageError
+from .._terminal._output import note, one_line, say, say_json, say_table
+from .._terminal._words import ago, counted, dollars, duration, time_before
+from ._shared._command import JsonFlag, StoreFlag, Switch, command
 
 COLOURS = {
     **dict.fromkeys(["completed", "approved", "answered"], "green"),

@@ -20,12 +20,12 @@ from runweave.effect import Approver
 from runweave.mcp import Client, Http, Prompt, RemoteError, Resource, Server, Stdio, read_config
 from runweave.tool import Tool
 
-from ._command import JsonFlag, StoreFlag, Switch, command, group
-from ._errors import FAILED, OK, CommandError, UsageError, complain
-from ._limits import Unlimited, stored_budget, with_flags
-from ._output import note, say_json, say_table, stdout_to_stderr
-from ._program import import_file
-from ._stores import DEFAULT_STORE, open_store
+from .._program import import_file
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import FAILED, OK, CommandError, UsageError, complain
+from .._terminal._output import note, say_json, say_table, stdout_to_stderr
+from ._shared._command import JsonFlag, StoreFlag, Switch, command, group
+from ._shared._limits import Unlimited, stored_budget, with_flags
 
 _Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 _LISTS = {

@@ -4,11 +4,11 @@ from dataclasses import asdict
 
 from runweave.core import verify_store
 
-from ._command import JsonFlag, StoreFlag, command
-from ._errors import CommandError
-from ._output import one_line, say, say_json
-from ._stores import DEFAULT_STORE, open_store
-from ._words import counted
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._errors import CommandError
+from .._terminal._output import one_line, say, say_json
+from .._terminal._words import counted
+from ._shared._command import JsonFlag, StoreFlag, command
 
 
 @command("verify", example="runweave verify --store runs.db")

@@ -8,11 +8,11 @@ from cyclopts import Parameter
 from runweave.core import InboxItem, InvalidInput, load_exact_json
 from runweave.effect import Inbox
 
-from ._asking import describe, headline
-from ._command import JsonFlag, StoreFlag, Switch, command
-from ._errors import UsageError
-from ._output import one_line, say, say_json
-from ._stores import DEFAULT_STORE, open_store
+from .._stores import DEFAULT_STORE, open_store
+from .._terminal._asking import describe, headline
+from .._terminal._errors import UsageError
+from .._terminal._output import one_line, say, say_json
+from ._shared._command import JsonFlag, StoreFlag, Switch, command
 
 _NEXT = "Run the program again to go on."
 

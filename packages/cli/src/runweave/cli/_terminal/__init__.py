@@ -1,0 +1,1 @@
+"""Printing and prompting: text, tables, errors, progress and inbox items."""
