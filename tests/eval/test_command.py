@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from cyclopts import App
 
 from runweave.eval import Report, main
 from tests.eval.support import SEEDED, flags, python, without_timings, write_cases
@@ -95,8 +96,10 @@ def test_a_regression_exits_2_and_still_writes_every_report():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--no-such-flag"], "Unrecognized arguments"),
+        (["--no-such-flag"], "Unknown option"),
         (["--samples", "many"], "invalid int"),
+        (["--samples", "1.5"], "invalid int"),
+        (["--max-total-tokens", "none"], "invalid int"),
         (["--samples", "0"], "number of samples"),
         (["--concurrency", "0"], "concurrency"),
         (["--timeout-ms", "0"], "timeout"),
@@ -145,6 +148,17 @@ def test_only_run_and_experiment_take_a_program(capsys):
     assert main(["merge", "--inputs", "a", "--output", "b", *RIGHT]) == 1
     assert "starts no program" in capsys.readouterr().err
     assert main(["--help"]) == main(["experiment", "--help"]) == 0
+
+
+def test_mounted_in_another_app_it_keeps_its_words_and_exit_codes(capsys):
+    parent = App(result_action="return_value")
+    parent.command("runweave.eval._app:app", name="eval")
+
+    assert parent(["eval", "run", *flags(), *RIGHT]) == 0
+    assert parent(["eval", "run", *flags(), *WRONG, "--help", "--version"]) == 2
+    assert parent(["eval", "run", "--no-such-flag"]) == parent(["eval"]) == 1
+    assert parent(["eval", "run", "--help"]) == 0
+    assert "runweave eval run OPTIONS -- PROGRAM" in capsys.readouterr().out
 
 
 @pytest.mark.contract("E13")

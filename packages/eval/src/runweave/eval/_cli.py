@@ -1,35 +1,30 @@
-"""`runweave-eval`. All that can be refused is refused before the first trial starts."""
+"""What the subcommands do: check output paths, run the trials and print the decision."""
 
 import asyncio
-import json
 import logging
 import os
 import runpy
 import signal
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 from runweave.core import InvalidInput, RunweaveError, block_on
 
-from ._arguments import parser
+from ._arguments import Decision, Repeats, Trials
 from ._command import Command
 from ._dataset import Dataset
 from ._files import accessing, write_atomically
 from ._gates import Gates, require_applicable
 from ._plan import Shard
-from ._report import Report, merge
+from ._report import Report
 from ._runner import Progress, evaluate, plan_for
 from ._scorers import Scorer, exact_match, token_overlap
-from ._text import visible
 from ._trial import Trial
 from ._verdict import Verdict
-
-PASSED, INVALID, FAILED, INTERRUPTED = 0, 1, 2, 130
 
 _BAD_REPLIES = {"invalid_json", "no_output", "unknown_field", "invalid_field"}
 _REPLY = (
@@ -38,78 +33,39 @@ _REPLY = (
 )
 
 
-def run(argv: Sequence[str], prog: str) -> int:
-    words = list(argv)
-    end = words.index("--") if "--" in words else len(words)
-    try:
-        args = parser(prog).parse_args(words[:end])
-        verdict = _decide(args, words[end + 1 :])
-        _publish(verdict, args)
-    except SystemExit as exit:  # the help was asked for
-        return INVALID if exit.code else PASSED
-    except RunweaveError as error:
-        print(f"{prog}: {visible(error.message)}", file=sys.stderr)
-        return INVALID
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        print(f"{prog}: Interrupted. An experiment with --cache-dir resumes.", file=sys.stderr)
-        return INTERRUPTED
-    return PASSED if verdict.passed else FAILED
-
-
-def _decide(args: Namespace, program: list[str]) -> Verdict:
-    if bool(program) != (args.verb in ("run", "experiment")):
-        raise InvalidInput(
-            f"`{args.verb}` starts no program. Remove what follows `--`."
-            if program
-            else "There is no candidate. Name its command last, as in `-- python candidate.py`."
-        )
-    gates = Gates(**{gate.name: getattr(args, gate.name) for gate in fields(Gates)})
-    baseline = None if args.baseline is None else Report.load(args.baseline)
-    _prepare_outputs(args)
-    if args.verb == "compare":
-        return gates.check(Report.load(args.candidate), baseline=baseline)
-    if args.verb == "merge":
-        report = merge(map(Report.load, args.inputs))
-    else:
-        report = _evaluate(args, program, gates, baseline)
-    report.save(args.output)
-    if not report.plan.shard:
-        return gates.check(report, baseline=baseline)
-    if gates != Gates() or baseline:
-        print("A shard applies no gates. Give these gates to `merge`.", file=sys.stderr)
-    return Verdict(report, ())
-
-
-def _prepare_outputs(args: Namespace) -> None:
-    given = vars(args)
-    read = [*map(given.get, ("dataset", "baseline", "candidate")), *given.get("inputs", ())]
+def prepare_outputs(read: Sequence[str | None], output: str | None, decision: Decision) -> None:
     taken = {os.path.realpath(path) for path in read if path}
-    for flag in ("output", "junit", "markdown"):
-        if given[flag] is None:
+    written = {"output": output, "junit": decision.junit, "markdown": decision.markdown}
+    for flag, given in written.items():
+        if given is None:
             continue
-        path = Path(os.path.realpath(given[flag]))
-        with accessing(given[flag]):
-            if os.path.exists(given[flag]) and not (path.is_file() or path.is_dir()):
+        path = Path(os.path.realpath(given))
+        with accessing(given):
+            if os.path.exists(given) and not (path.is_file() or path.is_dir()):
                 continue  # a device or a pipe
             if str(path) in taken:
-                raise InvalidInput(f"--{flag} would overwrite {given[flag]}. Name another file.")
+                raise InvalidInput(f"--{flag} would overwrite {given}. Name another file.")
             taken.add(str(path))
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.is_dir() or not os.access(path.parent, os.W_OK):
-                raise InvalidInput(f"--{flag} cannot be written to {given[flag]}. Name a file.")
+                raise InvalidInput(f"--{flag} cannot be written to {given}. Name a file.")
 
 
-def _evaluate(args: Namespace, program: list[str], gates: Gates, baseline: Report | None) -> Report:
-    if (args.shard_index is None) != (args.shard_count is None):
+def run_trials(
+    program: Sequence[str], args: Trials, repeats: Repeats, gates: Gates, baseline: Report | None
+) -> Report:
+    index, count = repeats.shard_index, repeats.shard_count
+    if (index is None) != (count is None):
         raise InvalidInput("--shard-index and --shard-count go together. Give both.")
-    shard = None if args.shard_count is None else Shard(args.shard_index, args.shard_count)
+    shard = None if index is None or count is None else Shard(index, count)
     dataset = Dataset.load(args.dataset, name=args.dataset_name, version=args.dataset_version)
     command = Command(program, max_output_bytes=args.max_output_bytes, show_stderr=args.show_stderr)
     scorers = [_scorer(name) for name in args.scorer or ["exact"]]
     if args.score_threshold is not None:
         scorers = [replace(scorer, threshold=args.score_threshold) for scorer in scorers]
     version, timeout = args.candidate_version, args.timeout_ms / 1000
-    whole = plan_for(command, dataset, scorers, version, args.samples, args.seed, None, timeout)
+    samples, seed = repeats.samples, repeats.seed
+    whole = plan_for(command, dataset, scorers, version, samples, seed, None, timeout)
     require_applicable(gates, whole, baseline)
     with _progress() as progress, _tracebacks() if args.show_stderr else nullcontext():
         work = evaluate(
@@ -117,12 +73,12 @@ def _evaluate(args: Namespace, program: list[str], gates: Gates, baseline: Repor
             dataset,
             candidate_version=version,
             scorers=scorers,
-            samples=args.samples,
-            seed=args.seed,
+            samples=samples,
+            seed=seed,
             concurrency=args.concurrency,
             timeout=timeout,
             shard=shard,
-            cache_dir=args.cache_dir,
+            cache_dir=repeats.cache_dir,
             progress=progress,
         )
         return block_on(lambda: _until_terminated(work))
@@ -196,9 +152,7 @@ def _progress() -> Iterator[Progress | None]:
         draw("")
 
 
-def _publish(verdict: Verdict, args: Namespace) -> None:
-    if args.verb == "compare" and args.output:
-        write_atomically(args.output, json.dumps(verdict.to_json(), indent=2) + "\n")
+def publish(verdict: Verdict, args: Decision) -> Verdict:
     if args.junit:
         write_atomically(args.junit, verdict.to_junit())
     if args.markdown:
@@ -212,12 +166,14 @@ def _publish(verdict: Verdict, args: Namespace) -> None:
         print(text, flush=True)
     except BrokenPipeError:  # the reader left, and the decision stands
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if args.verb in ("run", "experiment"):
-        for hint in _hints(verdict.report, args):
-            print(hint, file=sys.stderr)
+    return verdict
 
 
-def _hints(report: Report, args: Namespace) -> Iterator[str]:
+def print_hints(report: Report, args: Trials, repeats: Repeats) -> None:
+    sys.stderr.writelines(f"{hint}\n" for hint in _hints(report, args, repeats))
+
+
+def _hints(report: Report, args: Trials, repeats: Repeats) -> Iterator[str]:
     """Give the way out of each kind of error, of which a report has only the name."""
     kinds = {trial.error for trial in report.trials if trial.error}
     if kinds & _BAD_REPLIES:
@@ -229,5 +185,5 @@ def _hints(report: Report, args: Namespace) -> Iterator[str]:
     crashed = any(kind.startswith(("exit_", "signal_")) for kind in kinds)
     if (crashed or report.summary.scorer_errors) and not args.show_stderr:
         yield f"To see why {'the candidate' if crashed else 'a scorer'} failed, add --show-stderr."
-    if (kinds or report.summary.scorer_errors) and args.cache_dir:
+    if (kinds or report.summary.scorer_errors) and repeats.cache_dir:
         yield "Errors are cached too. To run those trials again, use a new --candidate-version."

@@ -10,6 +10,6 @@ def main(argv: Sequence[str] | None = None, *, prog: str = "runweave-eval") -> i
     That is 0 if every gate passed, 2 if one failed, 1 for bad usage, files or artifacts, and 130
     after an interruption.
     """
-    from ._cli import run
+    from ._app import dispatch
 
-    return run(sys.argv[1:] if argv is None else argv, prog)
+    return dispatch(sys.argv[1:] if argv is None else argv, prog)
