@@ -20,6 +20,7 @@ from ._records.journal import JournalReader, read_journal
 from ._records.manifest import Manifest
 from ._records.verify import Damage, Verification, verify_store
 from ._run.checkpoint import Checkpoint
+from ._run.entrypoint import Entrypoint
 from ._run.execute import Outcome, RunOptions, execute
 from ._run.execution import Execution
 from ._run.log import Log
@@ -87,6 +88,7 @@ __all__ = [
     "DeadlineExceeded",
     "EffectClass",
     "EffectId",
+    "Entrypoint",
     "Escalation",
     "Event",
     "EventStream",

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
 
-from runweave.core import InvalidInput, Outcome, RunOptions, dump_json
+from runweave.core import Entrypoint, InvalidInput, Outcome, RunOptions, dump_json
 
 from ._threads import asynchronous
 from ._validation import dollars, require_count, require_name, takes
@@ -65,9 +66,9 @@ def adapt(target: Any, options: RunOptions) -> Attempt:
     if options.get("id") or options.get("run"):
         raise InvalidInput("Each trial is a run of its own. Leave `id` and `run` out of options.")
     if callable(getattr(target, "run", None)):
-        if hasattr(target, "model"):  # an agent, which reads text
-            return partial(_call, lambda task: target.run(_prompt(task), **options))
-        return partial(_call, lambda task: target.run(task["input"], **options))
+        entry = Entrypoint(target)
+        read = _prompt if entry.input_type is str else itemgetter("input")
+        return partial(_call, lambda task: entry.run(read(task), **options))
     if options:
         raise InvalidInput("Only an agent or a workflow takes options. Leave them out.")
     if hasattr(target, "generate") and hasattr(target, "info"):

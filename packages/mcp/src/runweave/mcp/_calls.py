@@ -18,10 +18,10 @@ from runweave.core import (
     HARMLESS,
     BudgetExceeded,
     Codec,
+    Entrypoint,
     InvalidInput,
     JsonObject,
     ObservabilityError,
-    Outcome,
     Run,
     Usage,
     Waiting,
@@ -223,10 +223,13 @@ async def _delegate(run: Run, route: Route, arguments: JsonObject) -> ToolOutput
             "characters. Call it again."
         )
 
+    # A route's function takes the run last.
+    entry = Entrypoint((lambda run, text: child(text, run)) if callable(child) else child)
+
     async def work(call: EffectCall) -> Any:
         async with run.child(_PLACE, grant=route.grant, budget=route.budget) as inner:
-            given = await (child(text, inner) if callable(child) else child.run_in(inner, text))
-        return Codec.to_json(given.output if isinstance(given, Outcome) else given)
+            output = await entry.run_in(inner, text)
+        return Codec.to_json(output)
 
     request = EffectRequest(
         route.capability,

@@ -7,7 +7,6 @@ decides about every effect that was interrupted.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,12 +19,12 @@ from runweave.core import (
     Append,
     Cancelled,
     Conflict,
+    Entrypoint,
     InboxItem,
     Journal,
     LeaseLost,
     Leasing,
     NotFound,
-    Outcome,
     Run,
     RunOptions,
     RunweaveError,
@@ -49,11 +48,10 @@ _PASSING = (StorageError, LeaseLost)
 
 @dataclass(frozen=True, slots=True)
 class Attempts:
-    """Runs the jobs of one program. `run` takes the input and a run's options."""
+    """Runs the jobs of one program."""
 
-    name: str
+    program: Entrypoint
     task_queue: str
-    run: Callable[..., Awaitable[Outcome[Any]]]
     store: Store
     leasing: Leasing
     policies: tuple[object, ...]
@@ -109,7 +107,8 @@ class Attempts:
     async def _try(self, job: Job, woken: float) -> Append:
         try:
             await self._obey_cancel(job)
-            return job.ending(await self.run(job.submission.input, **self._options(job, woken)))
+            options = self._options(job, woken)
+            return job.ending(await self.program.run(job.submission.input, **options))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # The program's own exit or cancellation would otherwise strike each worker in turn.
             if _may_pass(error):
@@ -118,7 +117,7 @@ class Attempts:
                 log.warning("%s: %s", job.id, error)
                 return job.ending(error)
             log.exception("%s: the program raised", job.id)
-            message = f"{self.name!r} raised {type(error).__name__}. See the worker's log."
+            message = f"{self.program.name!r} raised {type(error).__name__}. See the worker's log."
             return job.ending(RunweaveError(message))
 
     def _options(self, job: Job, woken: float) -> RunOptions:
@@ -141,7 +140,7 @@ class Attempts:
         One that was meant for an earlier submission is used up here, or it would stop this one.
         """
         if job.control.cancelled_since(0) and await job.control.stops_next_run(self.store):
-            name = self.name
+            name = self.program.name
             with suppress(NotFound):
                 name = (await get_execution(self.store, job.id)).name
             with suppress(Cancelled):

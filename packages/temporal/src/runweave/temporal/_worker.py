@@ -11,7 +11,16 @@ from temporalio import worker as sdk
 from temporalio.client import Client
 from temporalio.workflow import ActivityHandle
 
-from runweave.core import InvalidInput, Journal, Leasing, Outcome, Run, RunOptions, Store, execute
+from runweave.core import (
+    Entrypoint,
+    InvalidInput,
+    Journal,
+    Leasing,
+    Outcome,
+    Run,
+    RunOptions,
+    Store,
+)
 
 from ._attempt import Attempts
 from ._remote import require_queue
@@ -65,12 +74,17 @@ class Worker:
         policies = tuple(policies)
         if any(isinstance(policy, Leasing) for policy in policies):
             raise InvalidInput("A worker sets `Leasing` itself. Give it `lease` and `poll`.")
-        name, run = _entry(program)
-        self.task_queue = require_queue(name if task_queue is None else task_queue)
+        runnable = hasattr(program, "run") and hasattr(program, "name")
+        if not (runnable or inspect.iscoroutinefunction(program)):
+            raise InvalidInput(
+                "A worker serves an agent, a workflow or `async def main(run, input)`."
+            )
+        entry = Entrypoint(program)
+        self.task_queue = require_queue(entry.name if task_queue is None else task_queue)
         """The task queue that it serves."""
         self._client, self._concurrency, self._grace = client, concurrency, grace
         leasing = Leasing(lease, wait=True, poll=poll)
-        self._attempts = Attempts(name, self.task_queue, run, store, leasing, policies, journal)
+        self._attempts = Attempts(entry, self.task_queue, store, leasing, policies, journal)
 
     async def __aenter__(self) -> Self:
         store, leasing = self._attempts.store, self._attempts.leasing
@@ -103,23 +117,6 @@ async def _end(task: asyncio.Task[None]) -> None:
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
-
-
-def _entry(program: Runnable | Function) -> tuple[str, Callable[..., Awaitable[Outcome[Any]]]]:
-    if hasattr(program, "run") and hasattr(program, "name"):
-        return program.name, program.run
-    if not inspect.iscoroutinefunction(program):
-        raise InvalidInput("A worker serves an agent, a workflow or `async def main(run, input)`.")
-    name = getattr(program, "__name__", "run")
-
-    async def run(input: Any, **options: Unpack[RunOptions]) -> Outcome[Any]:
-        async def work(run: Run) -> Any:
-            result = await program(run, input)
-            return result.output if isinstance(result, Outcome) else result
-
-        return await execute(work, name, getattr(program, "capabilities", ()), **options)
-
-    return name, run
 
 
 class _Heartbeats(sdk.Interceptor):
