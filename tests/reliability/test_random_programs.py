@@ -49,11 +49,13 @@ def check(seeds, how, folder, tally, **options):
         raise AssertionError("\n".join([*lines, "", pformat(program), story])) from error
 
 
+@pytest.mark.contract("K106", "K108", "K112", "K113")
 def test_programs_keep_the_promise_through_crashes(tmp_path, tally):
     check(CRASHED, in_memory, tmp_path, tally)
 
 
 @pytest.mark.slow
+@pytest.mark.contract("K106", "K108", "K112", "K113")
 def test_programs_keep_the_promise_through_kills(tmp_path, tally):
     check(KILLED, with_kills, tmp_path, tally)
 
