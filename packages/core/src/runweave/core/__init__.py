@@ -22,8 +22,7 @@ from ._records.verify import Damage, Verification, verify_store
 from ._run.checkpoint import Checkpoint
 from ._run.entrypoint import Entrypoint
 from ._run.execute import Outcome, RunOptions, execute
-from ._run.execution import Execution
-from ._run.log import Log
+from ._run.execution import Execution, Log
 from ._run.run import Run
 from ._run.stream import EventStream, Send
 from ._run.sync import block_on

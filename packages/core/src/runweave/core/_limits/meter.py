@@ -8,14 +8,11 @@ a change of one meter's claim carried up the tree, under the tree's one lock.
 import threading
 from collections.abc import Callable, Sequence
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from .._values.errors import BudgetExceeded, InvalidInput
 from .._values.ids import new_id
 from .budget import Amounts, Budget, Usage
-
-if TYPE_CHECKING:
-    from .._run.run import Run
 
 _METER = "budget.meter"  # tells apart limits that are equal, or whose owners have like names
 
@@ -24,6 +21,16 @@ _FORFEITED = (
     "Of that, {} was forfeited: it was reserved for calls that were cut off, as by a crash, and "
     "counts as spent because they may have been billed. "
 )
+
+
+class Owner(Protocol):
+    """The run that a meter belongs to."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def address(self) -> str: ...
+    def _readable_address(self, name: str = "") -> str: ...
 
 
 class Meter:
@@ -52,7 +59,7 @@ class Meter:
         *,
         parent: "Meter | None" = None,
         notify: Callable[[], None] | None = None,
-        owner: "Run | None" = None,
+        owner: Owner | None = None,
     ) -> None:
         self._owner = owner
         self._id = self._new_id(parent)
@@ -187,7 +194,7 @@ class Meter:
         """Give the address of the limit's owner, and the words for it."""
         if (run := self._owner) is None:
             return None, ""
-        return run.address, f"the run {_shown(run, run.path)!r}"
+        return run.address, f"the run {run._readable_address()!r}"
 
     def _draws_on(self, other: "Meter") -> bool:
         return self is other or (self._parent is not None and self._parent._draws_on(other))
@@ -296,8 +303,8 @@ class Reservation(Meter):
         if (run := self._owner) is None:
             return self._name or None, "the reservation"
         if not self._name:
-            return run.address, f"the reservation made in {_shown(run, run.path)!r}"
-        shown = _shown(run, run.below(self._name))
+            return run.address, f"the reservation made in {run._readable_address()!r}"
+        shown = run._readable_address(self._name)
         return f"{run.address}/{self._name}", f"the reservation for {shown!r}"
 
     def _remainder(self) -> Amounts:
@@ -317,10 +324,3 @@ class Reservation(Meter):
 
     def _claim(self, resource: str, committed: Any) -> Any:
         return max(committed, self._limits.get(resource, 0)) if self._open else committed
-
-
-def _shown(run: "Run", path: str) -> str:
-    """Give an address for a message, with the root's name in place of a generated id."""
-    root = run.root
-    top = root.name if root.execution.id == root.id else root.execution.id
-    return f"{top}/{path}" if path else top

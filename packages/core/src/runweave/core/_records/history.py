@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from .._limits.budget import Usage
-from .._run.account import is_account, rewound
 from .._storage.checksums import Chain, read_stream, read_with_header
 from .._storage.lease import HeldLease
 from .._storage.protocol import Append, Header, Store
@@ -24,6 +23,7 @@ from .._values.json import JsonObject
 from .control import control_stream, marked_read
 from .journal import no_such_execution, run_stream
 from .manifest import Manifest
+from .spending import is_account, rewound
 from .summary import Summary
 
 _BY_ADDRESS = ("checkpoint", "context")  # kinds that are known to be named after a run's address

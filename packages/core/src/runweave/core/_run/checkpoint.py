@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 from .._storage.checksums import read_stream, read_with_header
 from .._storage.protocol import Store
@@ -14,12 +14,22 @@ from .._values.errors import (
     parsing,
     require_namespace,
 )
+from .._values.ids import RunId
 from .._values.json import JsonObject, copy_json
-from .execution import Execution
-from .log import Log
+from .execution import Execution, Log
 
-if TYPE_CHECKING:
-    from .run import Run
+
+class CheckpointOwner(Protocol):
+    """A `Run`, as far as a checkpoint needs it."""
+
+    id: RunId
+    path: str
+    scope: str
+    checkpointed: bool
+    execution: Execution
+
+    @property
+    def address(self) -> str: ...
 
 
 class Checkpoint:
@@ -48,7 +58,9 @@ class Checkpoint:
         return len(self.payloads)
 
     @classmethod
-    async def open(cls, run: "Run", *, kind: str, version: int, fresh: bool = False) -> Self:
+    async def open(
+        cls, run: CheckpointOwner, *, kind: str, version: int, fresh: bool = False
+    ) -> Self:
         """Open the checkpoint at a run's address for writing; it is empty if it is new.
 
         Raises `InvalidPayload` if it has another kind or version, and with `fresh`, `Conflict` if

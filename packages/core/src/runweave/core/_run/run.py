@@ -21,7 +21,7 @@ from .._values.errors import Cancelled, InvalidInput, RunweaveError, error_kind,
 from .._values.ids import RunId, new_id, segment
 from .._values.inbox import Waiting, ending_of
 from .._values.json import JsonObject, copy_json
-from .account import Account
+from .account import Account, open_account
 from .execution import Execution
 from .recorder import Recorder
 
@@ -226,6 +226,12 @@ class Run:
         """Give the path of something that this run names."""
         return f"{self.path}/{name}" if self.path else name
 
+    def _readable_address(self, name: str = "") -> str:
+        """Give an address for a message, with the root's name in place of a generated id."""
+        root, path = self.root, self.below(name) if name else self.path
+        top = root.name if root.execution.id == root.id else root.execution.id
+        return f"{top}/{path}" if path else top
+
     def unique(self, name: str) -> str:
         """Give `name` the first time, then `name~2` and so on: stable if the order of asking is."""
         count = self._names[name] = self._names.get(name, 0) + 1
@@ -286,7 +292,7 @@ class Run:
     async def __aenter__(self) -> Self:
         if self._state != "new":
             raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
-        book = await Account.book(self, self._budget) if self.parent else None
+        spent = await open_account(self, self._budget, self.child) if self.parent else None
         if self._owner is not None:
             self._owner.check()
         if self.parent is None:
@@ -306,8 +312,8 @@ class Run:
         self.task = asyncio.current_task()
         try:
             await self._tell_watcher()
-            if book is not None:
-                self._account = Account(self, book, self._budget)
+            if spent is not None:
+                self._account = Account(self, self.meter, spent, self._budget)
                 self._budget = self._account.budget
             self._start()
             if self.parent is None:
