@@ -15,18 +15,18 @@ from ._events import (
 )
 from ._model_calls._call import ask_model
 from ._outcome import AgentOutcome, progress_of
-from ._policies._history import LastTurns, Summary, TokenWindow
-from ._policies._policy import (
+from ._policies._builtin import (
     AllowChanges,
     Concurrency,
     Excerpt,
     FailFast,
-    Policy,
+    MaxDepth,
+    Permit,
     Reask,
-    Settings,
-    Turn,
 )
-from ._route import Delegation, MaxDepth, Permit, Route
+from ._policies._history import LastTurns, Summary, TokenWindow
+from ._policies._policy import Policy, Settings, Turn
+from ._route import Delegation, Route
 from ._transcript._transcript import read_transcript
 
 __all__ = [

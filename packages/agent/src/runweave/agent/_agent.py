@@ -23,7 +23,8 @@ from ._loop._calls import Toolbox
 from ._loop._loop import Loop
 from ._loop._opening import IfExists, Input, Opening
 from ._outcome import AgentOutcome, attach
-from ._policies._policy import Excerpt, Policy, Settings, require_count
+from ._policies._builtin import Excerpt
+from ._policies._policy import Policy, Settings, require_count
 from ._route import Route
 
 T = TypeVar("T")
@@ -138,7 +139,8 @@ class Agent(Generic[T]):
 
         `progress_of(error)` gives the transcript so far for whatever is raised.
         """
-        return await _Invocation(self, Opening.of(self, input, history, if_exists), options).run()
+        opening = Opening.of(self.instructions, input, history, if_exists)
+        return await _Invocation(self, opening, options).run()
 
     def run_sync(
         self,
@@ -162,7 +164,7 @@ class Agent(Generic[T]):
         **options: Unpack[RunOptions],
     ) -> "AgentStream[T]":
         """Do `run` as events, with those of delegated agents too if `children`."""
-        opening = Opening.of(self, input, history, if_exists)
+        opening = Opening.of(self.instructions, input, history, if_exists)
         return AgentStream(_Invocation(self, opening, options, children))
 
     async def run_in(
@@ -181,7 +183,8 @@ class Agent(Generic[T]):
         at the caller's next flush.
         """
         run.check()
-        transcript = await Opening.of(self, input, history, if_exists).open(self, run)
+        opening = Opening.of(self.instructions, input, history, if_exists)
+        transcript = await opening.open(run, self.name, self.model.info, self.instructions)
         loop = Loop(self, run, transcript, send, children)
         await loop.work()
         return loop.outcome("completed")
@@ -221,11 +224,11 @@ class _Invocation(Generic[T]):
         return self.outcome
 
     async def _work(self, send: Send[AgentEvent[T]] | None, run: Run) -> None:
-        opening = self._opening
+        agent, opening = self._agent, self._opening
         if self._loop is not None and opening.if_exists == "fail":  # answered while it was ending
             opening = Opening(opening.input, opening.history, "resume")
-        transcript = await opening.open(self._agent, run)
-        self._loop = Loop(self._agent, run, transcript, send, self._children)
+        transcript = await opening.open(run, agent.name, agent.model.info, agent.instructions)
+        self._loop = Loop(agent, run, transcript, send, self._children)
         await self._loop.work()
         if run.parent is not None:
             await run.flush()

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import anyio
 
-from runweave.agent import Agent
 from runweave.core import (
     HARMLESS,
     BudgetExceeded,
@@ -29,8 +28,7 @@ from runweave.effect import find_effect, withdraw
 from ._errors import RaceFailed, explain
 from ._events import StepCompleted, StepStarted
 from ._node import Flow, In_contra, Node, Out_co, require_distinct
-from ._step import AsyncFunction, Function, In, Out, Step, as_step
-from ._workflow import Workflow
+from ._step import Step, as_step
 
 
 @dataclass
@@ -248,24 +246,3 @@ class Race(Group[In_contra, Out_co]):
             f"The stored state of the race {self.id!r} is impossible, and nothing was run. Restore "
             "the store from a backup, or start over under another id."
         )
-
-
-def parallel(
-    id: str, *branches: Step[In, Any] | Agent[Any] | Workflow[In, Any] | Function[In, Any]
-) -> Node[In, Any]:
-    """Make a node whose branches all run, each on its own copy of the input.
-
-    Its output is an object keyed by branch id, which the next step may take as a model. The first
-    failure cancels the other branches; outputs that are stored by then are kept.
-    """
-    return Parallel(id, branches)
-
-
-def race(
-    id: str, *branches: Step[In, Out] | Workflow[In, Out] | AsyncFunction[In, Out]
-) -> Node[In, Out]:
-    """Make a node that outputs its first branch to succeed, and cancels the others.
-
-    Branches may only read. A cancelled one forfeits what is left of its reservation.
-    """
-    return Race(id, branches)

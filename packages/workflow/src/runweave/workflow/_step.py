@@ -1,10 +1,9 @@
 """Steps and conditions. A step is an effect whose handler works in a child run."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from runweave.agent import Agent
 from runweave.core import (
@@ -22,14 +21,11 @@ from runweave.core import (
 )
 from runweave.effect import EffectCall, EffectRequest, find_effect, is_replaying, perform
 
-from ._bodies import AgentReply, Body, agent_body, function_body
+from ._bodies import Body, agent_body, function_body
 from ._errors import PASSING, StepFailed
 from ._events import StepCompleted, StepStarted
 from ._node import Flow, In_contra, Node, Out_co
 from ._values import plain
-
-if TYPE_CHECKING:
-    from ._workflow import Workflow
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -149,28 +145,7 @@ class Step(Node[In_contra, Out_co]):
         return result.output
 
 
-@overload
-def step(work: Agent[T], **options: Unpack[StepOptions]) -> Step[Any, AgentReply[T]]: ...
-@overload
-def step(work: "Workflow[In, Out]", **options: Unpack[StepOptions]) -> Step[In, Out]: ...
-@overload
-def step(work: AsyncFunction[In, Out], **options: Unpack[StepOptions]) -> Step[In, Out]: ...
-@overload
-def step(work: Function[In, Out], **options: Unpack[StepOptions]) -> Step[In, Out]: ...
-def step(work: Any, **options: Unpack[StepOptions]) -> Step[Any, Any]:
-    """Make a step of an agent, a workflow, or a function of its input and, if it wishes, the run.
-
-    A function's annotations are validated on the way in and out; a plain one runs in a thread.
-
-    - `id` defaults to the work's name.
-    - `grant` is all that the step may use. It defaults to what a function declares with `needs` or
-      a workflow's own steps declare, and otherwise, for an agent too, to nothing.
-    - `reserve` is set aside for it, and it can spend no more of those resources. An agent, a
-      workflow or a resumable function that waits or fails goes on with what it had left.
-    - `timeout` is in seconds.
-    - `resumable=True` says that the function acts only through tools and agents, which replay. It
-      is then simply run again after a crash or a failure, instead of being in doubt.
-    """
+def make_step(work: Any, options: StepOptions) -> Step[Any, Any]:
     if isinstance(work, Node):
         raise InvalidInput(f"{work!r} is a node already. Give the options where it was made.")
     if isinstance(work, Agent):
@@ -181,7 +156,7 @@ def step(work: Any, **options: Unpack[StepOptions]) -> Step[Any, Any]:
 def as_step(work: Any) -> Step[Any, Any]:
     if isinstance(work, Node) and not isinstance(work, Step):
         raise InvalidInput(f"{work!r} cannot nest in another node. Wrap it in a Workflow first.")
-    return work if isinstance(work, Step) else step(work)
+    return work if isinstance(work, Step) else make_step(work, {})
 
 
 class Condition(Node[In_contra, Out_co]):
@@ -211,19 +186,3 @@ class Condition(Node[In_contra, Out_co]):
         with parsing(f"The stored choice of {self.id!r}"):
             (note,) = flow.notes(self.id, "chose")
             return note["choice"], self._arms[note["choice"]]
-
-
-def choose(
-    id: str,
-    predicate: Callable[[In], bool],
-    *,
-    then: "Step[In, Out] | Workflow[In, Out] | AsyncFunction[In, Out]",
-    otherwise: "Step[In, Out] | Workflow[In, Out] | AsyncFunction[In, Out]",
-) -> Node[In, Out]:
-    """Make a node that runs one of two steps, by a plain function of its input with no side effect.
-
-    The choice is stored first, so a resume never chooses again.
-    """
-    if inspect.iscoroutinefunction(predicate):
-        raise InvalidInput(f"The predicate of {id!r} must be a plain function, not an async one.")
-    return Condition(id, predicate, {"then": as_step(then), "otherwise": as_step(otherwise)})

@@ -23,7 +23,7 @@ from runweave.effect import execute_call, is_found_by_content
 from ._bodies import AgentReply, Body
 from ._events import StepCompleted, StepStarted, WorkflowEnded, WorkflowOutcome
 from ._node import Flow, In_contra, Node, Out_co, require_distinct
-from ._step import AsyncFunction, Function, In, Out, T, step
+from ._step import AsyncFunction, Function, In, Out, T, make_step
 from ._values import Dumped, began_with, plain, to_input
 
 Next = TypeVar("Next")
@@ -171,4 +171,4 @@ class Workflow(Generic[In_contra, Out_co]):
 
 
 def _as_node(work: Any) -> Node[Any, Any]:
-    return work if isinstance(work, Node) else step(work)
+    return work if isinstance(work, Node) else make_step(work, {})

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
@@ -14,7 +15,9 @@ from runweave.core import (
     InvalidInput,
     JsonObject,
     ObservabilityError,
+    Run,
     RunweaveError,
+    Send,
     Waiting,
     digest,
     error_kind,
@@ -24,13 +27,12 @@ from runweave.model import MalformedToolArguments, ToolCall, ToolSpec, estimate_
 from runweave.tool import CallResult, InvalidArguments, Tool, ToolError, ToolNotFound
 
 from .._errors import HostOnlyOutput
-from .._events import CallCompleted, CallKind, CallStarted, UsageUpdated
-from .._policies._policy import Turn
-from .._route import Gateway, Route
+from .._events import AgentEvent, CallCompleted, CallKind, CallStarted, UsageUpdated
+from .._policies._policy import Policy, Turn
+from .._route import Route
 from .._transcript._results import failure, result_of
-
-if TYPE_CHECKING:
-    from ._loop import Loop
+from .._transcript._transcript import Transcript
+from ._gateway import Gateway
 
 
 class Toolbox:
@@ -59,6 +61,7 @@ class Toolbox:
         return digest([[spec.name, spec.description, spec.parameters] for spec in self.specs])
 
 
+@dataclass(slots=True, kw_only=True)
 class Calls:
     """The calls of one turn, numbered from 1.
 
@@ -66,14 +69,21 @@ class Calls:
     approvals are asked for at once, though, so that a person sees the whole turn together.
     """
 
-    __slots__ = ("_calls", "_cut_off", "_loop", "_turn", "_waits")
-
-    def __init__(self, loop: "Loop[Any]", turn: Turn, calls: list[ToolCall], cut_off: bool) -> None:
-        self._loop, self._turn, self._calls, self._cut_off = loop, turn, calls, cut_off
-        self._waits: dict[int, Waiting] = {}
+    run: Run
+    turn: Turn
+    calls: list[ToolCall]
+    cut_off: bool  # the output limit ended the response, perhaps inside its last call
+    toolbox: Toolbox
+    transcript: Transcript
+    policies: Sequence[Policy]
+    send: Send[AgentEvent[Any]] | None
+    children: bool  # `send` also takes the events of delegated agents
+    resumed: bool
+    errors: list[RunweaveError]  # failed calls are appended, for the outcome
+    _waits: dict[int, Waiting] = field(default_factory=dict)
 
     async def answer(self) -> None:
-        for batch in self._batches() if len(self._calls) > 1 else [[1]]:
+        for batch in self._batches() if len(self.calls) > 1 else [[1]]:
             if self._waits:
                 for number in batch:
                     await self._ask_ahead(number)
@@ -87,9 +97,9 @@ class Calls:
     def _batches(self) -> list[list[int]]:
         batches: list[list[int]] = []
         joinable = False
-        for number, call in enumerate(self._calls, 1):
-            tool = self._loop.toolbox.named.get(call.name)
-            concurrent = self._turn.concurrency > 1 and (tool is None or tool.concurrent)
+        for number, call in enumerate(self.calls, 1):
+            tool = self.toolbox.named.get(call.name)
+            concurrent = self.turn.concurrency > 1 and (tool is None or tool.concurrent)
             if concurrent and joinable:
                 batches[-1].append(number)
             else:
@@ -110,21 +120,21 @@ class Calls:
 
         async with anyio.create_task_group() as tasks:
             numbers = iter(batch)
-            for _ in batch[: self._turn.concurrency]:
+            for _ in batch[: self.turn.concurrency]:
                 tasks.start_soon(work, numbers)
         if errors:
             raise errors[0]
 
     async def _answer(self, number: int) -> None:
-        loop, turn, call = self._loop, self._turn, self._calls[number - 1]
-        tool = loop.toolbox.named.get(call.name)
+        turn, call = self.turn, self.calls[number - 1]
+        tool = self.toolbox.named.get(call.name)
         kind: CallKind = "delegation" if isinstance(tool, Route) else "tool"
-        if loop.send is not None:
-            await loop.send(CallStarted(turn.number, call, kind))
+        if self.send is not None:
+            await self.send(CallStarted(turn.number, call, kind))
         started = None
-        if loop.run.recorder.on:  # an unknown name is the model's own text, and so is left out
+        if self.run.recorder.on:  # an unknown name is the model's own text, and so is left out
             data = {"name": tool.name if tool else "(unknown)", "call": call.id[:128]}
-            started = loop.run.recorder.record(f"runweave.agent/{kind}.started", data)
+            started = self.run.recorder.record(f"runweave.agent/{kind}.started", data)
         try:
             result = await self._run(number, tool, started)
         except (ToolError, ApprovalDenied) as error:
@@ -138,52 +148,51 @@ class Calls:
             return
         else:
             await self._succeeded(number, kind, result, started)
-        if loop.send is not None:
-            await loop.run.flush()
-            success = not loop.transcript.results[number][0].is_error
+        if self.send is not None:
+            await self.run.flush()
+            success = not self.transcript.results[number][0].is_error
             completed = CallCompleted(turn.number, call.id, call.name, kind, success)
-            await loop.send(completed, UsageUpdated(loop.run.usage))
+            await self.send(completed, UsageUpdated(self.run.usage))
 
     async def _run(
         self, number: int, tool: Tool[Any] | Route | None, started: Event | None
     ) -> CallResult[Any]:
-        loop, call, name = self._loop, self._calls[number - 1], self._name(number)
+        call, name = self.calls[number - 1], self._name(number)
         try:
-            if loop.agent.policies:
+            if self.policies:
                 await self._consult(number)
             if tool is None:
-                offered = ", ".join(loop.toolbox.named) or "none"
+                offered = ", ".join(self.toolbox.named) or "none"
                 raise ToolNotFound(f"There is no such tool. The tools on offer are: {offered}.")
             if isinstance(tool, Route):
-                return await Gateway(loop, tool, name, started).run(self._arguments(number))
+                return await self._gateway(tool, name, started).run(self._arguments(number))
             args = self._arguments(number)
-            return await tool.run(args, run=loop.run, name=name, defer=True, keep_errors=True)
+            return await tool.run(args, run=self.run, name=name, defer=True, keep_errors=True)
         except (ToolNotFound, InvalidArguments) as error:
-            record = await find_effect(loop.run, name)
+            record = await find_effect(self.run, name)
             if (record and not record.error) or (not record and self._has_waited(number)):
                 now = "is gone" if tool is None else "no longer takes its arguments"
                 raise IdempotencyConflict(
-                    f"{loop.run.address}/{name} is a call to {call.name!r}, which {now}. The run "
+                    f"{self.run.address}/{name} is a call to {call.name!r}, which {now}. The run "
                     "was left as it is: restore the tool, or start over under another id."
                 ) from error
             raise
         except IdempotencyConflict as error:
-            if error.question or await find_effect(loop.run, name) or self._has_waited(number):
+            if error.question or await find_effect(self.run, name) or self._has_waited(number):
                 raise
             message = f"{call.name!r} did this work before with other arguments, and did not run."
             raise ToolError(message, retry="safe") from error  # the model reused the tool's key
 
     async def _consult(self, number: int) -> None:
         """Let the policies refuse a call, unless it was made before a restart."""
-        loop = self._loop
-        record = await find_effect(loop.run, self._name(number)) if loop.resumed else None
+        record = await find_effect(self.run, self._name(number)) if self.resumed else None
         if record is None or record.state == "abandoned":
-            for policy in loop.agent.policies:
-                await policy.before_call(self._turn, self._calls[number - 1])
+            for policy in self.policies:
+                await policy.before_call(self.turn, self.calls[number - 1])
 
     def _arguments(self, number: int) -> JsonObject:
-        call = self._calls[number - 1]
-        cut_off = self._cut_off and number == len(self._calls)
+        call = self.calls[number - 1]
+        cut_off = self.cut_off and number == len(self.calls)
         try:
             if not cut_off or call.raw_arguments.strip():
                 return call.arguments
@@ -196,15 +205,15 @@ class Calls:
     async def _succeeded(
         self, number: int, kind: CallKind, result: CallResult[Any], started: Event | None
     ) -> None:
-        loop, call = self._loop, self._calls[number - 1]
-        loop.transcript.results[number] = result_of(call, result), kind
+        call = self.calls[number - 1]
+        self.transcript.results[number] = result_of(call, result), kind
         await self._keep(number, kind, result)
         if started is not None:
             data: JsonObject = {"replayed": True} if result.replayed else {}
             if result.is_error:
                 data["error"] = "execution"
             ending = "failed" if result.is_error else "completed"
-            loop.run.recorder.record(f"runweave.agent/{kind}.{ending}", data, cause=started)
+            self.run.recorder.record(f"runweave.agent/{kind}.{ending}", data, cause=started)
         if result.host_only:
             raise HostOnlyOutput(
                 f"{call.name!r} gave an output that is for the host only, so the agent has stopped."
@@ -212,23 +221,23 @@ class Calls:
             )
 
     async def _refused(self, number: int, kind: CallKind, error: RunweaveError) -> None:
-        loop, call, message = self._loop, self._calls[number - 1], error.message
+        call, message = self.calls[number - 1], error.message
         if isinstance(error, ApprovalDenied):
             message += f" Their reply: {error.reply}"
-        loop.transcript.results[number] = failure(call, message), kind
-        loop.errors.append(error)
+        self.transcript.results[number] = failure(call, message), kind
+        self.errors.append(error)
         await self._keep(number, kind, message)
-        for policy in loop.agent.policies:
-            await policy.on_error(self._turn, call, error)
+        for policy in self.policies:
+            await policy.on_error(self.turn, call, error)
 
     async def _keep(self, number: int, kind: CallKind, result: CallResult[Any] | str) -> None:
         """Store a result in the checkpoint, unless the effect at its place holds it."""
-        run, name = self._loop.run, self._name(number)
+        run, name = self.run, self._name(number)
         record = await find_effect(run, name)
         if record is None or record.state not in ("completed", "failed"):
             held = {"error": result} if isinstance(result, str) else {"output": result.to_json()}
-            place = {"turn": self._turn.number, "call": number, "kind": kind}
-            self._loop.transcript.write({"t": "result", **place, **held})
+            place = {"turn": self.turn.number, "call": number, "kind": kind}
+            self.transcript.write({"t": "result", **place, **held})
         # A failure gives up what it asked, and newer code may no longer ask what the inbox lists.
         if isinstance(result, str) or self._has_waited(number):
             await withdraw(run, name)
@@ -236,30 +245,33 @@ class Calls:
     def _failed(self, kind: CallKind, error: BaseException, started: Event | None) -> None:
         with suppress(ObservabilityError):  # which has cancelled the run, and must hide nothing
             data = {"error": error_kind(error)}
-            self._loop.run.recorder.record(f"runweave.agent/{kind}.failed", data, cause=started)
+            self.run.recorder.record(f"runweave.agent/{kind}.failed", data, cause=started)
 
     async def _ask_ahead(self, number: int) -> None:
-        loop, name = self._loop, self._name(number)
-        if (tool := loop.toolbox.named.get(self._calls[number - 1].name)) is None:
+        name = self._name(number)
+        if (tool := self.toolbox.named.get(self.calls[number - 1].name)) is None:
             return
         try:
             await self._consult(number)
             if isinstance(tool, Route):
-                await Gateway(loop, tool, name, None).request_approval(self._arguments(number))
+                await self._gateway(tool, name, None).request_approval(self._arguments(number))
             else:
-                await tool.request_approval(self._arguments(number), run=loop.run, name=name)
+                await tool.request_approval(self._arguments(number), run=self.run, name=name)
         except Waiting as waiting:
             self._wait(number, waiting)
         except (ToolError, CapabilityDenied, IdempotencyConflict):
             pass  # it will be raised again when the call's time has come
 
+    def _gateway(self, route: Route, name: str, cause: Event | None) -> Gateway:
+        send = self.send if self.children else None
+        return Gateway(self.run, route, name, cause, self.transcript, self.policies, send)
+
     def _wait(self, number: int, waiting: Waiting) -> None:
         self._waits[number] = waiting
-        self._loop.transcript.write({"t": "waited", "turn": self._turn.number, "call": number})
+        self.transcript.write({"t": "waited", "turn": self.turn.number, "call": number})
 
     def _has_waited(self, number: int) -> bool:
-        loop = self._loop
-        return loop.resumed and loop.transcript.has("waited", turn=self._turn.number, call=number)
+        return self.resumed and self.transcript.has("waited", turn=self.turn.number, call=number)
 
     def _name(self, number: int) -> str:
-        return f"turn-{self._turn.number}/call-{number}"
+        return f"turn-{self.turn.number}/call-{number}"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from runweave.core import (
     InboxItem,
@@ -23,23 +23,42 @@ from runweave.core import (
     dump_json,
     error_kind,
 )
-from runweave.model import Message, Model, ModelEvent, Request, Response, estimate_tokens
+from runweave.model import (
+    Message,
+    Model,
+    ModelEvent,
+    OutputType,
+    Request,
+    Response,
+    estimate_tokens,
+)
 from runweave.tool import Tool
 
 from .._errors import TurnLimitReached
 from .._events import AgentEvent, AgentStarted, ModelStreamed, TurnStarted, UsageUpdated
 from .._model_calls._call import ModelCall
 from .._outcome import AgentOutcome, attach
-from .._policies._policy import Turn
-from .._policies._tool_choice import with_met_choice
+from .._policies._policy import Policy, Settings, Turn, settings_for_turn, with_met_choice
+from .._route import Route
 from .._transcript._results import excerpt
 from .._transcript._transcript import Transcript
 from ._calls import Calls, Toolbox
 
-if TYPE_CHECKING:
-    from .._agent import Agent
-
 T = TypeVar("T")
+
+
+class Definition(Protocol[T]):
+    """What the loop reads of an `Agent`. It is read anew each turn, so a change takes effect."""
+
+    name: str
+    model: Model
+    max_turns: int
+    tools: tuple[Tool[Any] | Route, ...]
+    settings: Settings
+    policies: tuple[Policy, ...]
+    _toolbox: Toolbox
+    _type: OutputType[T] | None
+    _excerpt: int
 
 
 class Loop(Generic[T]):
@@ -47,7 +66,7 @@ class Loop(Generic[T]):
 
     def __init__(
         self,
-        agent: "Agent[T]",
+        agent: Definition[T],
         run: Run,
         transcript: Transcript,
         send: Send[AgentEvent[T]] | None,
@@ -91,7 +110,19 @@ class Loop(Generic[T]):
             response = transcript.response or await self._ask(turn)
             self.run.meter.check()
             if calls := response.tool_calls:
-                await Calls(self, turn, calls, response.finish_reason == "length").answer()
+                await Calls(
+                    run=self.run,
+                    turn=turn,
+                    calls=calls,
+                    cut_off=response.finish_reason == "length",
+                    toolbox=self.toolbox,
+                    transcript=transcript,
+                    policies=self.agent.policies,
+                    send=self.send,
+                    children=self.children,
+                    resumed=self.resumed,
+                    errors=self.errors,
+                ).answer()
                 transcript.close()
             elif response.finish_reason == "pause_turn":
                 transcript.close()
@@ -107,7 +138,9 @@ class Loop(Generic[T]):
                 "max_turns and run it again, or look in its transcript for a loop."
             )
         sent += [excerpt(message, agent._excerpt) for message in transcript.messages[len(sent) :]]
-        turn = Turn(self)
+        settings = settings_for_turn(agent.settings, transcript)
+        needs = self.run, transcript, agent.max_turns, self.aside, self.decode
+        turn = Turn(sent, agent.tools, settings, transcript.turn + 1, *needs)
         if self.run.recorder.on:
             self._record("turn.started", {"turn": turn.number})
         if self.send is not None:
@@ -155,8 +188,7 @@ class Loop(Generic[T]):
 
     async def aside(self, name: str, request: Request, model: Model | None) -> Response:
         """Make a model call that is no part of the transcript."""
-        estimate = partial(estimate_tokens, *request.messages, *request.tools)
-        call = ModelCall(self.run, model or self.agent.model, request, estimate)
+        call = ModelCall(self.run, model or self.agent.model, request)
         response = await self._make(call, name, "")
         self.run.meter.check()
         return response

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import dropwhile
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from runweave.core import Checkpoint, IdempotencyConflict, InvalidInput, JsonObject, Run
 from runweave.effect import find_effect, is_found_by_content, withdraw
-from runweave.model import Message, Part
+from runweave.model import Message, ModelInfo, Part
 
-from .._policies._policy import AllowChanges, Policy
+from .._policies._builtin import AllowChanges
+from .._policies._policy import Policy
 from .._transcript._transcript import KIND, VERSION, Transcript
-
-if TYPE_CHECKING:
-    from .._agent import Agent
 
 Input: TypeAlias = str | Part | Message | Sequence[str | Part] | Sequence[Message]
 IfExists = Literal["resume", "continue", "fail"]
@@ -30,7 +28,11 @@ class Opening:
 
     @classmethod
     def of(
-        cls, agent: "Agent[Any]", input: Input, history: Sequence[Message], if_exists: IfExists
+        cls,
+        instructions: Sequence[str],
+        input: Input,
+        history: Sequence[Message],
+        if_exists: IfExists,
     ) -> "Opening":
         if if_exists not in ("resume", "continue", "fail"):
             raise InvalidInput(f"if_exists is 'resume', 'continue' or 'fail', not {if_exists!r}.")
@@ -40,10 +42,12 @@ class Opening:
         items: list[Any] = list(input) if isinstance(input, list | tuple) else [input]
         if not items or not all(isinstance(item, Message) for item in items):
             items = [Message.user(*items)]
-        earlier = dropwhile(lambda m: m.role == "system" and agent.instructions, history)
+        earlier = dropwhile(lambda m: m.role == "system" and instructions, history)
         return cls([m.to_json() for m in items], [m.to_json() for m in earlier], if_exists)
 
-    async def open(self, agent: "Agent[Any]", run: Run) -> Transcript:
+    async def open(
+        self, run: Run, name: str, model: ModelInfo, instructions: Sequence[str]
+    ) -> Transcript:
         if (misplaced := run.policy(Policy)) is not None:
             raise InvalidInput(
                 f"{type(misplaced).__name__} is a policy of an agent, and would do nothing among "
@@ -53,9 +57,9 @@ class Opening:
         checkpoint = await Checkpoint.open(run, kind=KIND, version=VERSION, fresh=fresh)
         transcript = Transcript(checkpoint)
         start = {
-            "agent": agent.name,
-            "model": str(agent.model.info),
-            "instructions": list(agent.instructions),
+            "agent": name,
+            "model": str(model),
+            "instructions": list(instructions),
             "history": self.history,
             "input": self.input,
         }

@@ -38,10 +38,11 @@ class ModelCall:
         run: Run,
         model: Model,
         request: Request,
-        estimate: Callable[[], int],
+        estimate: Callable[[], int] | None = None,
         watch: Watch | None = None,
     ) -> None:
         self._run, self._model, self._request = run, model, request
+        estimate = estimate or partial(estimate_tokens, *request.messages, *request.tools)
         self._bill, self._watch = Bill(run, model.info, estimate), watch
         self.received: Response | None = None
         """What arrived in this attempt, whole or not. None for a replay."""
@@ -108,10 +109,7 @@ async def ask_model(run: Run, model: Model, request: Request) -> Response:
 
     After a restart it is recognised by its request.
     """
-    call = ModelCall(
-        run, model, request, partial(estimate_tokens, *request.messages, *request.tools)
-    )
-    response = await call.make(None, digest(request.to_json())[:16])
+    response = await ModelCall(run, model, request).make(None, digest(request.to_json())[:16])
     run.meter.check()
     return response
 
