@@ -13,9 +13,9 @@ from ._events import (
     TurnStarted,
     UsageUpdated,
 )
-from ._model_calls._call import ask_model
+from ._model_calls.call import ask_model
 from ._outcome import AgentOutcome, progress_of
-from ._policies._builtin import (
+from ._policies.builtin import (
     AllowChanges,
     Concurrency,
     Excerpt,
@@ -24,10 +24,10 @@ from ._policies._builtin import (
     Permit,
     Reask,
 )
-from ._policies._history import LastTurns, Summary, TokenWindow
-from ._policies._policy import Policy, Settings, Turn
+from ._policies.history import LastTurns, Summary, TokenWindow
+from ._policies.policy import Policy, Settings, Turn
 from ._route import Delegation, Route
-from ._transcript._transcript import read_transcript
+from ._transcript.transcript import read_transcript
 
 __all__ = [
     "Agent",

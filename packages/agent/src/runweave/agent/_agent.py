@@ -19,12 +19,12 @@ from runweave.model import Message, Model, ModelInfo, OutputType, Request
 from runweave.tool import Tool
 
 from ._events import AgentEnded, AgentEvent
-from ._loop._calls import Toolbox
-from ._loop._loop import Loop
-from ._loop._opening import IfExists, Input, Opening
+from ._loop.calls import Toolbox
+from ._loop.loop import Loop
+from ._loop.opening import IfExists, Input, Opening
 from ._outcome import AgentOutcome, attach
-from ._policies._builtin import Excerpt
-from ._policies._policy import Policy, Settings, require_count
+from ._policies.builtin import Excerpt
+from ._policies.policy import Policy, Settings, require_count
 from ._route import Route
 
 T = TypeVar("T")

@@ -24,7 +24,7 @@ from runweave.model import Message, Response, ToolCall, ToolResult
 from runweave.tool import ToolOutput
 
 from .._events import CallKind
-from ._results import failure, mended, result_of
+from .results import failure, mended, result_of
 
 KIND, VERSION = "runweave.agent", 1
 UNFINISHED = "The call was interrupted before it had a result, and may or may not have happened."

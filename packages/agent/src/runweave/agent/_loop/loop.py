@@ -36,13 +36,13 @@ from runweave.tool import Tool
 
 from .._errors import TurnLimitReached
 from .._events import AgentEvent, AgentStarted, ModelStreamed, TurnStarted, UsageUpdated
-from .._model_calls._call import ModelCall
+from .._model_calls.call import ModelCall
 from .._outcome import AgentOutcome, attach
-from .._policies._policy import Policy, Settings, Turn, settings_for_turn, with_met_choice
+from .._policies.policy import Policy, Settings, Turn, settings_for_turn, with_met_choice
 from .._route import Route
-from .._transcript._results import excerpt
-from .._transcript._transcript import Transcript
-from ._calls import Calls, Toolbox
+from .._transcript.results import excerpt
+from .._transcript.transcript import Transcript
+from .calls import Calls, Toolbox
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from runweave.tool import RUN_ENDING, ToolError
 
 from .._errors import PolicyDenied
 from .._route import Delegation
-from ._policy import Policy, Proceed, Turn, require_count
+from .policy import Policy, Proceed, Turn, require_count
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from runweave.core import Run, Usage
 from runweave.model import ModelInfo, Request, Response, TokenUsage, attempt_usage, estimate_tokens
 
-from ._reservations import Hold, is_limited, record, reserve
+from .reservations import Hold, is_limited, record, reserve
 
 
 class Bill:

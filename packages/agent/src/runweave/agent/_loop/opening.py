@@ -10,9 +10,9 @@ from runweave.core import Checkpoint, IdempotencyConflict, InvalidInput, JsonObj
 from runweave.effect import find_effect, is_found_by_content, withdraw
 from runweave.model import Message, ModelInfo, Part
 
-from .._policies._builtin import AllowChanges
-from .._policies._policy import Policy
-from .._transcript._transcript import KIND, VERSION, Transcript
+from .._policies.builtin import AllowChanges
+from .._policies.policy import Policy
+from .._transcript.transcript import KIND, VERSION, Transcript
 
 Input: TypeAlias = str | Part | Message | Sequence[str | Part] | Sequence[Message]
 IfExists = Literal["resume", "continue", "fail"]

@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from runweave.core import dump_json
 from runweave.model import Message, Model, Request, ToolResult, estimate_tokens
 
-from ._policy import Policy, Turn, require_count
+from .policy import Policy, Turn, require_count
 
 _NOTE = "runweave.summary"
 _SUMMARISE = (

@@ -12,7 +12,7 @@ from runweave.model import FeaturePolicy, Message, Model, NamedTool, Request, Re
 from runweave.tool import Tool
 
 from .._route import Delegation, Route
-from .._transcript._transcript import Transcript
+from .._transcript.transcript import Transcript
 
 Proceed = Callable[[str], Awaitable[Any]]
 

@@ -32,10 +32,10 @@ from runweave.tool import RUN_ENDING, CallResult, InvalidArguments, ToolError, T
 from .._errors import DepthExceeded
 from .._events import AgentEnded, AgentEvent, ChildEvent
 from .._outcome import AgentOutcome
-from .._policies._builtin import MaxDepth
-from .._policies._policy import Policy
+from .._policies.builtin import MaxDepth
+from .._policies.policy import Policy
 from .._route import Delegation, Route
-from .._transcript._transcript import Transcript
+from .._transcript.transcript import Transcript
 
 _DEPTH = "runweave.agent.depth"
 _ONE_DELEGATION = Usage(delegations=1)

@@ -28,11 +28,11 @@ from runweave.tool import CallResult, InvalidArguments, Tool, ToolError, ToolNot
 
 from .._errors import HostOnlyOutput
 from .._events import AgentEvent, CallCompleted, CallKind, CallStarted, UsageUpdated
-from .._policies._policy import Policy, Turn
+from .._policies.policy import Policy, Turn
 from .._route import Route
-from .._transcript._results import failure, result_of
-from .._transcript._transcript import Transcript
-from ._gateway import Gateway
+from .._transcript.results import failure, result_of
+from .._transcript.transcript import Transcript
+from .gateway import Gateway
 
 
 class Toolbox:

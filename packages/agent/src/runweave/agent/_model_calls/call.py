@@ -20,7 +20,7 @@ from runweave.model import (
     estimate_tokens,
 )
 
-from ._bill import Bill
+from .bill import Bill
 
 Watch = Callable[[Sequence[ModelEvent]], Awaitable[object]]
 
