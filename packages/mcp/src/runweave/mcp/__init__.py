@@ -17,11 +17,11 @@ from ._errors import (
     Unsupported,
 )
 from ._http import Http
+from ._notices import Notice
 from ._offers import Prompt, Resource, prompt, resource
 from ._sampling import Sampling, SamplingLimits, SamplingRequest
 from ._server import Server
 from ._stdio import Stdio
-from ._subscription import Notice
 
 __all__ = [
     "AuthenticationError",

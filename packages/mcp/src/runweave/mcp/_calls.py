@@ -42,8 +42,7 @@ from runweave.model import Message
 from runweave.tool import InvalidArguments, InvalidOutput, Tool, ToolError, ToolOutput
 
 from ._content import Unfit, sendable, to_block, to_message
-from ._errors import McpError, SamplingRejected, Unsupported, translate
-from ._remote import IN_DOUBT
+from ._errors import IN_DOUBT, McpError, SamplingRejected, Unsupported, translate
 from ._sampling import REJECTED, STAGES, journalled, sampling_message
 
 Callee = Tool[Any] | Route

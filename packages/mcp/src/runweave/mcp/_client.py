@@ -39,11 +39,12 @@ from ._content import (
 )
 from ._errors import McpProtocolError, McpTransportError, SessionExpired, Unsupported, translate
 from ._http import Http, open_http
+from ._notices import Notice
 from ._remote import alias, capability_id, remote_tool
 from ._sampling import Sampler, Sampling
 from ._server import Server, open_memory, own_version
 from ._stdio import Stdio, open_stdio
-from ._subscription import Notice, subscribe_in_session, subscribe_stateless
+from ._subscription import subscribe_in_session, subscribe_stateless
 
 Target = Stdio | Http | Server | str | Sequence[str]
 Listing = Literal["tools", "resources", "resource_templates", "prompts"]

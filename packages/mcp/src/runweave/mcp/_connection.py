@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
@@ -19,9 +19,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from runweave.core import DeadlineExceeded, RunweaveError
 
 from ._errors import McpTransportError, translate, unknown_revision
-
-if TYPE_CHECKING:
-    from ._subscription import Feed
+from ._notices import Feed
 
 
 class Connection:

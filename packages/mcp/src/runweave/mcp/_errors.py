@@ -25,6 +25,8 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types.version import SUPPORTED_PROTOCOL_VERSIONS
 from runweave.core import DeadlineExceeded, Fact, RunweaveError
 
+IN_DOUBT = "runweave/inDoubt"
+"""Set in the `_meta` of an error result by a runweave server whose write may have happened."""
 MAX_MESSAGE = 24 << 20
 """The most bytes in a reply: a tool's 8 MiB may come twice, as data and as escaped text."""
 

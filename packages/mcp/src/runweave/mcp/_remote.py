@@ -22,12 +22,10 @@ from runweave.effect import OutcomeUnknown
 from runweave.tool import InvalidOutput, Tool, ToolContext, ToolError, ToolOptions, ToolOutput
 
 from ._content import Content, Unfit, from_block
-from ._errors import McpProtocolError, RemoteError
+from ._errors import IN_DOUBT, McpProtocolError, RemoteError
 
 Send = Callable[[str, JsonObject, Run], Awaitable[types.CallToolResult]]
 
-IN_DOUBT = "runweave/inDoubt"
-"""Set in the `_meta` of an error result by a runweave server whose write may have happened."""
 
 _REFUSALS = frozenset(
     {

@@ -34,8 +34,8 @@ from ._offers import (
     render,
     suggest,
 )
+from ._own_stdio import own_stdio
 from ._sessions import MAX_SUBSCRIPTIONS, SESSION, Pager, Session
-from ._stdio import own_stdio
 
 T = TypeVar("T")
 Offer: TypeAlias = Tool[Any] | Route | Resource | Prompt

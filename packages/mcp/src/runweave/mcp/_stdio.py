@@ -1,18 +1,16 @@
-"""Both ends of stdio: a server in a child process, and this process as one.
+"""The stdio transport: runs a server as a child process.
 
 The SDK's own client reads a line of any length, and spares the children of a server that exits
 by itself. This one bounds the first and ends the second; the framing is the same.
 """
 
-import asyncio
 import os
 import signal
 import sys
-import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, redirect_stdout, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, BinaryIO
+from typing import Any
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
@@ -21,11 +19,9 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 
 from mcp import types
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
-from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from runweave.core import InvalidInput
 
-from ._digits import with_digits
 from ._errors import MAX_MESSAGE, McpError, McpProtocolError, McpTransportError, oversized
 
 _GRACE = 2.0
@@ -190,38 +186,3 @@ async def _exit(process: Process, seconds: float) -> None:
 def _signal(process: Process, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, number)
-
-
-@asynccontextmanager
-async def own_stdio() -> AsyncIterator[Any]:
-    """Give this process's standard streams to the protocol; anything printed goes to stderr."""
-    sys.stdout.flush()
-    source = open(os.dup(0), "rb")  # noqa: SIM115 (the reading thread closes it)
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)  # or a tool's child process could read our requests
-    lines: Any = _lines(source)
-    async with aclosing(lines), stdio_server(stdin=lines) as streams:
-        with redirect_stdout(sys.stderr):
-            yield streams
-
-
-async def _lines(source: BinaryIO) -> AsyncGenerator[bytes, None]:
-    """Read in a daemon thread, since the SDK's reader can be neither cancelled nor limited."""
-    loop, room = asyncio.get_running_loop(), threading.Semaphore()
-    lines: asyncio.Queue[bytes] = asyncio.Queue()
-
-    def read() -> None:
-        line = b"\n"
-        with source, suppress(RuntimeError):  # the loop has closed
-            while line and room.acquire():
-                line = b""
-                with suppress(OSError):
-                    line = source.readline(MAX_MESSAGE + 1)
-                loop.call_soon_threadsafe(lines.put_nowait, line)
-
-    threading.Thread(target=read, name="mcp-stdin", daemon=True).start()
-    while line := await lines.get():
-        if len(line) > MAX_MESSAGE:
-            raise oversized("The MCP client")
-        room.release()
-        yield with_digits(line)
