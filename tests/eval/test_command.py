@@ -152,7 +152,7 @@ def test_only_run_and_experiment_take_a_program(capsys):
 
 def test_mounted_in_another_app_it_keeps_its_words_and_exit_codes(capsys):
     parent = App(result_action="return_value")
-    parent.command("runweave.eval._app:app", name="eval")
+    parent.command("runweave.eval._cli.app:app", name="eval")
 
     assert parent(["eval", "run", *flags(), *RIGHT]) == 0
     assert parent(["eval", "run", *flags(), *WRONG, "--help", "--version"]) == 2

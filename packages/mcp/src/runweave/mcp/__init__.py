@@ -1,11 +1,12 @@
 """Use any MCP server's tools safely, and serve your own."""
 
-from ._calls import Caller
-from ._client import Client, Page
-from ._config import read_config
-from ._content import Contents
-from ._endpoint import HttpOptions
-from ._errors import (
+from ._client.client import Client, Page
+from ._client.config import read_config
+from ._client.http import Http
+from ._client.notices import Notice
+from ._client.stdio import Stdio
+from ._protocol.content import Contents
+from ._protocol.errors import (
     AuthenticationError,
     HttpStatusError,
     McpError,
@@ -16,12 +17,11 @@ from ._errors import (
     SessionExpired,
     Unsupported,
 )
-from ._http import Http
-from ._notices import Notice
-from ._offers import Prompt, Resource, prompt, resource
-from ._sampling import Sampling, SamplingLimits, SamplingRequest
-from ._server import Server
-from ._stdio import Stdio
+from ._protocol.sampling import Sampling, SamplingLimits, SamplingRequest
+from ._server.calls import Caller
+from ._server.http import HttpOptions
+from ._server.offers import Prompt, Resource, prompt, resource
+from ._server.server import Server
 
 __all__ = [
     "AuthenticationError",

@@ -1,0 +1,1 @@
+"""The `runweave-eval` command."""

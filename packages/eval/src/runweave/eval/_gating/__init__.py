@@ -1,0 +1,1 @@
+"""From a report to a decision: gates, comparisons and their output formats."""

@@ -1,0 +1,1 @@
+"""Datasets, file access and argument checks."""

@@ -1,0 +1,116 @@
+"""The aggregates of a report, each a pure function of its trials."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal, localcontext
+from typing import Generic, TypeVar
+
+from .plan import Plan
+from .statistics import mean, nearest_rank, wilson
+from .trial import Trial
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class ScorerSummary:
+    """One scorer over all trials, a missing score counting as 0.
+
+    The intervals are 95% Wilson intervals over cases, so repeats do not narrow them. `noise` is
+    the standard deviation of the samples' means, and None with one sample.
+    """
+
+    scored: int
+    mean: float
+    mean_interval: tuple[float, float]
+    pass_rate: float
+    pass_rate_interval: tuple[float, float]
+    noise: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Measured(Generic[T_co]):
+    """A figure from the `observed` trials that had it, of `expected`; None if none did."""
+
+    value: T_co | None
+    observed: int
+    expected: int
+
+
+@dataclass(frozen=True, slots=True)
+class Latency:
+    """The target's time in milliseconds, without scoring. Percentiles are by nearest rank."""
+
+    mean: float
+    p50: float
+    p95: float
+    max: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary:
+    """A report in figures. The four counts add up to `trials`, and every rate divides by it."""
+
+    cases: int
+    trials: int
+    passed: int
+    failed: int
+    target_errors: int
+    scorer_errors: int
+    pass_rate: float
+    execution_rate: float
+    flaky_cases: int
+    scorers: dict[str, ScorerSummary]
+    latency_ms: Measured[Latency]
+    tokens: Measured[int]
+    cost_usd: Measured[Decimal]
+
+
+def summarize(plan: Plan, trials: Sequence[Trial]) -> Summary:
+    """Sum up whole cases, whose trials are in order of case and then sample."""
+    statuses = [trial.status for trial in trials]
+    counts, total, step = Counter(statuses), len(trials), plan.samples
+    passes = (statuses[i : i + step].count("passed") for i in range(0, total, step))
+    latencies = sorted(t.latency_ms for t in trials if t.latency_ms is not None)
+    tokens = [t.tokens for t in trials if t.tokens is not None]
+    costs = [t.cost_usd for t in trials if t.cost_usd is not None]
+    with localcontext(prec=100):
+        cost = sum(costs, Decimal())
+    return Summary(
+        cases=total // step,
+        trials=total,
+        passed=counts["passed"],
+        failed=counts["failed"],
+        target_errors=counts["target_error"],
+        scorer_errors=counts["scorer_error"],
+        pass_rate=counts["passed"] / (total or 1),
+        execution_rate=(total - counts["target_error"]) / (total or 1),
+        flaky_cases=sum(0 < count < step for count in passes),
+        scorers={s.name: _scorer(trials, i, step) for i, s in enumerate(plan.scorers)},
+        latency_ms=Measured(_latency(latencies) if latencies else None, len(latencies), total),
+        tokens=Measured(sum(tokens) if tokens else None, len(tokens), total),
+        cost_usd=Measured(cost if costs else None, len(costs), total),
+    )
+
+
+def _scorer(trials: Sequence[Trial], index: int, samples: int) -> ScorerSummary:
+    marks = [trial.scores[index] if trial.scores else None for trial in trials]
+    values = [(mark and mark.value) or 0.0 for mark in marks]
+    # Every case has as many trials, so the average of trials is the average of cases.
+    average, rate = mean(values), mean([bool(mark and mark.passed) for mark in marks])
+    cases = len(trials) // samples
+    sample_means = [mean(values[i::samples]) for i in range(samples)]
+    return ScorerSummary(
+        scored=sum(mark is not None and mark.value is not None for mark in marks),
+        mean=average,
+        mean_interval=wilson(average, cases),
+        pass_rate=rate,
+        pass_rate_interval=wilson(rate, cases),
+        noise=statistics.stdev(sample_means) if samples > 1 else None,
+    )
+
+
+def _latency(ordered: Sequence[float]) -> Latency:
+    return Latency(mean(ordered), nearest_rank(ordered, 50), nearest_rank(ordered, 95), ordered[-1])

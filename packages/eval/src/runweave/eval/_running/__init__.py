@@ -1,0 +1,1 @@
+"""Running trials against a target."""

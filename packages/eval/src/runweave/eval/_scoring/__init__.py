@@ -1,0 +1,1 @@
+"""Scorers: built-in functions, rules and model judges."""

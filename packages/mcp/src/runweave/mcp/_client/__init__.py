@@ -1,0 +1,1 @@
+"""Using a server: the client, its transports, and remote tools."""

@@ -1,0 +1,117 @@
+"""A server's tool as an ordinary `Tool`: its name, its results, and what its failures mean."""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from mcp import types
+from runweave.core import (
+    HARMLESS,
+    InvalidInput,
+    JsonObject,
+    Run,
+    RunweaveError,
+    canonical_json,
+    digest,
+    dump_exact_json,
+    dump_json,
+    load_exact_json,
+    segment,
+)
+from runweave.effect import OutcomeUnknown
+from runweave.tool import InvalidOutput, Tool, ToolContext, ToolError, ToolOptions, ToolOutput
+
+from .._protocol.content import Content, Unfit, from_block
+from .._protocol.errors import IN_DOUBT, McpProtocolError, RemoteError
+
+Send = Callable[[str, JsonObject, Run], Awaitable[types.CallToolResult]]
+
+
+_REFUSALS = frozenset(
+    {
+        types.INVALID_PARAMS,
+        types.METHOD_NOT_FOUND,
+        types.HEADER_MISMATCH,
+        types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    }
+)
+"""The codes that say a call was turned down. After any other, it may have half happened."""
+
+
+def alias(server: str, name: str) -> str:
+    """Give `server__name`, or where that would be illegal or ambiguous, a form with a hash."""
+    plain = f"{server}__{name}"
+    unambiguous = "__" not in f"{server}_" and re.fullmatch(r"[A-Za-z_][\w-]{,63}", plain, re.A)
+    if unambiguous:
+        return plain
+    legal = re.sub(r"[^\w-]|^[\d-]", "_", f"{server[:20]}__{name}", flags=re.ASCII)
+    return f"{legal[:55]}_{digest([server, name])[:8]}"
+
+
+def capability_id(server: str, name: str) -> str:
+    return f"mcp:{segment(server)}/{segment(name)}"
+
+
+def remote_tool(server: str, spec: types.Tool, send: Send, options: ToolOptions) -> Tool[object]:
+    name, harmless = alias(server, spec.name), options["effect"] in HARMLESS
+
+    async def call(arguments: JsonObject, context: ToolContext) -> ToolOutput:
+        try:
+            result = await send(spec.name, arguments, context.run)
+        except RunweaveError as error:
+            context.run.check()  # the run's own end is no failure of the tool
+            raise _failure(error, harmless) from error
+        if result.is_error and not harmless and (result.meta or {}).get(IN_DOUBT):
+            raise OutcomeUnknown(f"The MCP server {server!r} does not know how the call ended.")
+        try:
+            return _output(result)
+        except Unfit as unfit:
+            raise InvalidOutput(
+                f"{name!r} ran, but its output {unfit} and was discarded."
+            ) from None
+
+    options = {
+        "description": (spec.description or "").strip() or (spec.title or "").strip() or name,
+        **options,
+        "id": capability_id(server, spec.name),
+        "metadata": {**options.get("metadata", {}), **_about(server, spec)},
+    }
+    try:
+        return Tool(
+            name, call, input_schema=spec.input_schema, output_schema=spec.output_schema, **options
+        )
+    except InvalidInput as error:
+        if "schema" not in error.message:
+            raise
+        raise McpProtocolError(f"{error} Or leave it out, with exclude=.") from None
+
+
+def _about(server: str, spec: types.Tool) -> JsonObject:
+    hints = (
+        spec.annotations.model_dump(by_alias=True, exclude_none=True) if spec.annotations else {}
+    )
+    return {"mcp.server": server, "mcp.name": spec.name, "mcp.annotations": hints}
+
+
+def _failure(error: RunweaveError, harmless: bool) -> RunweaveError:
+    if isinstance(error, RemoteError) and (harmless or error.code in _REFUSALS):
+        return ToolError(f"The server answered with the error {error.code}: {error.detail[:2000]}")
+    if error.retry == "safe" or harmless:
+        return ToolError(error.message, retry=error.retry)
+    return OutcomeUnknown(error.message)
+
+
+def _output(result: types.CallToolResult) -> ToolOutput:
+    data = result.structured_content
+    content = [c for block in result.content for c in from_block(block) if not _repeats(c, data)]
+    return ToolOutput(data, content=content, is_error=result.is_error)
+
+
+def _repeats(content: Content, data: object) -> bool:
+    """Say whether this is the copy as text that servers add for older clients, and no more."""
+    if data is not None and isinstance(content, str):
+        with suppress(ValueError):
+            written = load_exact_json(content)
+            rounded = dump_exact_json(written) != dump_json(written)
+            return not rounded and canonical_json(written) == canonical_json(data)
+    return False

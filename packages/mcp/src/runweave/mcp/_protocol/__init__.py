@@ -1,0 +1,1 @@
+"""What both ends use: errors, content blocks and sampling."""

@@ -1,0 +1,1 @@
+"""Being a server: its handlers, its transports, and what it offers."""
