@@ -5,12 +5,21 @@ import logging
 import sqlite3
 import threading
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
-from runweave.core import Append, CorruptData, InvalidInput, StorageError
+from runweave.core import (
+    Append,
+    Conflict,
+    CorruptData,
+    InvalidInput,
+    LeaseLost,
+    StorageError,
+    block_on,
+)
 from runweave.store_sqlite import SqliteStore
+from runweave.testkit import ManualClock
 
 
 def sql(path, statement):
@@ -222,3 +231,44 @@ async def test_a_header_of_the_wrong_type_is_corrupt_data(filled, damage):
     async with SqliteStore(filled) as store:
         with pytest.raises(CorruptData, match="header is damaged"):
             await store.headers()
+
+
+@pytest.mark.contract("K76")
+@pytest.mark.parametrize("steps", range(10))
+async def test_a_loop_that_blocks_during_a_commit_holds_no_lock_and_loses_no_race(path, steps):
+    async with SqliteStore(path) as store:
+        ours = asyncio.create_task(store.append([Append("a", 0, [{"by": "us"}])]))
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        other, winners = SqliteStore(path, timeout=1), []
+        with suppress(Conflict):
+            block_on(lambda: other.append([Append("a", 0, [{"by": "them"}])]), store=other)
+            winners.append({"by": "them"})
+        with suppress(Conflict):
+            await ours
+            winners.append({"by": "us"})
+        assert len(winners) == 1
+        assert await store.read("a") == winners
+
+
+@pytest.mark.contract("K76")
+async def test_a_write_is_decided_again_if_its_lease_is_taken_after_it_was_read(path):
+    class Interrupting(ManualClock):
+        """The store asks for the time between reading a commit's rows and writing them."""
+
+        meanwhile = None
+
+        def time(self):
+            meanwhile, self.meanwhile = self.meanwhile, None
+            if meanwhile:
+                block_on(meanwhile, store=other)
+            return super().time()
+
+    clock, other = Interrupting(), SqliteStore(path, clock=ManualClock())
+    async with SqliteStore(path, clock=clock) as store:
+        lease = await store.acquire("x", 0)
+        clock.meanwhile = lambda: other.acquire("x", 30)
+        with pytest.raises(LeaseLost):
+            await store.append([Append("a", 0, [{}])], lease=lease)
+        await store.append([Append("b", 0)])
+        assert [header.stream for header in await store.headers()] == ["b"]

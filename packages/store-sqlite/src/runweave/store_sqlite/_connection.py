@@ -1,15 +1,17 @@
-"""A connection that runs a whole function in one hop to its thread, and translates its errors."""
+"""A connection that turns SQLite's errors into runweave's, and keeps stored data out of logs."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Awaitable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import aiosqlite
 
 from runweave.core import CorruptData, InvalidInput, RunweaveError, StorageError
 
 T = TypeVar("T")
+
+STALE = "runweave: stale read"
 
 # SQLite's own waits grow to 100 ms, which starves a writer among busy ones. So each try is short.
 _ONE_TRY = 0.02
@@ -34,11 +36,6 @@ _FAULTS = {
 }
 
 
-def code(error: BaseException) -> int:
-    """Give an error's primary SQLite result code, or 0 if it did not come from SQLite itself."""
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
 def damaged(path: Path) -> CorruptData:
     return CorruptData(
         f"The store {path} is damaged or cut short, and was left as it is. Restore it from a "
@@ -46,8 +43,25 @@ def damaged(path: Path) -> CorruptData:
     )
 
 
+def _code(error: BaseException | None) -> int:
+    """Give an error's primary SQLite result code, or 0 if it did not come from SQLite itself."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def is_stale(error: StorageError) -> bool:
+    """Say whether another connection changed a row after a commit had read it."""
+    return str(error.__cause__) == STALE
+
+
+def is_locked(error: StorageError) -> bool:
+    return _code(error.__cause__) == sqlite3.SQLITE_BUSY
+
+
 def _translate(error: Exception, path: Path) -> RunweaveError:
-    store, reason = f"The store {path}", code(error)
+    store, reason = (
+        f"The store {path}",
+        sqlite3.SQLITE_BUSY if str(error) == STALE else _code(error),
+    )
     if reason == sqlite3.SQLITE_TOOBIG or isinstance(error, UnicodeEncodeError | OverflowError):
         return InvalidInput(f"{store} takes only valid Unicode, and at most 1 GB in one entry.")
     if reason == sqlite3.SQLITE_NOTADB:
@@ -59,26 +73,15 @@ def _translate(error: Exception, path: Path) -> RunweaveError:
     return StorageError(f"{store} failed: {error}. Check it with `PRAGMA integrity_check`.")
 
 
-class _Job(Generic[T]):
-    """Its repr shows nothing of the work, since aiosqlite logs what it is given."""
+class _Unlogged(list[Any]):
+    """Parameters that print as nothing, since aiosqlite logs the ones it is given."""
 
-    result: T
-
-    def __init__(self, work: Callable[[sqlite3.Cursor], T]) -> None:
-        self.work = work
-
-
-class _RunsJobs(sqlite3.Connection):
-    """aiosqlite has no call that runs a function, but it hands any parameters to `execute`."""
-
-    def execute(self, sql: str, job: Any = (), /) -> sqlite3.Cursor:
-        cursor = self.cursor()
-        job.result = job.work(cursor)
-        return cursor
+    def __repr__(self) -> str:
+        return "[...]"
 
 
 class Connection:
-    """A SQLite connection on a thread of its own."""
+    """A SQLite connection on a thread of its own. Each statement commits by itself."""
 
     def __init__(self, db: aiosqlite.Connection, path: Path) -> None:
         self._db = db
@@ -87,26 +90,27 @@ class Connection:
     @classmethod
     async def open(cls, path: Path) -> Self:
         try:
-            db = await aiosqlite.connect(
-                path, factory=_RunsJobs, isolation_level=None, timeout=_ONE_TRY
-            )
+            return cls(await aiosqlite.connect(path, isolation_level=None, timeout=_ONE_TRY), path)
         except sqlite3.Error as error:
             raise _translate(error, path) from error
-        return cls(db, path)
 
-    async def run(self, work: Callable[[sqlite3.Cursor], T]) -> T:
-        job: Any = _Job(work)
+    async def execute(self, sql: str, *args: object) -> list[Any]:
+        return list(await self._call(self._db.execute_fetchall(sql, _Unlogged(args))))
+
+    async def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        await self._call(self._db.executemany(sql, _Unlogged(rows)))
+
+    async def execute_script(self, sql: str) -> None:
+        await self._call(self._db.executescript(sql))
+
+    async def _call(self, call: Awaitable[T]) -> T:
         try:
-            await self._db.execute_fetchall("", job)
-        except RunweaveError:
-            raise
+            return await call
         except (sqlite3.Error, UnicodeError, OverflowError) as error:
-            # The errors of Python's own, which have no code, quote the data.
-            raise _translate(error, self._path) from (error if code(error) else None)
+            # Python's own errors, which have no code, quote the data.
+            raise _translate(error, self._path) from (error if _code(error) else None)
         except ValueError:
             raise StorageError(f"The store {self._path} was closed while in use.") from None
-        result: T = job.result
-        return result
 
     async def close(self) -> None:
         await self._db.close()

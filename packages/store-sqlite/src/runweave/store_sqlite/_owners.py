@@ -33,19 +33,18 @@ class Owners:
         self._file: int | None = None
 
     def join(self) -> None:
-        """Make and lock this store's file, if that can be done.
-
-        Hold the database's write lock, here and for `dead`: a new file is unlocked for a moment.
-        """
+        """Make and lock this store's file, if that can be done."""
         me = os.urandom(8).hex()
+        new = f"{self._prefix}{me}.new"  # until it is locked, it would pass for a dead owner's
         with suppress(OSError):
             mode = self._database.stat().st_mode & 0o666
-            file = os.open(self._prefix + me, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+            file = os.open(new, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
             try:
                 _lock(file, shared=False)
+                os.rename(new, self._prefix + me)
             except OSError:
                 os.close(file)
-                self.forget(me)
+                os.unlink(new)
             else:
                 self.me, self._file = me, file
 

@@ -1,9 +1,10 @@
 """The tables. A migration is never changed once released: add another at the end."""
 
-import sqlite3
 from pathlib import Path
 
-from runweave.core import StorageError
+from runweave.core import CorruptData, StorageError
+
+from ._connection import Connection
 
 # Entries lie in the order of writing, so that a commit fills the same last page however many
 # streams it touches, and only the small index is scattered.
@@ -44,11 +45,11 @@ MIGRATIONS = {
 }
 
 
-def pending(db: sqlite3.Cursor, path: Path) -> list[str]:
+async def pending(db: Connection, path: Path) -> list[str]:
     """Name the migrations that the file lacks, writing nothing; refuse one of a newer version."""
     applied = set()
-    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'runweave_migrations'").fetchall():
-        applied = {name for (name,) in db.execute("SELECT name FROM runweave_migrations")}
+    if await db.execute("SELECT 1 FROM sqlite_master WHERE name = 'runweave_migrations'"):
+        applied = {name for (name,) in await db.execute("SELECT name FROM runweave_migrations")}
     if applied - MIGRATIONS.keys():
         raise StorageError(
             f"The store {path} was written by a newer version of runweave, and was left as it "
@@ -57,13 +58,17 @@ def pending(db: sqlite3.Cursor, path: Path) -> list[str]:
     return [name for name in MIGRATIONS if name not in applied]
 
 
-def migrate(db: sqlite3.Cursor, path: Path) -> None:
-    """Apply what is pending, inside the caller's transaction."""
-    db.execute(
-        "CREATE TABLE IF NOT EXISTS runweave_migrations"
-        " (name TEXT PRIMARY KEY, applied TEXT NOT NULL) WITHOUT ROWID"
-    )
-    for name in pending(db, path):
-        for statement in MIGRATIONS[name].split(";"):
-            db.execute(statement)
-        db.execute("INSERT INTO runweave_migrations VALUES (?, datetime('now'))", (name,))
+async def migrate(db: Connection, path: Path, name: str) -> None:
+    """Apply one migration in a transaction, unless another connection gets there first."""
+    try:
+        await db.execute_script(f"""
+            BEGIN IMMEDIATE;
+            CREATE TABLE IF NOT EXISTS runweave_migrations
+                (name TEXT PRIMARY KEY, applied TEXT NOT NULL) WITHOUT ROWID;
+            INSERT OR ROLLBACK INTO runweave_migrations VALUES ('{name}', datetime('now'));
+            {MIGRATIONS[name]};
+            COMMIT
+        """)
+    except CorruptData:  # which is how the duplicate name is reported
+        if name in await pending(db, path):
+            raise

@@ -1,10 +1,10 @@
-"""The store, and the transactions that run on its writer's thread."""
+"""The store, and the connections that each event loop has to its file."""
 
+import asyncio
 import os
-import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +20,8 @@ from runweave.core import (
     StoreError,
 )
 
-from ._connection import Connection, code, damaged
+from ._commit import SET_UP, Committer
+from ._connection import Connection, damaged, is_locked, is_stale
 from ._owners import Owners
 from ._schema import migrate, pending
 
@@ -28,8 +29,6 @@ T = TypeVar("T")
 
 _WAL_LIMIT = 8 * 2**20
 _WAL_CHECK_EVERY = 32
-_NAMES_PER_QUERY = 500
-_END_LEASES = "UPDATE runweave_leases SET until = 0, owner = NULL WHERE owner = ?"
 _creating = threading.Lock()
 
 
@@ -80,18 +79,28 @@ class _File:
         async with AsyncExitStack() as stack:
             self._writer = await Connection.open(self._path)
             stack.push_async_callback(self._writer.close)
-            await self._writer.run(lambda db: self._patiently(self._prepare, db))
+            await self._retry_if_locked(self._prepare)
+            await self._retry_if_locked(lambda: self._writer.execute_script(SET_UP))
+            self._committer = Committer(self._writer, self._owners, self._clock)
             self._reader = await Connection.open(self._path)
             stack.pop_all()
 
     async def commit(self, group: Group) -> None:
-        await self._writer.run(lambda db: self._commit(db, group))
+        if group.lease_names and not self._joined:
+            self._joined = True
+            self._owners.join()
+            for owner in self._owners.dead():
+                with suppress(StoreError):  # its file stays, and still shows that it is dead
+                    await self._end_leases(owner)
+        await self._retry_if_locked(lambda: self._committer.commit(group))
+        self._commits += 1
+        if self._commits % _WAL_CHECK_EVERY == 0 and _size(f"{self._path}-wal") > _WAL_LIMIT:
+            # SQLite rewinds the log only in a pause, which busy processes never leave it.
+            with suppress(StoreError):
+                await self._writer.execute("PRAGMA wal_checkpoint(RESTART)")
 
     async def fetch(self, sql: str, *args: object) -> Sequence[Any]:
-        def query(db: sqlite3.Cursor) -> list[Any]:
-            return db.execute(sql, args).fetchall()
-
-        return await self._reader.run(lambda db: self._patiently(query, db))
+        return await self._retry_if_locked(lambda: self._reader.execute(sql, *args))
 
     async def leased_until(self, name: str) -> float | None:
         rows = await self.fetch("SELECT until, owner FROM runweave_leases WHERE name = ?", name)
@@ -106,72 +115,40 @@ class _File:
             stack.push_async_callback(self._writer.close)
             await self._reader.close()
             if me := self._owners.me:
-                with suppress(StoreError):  # the file stays, unlocked, and tells the same
-                    await self._writer.run(lambda db: self._bury(db, me))
+                with suppress(StoreError):  # the file stays unlocked, which ends them too
+                    await self._end_leases(me)
 
-    def _patiently(self, work: Callable[[sqlite3.Cursor], T], db: sqlite3.Cursor) -> T:
-        """Try until the file is not locked, leaving no transaction open."""
+    async def _retry_if_locked(self, work: Callable[[], Awaitable[T]]) -> T:
         deadline = time.monotonic() + self._timeout
         while True:
+            last = time.monotonic() >= deadline  # asked first: a blocked loop must not use it up
             try:
-                return work(db)
-            except BaseException as error:
-                db.connection.rollback()
-                locked = code(error) == sqlite3.SQLITE_BUSY
-                if not locked or self.closing or time.monotonic() >= deadline:
+                return await work()
+            except StorageError as error:
+                passing = is_stale(error) or (is_locked(error) and not self.closing)
+                if last or not passing:
                     raise
-            time.sleep(0.001)  # SQLite gives up at once where waiting could deadlock
+            await asyncio.sleep(0.001)  # SQLite gives up at once where waiting could deadlock
 
-    def _prepare(self, db: sqlite3.Cursor) -> None:
-        outdated = pending(db, self._path)
+    async def _prepare(self) -> None:
+        db = self._writer
+        migrations = await pending(db, self._path)
         # SQLite reads a cut last page as zeros. With a log, it is one that a checkpoint will mend.
-        [(page,)] = db.execute("PRAGMA page_size")
+        [(page,)] = await db.execute("PRAGMA page_size")
         if _size(self._path) % page and not _size(f"{self._path}-wal"):
             raise damaged(self._path)
-        db.execute("PRAGMA journal_mode = WAL").fetchall()
-        db.execute("PRAGMA synchronous = FULL")
-        db.execute(f"PRAGMA journal_size_limit = {_WAL_LIMIT}").fetchall()
-        if outdated:
-            db.execute("BEGIN IMMEDIATE")
-            migrate(db, self._path)
-            db.execute("COMMIT")
+        await db.execute_script(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            f"PRAGMA journal_size_limit = {_WAL_LIMIT}"
+        )
+        for name in migrations:
+            await migrate(db, self._path, name)
 
-    def _commit(self, db: sqlite3.Cursor, group: Group) -> None:
-        for owner in self._patiently(lambda db: self._transact(db, group), db):
-            self._owners.forget(owner)
-        self._commits += 1
-        if self._commits % _WAL_CHECK_EVERY == 0 and _size(f"{self._path}-wal") > _WAL_LIMIT:
-            # SQLite rewinds the log only in a pause, which busy processes never leave it.
-            with suppress(sqlite3.Error):
-                db.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
-
-    def _transact(self, db: sqlite3.Cursor, group: Group) -> list[str]:
-        """Commit a group, and give the dead owners whose leases ended with it."""
-        db.execute("BEGIN IMMEDIATE")
-        dead = []
-        if group.lease_names and not self._joined:
-            self._joined = True
-            self._owners.join()
-            dead = self._owners.dead()
-            db.executemany(_END_LEASES, [(owner,) for owner in dead])
-        streams = _select(db, "id, status, start, length FROM runweave_streams", group.stream_names)
-        leases = _select(db, "token, until, owner FROM runweave_leases", group.lease_names)
-        is_dead = self._owners.is_dead
-        leases = [(name, token, 0 if is_dead(who) else until) for name, token, until, who in leases]
-        group.decide(self._clock.time(), streams, leases)
-        _store_streams(db, group)
-        for name, held in group.leased.items():
-            if held:
-                row = name, *held, self._owners.me
-                db.execute("REPLACE INTO runweave_leases VALUES (?, ?, ?, ?)", row)
-            else:
-                db.execute("DELETE FROM runweave_leases WHERE name = ?", (name,))
-        db.execute("COMMIT")
-        return dead
-
-    def _bury(self, db: sqlite3.Cursor, owner: str) -> None:
-        if db.execute("SELECT 1 FROM runweave_leases WHERE owner = ?", (owner,)).fetchall():
-            db.execute(_END_LEASES, (owner,))
+    async def _end_leases(self, owner: str) -> None:
+        """End the leases of an owner that has died or is closing, and remove its lock file."""
+        if await self._writer.execute("SELECT 1 FROM runweave_leases WHERE owner = ?", owner):
+            ending = "UPDATE runweave_leases SET until = 0, owner = NULL WHERE owner = ?"
+            await self._writer.execute(ending, owner)
         self._owners.forget(owner)
 
 
@@ -198,41 +175,3 @@ def _size(path: Path | str) -> int:
         return os.path.getsize(path)
     except OSError:
         return 0
-
-
-def _select(db: sqlite3.Cursor, what: str, names: Sequence[str]) -> list[Any]:
-    rows: list[Any] = []
-    for first in range(0, len(names), _NAMES_PER_QUERY):
-        some = names[first : first + _NAMES_PER_QUERY]
-        rows += db.execute(f"SELECT name, {what} WHERE name IN (?{',?' * (len(some) - 1)})", some)
-    return rows
-
-
-def _store_streams(db: sqlite3.Cursor, group: Group) -> None:
-    for dropped in group.dropped:
-        db.execute("DELETE FROM runweave_entries WHERE stream = ?", (dropped,))
-        db.execute("DELETE FROM runweave_streams WHERE id = ?", (dropped,))
-    entries: list[tuple[int | None, int, str]] = []
-    updates = []
-    for s in group.changed.values():
-        id, changing = s.id, (s.summary, s.start, s.length, s.updated)
-        if id is None:
-            id = db.execute(
-                "INSERT INTO runweave_streams"
-                " (summary, start, length, updated, name, kind, root, status, created)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (*changing, s.name, s.kind, s.root, s.status, s.created),
-            ).lastrowid
-        else:
-            updates.append((*changing, id))
-            if s.status_changed:  # naming the column rewrites its index, changed or not
-                db.execute("UPDATE runweave_streams SET status = ? WHERE id = ?", (s.status, id))
-        if s.trimmed:
-            db.execute("DELETE FROM runweave_entries WHERE stream = ? AND seq < ?", (id, s.start))
-        entries += [(id, seq, row) for seq, row in enumerate(s.rows, s.length - len(s.rows))]
-    db.executemany(
-        "UPDATE runweave_streams SET summary = coalesce(?, summary), start = ?, length = ?,"
-        " updated = coalesce(?, updated) WHERE id = ?",
-        updates,
-    )
-    db.executemany("INSERT INTO runweave_entries VALUES (?, ?, ?)", entries)
