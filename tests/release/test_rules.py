@@ -152,7 +152,9 @@ def test_a_break_in_the_real_packages_is_found(snapshot, tmp_path):
     real.commit("runweave-v0.0.1", "runweave-effect-v0.0.1", "runweave-providers-v0.0.1")
     assert api_breaks(real) == []
     real.replace("packages/runweave/src/runweave/__init__.py", '    "Budget",\n', "")
-    real.replace("packages/effect/src/runweave/effect/_inbox/inbox.py", "def resolve(", "def settle(")
+    real.replace(
+        "packages/effect/src/runweave/effect/_inbox/inbox.py", "def resolve(", "def settle("
+    )
     effect, facade = api_breaks(real)
     assert "Inbox.resolve" in effect
     assert "runweave.Budget was removed" in facade

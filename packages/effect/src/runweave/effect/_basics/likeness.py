@@ -8,9 +8,11 @@ from runweave.core import canonical_json
 
 from .record import Call
 
-# A UUID or a long run of hexadecimal digits, a time of day, or a Unix time.
+# A UUID or a piece of one, a long token of letters and digits, a time of day, or a Unix time.
 _FRESH = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{16,}"
+    r"|(?<![a-z\d])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{6,15}(?![a-z\d])"
+    r"|(?<![a-z\d])(?=[a-z]*\d+[a-z]+\d)[a-z\d]{16,}"
     r"|(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(\.\d+)?|\b1[5-9]\d{8}(\d{3})*(\.\d+)?\b",
     re.IGNORECASE,
 )
@@ -28,6 +30,11 @@ def is_fresh(value: Any) -> bool:
 
 def has_equal_input(stored: Call, asked: Call) -> bool:
     return not set(stored.inputs()).isdisjoint(asked.inputs())
+
+
+def is_alike(stored: Call, asked: Call) -> bool:
+    """Say whether two calls' arguments are equal but for ids and times."""
+    return without_fresh_values(stored.input) == without_fresh_values(asked.input)
 
 
 def change(stored: Call, asked: Call) -> str | None:
@@ -79,6 +86,8 @@ def may_be_the_same(stored: Call, asked: Call, granted: Container[str], unfinish
     same = stored.capability == asked.capability
     # A tool that is no longer granted may have been renamed.
     alike = same or (_family(stored) == "effect" and stored.capability not in granted)
+    if unfinished and stored.by_content and stored.input and stored.scope == asked.scope:
+        alike = alike or has_equal_input(stored, asked)
     if stored.by_content and alike and stored.scope == asked.scope:
         return stored.name in (None, asked.name) or _moved(stored, asked, loosely=True)
     if alike and not same and stored.key is not None and stored.key == asked.key:
@@ -90,9 +99,7 @@ def may_be_the_same(stored: Call, asked: Call, granted: Container[str], unfinish
 
 def _moved(stored: Call, asked: Call, *, loosely: bool) -> bool:
     """Say whether equal input has another label or place. `loosely` overlooks ids and times."""
-    equal = has_equal_input(stored, asked) or (
-        loosely and without_fresh_values(stored.input) == without_fresh_values(asked.input)
-    )
+    equal = has_equal_input(stored, asked) or (loosely and is_alike(stored, asked))
     return equal and not in_series(_wording(stored), _wording(asked))
 
 

@@ -1,9 +1,11 @@
 """Starting an agent or workflow, so that a resume or a retry finds it again."""
 
+import sys
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from itertools import count
+from traceback import walk_stack
 from typing import Any, TypeVar, Unpack
 
 from runweave.core import (
@@ -52,7 +54,7 @@ async def execute_call(
                 "run=, so it has left that run's store and budget, and a resume will repeat it. "
                 "Pass run=run, or run=None if this is meant.",
                 DetachedRunWarning,
-                stacklevel=2,
+                stacklevel=_callers_level(),
             )
         return await execute(work, name, needs, **options)
     parent.check_loop()
@@ -65,6 +67,12 @@ async def execute_call(
         await _read_format_1(parent, invocation, name, list(start))
     run_at = partial(execute, work, name, needs, **options)
     return await invocation.make(parent, call, partial(_make, invocation, run_at))
+
+
+def _callers_level() -> int:
+    """Give the `stacklevel` of the nearest code that is not runweave's."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
+    return next((n for n, name in enumerate(modules, 1) if not name.startswith("runweave.")), 2)
 
 
 async def _make(

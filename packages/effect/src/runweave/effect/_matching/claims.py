@@ -36,6 +36,8 @@ class Claims:
         self.ledger = ledger
         self.held: dict[str, Claim] = {}
         self.released: dict[str, Claim] = {}
+        self.interrupted: dict[str, Claim] = {}
+        """The released calls, and those with only a key that did not finish either."""
         self.unclaimed: dict[str, Call] = dict(ledger.calls)
         self._by_owner: defaultdict[str, list[str]] = defaultdict(list)
         self._index: Index | None = None  # an agent that only reads its record never needs one
@@ -46,6 +48,7 @@ class Claims:
             self._by_owner[owner_of(claim.call.scope)].append(path)
         self.held[path] = claim
         self.released.pop(path, None)
+        self.interrupted.pop(path, None)
         self.notice(path)
 
     def notice(self, path: str) -> None:
@@ -58,6 +61,8 @@ class Claims:
         claim.state, claim.error = "released", error
         if claim.call.by_content:
             self.released[claim.call.path] = claim
+        if claim.call.by_content or claim.call.name is None:
+            self.interrupted[claim.call.path] = claim
 
     def reenter(self, path: str) -> list[str]:
         """Unclaim the calls of a run that starts again from its top, and give their paths."""
@@ -68,6 +73,7 @@ class Claims:
         for each in ended:
             del self.held[each]
             self.released.pop(each, None)
+            self.interrupted.pop(each, None)
             if (call := self.ledger.calls.get(each)) is not None:
                 self.offer(call)
         return ended

@@ -16,7 +16,7 @@ import anyio
 from runweave.core import IdempotencyConflict, Run, segment
 
 from .._basics.errors import EffectInDoubt
-from .._basics.likeness import in_series, means_the_same, without_fresh_values
+from .._basics.likeness import in_series, is_alike, means_the_same
 from .._basics.record import UNKNOWN_TASK, Call, ancestors_of
 from .._basics.traits import is_write, traits_of
 from .._ledger.writer import LedgerWriter
@@ -222,21 +222,29 @@ class Matcher:
 
     def _refuse_in_place_of_another(self, call: Call) -> None:
         """Stop a new write that seems to stand in for one that may have happened."""
-        if not (self._conflicts or self._claims.released):
+        if not (self._conflicts or self._claims.interrupted):
             return
         handled, task = list(chain_of(sys.exception())), asyncio.current_task()
         for error, conflict, stopped in self._conflicts:
             if any(error is each for each in handled) or (stopped is task and call.by_content):
                 raise conflict()
-        for claim in self._claims.released.values() if call.by_content else ():
-            earlier, record = claim.call, self._ledger.by_path.get(claim.call.path)
-            if record is None or record.state != "started" or earlier.capability != call.capability:
+        for claim in self._claims.interrupted.values() if call.by_content or call.key else ():
+            earlier = claim.call
+            if earlier.capability != call.capability:
                 continue
-            retries = earlier.scope == call.scope and without_fresh_values(
-                earlier.input
-            ) == without_fresh_values(call.input)
+            unlabelled = earlier.by_content and call.by_content and earlier.scope == call.scope
+            retries = (unlabelled or claim.task is task) and is_alike(earlier, call)
             if retries or any(claim.error is each for each in handled):
-                raise EffectInDoubt(self._ledger.doubt(record))
+                self._raise_if_in_doubt(earlier)
+
+    def _raise_if_in_doubt(self, call: Call) -> None:
+        if (record := self._ledger.record_of(call)) is not None and record.state == "started":
+            raise EffectInDoubt(self._ledger.doubt(record))
+        if call.path in self._ledger.open_keys:
+            raise IdempotencyConflict(
+                f"{call.subject!r} may have happened under a store-wide key, so it is not tried "
+                "under another. Settle it in the inbox, and run again."
+            )
 
     def _new_path(self, run: Run, call: Call) -> str:
         if not call.by_content:

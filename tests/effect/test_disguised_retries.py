@@ -1,0 +1,94 @@
+"""A retry with a new reference or key does not get past a write that may have happened."""
+
+from contextlib import suppress
+
+import pytest
+
+from runweave import Agent, execute
+from runweave.effect import DetachedRunWarning
+from runweave.testkit import ScriptedModel
+
+RANDOM = {
+    "piece of a uuid": ("9f86d081", "60303ae2"),
+    "with a prefix": ("pay_9f86d0", "pay_6030ae"),
+    "ulid": ("01ARZ3NDEKTSV4RRFFQ69G5FAV", "01BX5ZZKBKACTAV9WEVGEMMVRZ"),
+}
+
+
+@pytest.mark.contract("K108")
+@pytest.mark.parametrize("refs", RANDOM.values(), ids=RANDOM)
+async def test_a_random_key_that_is_also_an_argument_is_no_new_work(bank, refs):
+    await bank.stop_after(lambda run: bank.send(run, "ann", ref=refs[0], key=refs[0]))
+
+    item = await bank.conflict(lambda run: bank.send(run, "ann", ref=refs[1], key=refs[1]))
+
+    assert item.details["differs"] == ["ref"]
+
+
+@pytest.mark.contract("K108")
+async def test_another_granted_tool_with_equal_arguments_may_be_the_same_work(bank):
+    transfer = bank.tool("transfer")
+    await bank.stop_after(lambda run: bank.send(run, "a"))
+
+    item = await bank.conflict(lambda run: bank.send(run, "a", by=transfer))
+
+    assert item.details["was"]["capability"] == "tool:pay"
+
+
+@pytest.mark.contract("K113")
+@pytest.mark.parametrize(
+    "attempts",
+    [[{"ref": ref} for ref in refs] for refs in RANDOM.values()]
+    + [[{"key": "pay-a-0"}, {"key": "pay-a-1"}], [{}, {"key": "again"}], [{"key": "first"}, {}]],
+)
+async def test_a_retry_loop_stops_at_a_doubt(bank, attempts):
+    bank.faults["a"] = [TimeoutError()]
+
+    async def work(run):
+        for how in attempts:
+            with suppress(Exception):
+                return await bank.send(run, "a", **how)
+
+    for _ in range(2):
+        assert [item.kind for item in (await bank.run(work)).inbox] == ["in_doubt"]
+
+    assert bank.paid == ["a"]
+
+
+@pytest.mark.contract("K113")
+async def test_a_new_key_in_the_except_block_does_not_get_past_a_doubt(bank):
+    bank.faults["a"] = [TimeoutError()]
+
+    async def work(run):
+        try:
+            await bank.send(run, "a", key="first")
+        except Exception:
+            await bank.send(run, "a", key="second", ref="retry")
+
+    assert (await bank.run(work)).status == "waiting"
+    assert bank.paid == ["a"]
+
+
+@pytest.mark.contract("K113")
+async def test_a_doubt_does_not_stop_the_payment_of_someone_else(bank):
+    bank.faults["a"] = [TimeoutError()]
+
+    async def work(run):
+        for to in "ab":
+            with suppress(Exception):
+                await bank.send(run, to, key=to)
+
+    await bank.run(work)
+
+    assert bank.paid == ["a", "b"]
+
+
+@pytest.mark.contract("K119")
+async def test_the_warning_of_a_detached_run_names_the_users_line(bank):
+    async def work(run):
+        await Agent("a", ScriptedModel("Hi")).run("Hello")
+
+    with pytest.warns(DetachedRunWarning) as caught:
+        await execute(work, store=bank.store, id="t")
+
+    assert caught[0].filename == __file__
