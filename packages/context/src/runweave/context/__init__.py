@@ -1,6 +1,6 @@
 """Versioned artifacts that know their sources and recompute themselves."""
 
-from ._context.artifact import Artifact, Change, Diff, PendingQuestion, View
+from ._context.artifact import Artifact, View
 from ._context.context import Context
 from ._context.progress import ProgressEvent
 from ._context.report import (
@@ -13,7 +13,8 @@ from ._context.report import (
     report_to_markdown,
 )
 from ._context.resources import ResourceKey, RuntimeResources
-from ._edit.changes import Changes, Handle
+from ._edit.changes import Changes, Handle, PendingQuestion
+from ._edit.history import Change, Diff
 from ._edit.patch import Commit, Create, Delete, Link, Patch, Unlink, Update
 from ._errors import (
     ArtifactNotFound,

@@ -3,62 +3,28 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from runweave.core import InvalidInput, JsonObject, canonical_json, parsing, require_format
-from runweave.effect import Answer
 
+from .._edit.history import Change, Diff
 from .._errors import InvalidUse
 from .._log.format import FORMAT, dump_lineage, load_lineage
+from .._log.graph import Graph
 from .._log.records import Version
 from .._log.types import Types
-
-if TYPE_CHECKING:
-    from .context import Context
 
 T_co = TypeVar("T_co", bound=BaseModel, covariant=True)
 
 
-class PendingQuestion(BaseModel):
-    """Something asked of a person, and in time their answer."""
+class Owner(Protocol):
+    """What an artifact needs of its context."""
 
-    model_config = ConfigDict(defer_build=True)
-    transient_fields: ClassVar[tuple[str, ...]] = ("resolved_at", "resolved_by")
+    _graph: Graph
 
-    question: str
-    kind: str = "general"
-    notes: dict[str, Any] = {}
-    answered: bool = False
-    resolution: str | None = None
-    resolved_at: datetime | None = None
-    resolved_by: str | None = None
-
-    @property
-    def approved(self) -> bool:
-        """Whether it has an answer that would grant an approval, such as `yes`."""
-        return Answer(self.resolution or "", "", datetime.min).approved
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """A value before and after."""
-
-    old: Any
-    new: Any
-
-
-@dataclass(frozen=True, slots=True)
-class Diff:
-    """What differs between two versions, as plain data: by artifact id, or by dotted field name."""
-
-    added: dict[str, Any]
-    removed: dict[str, Any]
-    changed: dict[str, Change]
-
-    def __bool__(self) -> bool:
-        return bool(self.added or self.removed or self.changed)
+    def update(self, id: str, data: Any) -> "Artifact[Any]": ...
 
 
 class Artifact(Generic[T_co]):
@@ -69,7 +35,7 @@ class Artifact(Generic[T_co]):
 
     __slots__ = ("_context", "_data", "_parsed", "_types", "_version", "id")
 
-    def __init__(self, version: Version, types: Types, context: "Context | None" = None) -> None:
+    def __init__(self, version: Version, types: Types, context: Owner | None = None) -> None:
         self.id = version.id
         self._version = version
         self._types = types

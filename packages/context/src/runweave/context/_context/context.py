@@ -27,8 +27,9 @@ from runweave.core import (
 )
 
 from .._edit import history, merge
-from .._edit.changes import Changes, answer_fields
+from .._edit.changes import Changes, PendingQuestion, answer_fields
 from .._edit.draft import Draft
+from .._edit.history import Diff
 from .._edit.patch import Commit, Create, Operation, Patch, Ref, id_of
 from .._errors import ArtifactNotFound, InvalidUse, WrongType
 from .._log import streams
@@ -37,7 +38,7 @@ from .._log.graph import Graph, require_name
 from .._log.records import ArtifactEvent, Relation, Step, Version
 from .._log.state import QUESTION, State
 from .._log.types import Types, Value
-from .artifact import Artifact, Diff, PendingQuestion
+from .artifact import Artifact
 from .progress import ProgressEvent, Subscription
 from .queries import Queries
 from .resources import RuntimeResources
@@ -104,7 +105,7 @@ class Context(Queries):
         """
         graph, seen = self._graph, Counter[str]()
         graph.require_outside_call()
-        name, wanted = self._name(model), dict[str, Value | None]()
+        name, wanted = graph.types.query_name(model), dict[str, Value | None]()
         own = dict.fromkeys(version.id for version in graph.members(name))
         pairs = values.items() if isinstance(values, Mapping) else ((None, v) for v in values)
         for id, data in pairs:
@@ -391,6 +392,11 @@ class Context(Queries):
         return Context.from_dict(
             load_entry(content.removeprefix(b"\xef\xbb\xbf")), resources=resources
         )
+
+
+def graph_of(context: Context) -> Graph:
+    """Give a context's graph, through which reactors, sessions and the runtime read and commit."""
+    return context._graph
 
 
 def _taken(old: Version, name: str) -> WrongType:

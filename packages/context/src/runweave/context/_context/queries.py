@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import Any, TypeVar, cast, overload
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from runweave.core import InvalidInput, JsonObject
 
+from .._edit.changes import PendingQuestion
 from .._edit.patch import Ref, id_of
 from .._errors import WrongType
 from .._log.graph import Graph
@@ -16,10 +17,7 @@ from .._log.records import ArtifactEvent, Relation, Stamp, Version
 from .._log.state import QUESTION, by_order
 from .._log.tracking import apart, reads_of
 from .._log.types import Value
-from .artifact import Artifact, PendingQuestion, View
-
-if TYPE_CHECKING:
-    from .context import Context
+from .artifact import Artifact, Owner, View
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -28,11 +26,8 @@ class Queries:
     _graph: Graph
 
     def _show(self, versions: Iterable[Version]) -> list[Artifact[Any]]:
-        types, context = self._graph.types, cast("Context", self)
+        types, context = self._graph.types, cast(Owner, self)
         return [Artifact(version, types, context) for version in versions]
-
-    def _name(self, model: type[BaseModel] | None) -> str:
-        return "" if model in (None, BaseModel) else self._graph.types.bind(model).kind.name
 
     @property
     def version(self) -> int:
@@ -52,8 +47,8 @@ class Queries:
         """Give an artifact, or None. With `model` it is typed, and one of another type raises."""
         if (version := self._graph.read(id if isinstance(id, str) else id.id)) is None:
             return None
-        artifact: Artifact[Any] = Artifact(version, self._graph.types, cast("Context", self))
-        if model is not None and self._name(model) and not artifact.is_a(model):
+        artifact: Artifact[Any] = Artifact(version, self._graph.types, cast(Owner, self))
+        if model is not None and self._graph.types.query_name(model) and not artifact.is_a(model):
             raise WrongType(
                 f"The artifact {artifact.id!r} is a {artifact.type_name}, not a {model.__name__}. "
                 "Check the id."
@@ -66,12 +61,12 @@ class Queries:
     def list_artifacts(self, model: type[T]) -> list[Artifact[T]]: ...
     def list_artifacts(self, model: type[BaseModel] | None = None) -> list[Artifact[Any]]:
         """Give the artifacts of a model and its subclasses, or all, in creation order."""
-        self._graph.query("type", name := self._name(model))
+        self._graph.query("type", name := self._graph.types.query_name(model))
         return self._show(self._graph.members(name))
 
     def latest(self, model: type[T]) -> Artifact[T] | None:
         """Give the artifact of a model that was created last, or None."""
-        graph, name = self._graph, self._name(model)
+        graph, name = self._graph, self._graph.types.query_name(model)
         graph.query("type", name)
         names = [n for n, members in graph.state.by_type.items() if members]
         lasts = [
@@ -96,7 +91,9 @@ class Queries:
             raise InvalidInput(f"A view's limit must be zero or more, unlike {limit}.")
         graph, found = self._graph, set[Version]()
         for model in models if isinstance(models, tuple) else (models,):
-            graph.query("data" if condition else "type", name := self._name(model))
+            graph.query(
+                "data" if condition else "type", name := self._graph.types.query_name(model)
+            )
             found.update(graph.members(name))
         outer = reads_of(graph)
         with apart(graph) as reads:

@@ -21,7 +21,7 @@ from .._log.records import Call, Relation, Version
 from .._log.state import QUESTION, State
 from .._log.types import codec_of
 from .artifact import Artifact
-from .context import Context
+from .context import Context, graph_of
 
 _SHOWN = 300
 
@@ -38,7 +38,7 @@ def context_hash(context: Context, *, versions: bool = False) -> str:
 
     Equal states have equal hashes however they were reached, unless `versions` adds their numbers.
     """
-    state, whole = context._graph.state, hashlib.sha256()
+    state, whole = graph_of(context).state, hashlib.sha256()
     for id in sorted(state.versions):
         if (version := state.versions[id]).value is not None:
             row = [id, version.value.kind.name, version.value.sha256()]
@@ -97,7 +97,7 @@ def build_report(
     Raises `ArtifactNotFound`, a `KeyError`. The hash is worked out once for each version of the
     context, so many reports cost little more than their chains.
     """
-    state, id = context._graph.state, id_of(answer)
+    state, id = graph_of(context).state, id_of(answer)
     if (first := state.live(id)) is None:
         raise ArtifactNotFound(id)
     wanted = (

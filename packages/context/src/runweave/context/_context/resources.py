@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
+from typing import Any, Generic, Protocol, TypeVar, cast, overload
 
 import anyio
 
@@ -11,11 +11,14 @@ from runweave.core import InvalidInput
 
 from .._errors import ResourceNotFound
 
-if TYPE_CHECKING:
-    from .._reactors.builder import ContextBuilder
-
 T = TypeVar("T")
 _GRACE = 5.0
+
+
+class _Builder(Protocol):
+    """A `ContextBuilder`, whose argument types are defined in the layers above this one."""
+
+    def build(self, context: Any, reactor: Any, candidates: Any) -> Iterable[Any]: ...
 
 
 class ResourceKey(Generic[T]):
@@ -41,7 +44,7 @@ class RuntimeResources:
         llm: Any = None,
         embedder: Any = None,
         sources: Iterable[Any] | Mapping[str, Any] | None = None,
-        context_builder: "ContextBuilder | None" = None,
+        context_builder: _Builder | None = None,
         verification_threshold: float | None = None,
         redactor: Any = None,
         id_factory: Callable[[str], str] | None = None,

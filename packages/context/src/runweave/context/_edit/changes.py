@@ -4,19 +4,39 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from runweave.core import Conflict, InvalidInput, canonical_json, digest
+from runweave.effect import Answer
 
-from .._context.artifact import PendingQuestion
 from .._errors import ArtifactNotFound, InvalidUse, WrongType
 from .._log.graph import Graph, require_name
 from .._log.records import Call
 from .._log.state import QUESTION
 from .._log.types import Value
 from .patch import Create, Delete, Link, Operation, Operations, Patch, Ref, Unlink, Update, id_of
+
+
+class PendingQuestion(BaseModel):
+    """Something asked of a person, and in time their answer."""
+
+    model_config = ConfigDict(defer_build=True)
+    transient_fields: ClassVar[tuple[str, ...]] = ("resolved_at", "resolved_by")
+
+    question: str
+    kind: str = "general"
+    notes: dict[str, Any] = {}
+    answered: bool = False
+    resolution: str | None = None
+    resolved_at: datetime | None = None
+    resolved_by: str | None = None
+
+    @property
+    def approved(self) -> bool:
+        """Whether it has an answer that would grant an approval, such as `yes`."""
+        return Answer(self.resolution or "", "", datetime.min).approved
 
 
 class Put(NamedTuple):

@@ -1,19 +1,38 @@
 """Looking back over the log: commits, differences, earlier states and compaction."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from runweave.core import InvalidInput
 
-from .._context.artifact import Change, Diff
 from .._errors import SchemaMismatch, TypeNotFound
 from .._log.graph import Graph
 from .._log.records import Base, Call, Step, Version
 from .._log.state import State, by_order
 from .._log.types import Types
 from .patch import Commit, Create, Delete, Link, Operation, Unlink, Update
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A value before and after."""
+
+    old: Any
+    new: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    """What differs between two versions, as plain data: by artifact id, or by dotted field name."""
+
+    added: dict[str, Any]
+    removed: dict[str, Any]
+    changed: dict[str, Change]
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.removed or self.changed)
 
 
 def describe(step: Step, types: Types) -> Commit:

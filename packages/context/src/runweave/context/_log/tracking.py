@@ -3,14 +3,11 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from runweave.core import Run
 
 from .records import Query, Version
-
-if TYPE_CHECKING:
-    from .._edit.changes import Changes
 
 
 class Group(NamedTuple):
@@ -18,13 +15,13 @@ class Group(NamedTuple):
 
     reactor: str
     key: Hashable
-    consumes: Sequence[object]
+    consumes: Sequence[Any]
 
 
 class Reads:
     """What one call has read from one context. Tasks and threads that it starts share it."""
 
-    __slots__ = ("absorbed", "changes", "group", "open", "outer", "owner", "queries", "run", "seen")
+    __slots__ = ("absorbed", "group", "open", "outer", "owner", "queries", "run", "seen")
 
     def __init__(self, owner: object) -> None:
         self.owner = owner
@@ -32,7 +29,6 @@ class Reads:
         self.outer = CURRENT.get()
         self.seen: dict[str, Version | None] = {}
         self.queries: dict[Query, None] = {}
-        self.changes: Changes | None = None
         self.group: Group | None = None
         self.open = True
         self.absorbed: tuple[Reads, ...] = ()

@@ -259,6 +259,10 @@ class Types:
             self._bound.update(dict.fromkeys(codec.names, codec))
         return codec
 
+    def query_name(self, model: type[BaseModel] | None) -> str:
+        """Give the name that a query uses for a model. The empty name matches every type."""
+        return "" if model in (None, BaseModel) else self.bind(model).kind.name
+
     def adopt(self, other: "Types") -> None:
         for codec in other._bound.values():
             self.bind(codec.model)

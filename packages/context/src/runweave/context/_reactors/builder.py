@@ -1,25 +1,23 @@
 """Choosing which of a reactor's inputs fit in a prompt."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from pydantic import BaseModel
 
 from runweave.core import InvalidInput
 
 from .._context.artifact import Artifact, estimate_tokens
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._log.tracking import reads_of
-
-if TYPE_CHECKING:
-    from .reactor import Reactor
+from .reactor import Reactor
 
 
 class ContextBuilder(Protocol):
     """Turns all that a reactor consumes into its `inputs`. Set it in `RuntimeResources`."""
 
     def build(
-        self, context: Context, reactor: "Reactor", candidates: Sequence[Artifact[Any]]
+        self, context: Context, reactor: Reactor, candidates: Sequence[Artifact[Any]]
     ) -> Sequence[Artifact[Any]]:
         """Choose and order the inputs of one reactor run."""
 
@@ -52,7 +50,7 @@ class TokenBudgetContextBuilder:
         self._exempt = tuple(exempt_types)
 
     def build(
-        self, context: Context, reactor: "Reactor", candidates: Sequence[Artifact[Any]]
+        self, context: Context, reactor: Reactor, candidates: Sequence[Artifact[Any]]
     ) -> list[Artifact[Any]]:
         """Give the candidates that are kept, in rank order."""
         ranked = sorted(candidates, key=self._rank, reverse=True)
@@ -71,7 +69,7 @@ class TokenBudgetContextBuilder:
             kept[artifact.id] = cost
             total += cost
         dropped = dict.fromkeys(artifact.id for artifact in costly if artifact.id not in kept)
-        over, reads = max(0, total - self.max_tokens), reads_of(context._graph)
+        over, reads = max(0, total - self.max_tokens), reads_of(graph_of(context))
         if (dropped or over) and reads is not None and reads.run is not None:
             data = {"reactor": reactor.name, "dropped": list(dropped), "overshoot": over}
             # A call's own events are stored only if it acts, so this goes on the turn's run.

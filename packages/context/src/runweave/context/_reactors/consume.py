@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from runweave.core import InvalidInput, segment
 
 from .._context.artifact import Artifact
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._log.records import ArtifactEvent, EventType
 from .._log.tracking import apart, reads_of
 from .._log.types import codec_of
@@ -29,7 +29,7 @@ def keyed(key: Hashable) -> str:
 
 def artifact_of(event: ArtifactEvent, context: Context) -> Artifact[Any] | None:
     """Give the artifact of an event as conditions see it: now, or as it last was."""
-    graph = context._graph
+    graph = graph_of(context)
     last = graph.state.versions.get(event.artifact_id)
     if last is not None and event.type is EventType.ARTIFACT_DELETED:
         return Artifact(last.at(event.version) or last, graph.types)
@@ -204,19 +204,20 @@ class CorrelatedConsume(Consume):
         }
 
     def collect(self, context: Context) -> list[Artifact[Any]]:
-        graph = context._graph
+        graph = graph_of(context)
         reads = reads_of(graph)
         if reads is None or reads.group is None or self not in reads.group.consumes:
             return [artifact for group in self._groups(context).values() for artifact in group]
         self._depend(context, reads.group.reactor, reads.group.key)
         with apart(graph):
             ids = self._complete(context).get(reads.group.key, [])
-        return context._show(graph.state.versions[id] for id in ids)
+        return [Artifact(graph.state.versions[id], graph.types, context) for id in ids]
 
     def _depend(self, context: Context, reactor: str, key: Hashable) -> None:
+        graph = graph_of(context)
         for model in self._models:
             for subject in (keyed(key), None):
-                context._graph.query("key", context._name(model), reactor, subject)
+                graph.query("key", graph.types.query_name(model), reactor, subject)
 
     def to_triggers(self) -> list[Trigger]:
         unblocking = (EventType.ARTIFACT_UPDATED, EventType.ARTIFACT_DELETED)

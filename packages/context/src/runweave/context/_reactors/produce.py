@@ -13,7 +13,7 @@ from .._context.context import Context
 from .._edit.changes import Changes
 from .._errors import InvalidUse
 from .._log.records import ArtifactEvent
-from .._log.tracking import CURRENT
+from .._log.tracking import CURRENT, Reads
 from .._log.types import codec_of
 
 T = TypeVar("T", bound=BaseModel)
@@ -51,8 +51,22 @@ class ProduceCall:
         return self._inputs()
 
 
+class ActiveCall(Reads):
+    """The reads and planned writes of a producer call. It is current inside a `with` block."""
+
+    __slots__ = ("_token", "changes")
+    changes: Changes
+
+    def __enter__(self) -> None:
+        self._token = CURRENT.set(self)
+
+    def __exit__(self, *error: object) -> None:
+        CURRENT.reset(self._token)
+        self.open, self.changes._closed = False, True
+
+
 def planned_changes() -> Changes:
-    if (reads := CURRENT.get()) is None or reads.changes is None or not reads.open:
+    if not (isinstance(reads := CURRENT.get(), ActiveCall) and reads.open):
         raise InvalidUse("`changes` exists only during a call. Outside one, write to the context.")
     return reads.changes
 

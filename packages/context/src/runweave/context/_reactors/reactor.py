@@ -1,16 +1,15 @@
 """Reactors: what to consume, and the producers to call when it changes."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel
 
 from runweave.core import Grant, Grantable, InvalidInput, segment
 
-from .._context.artifact import Artifact, PendingQuestion
-from .._context.context import Context
+from .._context.artifact import Artifact
+from .._context.context import Context, graph_of
 from .._edit.changes import Changes
 from .._edit.patch import Patch
 from .._errors import WrongType
@@ -18,6 +17,7 @@ from .._log.graph import require_name
 from .._log.records import ArtifactEvent, Version
 from .._log.tracking import apart, reads_of
 from .._log.types import Types
+from .calling import CallFactory, Producers, Role
 from .consume import Consume, KeyedTrigger, Trigger, keyed
 from .produce import Produce, ProduceCall, models_in, planned_changes
 
@@ -95,10 +95,10 @@ class Reactor:
         return candidates if builder is None else list(builder.build(context, self, candidates))
 
     def _collect(self, consume: Consume, context: Context) -> list[Artifact[Any]]:
-        graph = context._graph
+        graph = graph_of(context)
         if not _sifts(consume) or reads_of(graph) is None:
             return consume.collect(context)
-        graph.query("match", context._name(consume.artifact_type), self.name)
+        graph.query("match", graph.types.query_name(consume.artifact_type), self.name)
         with apart(graph):
             return consume.collect(context)
 
@@ -108,12 +108,20 @@ class Reactor:
         From `run` their changes join the commit, and this gives None. Outside a runtime nothing is
         committed, and this gives what they planned.
         """
-        from .._runtime.calls import rehearse
-
         if (active := ACTIVE.get()) is not None and active[:2] == (self, context):
             await active[2]()
             return None
-        return await rehearse(self, context, event)
+        producers = Producers(self.name, self.produces)
+        self._bind(graph_of(context).types, producers)
+        subject = segment(event.artifact_id) if event else "~none"
+        calls = CallFactory(context, producers, subject, self.collect_inputs)
+        return await calls.dry_run([event] if event else [], Grant(self.capabilities))
+
+    def _bind(self, types: Types, producers: Producers) -> None:
+        consumed = [model for consume in self.consumes for model in consume._models]
+        for model in (*producers.creates, *consumed, *(t.artifact_type for t in self.triggers)):
+            if model not in (None, BaseModel):
+                types.bind(model)
 
     async def run(self, event: ArtifactEvent, context: Context) -> Patch | None:
         """Handle one event. An override may return a patch, which follows the planned changes."""
@@ -146,17 +154,6 @@ def create_reactor(
     return reactor
 
 
-class Role(NamedTuple):
-    """A producer's place in a reactor."""
-
-    name: str
-    prefix: str
-    """The start of its slots."""
-    produce: Callable[[ProduceCall], Awaitable[Any]]
-    reacts_to: tuple[type[BaseModel], ...] | None = None
-    derived: bool = False
-
-
 class Wiring:
     """All that the runtime works out once about a reactor."""
 
@@ -165,37 +162,17 @@ class Wiring:
             raise WrongType(f"A runtime takes Reactor objects, and got a {type(reactor).__name__}.")
         self.reactor, self.name, self._types = reactor, reactor.name, types
         self.grant = Grant(reactor.capabilities)
-        self.roles: dict[str, Role] = {}
-        self.creates: tuple[type[BaseModel], ...] = (PendingQuestion,)
-        count = Counter[str]()
-        for producer in reactor.produces:
-            self.creates += (producer.artifact_type, *models_in(producer.also_creates))
-            if type(producer).produce is not Produce.produce:
-                count[name := producer.name or type(producer).__name__] += 1
-                name += f"#{count[name]}" if count[name] > 1 else ""
-                only = None if producer.reacts_to is None else models_in(producer.reacts_to)
-                prefix = f"{segment(self.name)}/{segment(name)}/"
-                self.roles[name] = Role(name, prefix, producer.produce, only, producer.derived)
+        self.producers = Producers(self.name, reactor.produces)
         by_key = (t.consume for t in reactor.triggers if isinstance(t, KeyedTrigger))
         self.correlated = list(dict.fromkeys(by_key))
         self.own: Role | None = None
         if type(reactor).run is not Reactor.run:
             self.own = Role("~run", f"{segment(self.name)}/~run/", self._run)
-        consumed = [model for consume in reactor.consumes for model in consume._models]
-        for model in (*self.creates, *consumed, *(t.artifact_type for t in reactor.triggers)):
-            if model not in (None, BaseModel):
-                types.bind(model)
+        reactor._bind(types, self.producers)
 
     async def _run(self, call: ProduceCall) -> Patch | None:
         assert call.event is not None
         return await self.reactor.run(call.event, call.context)
-
-    def admit(self, model: type[BaseModel]) -> None:
-        if not issubclass(model, self.creates):
-            raise InvalidInput(
-                f"The reactor {self.name!r} created a {model.__name__}, which none of its "
-                "producers declares. Add it to `also_creates`."
-            )
 
     def sift(self, version: Version) -> list[bool]:
         artifact: Artifact[Any] = Artifact(version, self._types)

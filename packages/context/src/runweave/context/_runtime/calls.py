@@ -3,29 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from types import MappingProxyType
 from typing import Any
 
-from pydantic import BaseModel
-
-from runweave.core import HARMLESS, Run, Usage, Waiting, digest, segment
+from runweave.core import Run, Waiting, digest
 from runweave.effect import EffectGuard, EffectRequest, retry_later
 
-from .._context.artifact import Artifact
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._edit.changes import Changes
-from .._edit.patch import Patch
-from .._errors import UnkeyedWrite, WrongType
-from .._log.records import ArtifactEvent, Call, EventType, Notice, Version
-from .._log.tracking import CURRENT, Group, Reads, apart
+from .._log.records import ArtifactEvent, Call, Notice, Version
+from .._log.tracking import Group
 from .._log.types import codec_of
-from .._reactors.produce import ProduceCall
-from .._reactors.reactor import ACTIVE, Reactor, Role, Wiring
+from .._reactors.calling import CallFactory, Role, require_key
+from .._reactors.produce import ActiveCall
+from .._reactors.reactor import ACTIVE
 from .checkpoint import Flight, Unfinished
-from .planner import Job, events_for
-
-_ONE_RUN = Usage(counters={"runweave.reactor_runs": 1})
-NO_REQUEST: Mapping[str, Any] = MappingProxyType({})
+from .planner import Job
 
 
 @dataclass(slots=True)
@@ -70,7 +62,7 @@ class Caller:
         self.made[job] = work.made
 
     def next_number(self, slot: str) -> int:
-        last = self.context._graph.state.calls.get(slot)
+        last = graph_of(self.context).state.calls.get(slot)
         return self._numbers.get(slot) or (last.number + 1 if last else 0)
 
 
@@ -79,12 +71,13 @@ async def _nothing() -> None:
 
 
 class _Work:
-    __slots__ = ("_caller", "_charged", "_inputs", "_job", "made")
+    __slots__ = ("_caller", "_factory", "_job", "made")
 
     def __init__(self, caller: Caller, job: Job) -> None:
         self._caller, self._job = caller, job
-        self._charged = False
-        self._inputs: tuple[list[Artifact[Any]], Reads] | None = None
+        wiring, collect = job.wiring, job.reactor.collect_inputs
+        group = None if job.key is None else Group(wiring.name, job.key, wiring.correlated)
+        self._factory = CallFactory(caller.context, wiring.producers, job.subject, collect, group)
         self.made: list[Made] = []
 
     async def produce(self) -> None:
@@ -102,8 +95,8 @@ class _Work:
         self.made.append(Made(call, {}, None, earlier))
 
     async def call(self, role: Role) -> None:
-        caller, job, graph = self._caller, self._job, self._caller.context._graph
-        slot, events = role.prefix + job.subject, events_for(role, job, caller.context)
+        caller, job, graph = self._caller, self._job, graph_of(self._caller.context)
+        slot, events = role.prefix + job.subject, job.events_for(role, caller.context)
         folded = job.subject.startswith("~") and not role.derived
         mark = digest([event.artifact_id for event in events])[:16] if folded else None
         number, replaces = caller.next_number(slot), False
@@ -113,18 +106,20 @@ class _Work:
             caller.superseding.add(job)
         prior = graph.state.calls.get(slot)
         replaces = replaces or job.again is not None or (role.derived and prior is not None)
-        reads = Reads(graph)
+        reads = ActiveCall(graph)
         flight = Flight(f"{slot}/{number}", reads, mark)
         guard = EffectGuard(partial(self._guard, flight, replaces))
         run = caller.run.child(flight.name, grant=job.wiring.grant, policies=(guard,), quiet=True)
         record = Call(slot, number, job.wiring.name, role.name, None, {}, derived=role.derived)
-        call = self._prepare(role, events, record, prior, reads, run)
-        token = CURRENT.set(reads)
+        record.under, record.salt = caller.run.path, self._factory.salt(role, prior)
+        record.cause = notice_of(events[-1]) if events else None
+        call = self._factory.build(role, events, reads, run, again=bool(job.again))
+        call.request = caller.request
         caller.unfinished.flying.add(flight)
         try:
-            async with run:
-                self._begin(run, role, call)
-                _accept(await role.produce(call), call.changes, role)
+            with reads:
+                async with run:
+                    await self._factory.invoke(role, call)
         except Waiting:
             caller.unfinished.note(flight, acted=True)
             raise
@@ -133,79 +128,14 @@ class _Work:
             raise
         finally:
             caller.unfinished.flying.discard(flight)
-            CURRENT.reset(token)
-            reads.open, call.changes._closed = False, True
         caller._numbers[slot] = number + 1
         record.reads = {id: seen.number if seen else None for id, seen in reads.seen.items()}
         record.queries, record.named = tuple(reads.queries), tuple(call.changes._named)
         self.made.append(Made(record, reads.seen, call.changes, (job.again or {}).get(slot, ())))
 
-    def _prepare(
-        self,
-        role: Role,
-        events: list[ArtifactEvent],
-        record: Call,
-        prior: Call | None,
-        reads: Reads,
-        run: Run,
-    ) -> ProduceCall:
-        context, job = self._caller.context, self._job
-        graph, seed = context._graph, record.slot
-        record.under = self._caller.run.path
-        record.cause = notice_of(events[-1]) if events else None
-        if not role.derived:
-            record.salt = prior.salt if prior else graph.state.notes.get("lineage", "")
-            last = events[-1].artifact_id if events and job.subject == "~all" else ""
-            seed = f"{seed}/{record.salt}/{last}"
-        call = ProduceCall()
-        call.context, call.run, call.request = context, run, self._caller.request
-        call.events, call.key, call._inputs = events, job.key, partial(self._collect, reads)
-        factory, previous = context.resources.id_factory, prior if job.again else None
-        call.changes = Changes(
-            graph, seed, factory=factory, admit=job.wiring.admit, previous=previous
-        )
-        reads.run, reads.changes = run, call.changes
-        if job.key is not None:
-            reads.group = Group(job.wiring.name, job.key, job.wiring.correlated)
-        return call
-
-    def _begin(self, run: Run, role: Role, call: ProduceCall) -> None:
-        context, job, event = self._caller.context, self._job, call.event
-        if run.recorder.on:
-            data = {"reactor": job.wiring.name, "producer": role.name}
-            run.recorder.record("runweave.context/called", data)
-        if not self._charged:
-            self._charged = True
-            run.meter.charge(_ONE_RUN)
-        call.trigger = None
-        if event is None:
-            return
-        graph = context._graph
-        # A derived call for many events has no one trigger, so only looking at it is a read.
-        shared = role.derived and job.subject.startswith("~")
-        version = (graph.state.live if shared else graph.read)(event.artifact_id)
-        if version is not None and event.type is not EventType.ARTIFACT_DELETED:
-            call.trigger = Artifact(version, graph.types, context)
-        for consume in job.wiring.correlated if shared and job.key is not None else ():
-            consume._depend(context, job.wiring.name, job.key)
-
-    def _collect(self, reads: Reads) -> list[Artifact[Any]]:
-        if self._inputs is None:
-            with apart(reads.owner) as own:
-                self._inputs = self._job.reactor.collect_inputs(self._caller.context), own
-        if self._inputs[1] not in reads.absorbed:
-            reads.absorbed += (self._inputs[1],)
-            reads.absorb(self._inputs[1])
-        return self._inputs[0]
-
     def _guard(self, flight: Flight, replaces: bool, request: EffectRequest, address: str) -> None:
-        writes = request.capability.effect not in HARMLESS
-        if replaces and writes and request.key is None and request.kind in ("tool", "extension"):
-            raise UnkeyedWrite(
-                f"{request.capability.name!r} was asked for at {address}, by a call that replaces "
-                "an earlier one, so it could happen twice. Give the tool a key of its own, such as "
-                "an order number."
-            )
+        if replaces:
+            require_key(request, address)
         self._caller.unfinished.note(flight, acted=True)
 
 
@@ -213,36 +143,3 @@ def notice_of(event: ArtifactEvent) -> Notice:
     model = event.artifact_type
     name = model if isinstance(model, str) else codec_of(model).kind.name
     return Notice(event.type, name, event.artifact_id, event.version)
-
-
-def _accept(result: Any, changes: Changes, role: Role) -> None:
-    """Plan what a producer returned."""
-    for item in result if isinstance(result, list | tuple) else (result,):
-        if isinstance(item, BaseModel):
-            changes.create(item)
-        elif isinstance(item, Patch):
-            for operation in item:
-                changes.add(operation)
-        elif not (item is None or item is changes or getattr(item, "_changes", None) is changes):
-            raise WrongType(
-                f"The producer {role.name!r} returned a {type(item).__name__}. Return a model, a "
-                "list of them, a Patch or None."
-            )
-
-
-async def rehearse(reactor: Reactor, context: Context, event: ArtifactEvent | None) -> Patch:
-    """Call a reactor's producers outside any runtime, and give what they planned."""
-    wiring = Wiring(reactor, context._graph.types)
-    subject = segment(event.artifact_id) if event else "~none"
-    job = Job(reactor, [event] if event else [], wiring, subject, [])
-    job.roles = [
-        role
-        for role in wiring.roles.values()
-        if role.reacts_to is None or (event and events_for(role, job, context))
-    ]
-    async with Run(name=reactor.name, grant=wiring.grant) as run:
-        work = _Work(
-            Caller(context, run, await Unfinished.open(run, context._graph), NO_REQUEST), job
-        )
-        await work.produce()
-    return Patch().merge(*(made.changes.to_patch() for made in work.made if made.changes))

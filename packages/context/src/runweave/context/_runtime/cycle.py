@@ -12,7 +12,7 @@ import anyio
 from runweave.core import InboxItem, InvalidInput, Leasing, Run, StoreError, Usage, Waiting, segment
 from runweave.effect import effects_of
 
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._log.records import ArtifactEvent, EventType
 from .._reactors.reactor import Reactor, Wiring
 from .._sessions.session import Session
@@ -68,13 +68,15 @@ class Turn:
         self.status = "completed"
         self.firing: tuple[str, ...] = ()
         self.stopping = False
+        self.errors: list[Exception | None] = []
+        """What reactor runs have raised."""
         self.run: Run | None = None
         self._settings, self._context, self._request = settings, settings.context, request
         self._generations, self._single = generations, single
         self._refreshed = set[str]() if refresh else None
 
     def has_work(self) -> bool:
-        state, session = self._context._graph.state, self._settings.session
+        state, session = graph_of(self._context).state, self._settings.session
         return bool(
             state.queue
             or state.due
@@ -89,7 +91,7 @@ class Turn:
         self.run, session = run, self._settings.session
         lost = run.cancellation.cancel
         async with session._claim(run.policy(Leasing), lost) if session else nullcontext():
-            self._unfinished = unfinished = await Unfinished.open(run, self._context._graph)
+            self._unfinished = unfinished = await Unfinished.open(run, graph_of(self._context))
             self._parked: dict[tuple[str, str, bool], Job] = {}
             self._effects: dict[str, list[str]] = {}
             self._records, self._counted = await effects_of(run), 0
@@ -139,7 +141,7 @@ class Turn:
 
     async def _rest(self, agenda: Agenda, run: Run) -> list[InboxItem] | None:
         """With nothing to run: give what waits for a person, or None if more work has come."""
-        context, unfinished, state = self._context, self._unfinished, self._context._graph.state
+        context, unfinished, state = self._context, self._unfinished, graph_of(self._context).state
         await unfinished.sweep({(segment(job.wiring.name), job.subject) for job in agenda.jobs})
         parked = [self._parked.get(job.identity) for job in agenda.jobs]
         errors = [job.error for job in parked if job is not None]
@@ -162,7 +164,7 @@ class Turn:
         return [known[job] for job in dict.fromkeys(chosen)]
 
     async def _generation(self, jobs: Sequence[Job], agenda: Agenda, run: Run) -> None:
-        graph, settings = self._context._graph, self._settings
+        graph, settings = graph_of(self._context), self._settings
         if graph.state.queue and not agenda.woke and not self.stats.generations:
             _hint(self._context)
         caller = Caller(self._context, run, self._unfinished, self._request)
@@ -182,7 +184,8 @@ class Turn:
             self._commit(generation, run)
         finally:
             graph.touched = None
-            self.stats.errors += sum(job.state == "failed" for job in jobs)
+            self.errors += (job.error for job in jobs if job.state == "failed")
+            self.stats.errors = len(self.errors)
         await self._save(run)
         for job in jobs:
             if job.state == "failed" and job.error and settings.on_error:
@@ -215,7 +218,7 @@ class Turn:
             run.recorder.record("runweave.context/committed", data)
 
     def _notes(self, job: Job) -> list[Note]:
-        calls, found = self._context._graph.state.calls, []
+        calls, found = graph_of(self._context).state.calls, []
         for role in filter(None, (*job.roles, job.wiring.own)):
             last = calls.get(slot := role.prefix + job.subject)
             found.append(self._unfinished.find(slot, last.number + 1 if last else 0)[1])
@@ -229,7 +232,7 @@ class Turn:
         return all(map(self._unfinished.holds, self._notes(job)))
 
     def _undermined(self, job: Job) -> bool:
-        state = self._context._graph.state
+        state = graph_of(self._context).state
         if not (state.stale and self._unfinished.notes):
             return False
         reads = (key for note in self._notes(job) if not note.stale for key in note.prints)
@@ -239,7 +242,7 @@ class Turn:
 
 def _hint(context: Context) -> None:
     """Warn of input that woke nothing. A reactor's last results are expected to."""
-    state = context._graph.state
+    state = graph_of(context).state
     inputs = (notice for notice in state.queue.values() if notice.id not in state.makers)
     if names := sorted({n.name for n in inputs if n.type is EventType.ARTIFACT_CREATED}):
         _log.warning(

@@ -13,6 +13,7 @@ import anyio
 
 from runweave.core import BudgetExceeded, Waiting, error_kind, unwrap_lone_error
 
+from .._context.context import graph_of
 from .._edit.draft import Draft, Issued, Round
 from .._errors import WriteConflict
 from .._log.records import Call, Failed, Relation, Step
@@ -38,7 +39,7 @@ class Generation:
         self.limit: BudgetExceeded | None = None
         self.commits = 0
         self._caller, self._isolate, self._stopping = caller, isolate, stopping
-        self._graph, self._matched = caller.context._graph, agenda.jobs
+        self._graph, self._matched = graph_of(caller.context), agenda.jobs
         self._began, self._end = len(self._graph.state.log), agenda.end
         self._running = Counter[str]()
         self._freed = asyncio.Event()

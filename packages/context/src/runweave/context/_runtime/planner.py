@@ -10,14 +10,13 @@ from typing import Literal
 
 from runweave.core import segment
 
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._log.records import ArtifactEvent, Call, EventType, Notice
 from .._log.state import QUESTION
+from .._reactors.calling import ALL, Role
 from .._reactors.consume import KEY, KeyedTrigger, Trigger, concerns, keyed
-from .._reactors.reactor import Reactor, Role, Wiring
+from .._reactors.reactor import Reactor, Wiring
 
-ALL = "~all"
-"""The subject of debounced calls. An escaped id never holds a tilde."""
 _DELETED = EventType.ARTIFACT_DELETED
 
 
@@ -67,6 +66,9 @@ class Job(ReactorRun):
     def identity(self) -> tuple[str, str, bool]:
         return self.wiring.name, self.subject, self.again is None
 
+    def events_for(self, role: Role, context: Context) -> list[ArtifactEvent]:
+        return role.select(self.events, context) if self.again is None else self.events
+
 
 @dataclass(slots=True)
 class Agenda:
@@ -91,7 +93,7 @@ class Agenda:
 
     def draw_up(self) -> list[Job]:
         """Give the jobs to run now, in order. One whose condition raised has that as its error."""
-        due, self.end = self._due(), self.context._graph.state.position
+        due, self.end = self._due(), graph_of(self.context).state.position
         matches = self._match()
         self.jobs = [job for job in matches if self._cast(job, due)]
         self.jobs += self._reruns(due)
@@ -106,14 +108,14 @@ class Agenda:
         """Rank by how likely other work is to change what a job reads. The lowest rank runs."""
         if job.again is None or not job.roles:
             return 3 if self.undermined(job) else 0
-        state, only = self.context._graph.state, self.refreshed is None
+        state, only = graph_of(self.context).state, self.refreshed is None
         calls = [call for calls in job.again.values() for call in calls]
         if any(state.reads_stale(call, only_derived=only) for call in calls):
             return 2
         return 3 if self.undermined(job) else int(any(call.queries for call in calls))
 
     def _match(self) -> list[Job]:
-        graph, folded = self.context._graph, dict[tuple[str, str], Job]()
+        graph, folded = graph_of(self.context), dict[tuple[str, str], Job]()
         state, jobs = graph.state, list[Job]()
         for position, notice in list(state.queue.items()):
             event, owed = notice.event(graph.types), state.owed.get(position)
@@ -153,9 +155,9 @@ class Agenda:
 
     def _cast(self, job: Job, due: Mapping[str, Sequence[Call]]) -> bool:
         """Choose the producers for a match, and say whether there is anything to run."""
-        calls, roles = self.context._graph.state.calls, list[Role]()
-        for role in job.wiring.roles.values():
-            events, slot = events_for(role, job, self.context), role.prefix + job.subject
+        calls, roles = graph_of(self.context).state.calls, list[Role]()
+        for role in job.wiring.producers.roles.values():
+            events, slot = job.events_for(role, self.context), role.prefix + job.subject
             if role.derived:
                 prior = calls.get(slot)
                 gone = not job.subject.startswith("~") and not self._exists(job.event)
@@ -169,10 +171,10 @@ class Agenda:
         return bool(roles) or overridden or job.error is not None
 
     def _exists(self, event: ArtifactEvent) -> bool:
-        return self.context._graph.state.live(event.artifact_id) is not None
+        return graph_of(self.context).state.live(event.artifact_id) is not None
 
     def _due(self) -> dict[str, list[Call]]:
-        state = self.context._graph.state
+        state = graph_of(self.context).state
         due = {slot: [state.calls[slot]] for slot in state.due}
         if self.refreshed is not None:
             for id in sorted(state.stale, key=lambda id: state.versions[id].order):
@@ -191,7 +193,7 @@ class Agenda:
             call, wiring = calls[0], self.wirings.get(calls[0].reactor)
             if wiring is None or call.cause is None:
                 continue
-            if (role := wiring.roles.get(call.producer, wiring.own)) is None:
+            if (role := wiring.producers.roles.get(call.producer, wiring.own)) is None:
                 continue
             if role.name != call.producer:
                 continue
@@ -205,7 +207,9 @@ class Agenda:
                 stands, job.error = True, error
             if stands:
                 job.roles = [
-                    r for r in (*wiring.roles.values(), wiring.own) if r in (*job.roles, role)
+                    r
+                    for r in (*wiring.producers.roles.values(), wiring.own)
+                    if r in (*job.roles, role)
                 ]
             else:
                 job.retire = [*job.retire, role]
@@ -213,7 +217,7 @@ class Agenda:
 
     def _event(self, cause: Notice) -> ArtifactEvent:
         """Give the event for a call that is made again: its trigger's own, or else a stale one."""
-        graph = self.context._graph
+        graph = graph_of(self.context)
         if (version := graph.state.live(cause.id)) is None:
             return cause._replace(type=_DELETED).event(graph.types)
         stale = Notice(EventType.ARTIFACT_STALE, version.last.kind.name, cause.id, version.number)
@@ -235,15 +239,3 @@ class Agenda:
         if role.reacts_to is not None and not concerns(job.event, role.reacts_to):
             return False
         return not role.derived or any(t._accepts(job.event, self.context) for t in triggers)
-
-
-def events_for(role: Role, job: Job, context: Context) -> list[ArtifactEvent]:
-    """Give those of a job's events that a producer is called for."""
-    if role.reacts_to is None or job.again is not None:
-        return job.events
-    live = context._graph.state.live
-    return [
-        event
-        for event in job.events
-        if concerns(event, role.reacts_to) and (event.type is _DELETED or live(event.artifact_id))
-    ]

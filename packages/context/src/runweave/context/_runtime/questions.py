@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from runweave.core import Conflict, InboxItem, JsonObject, NotFound, Run, segment
 from runweave.effect import Inbox, post, withdraw
 
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._log.graph import fingerprint
 from .._log.records import Step
 from .checkpoint import Unfinished
@@ -13,7 +13,7 @@ from .checkpoint import Unfinished
 
 async def exchange(context: Context, run: Run, unfinished: Unfinished) -> list[InboxItem]:
     """List the context's open questions in the inbox, take up answers, and give what waits."""
-    state, waiting, names = context._graph.state, list[InboxItem](), set[str]()
+    state, waiting, names = graph_of(context).state, list[InboxItem](), set[str]()
     for question in list(state.questions.values()):
         name = (
             f"~question/{segment(question.id)}/{question.number}-{fingerprint(question.value)[-8:]}"
@@ -35,7 +35,7 @@ async def exchange(context: Context, run: Run, unfinished: Unfinished) -> list[I
 
 async def deliver(context: Context, run: Run) -> bool:
     """Pass on to the inbox what `Context.answer` was told about waiting calls; say if any."""
-    views = context._graph.state.notes.get("inbox", {})
+    views = graph_of(context).state.notes.get("inbox", {})
     answered = {id: data for id, (_, data) in views.items() if data.get("answered")}
     for id, data in answered.items():
         if run.store is not None and id.rpartition(":")[0] == run.execution.id:
@@ -47,14 +47,14 @@ async def deliver(context: Context, run: Run) -> bool:
                 _show(context, {other: view for other, view in views.items() if other != id})
                 raise
     if answered:
-        views = context._graph.state.notes["inbox"]
+        views = graph_of(context).state.notes["inbox"]
         _show(context, {id: view for id, view in views.items() if id not in answered})
     return bool(answered)
 
 
 def mirror(context: Context, items: Iterable[InboxItem]) -> None:
     """Show what waiting calls have asked among the context's pending questions."""
-    old, views = context._graph.state.notes.get("inbox", {}), dict[str, object]()
+    old, views = graph_of(context).state.notes.get("inbox", {}), dict[str, object]()
     for item in items:
         if item.kind == "approval":
             notes = {"tool": item.subject, "arguments": item.details.get("input")}
@@ -68,6 +68,6 @@ def mirror(context: Context, items: Iterable[InboxItem]) -> None:
 
 
 def _show(context: Context, views: JsonObject) -> None:
-    state = context._graph.state
+    state = graph_of(context).state
     if views != state.notes.get("inbox", {}):
         state.apply(Step(notes={"inbox": views}))

@@ -31,13 +31,13 @@ from runweave.core import (
     unwrap_lone_error,
 )
 
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._context.progress import ProgressEvent
 from .._errors import InvalidUse
 from .._log.records import ArtifactEvent, Step
+from .._reactors.calling import NO_REQUEST
 from .._reactors.reactor import Reactor, Wiring
 from .._sessions.session import RunSession, Session
-from .calls import NO_REQUEST
 from .cycle import Settings, Turn, TurnStats
 from .scheduler import Schedule
 from .tracing import Tracers
@@ -125,7 +125,7 @@ class Runtime:
 
     def register(self, reactor: Reactor) -> None:
         """Add a reactor, whose name must be new. It sees only the events still pending."""
-        graph, wirings = self.context._graph, self._settings.wirings
+        graph, wirings = graph_of(self.context), self._settings.wirings
         if (wiring := Wiring(reactor, graph.types)).name in wirings:
             raise InvalidInput(f"Two reactors are named {wiring.name!r}. Rename one.")
         wirings[wiring.name] = graph.sieves[wiring.name] = wiring
@@ -135,7 +135,7 @@ class Runtime:
     @property
     def failures(self) -> list[Failure]:
         """The isolated failures that `retry_failed` would try again."""
-        graph = self.context._graph
+        graph = graph_of(self.context)
         return [
             Failure(f.reactor, f.notices[-1].event(graph.types) if f.notices else None, f.error)
             for f in graph.state.failures
@@ -181,7 +181,7 @@ class Runtime:
         self, *, request: Request = None, max_iterations: int = 1000, **options: Unpack[RunOptions]
     ) -> TurnOutcome:
         """Do `run`, with the isolated failures pending again for the reactors that raised."""
-        turn, state = self._new(request, max_iterations), self.context._graph.state
+        turn, state = self._new(request, max_iterations), graph_of(self.context).state
         if state.failures:
             state.apply(Step(retried=True))
         return await self._take(turn, options)
@@ -216,7 +216,7 @@ class Runtime:
         return Turn(self._settings, frozen, generations, **mode)
 
     def _require_idle(self) -> None:
-        if self.context._graph.in_turn:
+        if graph_of(self.context).in_turn:
             raise InvalidUse("This context is in a turn already. Wait for it to end.")
 
     async def _take(self, turn: Turn, given: RunOptions) -> TurnOutcome:
@@ -224,7 +224,7 @@ class Runtime:
         if unknown := given.keys() - RunOptions.__optional_keys__:
             raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
         options = self._options(given)
-        began, graph = time.monotonic(), self.context._graph
+        began, graph = time.monotonic(), graph_of(self.context)
         graph.in_turn, self._turn = True, turn
         status, inbox, limit = "failed", tuple[InboxItem, ...](), None
         try:
@@ -233,7 +233,7 @@ class Runtime:
             status, inbox = "waiting", waiting.items
             raise
         except (BudgetExceeded, DeadlineExceeded) as error:
-            if not _ends_only_the_turn(error, options):
+            if error in turn.errors or not _ends_only_the_turn(error, options):
                 raise
             status, limit = error.kind, getattr(error, "resource", None)
         finally:
@@ -311,9 +311,7 @@ class Runtime:
 
 
 def _ends_only_the_turn(error: Exception, options: Mapping[str, Any]) -> bool:
-    """Tell a limit of this turn from one of a producer's own, or of the run above."""
-    if hasattr(error, "reactor"):
-        return False
+    """Say whether a limit is this cycle's own, and not that of the run above it."""
     if (parent := options.get("run")) is None:
         return True
     if isinstance(error, BudgetExceeded):

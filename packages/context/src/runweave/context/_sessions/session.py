@@ -17,7 +17,7 @@ from runweave.core import (
     segment,
 )
 
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._context.resources import RuntimeResources
 from .._errors import InvalidUse, SessionConflict
 from .._log.streams import Cursor, require_id, session_stream
@@ -60,7 +60,7 @@ class Session:
 
     async def save(self) -> None:
         """Store what has changed, atomically. Raises `SessionConflict` if someone else has."""
-        await self._cursor.save(self.context._graph)
+        await self._cursor.save(graph_of(self.context))
 
     async def delete(self) -> None:
         """Remove the session from its store, as `SessionStore.delete_session` does."""
@@ -80,7 +80,7 @@ class Session:
         return self.context._cursor(self.store, session_stream(self.id))
 
     def _unsaved(self) -> bool:
-        return self._cursor.behind(self.context._graph.state)
+        return self._cursor.behind(graph_of(self.context).state)
 
     def _claim(
         self, policy: Leasing | None, on_lost: Callable[[LeaseLost], None]
@@ -109,7 +109,7 @@ class RunSession(Session):
     async def save(self) -> None:
         if self._tail is not None and self._unsaved():
             cursor, log = self._tail
-            for entry in cursor.take(self.context._graph.state):
+            for entry in cursor.take(graph_of(self.context).state):
                 log.append(entry)
             cursor.length = log.length
         await self.run.flush()
@@ -121,7 +121,7 @@ class RunSession(Session):
         raise InvalidUse(f"The session {self.id!r} belongs to a run. Delete its execution instead.")
 
     def _unsaved(self) -> bool:
-        return self._tail is not None and self._tail[0].behind(self.context._graph.state)
+        return self._tail is not None and self._tail[0].behind(graph_of(self.context).state)
 
     def _claim(
         self, policy: Leasing | None, on_lost: Callable[[LeaseLost], None]
@@ -148,7 +148,7 @@ class SessionStore:
 
     async def save_session(self, id: str, context: Context) -> None:
         """Store a context. Raises `SessionConflict` if the session is not that context's past."""
-        await context._cursor(self._store, session_stream(id)).save(context._graph)
+        await context._cursor(self._store, session_stream(id)).save(graph_of(context))
 
     async def load_session(
         self, id: str, *, resources: RuntimeResources | None = None
@@ -191,7 +191,7 @@ class BranchStore:
 
     async def save_branch(self, session_id: str, name: str, context: Context) -> None:
         """Store a branch. Raises `SessionConflict` if the name holds another context."""
-        await context._cursor(self._store, _branch_stream(session_id, name)).save(context._graph)
+        await context._cursor(self._store, _branch_stream(session_id, name)).save(graph_of(context))
 
     async def load_branch(
         self, session_id: str, name: str, *, resources: RuntimeResources | None = None
