@@ -1,4 +1,4 @@
-"""The store, its pool, and what is tried again when the server goes away."""
+"""The store, its connection pool, and retries when the server is unreachable."""
 
 import asyncio
 import itertools
@@ -38,7 +38,7 @@ _FAILURES = (
 )
 # By SQLSTATE: a lost connection, a rollback, too many connections, a shutdown or start, an idle
 # transaction that the server ended, and a primary that has become a standby.
-_PASSING = ("08", "40", "53300", "57P", "25P03", "25006")
+_TRANSIENT = ("08", "40", "53300", "57P", "25P03", "25006")
 _ADVICE = {
     "28": "refused the login. Check the user and the password.",
     "3D": "names a database that does not exist. Create it first.",
@@ -89,12 +89,12 @@ class PostgresStore(GroupStore):
             min_size=0,
             max_size=self._connections,
             server_settings={key: value for key, value in _SETTINGS.items() if key not in given},
-            init=_insist_on_durability,
-            reset=_keep_settings,
+            init=_enable_synchronous_commit,
+            reset=_skip_reset,
         )
         server = _Server(pool, f"The store {self._shown}", self._timeout, self._clock)
         try:
-            await server.open(patient=self._reached)
+            await server.open(retry=self._reached)
         except BaseException:
             pool.terminate()
             raise
@@ -102,15 +102,15 @@ class PostgresStore(GroupStore):
         return server
 
 
-async def _insist_on_durability(db: asyncpg.Connection) -> None:
+async def _enable_synchronous_commit(db: asyncpg.Connection) -> None:
     await db.execute(
         "SELECT set_config('synchronous_commit', 'on', false)"
         " WHERE current_setting('synchronous_commit') = 'off'"
     )
 
 
-async def _keep_settings(db: asyncpg.Connection) -> None:
-    """Spare the pool's round trip after each use: the store leaves no session state."""
+async def _skip_reset(db: asyncpg.Connection) -> None:
+    """Skip the pool's reset after each use: the store leaves no session state."""
 
 
 def _without_secrets(url: str) -> str:
@@ -138,8 +138,8 @@ class _Server:
         self._writer = new_id()
         self._commits = 0
 
-    async def open(self, *, patient: bool) -> None:
-        await self._run(lambda db: migrate(db, self._name), patient=patient)
+    async def open(self, *, retry: bool) -> None:
+        await self._run(lambda db: migrate(db, self._name), retry=retry)
 
     async def commit(self, group: Group) -> None:
         self._commits += 1
@@ -183,9 +183,9 @@ class _Server:
             self._pool.terminate()
 
     async def _run(
-        self, work: Callable[[asyncpg.Connection], Awaitable[T]], *, patient: bool = True
+        self, work: Callable[[asyncpg.Connection], Awaitable[T]], *, retry: bool = True
     ) -> T:
-        """Do work that is safe to repeat, on new connections until one lasts."""
+        """Do work that is safe to repeat, retrying on a new connection if one fails."""
         deadline, pause = time.monotonic() + self._timeout, 0.0
         while True:
             try:
@@ -197,7 +197,7 @@ class _Server:
             except _FAILURES as error:
                 failure = _translate(error, self._name)
                 late = time.monotonic() + pause >= deadline
-                if late or self.closing or not (patient and _may_pass(error)):
+                if late or self.closing or not (retry and _is_transient(error)):
                     break
             await asyncio.sleep(pause)
             pause = min(pause * 2 + 0.02, 0.5)
@@ -219,9 +219,9 @@ def _state(error: Exception) -> str:
     return getattr(error, "sqlstate", None) or ""
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if state := _state(error):
-        return state.startswith(_PASSING)
+        return state.startswith(_TRANSIENT)
     return not isinstance(error, ValueError)
 
 
@@ -242,7 +242,7 @@ def _translate(error: Exception, store: str) -> RunweaveError:
             f"{store} did not answer within `timeout`. Check the server, the network and who "
             "holds its locks, and run again."
         )
-    if _may_pass(error):
+    if _is_transient(error):
         return StorageError(
             f"{store} cannot be reached ({kind}). Check the URL and that the server is up, and "
             "run again."

@@ -125,8 +125,8 @@ class _File:
             try:
                 return await work()
             except StorageError as error:
-                passing = is_stale(error) or (is_locked(error) and not self.closing)
-                if last or not passing:
+                transient = is_stale(error) or (is_locked(error) and not self.closing)
+                if last or not transient:
                     raise
             await asyncio.sleep(0.001)  # SQLite gives up at once where waiting could deadlock
 

@@ -1,4 +1,4 @@
-"""A value on its way into a call. It is at hand on every resume, so it need not be read back."""
+"""Prepares a call's arguments. They are passed again on resume, so they are never read back."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,23 +16,23 @@ from .json_form import (
     SETS,
     Path,
     ValueRefused,
+    fix_json,
     is_nonfinite,
     is_plain,
     is_secret,
     jsonable,
-    mend,
+    nonfinite_text,
     parts_of,
-    rank,
     refusal,
-    spelled,
+    sort_key,
 )
-from .schema import Place
+from .schema import SchemaNode
 
 _MOST_DIGITS = 4000
 _MOST_ORDERS = 5040
 
 
-def prepared(value: Any, place: Place, path: Path = ()) -> Any:
+def copy_for_validation(value: Any, place: SchemaNode, path: Path = ()) -> Any:
     """Copy a value for validation: long numbers as the type needs them, and JSON under `Any`."""
     if (kind := type(value)) in SCALARS:
         return value
@@ -43,15 +43,17 @@ def prepared(value: Any, place: Place, path: Path = ()) -> Any:
     if isinstance(value, Iterator):
         value, kind = list(value), list
     if kind is dict or (isinstance(value, Mapping) and not isinstance(value, dict)):
-        value = {key: prepared(part, place[key], (*path, key)) for key, part in value.items()}
+        value = {
+            key: copy_for_validation(part, place[key], (*path, key)) for key, part in value.items()
+        }
         if all(type(key) is str for key in value):
             return value
     elif kind in (list, tuple):
-        items = [prepared(part, place[i], (*path, i)) for i, part in enumerate(value)]
+        items = [copy_for_validation(part, place[i], (*path, i)) for i, part in enumerate(value)]
         return items if place.untyped else kind(items)
     elif kind in SETS and not place.kinds & {"set", "frozenset"}:
-        members = sorted(value, key=lambda member: rank(canonical(member, Place.of())))
-        return prepared(members, place, path)
+        members = sorted(value, key=lambda member: sort_key(canonical(member, SchemaNode.of())))
+        return copy_for_validation(members, place, path)
     if place.untyped:
         return jsonable(value, _untyped, path)
     with suppress(Exception):  # not everything can be copied
@@ -65,7 +67,7 @@ def _untyped(value: Any, data: Any, path: Path) -> Any:
     raise refusal(path, value, "is NaN or infinity, which is not JSON", "Annotate it as float.")
 
 
-def _number(number: LongNumber, place: Place, path: Path) -> Any:
+def _number(number: LongNumber, place: SchemaNode, path: Path) -> Any:
     exact = Decimal(repr(number))
     if abs(exact.adjusted()) > _MOST_DIGITS:
         raise refusal(path, 0.0, "has over 4,000 digits", "Give it as text.")
@@ -80,46 +82,50 @@ def _number(number: LongNumber, place: Place, path: Path) -> Any:
     return float(number) if "float" in place.kinds else number
 
 
-def kept(value: Any, room: int = MAX_DEPTH) -> Any:
+def reusable_copy(value: Any, depth_left: int = MAX_DEPTH) -> Any:
     if isinstance(value, Iterator):
         value = list(value)
-    if room and type(value) is dict:
-        return {key: kept(part, room - 1) for key, part in value.items()}
-    if room and type(value) in (list, tuple):
-        return type(value)(kept(part, room - 1) for part in value)
+    if depth_left and type(value) is dict:
+        return {key: reusable_copy(part, depth_left - 1) for key, part in value.items()}
+    if depth_left and type(value) in (list, tuple):
+        return type(value)(reusable_copy(part, depth_left - 1) for part in value)
     if not isinstance(value, SETS):  # a copy of one may have another order than format 1 stored
         with suppress(Exception):
             return deepcopy(value)
     return value
 
 
-def as_given(value: Any, *, round_trip: bool = False) -> Any:
+def argument_json(value: Any, *, round_trip: bool = False) -> Any:
     """Give the JSON of what a caller passed, with a fingerprint for each secret."""
 
-    def mender(part: Any, data: Any, path: Path) -> Any:
-        return canonical(part, Place.of())
+    def fixer(part: Any, data: Any, path: Path) -> Any:
+        return canonical(part, SchemaNode.of())
 
     try:
-        return jsonable(value, mender, round_trip=round_trip)
+        return jsonable(value, fixer, round_trip=round_trip)
     except ValueRefused:
         if not _holds_bytes(value):
             raise
-        return canonical(value, Place.of())
+        return canonical(value, SchemaNode.of())
 
 
-def _holds_bytes(value: Any, room: int = 16) -> bool:
+def _holds_bytes(value: Any, depth_left: int = 16) -> bool:
     if isinstance(value, bytes | bytearray):
         return True
-    return room > 0 and any(_holds_bytes(part, room - 1) for part in sum(parts_of(value), ()))
+    return depth_left > 0 and any(
+        _holds_bytes(part, depth_left - 1) for part in sum(parts_of(value), ())
+    )
 
 
-def revealed(value: Any) -> Any:
+def json_with_secrets(value: Any) -> Any:
     """Give the JSON of a value with its secrets in the clear, for validation only."""
 
-    def mender(part: Any, data: Any, path: Path) -> Any:
-        return revealed(part.get_secret_value()) if is_secret(part) else spelled(part)
+    def fixer(part: Any, data: Any, path: Path) -> Any:
+        return (
+            json_with_secrets(part.get_secret_value()) if is_secret(part) else nonfinite_text(part)
+        )
 
-    return jsonable(value, mender, round_trip=True)
+    return jsonable(value, fixer, round_trip=True)
 
 
 def format_1_forms(value: Any) -> Iterator[Any]:
@@ -132,7 +138,7 @@ def format_1_forms(value: Any) -> Iterator[Any]:
 
     try:
         data = to_jsonable_python(value, round_trip=True)
-        data = mend(value, data, lambda _, item, __: item, order=as_it_is)
+        data = fix_json(value, data, lambda _, item, __: item, order=as_it_is)
     except (ValueError, TypeError, RecursionError):
         return
     if is_plain(data):
@@ -147,7 +153,9 @@ def stored_in_format_1(value: Any, stored: Any) -> bool:
     """Say whether `stored` is pydantic's own JSON for a value, with sets in any order."""
     try:
         forms = from_json(to_json(value)), deepcopy(stored)
-        now, then = (canonical_json(mend(value, each, lambda _, data, __: data)) for each in forms)
+        now, then = (
+            canonical_json(fix_json(value, each, lambda _, data, __: data)) for each in forms
+        )
     except (ValueError, TypeError, RecursionError):
         return False
     return now == then

@@ -1,4 +1,4 @@
-"""The form by which validated values are compared and shown: equal in every process."""
+"""Gives a validated value one JSON form, the same in every process, to compare and show."""
 
 import builtins
 from collections.abc import Iterator, Mapping
@@ -25,15 +25,15 @@ from .json_form import (
     is_plain,
     is_secret,
     jsonable,
-    spelled,
+    nonfinite_text,
 )
-from .schema import Place
+from .schema import SchemaNode
 
 FRESH = "<made anew for each call>"
-_STEADY = (*COLLECTIONS, dict, str, bytes, int, float, Decimal, PurePath, Enum)
+_CONSTANT_TYPES = (*COLLECTIONS, dict, str, bytes, int, float, Decimal, PurePath, Enum)
 
 
-def canonical(value: Any, place: Place, given: Any = None) -> Any:
+def canonical(value: Any, place: SchemaNode, given: Any = None) -> Any:
     """Give a value as JSON, with fingerprints for secrets and `FRESH` for fresh defaults.
 
     `given` is the JSON that it was validated from, which says what was left out.
@@ -58,12 +58,14 @@ def canonical(value: Any, place: Place, given: Any = None) -> Any:
     if isinstance(value, Iterator):  # which only the function may use up
         return given
     try:
-        return jsonable(value, lambda part, data, _: spelled(part) if is_nonfinite(part) else data)
+        return jsonable(
+            value, lambda part, data, _: nonfinite_text(part) if is_nonfinite(part) else data
+        )
     except ValueRefused:  # such as what a validator made, or a default that is a sentinel
         return f"<{type(value).__name__}>" if given is None else given
 
 
-def _record(value: Any, fields: dict[str, Any], place: Place, given: Any) -> dict[str, Any]:
+def _record(value: Any, fields: dict[str, Any], place: SchemaNode, given: Any) -> dict[str, Any]:
     data: dict[str, Any] = {}
     if place.classes and place.classes != {type(value)}:
         data["$type"] = type(value).__name__
@@ -90,7 +92,7 @@ def _is_fresh(factory: Any) -> bool:
 
     Two calls would not tell: `date.today` gives the same twice, and another after a restart.
     """
-    if not callable(factory) or _is_steady(factory):
+    if not callable(factory) or _is_constant(factory):
         return False
     if not isinstance(factory, FunctionType):
         return True
@@ -100,18 +102,18 @@ def _is_fresh(factory: Any) -> bool:
         used += [cell.cell_contents for cell in factory.__closure__ or ()]
     nested = any(isinstance(constant, type(code)) for constant in code.co_consts)
     opaque = nested or bool(code.co_names and not used) or bool(factory.__defaults__)
-    return opaque or not all(map(_is_steady, used))
+    return opaque or not all(map(_is_constant, used))
 
 
-def _is_steady(thing: Any) -> bool:
+def _is_constant(thing: Any) -> bool:
     if not isinstance(thing, type):
         return is_plain(thing) or isinstance(thing, (tuple, frozenset, Decimal, Enum))
     record = hasattr(thing, "__pydantic_fields__") or hasattr(thing, "__dataclass_fields__")
-    return record or issubclass(thing, _STEADY)
+    return record or issubclass(thing, _CONSTANT_TYPES)
 
 
 def _key(key: object) -> str:
-    data = canonical(key, Place.of())
+    data = canonical(key, SchemaNode.of())
     return data if isinstance(data, str) else canonical_json(data)
 
 

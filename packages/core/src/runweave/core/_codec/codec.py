@@ -1,6 +1,6 @@
-"""The one border between Python values and stored JSON. No value changes in silence at it.
+"""Converts Python values to stored JSON and back, and raises if a value would change.
 
-    into a call     `admit`: the value is at hand on each resume, and its JSON only names it
+    into a call     `admit`: the caller passes the value again on resume; its JSON identifies it
     out of one      `dump` and `load`: the JSON, and a note of whatever the JSON loses
 
 `Any` stands for JSON, so a value at such a place becomes its JSON, but a secret never does.
@@ -16,25 +16,32 @@ from pydantic_core import PydanticSerializationError, ValidationError, to_json
 
 from .._values.errors import InvalidInput
 from .._values.json import JsonObject, copy_json, dump_json
-from .arguments import as_given, format_1_forms, kept, prepared, revealed, stored_in_format_1
+from .arguments import (
+    argument_json,
+    copy_for_validation,
+    format_1_forms,
+    json_with_secrets,
+    reusable_copy,
+    stored_in_format_1,
+)
 from .canonical import canonical
 from .compare import differences
-from .exact_form import WAY, Foreign, from_exact, to_exact
+from .exact_form import ADVICE, UnrelatedClass, from_exact, to_exact
 from .json_form import (
     Path,
     ValueRefused,
+    fix_json,
     is_nonfinite,
     is_plain,
     is_secret,
     jsonable,
-    mend,
+    nonfinite_text,
     not_json,
     parts_of,
     refusal,
     secrets_in,
-    spelled,
 )
-from .schema import Place
+from .schema import SchemaNode
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -45,10 +52,10 @@ _NOTE = "$note"
 
 
 class Codec:
-    """Carries the values of one type into calls, out of them and between steps.
+    """Validates, stores and restores the values of one type: arguments and results.
 
     Its methods raise pydantic's `ValidationError` for a value that the type does not allow, and
-    `ValueRefused` for one that cannot be carried. Making one raises `PydanticUserError` if the
+    `ValueRefused` for one that cannot be stored. Making one raises `PydanticUserError` if the
     type has no JSON form. If the JSON is `shown` to a model, it has the computed fields too.
     """
 
@@ -68,8 +75,10 @@ class Codec:
             return TypeAdapter(self.annotation)
 
     @cached_property
-    def _place(self) -> Place:
-        return Place.of() if self.annotation is Any else Place.of(self.adapter.core_schema)
+    def _place(self) -> SchemaNode:
+        return (
+            SchemaNode.of() if self.annotation is Any else SchemaNode.of(self.adapter.core_schema)
+        )
 
     def admit(self, value: Any) -> tuple[Any, Any]:
         """Validate an argument. Give a copy for the function, and the JSON that records it.
@@ -77,14 +86,14 @@ class Codec:
         The JSON has a fingerprint for each `Secret`. If text became a secret in validation, as
         `count_secrets` tells, record `canonical` instead.
         """
-        value = prepared(value, self._place)
+        value = copy_for_validation(value, self._place)
         if self.annotation is Any:
             return value, canonical(value, self._place)
-        given = as_given(value)
+        given = argument_json(value)
         if not is_plain(value):
             with suppress(Exception):  # its JSON may still fit, as a model's does a dict
                 return self.adapter.validate_python(value), given
-        return self.adapter.validate_json(to_json(revealed(value))), given
+        return self.adapter.validate_json(to_json(json_with_secrets(value))), given
 
     def canonical(self, value: Any, given: Any = None) -> Any:
         """Give JSON by which to compare and show a validated value, the same in every process.
@@ -122,9 +131,9 @@ class Codec:
         except (PydanticSerializationError, UnicodeError):
             if self._place.untyped:
                 raise not_json(value) from None
-            data = as_given(value)  # which has a form for any bytes
+            data = argument_json(value)  # which has a form for any bytes
         paths: list[Any] = []
-        data = _spell(data, paths, self._place)
+        data = _replace_nonfinite(data, paths, self._place)
         return copy_json(data), {"nonfinite": paths} if paths else {}
 
     def _serialized(self, value: Any, *, by_alias: bool) -> Any:
@@ -137,7 +146,7 @@ class Codec:
             round_trip=not self._shown,
             warnings="error" if self._shown else False,
         )
-        return mend(value, data, _keep_floats)
+        return fix_json(value, data, _keep_floats)
 
     def _reads(self, data: Any) -> bool:
         with suppress(ValidationError):
@@ -171,9 +180,9 @@ class Codec:
                     return {}
         path, part = change or self._change(value, data, note) or ((), value)
         if is_secret(part):
-            way = "Pass on a name for it, and look it up where it is used."
-            raise refusal(path, part, "is a secret, which is never stored", way)
-        raise refusal(path, part, "would not come back equal", WAY)
+            advice = "Pass on a name for it, and look it up where it is used."
+            raise refusal(path, part, "is a secret, which is never stored", advice)
+        raise refusal(path, part, "would not come back equal", ADVICE)
 
     @staticmethod
     def _require(note: JsonObject) -> None:
@@ -210,17 +219,17 @@ class Codec:
             self._require(note)
             for below in note.get("nonfinite", ()):
                 for whole in (plain, exact):
-                    holder, key = _holder(whole, (*path, *below))
+                    holder, key = _locate(whole, (*path, *below))
                     holder[key] = float(holder[key])
             if "exact" in note:
-                with suppress(Foreign):
-                    holder, key = _holder(exact, path)
+                with suppress(UnrelatedClass):
+                    holder, key = _locate(exact, path)
                     holder[key] = from_exact(note["exact"], self._place.all_classes)
         if self.annotation is Any:
             return plain[0]
         if any("exact" in note for note in notes.values()):
             with suppress(ValidationError, InvalidInput):
-                return self.adapter.validate_python(prepared(exact[0], self._place))
+                return self.adapter.validate_python(copy_for_validation(exact[0], self._place))
         return self._from_json(plain[0])
 
     def _from_json(self, data: Any) -> Any:
@@ -238,18 +247,18 @@ class Codec:
 
     @staticmethod
     def to_json(value: Any, *, fallback: Callable[[Any], Any] | None = None) -> Any:
-        """Give a result that is only read as JSON: a secret is masked, and NaN is spelled out."""
-        return jsonable(value, _spell_floats, fallback=fallback)
+        """Give a result that is only read as JSON: a secret is masked, and NaN becomes text."""
+        return jsonable(value, _floats_as_text, fallback=fallback)
 
     @staticmethod
     def keep(value: Any) -> Any:
         """Copy a value for `admit` to take more than once, with its iterators read into lists."""
-        return kept(value)
+        return reusable_copy(value)
 
     @staticmethod
     def identify(value: Any) -> Any:
-        """Give the JSON that names a value of no declared type, with secrets as fingerprints."""
-        return as_given(value, round_trip=True)
+        """Give the JSON that identifies an untyped value, with secrets as fingerprints."""
+        return argument_json(value, round_trip=True)
 
     @staticmethod
     def reveal(value: Any) -> Any:
@@ -258,7 +267,7 @@ class Codec:
             return {key: Codec.reveal(part) for key, part in value.items()}
         if isinstance(value, list):
             return [Codec.reveal(part) for part in value]
-        return revealed(value) if is_secret(value) else value
+        return json_with_secrets(value) if is_secret(value) else value
 
     is_plain = staticmethod(is_plain)
     format_1_forms = staticmethod(format_1_forms)
@@ -283,30 +292,30 @@ def _split(stored: Any, notes: Notes, path: tuple[str, ...] = ()) -> Any:
     }
 
 
-def _spell_floats(part: Any, data: Any, path: Path) -> Any:
-    return data if is_secret(part) else spelled(part)
+def _floats_as_text(part: Any, data: Any, path: Path) -> Any:
+    return data if is_secret(part) else nonfinite_text(part)
 
 
 def _keep_floats(part: Any, data: Any, path: Path) -> Any:
     return data if is_secret(part) else part
 
 
-def _spell(data: Any, paths: list[Any], place: Place, path: Path = ()) -> Any:
+def _replace_nonfinite(data: Any, paths: list[Any], place: SchemaNode, path: Path = ()) -> Any:
     """Put text for each float that JSON cannot hold, and add its path to `paths`."""
     if is_nonfinite(data):
         if place.untyped:
-            way = "Annotate it as float."
-            raise refusal(path, data, "is NaN or infinity, which is not JSON", way)
+            advice = "Annotate it as float."
+            raise refusal(path, data, "is NaN or infinity, which is not JSON", advice)
         paths.append(list(path))
-        return spelled(data)
+        return nonfinite_text(data)
     if isinstance(data, dict | list):
         for key, part in parts_of(data):
             if isinstance(part, dict | list | float):
-                data[key] = _spell(part, paths, place[key], (*path, key))
+                data[key] = _replace_nonfinite(part, paths, place[key], (*path, key))
     return data
 
 
-def _holder(whole: list[Any], path: Path) -> tuple[Any, Any]:
+def _locate(whole: list[Any], path: Path) -> tuple[Any, Any]:
     """Give the container of what lies at `path` below `whole[0]`, and its key there."""
     holder: Any = whole
     *steps, last = 0, *path

@@ -6,14 +6,14 @@ from enum import Enum
 from typing import Any
 
 from .canonical import canonical
-from .json_form import COLLECTIONS, SETS, Path, fields_of, is_secret, rank, secrets_in
-from .schema import Place
+from .json_form import COLLECTIONS, SETS, Path, fields_of, is_secret, secrets_in, sort_key
+from .schema import SchemaNode
 
 Difference = tuple[Path, Any]
 """A path, and the stored value's part at it."""
 
 
-def differences(value: Any, back: Any, place: Place, path: Path = ()) -> Iterator[Difference]:
+def differences(value: Any, back: Any, place: SchemaNode, path: Path = ()) -> Iterator[Difference]:
     """Give each part that changed. Under `Any`, a value's JSON is as good as the value."""
     if place.untyped and not place.classes:
         yield from secrets_in(value, path)
@@ -47,7 +47,7 @@ def differences(value: Any, back: Any, place: Place, path: Path = ()) -> Iterato
 def _listed(items: Any) -> Any:
     if not isinstance(items, SETS):
         return items
-    return sorted(items, key=lambda item: rank(canonical(item, Place.of())))
+    return sorted(items, key=lambda item: sort_key(canonical(item, SchemaNode.of())))
 
 
 def _alike(value: Any, back: Any) -> bool:

@@ -26,8 +26,8 @@ from .json_form import (
     is_model,
     is_nonfinite,
     is_secret,
+    nonfinite_text,
     refusal,
-    spelled,
 )
 
 _CONTAINERS = {kind.__name__: kind for kind in COLLECTIONS}
@@ -35,11 +35,11 @@ _LEAF_MODULES = frozenset(
     {"datetime", "decimal", "fractions", "ipaddress", "pathlib", "pathlib._local", "re", "uuid"}
     | {"pydantic.networks", "pydantic_core._pydantic_core"}
 )
-WAY = "Use a type whose JSON holds all of it."
+ADVICE = "Use a type whose JSON holds all of it."
 
 
-class Foreign(Exception):
-    """The value's class is no kin of any that the reader's type names."""
+class UnrelatedClass(Exception):
+    """The value's class is unrelated to every class in the reader's type."""
 
 
 def to_exact(value: Any, shown: str, path: Path = ()) -> Any:
@@ -48,9 +48,11 @@ def to_exact(value: Any, shown: str, path: Path = ()) -> Any:
     if kind in SCALARS or (kind is float and not is_nonfinite(value)):
         return value
     if isinstance(value, Enum):
-        return ["enum", _lineage(kind), to_exact(value.value, shown, path)]
+        return ["enum", _class_names(kind), to_exact(value.value, shown, path)]
     if isinstance(value, float | complex):
-        return ["complex", repr(value)] if kind is complex else ["float", spelled(value.real)]
+        return (
+            ["complex", repr(value)] if kind is complex else ["float", nonfinite_text(value.real)]
+        )
     if isinstance(value, bytes):
         return ["bytes", b64encode(value).decode()]
     if isinstance(value, datetime | time):
@@ -61,22 +63,22 @@ def to_exact(value: Any, shown: str, path: Path = ()) -> Any:
     if isinstance(value, COLLECTIONS):
         items = [to_exact(item, shown, (*path, index)) for index, item in enumerate(value)]
         if hasattr(kind, "_fields"):
-            return ["namedtuple", _lineage(kind), *items]
+            return ["namedtuple", _class_names(kind), *items]
         tag = next(name for name, each in _CONTAINERS.items() if isinstance(value, each))
         return [tag, *(in_order(items) if isinstance(value, SETS) else items)]
     if (fields := fields_of(value)) is not None:
         kept = {
             name: to_exact(part, shown, (*path, name))
             for name, part in fields.items()
-            if not _withheld(value, name, part, shown)
+            if not _is_hidden(value, name, part, shown)
         }
-        return ["record", _lineage(kind), kept, sorted(getattr(value, "model_fields_set", ()))]
+        return ["record", _class_names(kind), kept, sorted(getattr(value, "model_fields_set", ()))]
     if kind.__module__ in _LEAF_MODULES:
         return ["leaf", kind.__module__, kind.__name__, to_jsonable_python(value)]
-    raise refusal(path, value, "would not come back equal", WAY)
+    raise refusal(path, value, "would not come back equal", ADVICE)
 
 
-def _withheld(record: Any, name: str, part: Any, shown: str) -> bool:
+def _is_hidden(record: Any, name: str, part: Any, shown: str) -> bool:
     """Say whether a field is excluded, or is text that a serializer of the author's hides."""
     declared = declaration(record, name)
     if getattr(declared, "exclude", None) or is_secret(part):
@@ -89,20 +91,20 @@ def _withheld(record: Any, name: str, part: Any, shown: str) -> bool:
     return custom and type(part) is str and to_json(part).decode() not in shown
 
 
-def _lineage(kind: type) -> list[str]:
+def _class_names(kind: type) -> list[str]:
     """Name a class's module, and then the class and its bases."""
     return [kind.__module__, *(each.__qualname__ for each in kind.__mro__[:-1])]
 
 
 def from_exact(form: Any, declared: Collection[type]) -> Any:
-    """Undo `to_exact`. Raises `Foreign`, or `InvalidInput` if a class is gone or has changed."""
+    """Undo `to_exact`. Raises `UnrelatedClass`, or `InvalidInput` for a changed or lost class."""
 
     def each(forms: list[Any]) -> list[Any]:
         return [from_exact(item, declared) for item in forms]
 
     match form:
-        case ["enum", lineage, value]:
-            return _find(lineage, declared)(from_exact(value, declared))
+        case ["enum", class_names, value]:
+            return _find(class_names, declared)(from_exact(value, declared))
         case ["float", text]:
             return float(text)
         case ["complex", text]:
@@ -114,10 +116,10 @@ def from_exact(form: Any, declared: Collection[type]) -> Any:
             return moment.replace(fold=fold, tzinfo=ZoneInfo(zone) if zone else moment.tzinfo)
         case ["dict", *pairs]:
             return dict(map(each, pairs))
-        case ["namedtuple", lineage, *items]:
-            return _find(lineage, declared)(*each(items))
-        case ["record", lineage, fields, given]:
-            kind = _find(lineage, declared)
+        case ["namedtuple", class_names, *items]:
+            return _find(class_names, declared)(*each(items))
+        case ["record", class_names, fields, given]:
+            kind = _find(class_names, declared)
             return _record(kind, dict(zip(fields, each([*fields.values()]), strict=True)), given)
         case ["leaf", module, name, data] if module in _LEAF_MODULES and module in sys.modules:
             from pydantic import TypeAdapter
@@ -126,18 +128,18 @@ def from_exact(form: Any, declared: Collection[type]) -> Any:
         case [tag, *items] if tag in _CONTAINERS:
             return _CONTAINERS[tag](each(items))
         case list():
-            raise Foreign
+            raise UnrelatedClass
     return form
 
 
-def _find(lineage: list[str], declared: Collection[type]) -> Any:
-    module, name, *bases = lineage
-    kin = [kind for kind in declared if kind.__qualname__ in (name, *bases)]
-    if not kin:
-        raise Foreign
-    for kind in kin:  # which grows, with the latest definition of a name first
-        kin += reversed(type.__subclasses__(kind))
-    found = [kind for kind in kin if kind.__qualname__ == name]
+def _find(class_names: list[str], declared: Collection[type]) -> Any:
+    module, name, *bases = class_names
+    related = [kind for kind in declared if kind.__qualname__ in (name, *bases)]
+    if not related:
+        raise UnrelatedClass
+    for kind in related:  # which grows, with the latest definition of a name first
+        related += reversed(type.__subclasses__(kind))
+    found = [kind for kind in related if kind.__qualname__ == name]
     if not found:
         raise InvalidInput(f"The stored value is a {name}, which is not defined. Import it.")
     return next((kind for kind in found if kind.__module__ == module), found[0])

@@ -15,7 +15,7 @@ from .._values.errors import InvalidInput
 from .._values.json import MAX_DEPTH, canonical_json
 
 Path = tuple[object, ...]
-Mender = Callable[[Any, Any, Path], Any]
+Fixer = Callable[[Any, Any, Path], Any]
 """Takes a secret or a float that is not finite, pydantic's JSON for it, and its path."""
 
 MASK = "**********"
@@ -28,22 +28,25 @@ class ValueRefused(InvalidInput):
     """A value cannot be stored so that it comes back equal. It is named, and never quoted."""
 
 
-def refusal(path: Path, value: object, problem: str, way: str) -> ValueRefused:
+def refusal(path: Path, value: object, problem: str, advice: str) -> ValueRefused:
     where = ".".join(str(step)[:64] for step in path) or "the value"
-    return ValueRefused(f"{where}: this {type(value).__name__} {problem}. {way}")
+    return ValueRefused(f"{where}: this {type(value).__name__} {problem}. {advice}")
 
 
-def is_plain(value: Any, room: int = MAX_DEPTH) -> bool:
+def is_plain(value: Any, depth_left: int = MAX_DEPTH) -> bool:
     """Say whether a value is JSON as it stands."""
     if (kind := type(value)) is dict:
         for key, item in value.items():
             if type(key) is not str:
                 return False
-            if type(item) not in SCALARS and not (room and is_plain(item, room - 1)):
+            if type(item) not in SCALARS and not (depth_left and is_plain(item, depth_left - 1)):
                 return False
         return True
     if kind is list:
-        return all(type(item) in SCALARS or (room and is_plain(item, room - 1)) for item in value)
+        return all(
+            type(item) in SCALARS or (depth_left and is_plain(item, depth_left - 1))
+            for item in value
+        )
     return kind in SCALARS or (kind is float and math.isfinite(value))
 
 
@@ -105,42 +108,42 @@ def secrets_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def in_order(items: list[Any]) -> list[Any]:
     """Sort the JSON of a set's members."""
-    return sorted(items, key=rank)
+    return sorted(items, key=sort_key)
 
 
-def rank(data: Any) -> tuple[int, Any]:
+def sort_key(data: Any) -> tuple[int, Any]:
     if type(data) in (int, float):
         return 0, data
     return (1, data) if type(data) is str else (2, canonical_json(data))
 
 
-def spelled(number: float) -> str:
+def nonfinite_text(number: float) -> str:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
-def mend(
+def fix_json(
     value: Any,
     data: Any,
-    mender: Mender,
+    fixer: Fixer,
     path: Path = (),
     order: Callable[[list[Any]], list[Any]] = in_order,
 ) -> Any:
-    """Go through pydantic's JSON beside its value, to sort sets and apply `mender`."""
+    """Go through pydantic's JSON beside its value, to sort sets and apply `fixer`."""
     if type(value) in SCALARS:
         return data
     if is_secret(value) or is_nonfinite(value):
-        return mender(value, data, path)
+        return fixer(value, data, path)
     if is_model(value) and value.__pydantic_root_model__:
-        return mend(value.root, data, mender, path, order)
+        return fix_json(value.root, data, fixer, path, order)
     if isinstance(data, dict):
         for name, key, part in keyed(value, data, path):
-            data[key] = mend(part, data[key], mender, (*path, name), order)
+            data[key] = fix_json(part, data[key], fixer, (*path, name), order)
     elif isinstance(data, list) and isinstance(value, COLLECTIONS) and len(data) == len(value):
         pairs = enumerate(zip(value, data, strict=True))
-        data = [mend(part, item, mender, (*path, index), order) for index, (part, item) in pairs]
+        data = [fix_json(part, item, fixer, (*path, index), order) for index, (part, item) in pairs]
         return order(data) if isinstance(value, SETS) else data
     elif isinstance(data, list):  # what an iterator gave, which cannot be gone through again
-        return [mend(item, item, mender, (*path, index)) for index, item in enumerate(data)]
+        return [fix_json(item, item, fixer, (*path, index)) for index, item in enumerate(data)]
     return data
 
 
@@ -162,7 +165,7 @@ def keyed(value: Any, data: dict[str, Any], path: Path) -> list[tuple[object, st
 
 def jsonable(
     value: Any,
-    mender: Mender,
+    fixer: Fixer,
     path: Path = (),
     *,
     round_trip: bool = False,
@@ -173,7 +176,7 @@ def jsonable(
         data = to_jsonable_python(value, round_trip=round_trip, fallback=fallback)
     except (ValueError, TypeError, RecursionError):
         raise not_json(value, path) from None
-    return mend(value, data, mender, path)
+    return fix_json(value, data, fixer, path)
 
 
 def not_json(value: Any, path: Path = ()) -> ValueRefused:

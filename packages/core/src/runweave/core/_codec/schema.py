@@ -12,16 +12,16 @@ _COLLECTIONS = frozenset({"list", "set", "frozenset", "generator", "deque"})
 _MAPPINGS = frozenset({"dict", "frozendict", "ordered-dict", "counter"})
 
 
-class Place:
+class SchemaNode:
     """The schemas that may apply at one place: several, below a union."""
 
     def __init__(self, schemas: list[Schema], definitions: dict[str, Schema]) -> None:
         self._given, self._definitions = schemas, definitions
-        self._below: dict[object, Place] = {}
+        self._below: dict[object, SchemaNode] = {}
 
     @classmethod
-    def of(cls, schema: Schema = _ANY) -> "Place":
-        """Give the place of a whole value."""
+    def of(cls, schema: Schema = _ANY) -> "SchemaNode":
+        """Give the node for a whole value."""
         return cls([schema], {})
 
     @cached_property
@@ -78,15 +78,15 @@ class Place:
             "fields" in each or each["type"] in ("tuple", "arguments") for each in self._schemas
         )
 
-    def __getitem__(self, key: object) -> "Place":
-        """Give the place of a field, by name or alias, or of an item."""
+    def __getitem__(self, key: object) -> "SchemaNode":
+        """Give the node for a field, by name or alias, or for an item."""
         key = key if self._by_key else None
         if (place := self._below.get(key)) is None:
             below = [inner for schema in self._schemas for inner in _below(schema, key)]
             if not below:  # it may be a model's extra field
                 models = (each for each in self._schemas if each["type"] == "model-fields")
                 below = [each.get("extras_schema", _ANY) for each in models]
-            place = Place(below, self._definitions)
+            place = SchemaNode(below, self._definitions)
             if len(self._below) < 256:  # keys may come from outside
                 self._below[key] = place
         return place

@@ -1,4 +1,4 @@
-"""Cancellation and deadlines: one tree of tokens, and the guard that lets them interrupt.
+"""Cancellation and deadlines: a tree of tokens, and a guard that interrupts awaits.
 
 A token knows its parent but not its children, so making one costs nothing and none is ever
 leaked. An open guard registers with every token above it.
@@ -96,7 +96,7 @@ class Cancellation:
         while below := [guard for guard in self._guards.copy() if guard._token is not self]:
             for guard in below:
                 guard._token.cancel()
-            await anyio.sleep(pause)  # this is rare, and being told would cost every guard
+            await anyio.sleep(pause)  # polling, since a signal would slow every guard
             pause = 0.001
 
 
@@ -128,7 +128,7 @@ class Guard:
         while above is not None:
             above._guards.add(self)
             above = above._parent
-        if (reason := token.reason) is not None:  # after registering, so no thread slips between
+        if (reason := token.reason) is not None:  # after registering, so a racing cancel is seen
             self._unregister()
             raise reason
         if token.deadline is not None:

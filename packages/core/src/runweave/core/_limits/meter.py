@@ -1,4 +1,4 @@
-"""The accounts behind a budget: a tree of meters, one for each run and each reservation.
+"""Enforces budgets with a tree of meters, one for each run and each reservation.
 
 A meter's `committed` amount is what it has used plus what is set aside below it. It claims that
 much from its parent, except that an open reservation claims its whole size. Every operation is
@@ -14,7 +14,7 @@ from .._values.errors import BudgetExceeded, InvalidInput
 from .._values.ids import new_id
 from .budget import Amounts, Budget, Usage
 
-_METER = "budget.meter"  # tells apart limits that are equal, or whose owners have like names
+_METER = "budget.meter"  # tells apart limits that are equal, or whose owners share a name
 
 _NOTHING = Usage()
 _FORFEITED = (
@@ -105,7 +105,7 @@ class Meter:
     def charge(self, usage: Usage) -> None:
         """Pay ahead of work. If any resource will not fit, raise `BudgetExceeded` and pay none."""
         with self._lock:
-            self._admit(usage._amounts)
+            self._require_room(usage._amounts)
             self._spend(usage._amounts)
         if self._notify:
             self._notify()
@@ -128,8 +128,8 @@ class Meter:
                     raise meter._exceeded(resource, used)
             meter = meter._parent
 
-    def _carry(self, usage: Usage, forfeited: Usage, budget: Budget) -> None:
-        """Take up earlier spending, and the limits on it. The meters above have it already."""
+    def _restore(self, usage: Usage, forfeited: Usage, budget: Budget) -> None:
+        """Restore spending and limits after a restart. The meters above restore their own."""
         with self._lock:
             self._limits, self._forfeited = budget._amounts, forfeited
             for resource, amount in usage._amounts.items():
@@ -152,7 +152,7 @@ class Meter:
             raise InvalidInput("Give one name for each reservation, or no names.")
         with self._lock:
             total = sum(usages, Usage())._amounts
-            self._admit(total)
+            self._require_room(total)
             for resource, amount in total.items():
                 self._commit(resource, amount)
             return [
@@ -170,14 +170,14 @@ class Meter:
 
     def _exceeded(self, resource: str, attempted: Any) -> BudgetExceeded:
         """Give the error for a resource whose total would be, or is, above this meter's limit."""
-        limit, (owner, whose) = self._limits[resource], self._whose()
+        limit, (owner, owner_name) = self._limits[resource], self._describe_owner()
         lost = self._forfeited.to_json().get(resource)
         return BudgetExceeded(
             f"The budget for {resource} is {limit}, and this work brings it to {attempted}. "
             + (_FORFEITED.format(lost) if lost else "")
             + (
-                f"Raise the limit of {whose} and run again."
-                if whose
+                f"Raise the limit of {owner_name} and run again."
+                if owner_name
                 else "Raise the limit and run again."
             ),
             metadata={
@@ -190,14 +190,14 @@ class Meter:
             },
         )
 
-    def _whose(self) -> tuple[str | None, str]:
-        """Give the address of the limit's owner, and the words for it."""
+    def _describe_owner(self) -> tuple[str | None, str]:
+        """Give the address of the limit's owner, and how a message should name it."""
         if (run := self._owner) is None:
             return None, ""
         return run.address, f"the run {run._readable_address()!r}"
 
-    def _draws_on(self, other: "Meter") -> bool:
-        return self is other or (self._parent is not None and self._parent._draws_on(other))
+    def _is_within(self, other: "Meter") -> bool:
+        return self is other or (self._parent is not None and self._parent._is_within(other))
 
     def _limit(self, resource: str) -> Any:
         return self._limits.get(resource)
@@ -205,7 +205,7 @@ class Meter:
     def _claim(self, resource: str, committed: Any) -> Any:
         return committed
 
-    def _admit(self, amounts: Amounts) -> None:
+    def _require_room(self, amounts: Amounts) -> None:
         if "duration" in amounts:
             raise InvalidInput("Duration is measured, and cannot be charged or reserved.")
         payer: Meter | None = self
@@ -299,7 +299,7 @@ class Reservation(Meter):
         parent._reservations += 1
         return f"{parent._id}/{parent._reservations}"
 
-    def _whose(self) -> tuple[str | None, str]:
+    def _describe_owner(self) -> tuple[str | None, str]:
         if (run := self._owner) is None:
             return self._name or None, "the reservation"
         if not self._name:

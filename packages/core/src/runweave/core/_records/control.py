@@ -1,10 +1,10 @@
-"""The stream `control:ID`: what is said to an execution from outside, without its lease.
+"""The stream `control:ID`: messages sent to an execution from outside, without its lease.
 
     {"item": ITEM_ID, ...}    an answer or a settlement
     {"t": "cancel"}           a cancel request
     {"t": "queued"}           another invocation has been asked for, though the run had ended
 
-Its header's status is `unread` until the run has taken it all up.
+Its header's status is `unread` until the run has read it all.
 """
 
 import time
@@ -34,7 +34,7 @@ class Control:
 
     @staticmethod
     async def unread(store: Store) -> list[Header]:
-        """List the control streams that have news. The `root` of each is its execution's id."""
+        """List the unread control streams. The `root` of each is its execution's id."""
         return await store.headers(kind="control", status="unread")
 
     @staticmethod
@@ -50,23 +50,27 @@ class Control:
         return {entry["item"] for entry in self.entries if "item" in entry}
 
     def cancelled_since(self, offset: int) -> bool:
-        """Say whether there is a cancel request from an offset on, be it obeyed already or not."""
+        """Say whether there is a cancel request from an offset on, handled already or not."""
         return any(entry.get("t") == "cancel" for entry in self.entries[offset:])
 
     async def stops_next_run(self, store: Store) -> bool:
         """Say whether the next invocation will be cancelled as it begins."""
         header = await store.header(run_stream(self.id))
-        used = 0 if header is None else self._used_up(header.status, Summary.of(header).control)
+        used = (
+            0
+            if header is None
+            else self._first_live_offset(header.status, Summary.of(header).control)
+        )
         return self.cancelled_since(used)
 
-    def _used_up(self, status: str | None, obeyed: int) -> int:
+    def _first_live_offset(self, status: str | None, handled: int) -> int:
         """Give the offset from which cancel requests hold for the next invocation.
 
         A run that has ended has nothing left to stop, until it is queued again.
         """
         if status not in ENDED:
-            return obeyed
-        later = range(obeyed, len(self.entries))
+            return handled
+        later = range(handled, len(self.entries))
         queued = (at for at in later if self.entries[at].get("t") == "queued")
         return max(queued, default=len(self.entries))
 
@@ -76,7 +80,7 @@ def control_stream(id: str) -> str:
 
 
 def marked_read(id: str, length: int, entries: list[JsonObject] | None = None) -> Append:
-    """Give the write that says that a control stream has no news, with any entries to add."""
+    """Give the write that marks a control stream as read, with any entries to add."""
     stream = control_stream(id)
     return Append(stream, length, entries or (), kind="control", root=id, status="read")
 

@@ -1,4 +1,4 @@
-"""Copying one store into another, over the protocol alone."""
+"""Copies one store into another, using only the store protocol."""
 
 from collections.abc import Sequence
 
@@ -17,12 +17,12 @@ async def copy_store(source: Store, target: Store) -> int:
 
     Each execution arrives whole or not at all, so copying again after an interruption finishes
     the job, and brings along what the source has gained. One that is live in either store, has
-    gone another way in the target or is damaged is left alone: once all the rest are copied, the
+    another history in the target or is damaged is left alone: once all the rest are copied, the
     first such raises `InProgress`, `Conflict` or `CorruptData`. The source keeps its records, so
     stop running from it.
     """
     written, refusals = 0, []
-    for name, is_root in await _units(source):
+    for name, is_root in await _roots_and_loose_streams(source):
         try:
             if is_root:
                 async with HeldLease(source, name), HeldLease(target, name) as held:
@@ -42,7 +42,7 @@ async def copy_store(source: Store, target: Store) -> int:
     return written
 
 
-async def _units(store: Store) -> list[tuple[str, bool]]:
+async def _roots_and_loose_streams(store: Store) -> list[tuple[str, bool]]:
     """Name each execution, and each stream that belongs to none, oldest first."""
     born: dict[tuple[str, bool], int] = {}
     before = None

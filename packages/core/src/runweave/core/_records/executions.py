@@ -1,4 +1,4 @@
-"""What can be done to a stored execution from outside it, without importing its program."""
+"""Lists, describes and deletes stored executions, without importing their programs."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime

@@ -1,6 +1,6 @@
-"""An execution's past: its invocations, and a copy of it as it stood at one commit.
+"""Reads an execution's earlier invocations, and copies it as it was at one commit.
 
-Beside its events (see `_journal`), an entry of `run:ID` holds `usage` and may hold:
+Beside its events (see `journal`), an entry of `run:ID` holds `usage` and may hold:
 
     metadata      in the first entry of an invocation
     status        in its first and its last
@@ -23,11 +23,10 @@ from .._values.json import JsonObject
 from .control import control_stream, marked_read
 from .journal import no_such_execution, run_stream
 from .manifest import Manifest
-from .spending import is_account, rewound
+from .spending import is_account, rewind_for_fork
 from .summary import Summary
 
 _BY_ADDRESS = ("checkpoint", "context")  # kinds that are known to be named after a run's address
-_DISPATCH = "job"  # says who is asked to run the original, which is no part of its past
 
 
 class Invocation(NamedTuple):
@@ -51,7 +50,7 @@ class History:
     @classmethod
     async def read(cls, store: Store, id: str) -> Self:
         """Read an execution's commits, or raise `NotFound`."""
-        await Manifest.load(store, id)  # or a copy of damage would pass for whole
+        await Manifest.load(store, id)  # a fork would give damaged data fresh checksums
         header, commits = await read_with_header(store, run_stream(id))
         if header is None:
             raise no_such_execution(id)
@@ -80,13 +79,14 @@ class History:
         answers: list[JsonObject],
         refunds: Mapping[str, Usage],
         replaced: Mapping[str, Append | None],
+        skip_kinds: Collection[str] = (),
     ) -> None:
         """Store a copy under the id `to`, with every stream cut after `commit`.
 
         `answers` are the copy's control entries. `refunds` has, by path, what that commit charged
         for work that the copy has yet to begin. `replaced` has, by the original's stream name,
-        the copies that the caller has cut itself, or None for no copy. Raises `Conflict` if `to`
-        is taken, and `InvalidInput` for a stream that cannot be cut.
+        the copies that the caller has cut itself, or None for no copy. Streams of `skip_kinds` are
+        left out. Raises `Conflict` if `to` is taken, `InvalidInput` if a stream cannot be cut.
         """
         require_execution_id(to)
         with parsing(f"The execution {self.id!r}"):
@@ -94,12 +94,12 @@ class History:
         appends = [run, marked_read(to, 0, answers), *filter(None, replaced.values())]
         done = {run_stream(self.id), control_stream(self.id), *replaced}
         for header in reversed(await self.store.headers(root=self.id)):
-            if header.stream in done or header.kind == _DISPATCH:
+            if header.stream in done or header.kind in skip_kinds:
                 continue
             if kept := await self._cut(header, commit):
                 if is_account(header):
                     with parsing(f"The stream {header.stream!r}"):
-                        kept[-1] = rewound(header, kept[-1], refunds, usage)
+                        kept[-1] = rewind_for_fork(header, kept[-1], refunds, usage)
                 appends.append(self._copy(header, kept, to))
         async with HeldLease(self.store, to) as held:
             if await self.store.headers(root=to, limit=1):

@@ -37,20 +37,20 @@ class Packer:
         self._shapes: dict[tuple[str, ...], int] = {}
 
     def pack(self, events: Sequence[Event], time: int) -> list[JsonObject]:
-        streaks: list[list[Event]] = []
+        batches: list[list[Event]] = []
         last: dict[str, list[Event]] = {}
         for event in events:
-            streak = last.get(event.run_id)
-            if streak is not None and streak[-1].sequence + 1 == event.sequence:
-                streak.append(event)
+            batch = last.get(event.run_id)
+            if batch is not None and batch[-1].sequence + 1 == event.sequence:
+                batch.append(event)
             else:
-                streaks.append(streak := [event])
-                last[event.run_id] = streak
-        return [self._group(streak, time) for streak in streaks]
+                batches.append(batch := [event])
+                last[event.run_id] = batch
+        return [self._group(batch, time) for batch in batches]
 
-    def _group(self, streak: list[Event], time: int) -> JsonObject:
-        event = streak[0]
-        group: JsonObject = {"seq": event.sequence, "events": [self._row(e, time) for e in streak]}
+    def _group(self, batch: list[Event], time: int) -> JsonObject:
+        event = batch[0]
+        group: JsonObject = {"seq": event.sequence, "events": [self._row(e, time) for e in batch]}
         if event.parent_run_id:
             return {"run": event.run_id, "parent": event.parent_run_id, **group}
         if self._root is None:

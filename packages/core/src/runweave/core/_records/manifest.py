@@ -1,4 +1,4 @@
-"""What ties an execution's streams together, so that none is lost or cut back unnoticed.
+"""Detects that one of an execution's streams is missing or truncated.
 
 Each commit puts totals of the streams written under the lease in the summary of `run:ID`:
 
@@ -21,7 +21,7 @@ _TOTALS = "#streams"
 
 
 class Manifest:
-    """The ends of one execution's streams. It adds the checksums to each of its commits."""
+    """Tracks the length and checksum of an execution's streams, and checksums each commit."""
 
     def __init__(self, id: str) -> None:
         self._id = id
@@ -53,7 +53,7 @@ class Manifest:
         return manifest
 
     def require(self, stream: str, length: int) -> None:
-        """Raise `CorruptData` if a stream was read short of its listing, as through a bad index."""
+        """Raise `CorruptData` if fewer entries were read than were listed, as with a bad index."""
         if length < self._listed.get(stream, 0):
             raise damaged(stream, length, f"entry {length} cannot be found")
 

@@ -19,7 +19,7 @@ def is_account(header: Header) -> bool:
     return header.kind == "checkpoint" and header.stream.endswith(f"/{SPENT}")
 
 
-def rewound(
+def rewind_for_fork(
     header: Header, entry: JsonObject, refunds: Mapping[str, Usage], total: Usage
 ) -> JsonObject:
     """Give an account's last entry in a fork: without reservations, or the refunds below it.

@@ -1,4 +1,4 @@
-"""The header of the stream `run:ID`, which says how an execution stands after its last commit."""
+"""The header of the stream `run:ID`, which holds an execution's state after its last commit."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -26,7 +26,7 @@ class Summary:
     forfeited: Usage = field(default_factory=Usage)
     """The part of `usage` that was reserved for work whose real usage is unknown."""
     control: int = 0
-    """How many entries of the control stream are used up."""
+    """How many entries of the control stream have been handled."""
     time: int = 0
     """The last time given to an event, in microseconds."""
     accounts: bool = False

@@ -1,4 +1,4 @@
-"""Checks all that a store holds against its checksums, over the protocol alone."""
+"""Checks all that a store holds against its checksums, using only the store protocol."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -50,7 +50,9 @@ async def verify_store(store: Store, id: str | None = None) -> Verification:
         with found.noting(header.stream):
             if Chain.of(header).status != header.status:
                 raise damaged(header.stream, None, "its status is not the one that was written")
-            sealed = [checksum_of(entry) is not None for entry in await _located(store, header)]
+            sealed = [
+                checksum_of(entry) is not None for entry in await _check_and_locate(store, header)
+            ]
             entries, unchecked = entries + sum(sealed), unchecked + sealed.count(False)
             if header.root and is_sealed(header):
                 roots[header.root] = None
@@ -76,7 +78,7 @@ async def check_stream(store: Store, header: Header) -> list[JsonObject]:
     return entries
 
 
-async def _located(store: Store, header: Header) -> list[JsonObject]:
+async def _check_and_locate(store: Store, header: Header) -> list[JsonObject]:
     """As `check_stream`, and find the entry if the store only says that one cannot be decoded."""
     try:
         return await check_stream(store, header)

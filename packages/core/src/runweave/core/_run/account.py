@@ -10,7 +10,7 @@ from .checkpoint import Checkpoint, CheckpointOwner, checkpoint_stream
 
 
 class Account:
-    """Carries earlier spending into a run's meter, and stores the new total with every commit."""
+    """Restores a child run's spending into its meter, and stores the total with every commit."""
 
     def __init__(
         self, run: CheckpointOwner, meter: Meter, checkpoint: Checkpoint, budget: Budget | None
@@ -24,19 +24,19 @@ class Account:
         self._stored = {key: value for key, value in last.items() if key != "limits"}
         self.budget = self._stored_limits if budget is None else budget
         """The one given, or else the stored one."""
-        meter._carry(earlier, forfeited, self.budget)
+        meter._restore(earlier, forfeited, self.budget)
         self._began = run.execution.clock.monotonic() - earlier.duration
-        run.execution.before_commit.append(self._note)
+        run.execution.before_commit.append(self._record_total)
 
     @property
     def duration(self) -> float:
         return round(self._execution.clock.monotonic() - self._began, 3)
 
     def close(self) -> None:
-        self._execution.before_commit.remove(self._note)
-        self._note()
+        self._execution.before_commit.remove(self._record_total)
+        self._record_total()
 
-    def _note(self) -> None:
+    def _record_total(self) -> None:
         meter = self._meter
         with meter._lock:
             usage, parts = meter.usage, {"reserved": meter.reserved, "forfeited": meter._forfeited}

@@ -79,7 +79,7 @@ class Checkpoint:
         if fresh and checkpoint.revision:
             raise Conflict(f"{checkpoint.id!r} has run before. Resume it, or choose another id.")
         checkpoint._writer = run.id
-        run.checkpointed, run.scope = True, run.path  # its address now says which work it is
+        run.checkpointed, run.scope = True, run.path  # from now on its address identifies it
         return checkpoint
 
     @classmethod
@@ -107,7 +107,7 @@ class Checkpoint:
         return checkpoint
 
     def append(self, payload: JsonObject) -> None:
-        """Add what is new. It becomes durable at the next flush, with all else that gathered."""
+        """Add what is new. It becomes durable at the next flush, with the other records."""
         if self._log is None:
             raise InvalidInput(f"The checkpoint {self.id!r} was only loaded. Open it in a run.")
         entry = {"data": copy_json(payload, "The checkpoint's payload")}

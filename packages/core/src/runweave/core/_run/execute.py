@@ -1,4 +1,4 @@
-"""What `run` and `run_sync` share across agents, workflows and the reactive runtime."""
+"""`execute`, on which `run` and `run_sync` of agents, workflows and runtimes are built."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -77,7 +77,7 @@ async def execute(
         raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
     settings: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     if (parent := settings.pop("run", None)) is not None:
-        return await _attached(work, parent, name, settings | {"at": at})
+        return await _execute_as_child(work, parent, name, settings | {"at": at})
     settings["policies"] = tuple(settings.get("policies", ()))
     settings.setdefault("grant", needs)
     while True:
@@ -87,7 +87,7 @@ async def execute(
             async with run:
                 output = await work(run)
         except Waiting as waiting:
-            if not run.execution._has_news:
+            if not run.execution._should_rerun:
                 inbox = await _inbox(run, waiting.items)
                 return Outcome(id=id, status="waiting", usage=run.usage, inbox=inbox)
             settings |= {"id": id, "grant": run.grant, "timeout": run.cancellation.remaining}
@@ -102,7 +102,7 @@ async def _inbox(run: Run, raised: tuple[InboxItem, ...]) -> tuple[InboxItem, ..
     return tuple({item.id: item for item in (*raised, *others)}.values())
 
 
-async def _attached(
+async def _execute_as_child(
     work: Callable[[Run], Awaitable[T]], parent: Run, name: str, settings: dict[str, Any]
 ) -> Outcome[T]:
     if inherited := settings.keys() & {"store", "clock", "ids"}:

@@ -1,8 +1,8 @@
-"""One execution's tie to its store: the lease, the gathered records and the flush.
+"""Connects an execution to its store: holds the lease, buffers records and commits them.
 
 Invariants:
 
-- Records gather in order, and a flush makes all that have gathered durable in one fenced append.
+- Records are buffered in order, and a flush stores all of them in one append, under the lease.
   Code that does not await between two records therefore stores both or neither.
 - One flush is in flight at a time, in a task of its own, so no cancellation can leave it unknown
   whether a write happened.
@@ -55,12 +55,12 @@ _REFUSALS = (BudgetExceeded, CapabilityDenied, Conflict, InvalidInput, InvalidPa
 
 
 class Log:
-    """One stream of an execution. Appending gathers, and `Execution.flush` makes it durable."""
+    """One stream of an execution. Entries are buffered until `Execution.flush` stores them."""
 
     def __init__(self, execution: "Execution", stream: str, kind: str, length: int) -> None:
         self.stream = stream
         self.length = length
-        """The number of entries, the gathered ones included."""
+        """The number of entries, the buffered ones included."""
         self.status: str | None = None
         """What the next flush of this stream puts in its header."""
         self._execution = execution
@@ -69,7 +69,7 @@ class Log:
         self._is_progress = True  # False for bookkeeping, which a refused rerun does not store
 
     def append(self, entry: JsonObject, *, aside: bool = False) -> None:
-        """Gather an entry, which must be JSON. The keys `v` and `at` are added to it.
+        """Buffer an entry, which must be JSON. The keys `v` and `at` are added to it.
 
         One that is `aside` is stored even by a refused rerun, and leaves that rerun refused.
         """
@@ -77,9 +77,9 @@ class Log:
         execution = self._execution
         if execution.store is not None:
             self._rows.append(dump_json({"v": FORMAT, "at": execution._commits, **entry}))
-            execution._gather(self, aside)
+            execution._mark_dirty(self, aside)
 
-    def _take(self) -> Append:
+    def _take_buffered(self) -> Append:
         expected, root = self.length - len(self._rows), self._execution.id
         append = Append(self.stream, expected, kind=self._kind, root=root, status=self.status)
         append.rows, self._rows = self._rows, []
@@ -87,7 +87,7 @@ class Log:
 
 
 class Execution:
-    """What the runs of one tree share. Packages that build on the kernel reach it through a run."""
+    """The state that all runs of one tree share. Reach it as `run.execution`."""
 
     def __init__(
         self,
@@ -105,43 +105,43 @@ class Execution:
         self.cancellation = cancellation
         self.clock = cancellation.clock
         self._lock = threading.RLock()
-        self._events: list[Event] = []  # gathered since the last flush
+        self._events: list[Event] = []  # buffered since the last flush
         self.control: list[JsonObject] = []
         """Answers, settlements and cancel requests, as of the last `refresh`."""
         self.continues: str | None = None
         """The id of the root run that this one resumes."""
         self.was_unfinished = False
         """Whether the invocation before this one ended other than as completed."""
-        self._has_news = False  # it ended waiting, though an answer or a cancel request had come
+        self._should_rerun = False  # an answer or a cancel request came while it was ending
         self.shared: dict[object, Any] = {}
         """State that a package keeps for the whole tree, under a key of its own."""
         self.before_commit: list[Callable[[], None]] = []
-        """Called as each commit begins, for packages that must gather something along with it."""
+        """Called as each commit begins, for packages that must add a record to it."""
         self.watcher: Watcher | None = None
         self._kind = kind
-        self._after = after  # pays for this one, and so is flushed first
+        self._parent = after  # its budget covers this execution, so it is flushed first
         self._meter = meter or Meter()
         self._began = self.clock.monotonic()
         self._ended: float | None = None
         self._micros = 0
         self._commits = 0  # begun
         self._durable = 0  # acknowledged
-        self._again = False  # whether more was asked for while a flush was in flight
-        self._known = 0  # the control stream's length at the start
-        self._keys: dict[str, int] = {}  # the same, of each store-wide key that it waits for
+        self._flush_again = False  # whether more was asked for while a flush was in flight
+        self._control_at_start = 0  # the control stream's length
+        self._awaited_keys: dict[str, int] = {}  # control lengths of store-wide keys
         self._dirty: dict[Log, None] = {}
         self._summary = Summary()
-        self._found: tuple[str, Summary] | None = None  # what a refusal puts back, until progress
-        self._withheld: dict[Log, None] = {}  # bookkeeping that waits for progress
+        self._before: tuple[str, Summary] | None = None  # restored if this rerun is refused
+        self._deferred: dict[Log, None] = {}  # bookkeeping, stored once there is progress
         self._refused = False
         self._accounts: set[str] | None = None  # the streams of children's budgets, once listed
         self._stored_meter: tuple[Usage, Usage] | None = None
-        self._notes: JsonObject = {}
+        self._commit_fields: JsonObject = {}
         self._packer = Packer()
         self._manifest = Manifest(id)
         self._status = "running"
         self._flushing: asyncio.Task[None] | None = None
-        self._waiters: list[asyncio.Future[None]] = []  # wake a loop's turn sooner than a shield
+        self._waiters: list[asyncio.Future[None]] = []  # these wake sooner than `asyncio.shield`
         self._failure: RunweaveError | None = None
         self._holds: set[asyncio.Future[Any]] = set()
 
@@ -154,7 +154,7 @@ class Execution:
         now = self.clock.monotonic() if self._ended is None else self._ended
         return round(now - self._began, 3)
 
-    def _stamp(self) -> int:
+    def _next_timestamp(self) -> int:
         """Give the time for an event, later than any before it. Hold `_lock`."""
         self._micros = max(int(self.clock.time() * 1_000_000), self._micros + 1)
         return self._micros
@@ -188,11 +188,11 @@ class Execution:
             await self._restore(self.store, budget)
         except BaseException as error:
             if isinstance(error, CorruptData):
-                self._fail_with_payer(error)
+                self._fail_with_parent(error)
             await self._held.__aexit__()
             raise
         self._summary.name, self._summary.run = name, run_id
-        self._notes = {"status": "running", "metadata": metadata or {}}
+        self._commit_fields = {"status": "running", "metadata": metadata or {}}
         return self._summary.limits
 
     async def _restore(self, store: Store, budget: Budget | None) -> None:
@@ -203,44 +203,44 @@ class Execution:
             self._summary.limits = budget or Budget()
             return
         found, control = Summary.of(header), await Control.read(store, self.id)
-        self.control, self._known = control.entries, len(control.entries)
+        self.control, self._control_at_start = control.entries, len(control.entries)
         self._commits = self._durable = header.length
         self.continues, self._micros = found.run, found.time
         self.was_unfinished = header.status != "completed"
         limits = found.limits if budget is None else budget
-        used_up = control._used_up(header.status, found.control)
+        used_up = control._first_live_offset(header.status, found.control)
         self._summary = replace(found, run=None, limits=limits, control=used_up)
-        self._meter._carry(found.usage + found.reserved, found.forfeited + found.reserved, limits)
+        self._meter._restore(found.usage + found.reserved, found.forfeited + found.reserved, limits)
         self._began -= found.usage.duration
         if self._kind == "run" and header.status in ("completed", "waiting"):
-            self._found = header.status, replace(found, usage=self._meter.usage)
-        self._obey()
+            self._before = header.status, replace(found, usage=self._meter.usage)
+        self._apply_cancel_request()
 
-    def _gather(self, log: Log, aside: bool) -> None:
+    def _mark_dirty(self, log: Log, aside: bool) -> None:
         if log._is_progress and not aside:
-            self._progress()
-        (self._dirty if self._found is None or aside else self._withheld)[log] = None
+            self._mark_progress()
+        (self._dirty if self._before is None or aside else self._deferred)[log] = None
 
-    def _progress(self) -> None:
-        """Note that this invocation counts, whatever ends it."""
-        if self._found is not None:
-            self._found = None
-            self._dirty, self._withheld = self._dirty | self._withheld, {}
-        if self._after is not None:
-            self._after._progress()
+    def _mark_progress(self) -> None:
+        """Note that this invocation changed something, so it can no longer be refused."""
+        if self._before is not None:
+            self._before = None
+            self._dirty, self._deferred = self._dirty | self._deferred, {}
+        if self._parent is not None:
+            self._parent._mark_progress()
 
-    def _notice_spending(self) -> None:
-        if self._found and self._found[1].usage != self._meter.usage + self._meter.reserved:
-            self._progress()
+    def _count_spending_as_progress(self) -> None:
+        if self._before and self._before[1].usage != self._meter.usage + self._meter.reserved:
+            self._mark_progress()
 
-    def _take_as_refusal(self, error: BaseException | None) -> bool:
-        """Decide whether what ends this invocation leaves the execution as it was found."""
-        self._notice_spending()
-        if self._found is None or error is None:
+    def _mark_if_refused(self, error: BaseException | None) -> bool:
+        """Say whether the error refused a rerun before it changed anything, and remember that."""
+        self._count_spending_as_progress()
+        if self._before is None or error is None:
             return False
         if isinstance(error, Cancelled):  # a rerun that was cancelled while it was queued
-            asked = Control(self.id, self.control[: self._known])
-            self._refused = self._found[0] == "completed" and asked.cancelled_since(
+            asked = Control(self.id, self.control[: self._control_at_start])
+            self._refused = self._before[0] == "completed" and asked.cancelled_since(
                 self._summary.control
             )
         elif isinstance(error, ExceptionGroup):
@@ -256,36 +256,36 @@ class Execution:
         return Log(self, stream, kind, len(entries)), entries
 
     async def _read(self, store: Store, stream: str, start: int = 0) -> list[JsonObject]:
-        """Read a stream. Damage stops the whole tree, so that no `except` can act around it."""
+        """Read a stream. Damage cancels the whole tree, so catching the error cannot hide it."""
         try:
             entries = await read_stream(store, stream, start)
             self._manifest.require(stream, start + len(entries))
             return entries
         except CorruptData as error:
-            self._fail_with_payer(error)
+            self._fail_with_parent(error)
             raise
 
-    def _fail_with_payer(self, error: CorruptData) -> None:
+    def _fail_with_parent(self, error: CorruptData) -> None:
         self._fail(error)
-        if self._after is not None:
-            self._after._fail(error)
+        if self._parent is not None:
+            self._parent._fail(error)
 
     async def refresh(self) -> None:
-        """Read what has been added to the control stream, and obey a cancel request."""
+        """Read what has been added to the control stream, and act on a cancel request."""
         if self.store is not None:
             start = len(self.control)
             added = await self._read(self.store, control_stream(self.id), start)
             self.control += added[len(self.control) - start :]  # another task may have been faster
-            self._obey()
+            self._apply_cancel_request()
 
-    def _obey(self) -> None:
-        """Cancel if asked to. Only `close` uses the request up, so no crash or wait loses it."""
-        if self._asked_to_cancel():
+    def _apply_cancel_request(self) -> None:
+        """Cancel if asked to. Only `close` marks the request handled, so it survives a crash."""
+        if self._cancel_requested():
             self.cancellation.cancel(Cancelled(f"{self.id!r} was cancelled on request."))
         else:
             self._summary.control = len(self.control)
 
-    def _asked_to_cancel(self) -> bool:
+    def _cancel_requested(self) -> bool:
         return Control(self.id, self.control).cancelled_since(self._summary.control)
 
     async def _tick(self) -> None:
@@ -294,18 +294,18 @@ class Execution:
             await self.refresh()
 
     def flush_soon(self) -> None:
-        """Flush when the caller next waits, together with all that it gathers until then."""
-        self._again = self._flushing is not None
-        if self._flushing is None and self._failure is None and self._gathered():
+        """Flush when the caller next waits, including whatever it buffers until then."""
+        self._flush_again = self._flushing is not None
+        if self._flushing is None and self._failure is None and self._has_unsaved():
             self._flushing = asyncio.create_task(self._commit())
 
     async def flush(self) -> None:
-        """Return once all that has gathered is durable; raise if that can no longer happen."""
+        """Return once all buffered records are durable; raise if that can no longer happen."""
         if self.store is None:
             return
-        if self._after is not None:
-            await self._after.flush()
-        wanted = self._commits + self._gathered()
+        if self._parent is not None:
+            await self._parent.flush()
+        wanted = self._commits + self._has_unsaved()
         while self._failure is None and self._durable < wanted:
             self._flushing = self._flushing or asyncio.create_task(self._commit())
             self._waiters.append(ended := self._flushing.get_loop().create_future())
@@ -315,18 +315,18 @@ class Execution:
 
     @property
     def next_commit(self) -> int:
-        """The number of the commit that will store what gathers now."""
+        """The number of the commit that will store what is buffered now."""
         return self._commits
 
     def is_durable(self, commit: int) -> bool:
         """Say whether a commit has been stored."""
         return commit < self._durable
 
-    def _gathered(self) -> bool:
+    def _has_unsaved(self) -> bool:
         return self.store is not None and bool(
             self._dirty
             or self._events
-            or self._notes
+            or self._commit_fields
             or self._stored_meter != (self._meter.usage, self._meter.reserved)
         )
 
@@ -334,7 +334,9 @@ class Execution:
         assert self.store is not None
         try:
             if self._failure is None:
-                await self.store.append(self._manifest.seal(self._take()), lease=self._held.lease)
+                await self.store.append(
+                    self._manifest.seal(self._take_buffered()), lease=self._held.lease
+                )
                 self._durable = self._commits
         except StoreError as error:
             self._fail(error)
@@ -348,33 +350,33 @@ class Execution:
             while self._waiters:
                 if not (ended := self._waiters.pop(0)).done():
                     ended.set_result(None)
-        if self._again:
+        if self._flush_again:
             self.flush_soon()
 
-    def _take(self) -> list[Append]:
-        for gather in self.before_commit:
-            gather()
-        self._notice_spending()
+    def _take_buffered(self) -> list[Append]:
+        for hook in self.before_commit:
+            hook()
+        self._count_spending_as_progress()
         summary, meter = self._summary, self._meter
         with meter._lock:
             self._stored_meter = meter.usage, meter.reserved
             summary.usage, summary.reserved = self._usage(), self._stored_meter[1]
             if meter._forfeited._amounts != summary.forfeited._amounts:
                 summary.forfeited = meter._forfeited
-                self._notes["forfeited"] = summary.forfeited.to_json()
+                self._commit_fields["forfeited"] = summary.forfeited.to_json()
         with self._lock:
             events, self._events = self._events, []
-            summary.time = self._stamp()
+            summary.time = self._next_timestamp()
         time = events[0].micros if events else summary.time
-        entry = {"v": FORMAT, "time": time, "usage": summary.usage.to_json(), **self._notes}
+        entry = {"v": FORMAT, "time": time, "usage": summary.usage.to_json(), **self._commit_fields}
         head = Append(
             run_stream(self.id), self._commits, kind=self._kind, root=self.id, status=self._status
         )
         head.rows = [dump_json(entry | {"runs": self._packer.pack(events, time)})]
         head.summary = dump_json(summary.to_json())
-        appends = [head, *(log._take() for log in self._dirty)]
+        appends = [head, *(log._take_buffered() for log in self._dirty)]
         self._commits += 1
-        self._dirty, self._notes, self._again = {}, {}, False
+        self._dirty, self._commit_fields, self._flush_again = {}, {}, False
         return appends
 
     def _fail(self, error: RunweaveError) -> None:
@@ -394,32 +396,32 @@ class Execution:
         self._ended = self.clock.monotonic()
         if self.store is None:
             return
-        if self._refused and self._found is not None:
-            status, found = self._found
+        if self._refused and self._before is not None:
+            status, found = self._before
             self._summary = replace(self._summary, name=found.name, limits=found.limits)
-            self._notes["refused"] = True
+            self._commit_fields["refused"] = True
         else:
-            self._found, self._dirty = None, self._dirty | self._withheld
-        self._status, self._notes["status"] = status, status
+            self._before, self._dirty = None, self._dirty | self._deferred
+        self._status, self._commit_fields["status"] = status, status
         if status != "waiting":
             self._summary.control = len(self.control)
-        elif self._kind == "key" and self._after is not None:
-            self._after._keys[self.id] = self._known
+        elif self._kind == "key" and self._parent is not None:
+            self._parent._awaited_keys[self.id] = self._control_at_start
         try:
             if status in ("completed", "waiting"):
                 await self.flush()
         finally:
-            await self._let_go()
+            await self._flush_and_release()
         if (self.control or waiting_for) and not (self._refused and status == "waiting"):
-            await self._take_up_answers(self.store, waiting_for)
+            await self._check_late_answers(self.store, waiting_for)
 
-    async def _let_go(self) -> None:
+    async def _flush_and_release(self) -> None:
         try:
             with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
-                if (payer := self._after) is not None:
+                if (parent := self._parent) is not None:
                     with suppress(StoreError):
-                        await payer.flush()
-                    self._after = None  # a result is worth keeping even if the payer has failed
+                        await parent.flush()
+                    self._parent = None  # a result is worth keeping even if the parent has failed
                 await self.flush()
         finally:
             self._failure = self._failure or StorageError(f"{self.id!r} has ended.")
@@ -428,15 +430,15 @@ class Execution:
                 with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
                     await self.watcher.lease_lost()
 
-    async def _take_up_answers(self, store: Store, waiting_for: Collection[str]) -> None:
+    async def _check_late_answers(self, store: Store, waiting_for: Collection[str]) -> None:
         # The lease is free by now, so a later answer finds a waiting run and not a live one.
         with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
             self.control += await read_stream(store, control_stream(self.id), len(self.control))
-            late = self.control[self._known :]
-            for key, known in list(self._keys.items()):
+            late = self.control[self._control_at_start :]
+            for key, known in list(self._awaited_keys.items()):
                 late += await read_stream(store, control_stream(key), known)
             answered = any(entry.get("item") in waiting_for for entry in late)
-            self._has_news = answered or (bool(waiting_for) and self._asked_to_cancel())
+            self._should_rerun = answered or (bool(waiting_for) and self._cancel_requested())
             unseen = len(self.control) > self._summary.control
-            if self.control and not self._has_news and not unseen:
+            if self.control and not self._should_rerun and not unseen:
                 await store.append([await seal(store, marked_read(self.id, len(self.control)))])

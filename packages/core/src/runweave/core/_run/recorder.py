@@ -14,7 +14,7 @@ _NO_DATA: Mapping[str, Any] = MappingProxyType({})
 
 
 class Recorder:
-    """A run's pen, for packages that build on the kernel. Applications use `Run.emit`."""
+    """Records a run's events. It is for other packages; applications use `Run.emit`."""
 
     __slots__ = ("_execution", "_held", "_journals", "_parent_id", "_run_id", "_sequence", "on")
 
@@ -32,9 +32,9 @@ class Recorder:
         self._parent_id = parent._run_id if parent else None
         self._sequence = 0
         self._journals = journals
-        self._held: _Held | None = parent._held if parent else None
+        self._held: _QuietBuffer | None = parent._held if parent else None
         if quiet and (self._held is None or self._held.events is None):
-            self._held = _Held()
+            self._held = _QuietBuffer()
         self.on = bool(self._journals) or execution.store is not None
         """Whether anything listens; if not, a caller may skip building its data."""
 
@@ -56,16 +56,22 @@ class Recorder:
         with execution._lock:
             view = MappingProxyType(data) if data else _NO_DATA
             event = Event(
-                self._run_id, self._parent_id, self._sequence, execution._stamp(), type, view, cause
+                self._run_id,
+                self._parent_id,
+                self._sequence,
+                execution._next_timestamp(),
+                type,
+                view,
+                cause,
             )
             self._sequence += 1
             if execution.store is not None:
                 self._store(event, (about or self)._held)
             for journal in self._journals:
-                self._tell(journal, event)
+                self._send_to_journal(journal, event)
         return event
 
-    def _store(self, event: Event, held: "_Held | None") -> None:
+    def _store(self, event: Event, held: "_QuietBuffer | None") -> None:
         if held is None or held.events is None:
             self._execution._events.append(event)
             return
@@ -74,7 +80,7 @@ class Recorder:
             self._execution._events += held.events
             held.events = None
 
-    def _tell(self, journal: Journal, event: Event) -> None:
+    def _send_to_journal(self, journal: Journal, event: Event) -> None:
         try:
             journal.append(event)
         except Exception as error:
@@ -86,8 +92,8 @@ class Recorder:
             raise failure from error
 
 
-class _Held:
-    """The events of a quiet run and its descendants, until they prove worth storing."""
+class _QuietBuffer:
+    """Holds a quiet run's events, and those below it, until one of them must be stored."""
 
     __slots__ = ("events",)
 

@@ -1,4 +1,4 @@
-"""The run: who acts, with what grant, on what budget, until when."""
+"""`Run`: a unit of work with a grant, a budget and a deadline."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -19,7 +19,7 @@ from .._storage.protocol import Store
 from .._values.clock import SYSTEM_CLOCK, Clock
 from .._values.errors import Cancelled, InvalidInput, RunweaveError, error_kind, require_namespace
 from .._values.ids import RunId, new_id, segment
-from .._values.inbox import Waiting, ending_of
+from .._values.inbox import Waiting, single_ending_error
 from .._values.json import JsonObject, copy_json
 from .account import Account, open_account
 from .execution import Execution
@@ -51,7 +51,7 @@ class Run:
     path: str
     """The address below the root, which is empty for the root itself."""
     scope: str
-    """Its path, with `NAME~` for each name that `unique` gave: what a restart cannot shift."""
+    """Its path with `NAME~` for each name from `unique`, so it is the same after a restart."""
     checkpointed: bool = False
     """Whether the work in it keeps a checkpoint, as an agent or a workflow does."""
     task: "asyncio.Task[Any] | None" = None
@@ -119,7 +119,7 @@ class Run:
         A `quiet` child's events are stored only if it makes an effect, waits or fails.
         `at` is the path that was stored for this work, and replaces the one that `name` gives.
         """
-        if reservation is not None and not reservation._draws_on(self.meter):
+        if reservation is not None and not reservation._is_within(self.meter):
             raise InvalidInput(
                 "The reservation belongs to another run, so it would get round this one's budget. "
                 "Reserve from this run's meter."
@@ -189,13 +189,13 @@ class Run:
         self._account: Account | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._state = "new"
-        self._owner: Run | None = None  # whose block this run must not outlive
+        self._owner: Run | None = None  # this run must end before its owner does
         self._names: dict[str, int] = {}
         self._numbered: dict[str, str] = {}
         self._children: set[Run] = set()
-        self._childless: asyncio.Event | None = None
+        self._children_ended: asyncio.Event | None = None
         self._stop_timer: Callable[[], None] | None = None
-        self._announced: Event | None = None
+        self._child_started: Event | None = None
         self._started: Event | None = None
 
     def __repr__(self) -> str:
@@ -233,7 +233,7 @@ class Run:
         return f"{top}/{path}" if path else top
 
     def unique(self, name: str) -> str:
-        """Give `name` the first time, then `name~2` and so on: stable if the order of asking is."""
+        """Give `name`, then `name~2` and so on. Ask in the same order after a restart."""
         count = self._names[name] = self._names.get(name, 0) + 1
         given = segment(name) if count == 1 else f"{segment(name)}~{count}"
         self._numbered[given] = f"{segment(name)}~"
@@ -311,7 +311,7 @@ class Run:
         self._state, self._loop = "open", asyncio.get_running_loop()
         self.task = asyncio.current_task()
         try:
-            await self._tell_watcher()
+            await self._notify_watcher()
             if spent is not None:
                 self._account = Account(self, self.meter, spent, self._budget)
                 self._budget = self._account.budget
@@ -326,7 +326,7 @@ class Run:
             raise
         return self
 
-    async def _tell_watcher(self) -> None:
+    async def _notify_watcher(self) -> None:
         execution = self.execution
         if self.parent is not None:
             if execution.watcher is not None:
@@ -340,14 +340,14 @@ class Run:
     def _start(self) -> None:
         data: JsonObject = {"name": self.name}
         if self.parent is not None:
-            self._announced = self.parent.recorder.record(
+            self._child_started = self.parent.recorder.record(
                 "child.started", {"child": self.id}, about=self.recorder
             )
         elif self.store is not None:
             data["checkpoint"] = self.execution.id
             if self.execution.continues:
                 data["continues"] = self.execution.continues
-        self._started = self.recorder.record("run.started", data, cause=self._announced)
+        self._started = self.recorder.record("run.started", data, cause=self._child_started)
         if self._budget and (limit := self._budget.limit("duration")) is not None:
             spent, clock = (self._account or self.usage).duration, self.cancellation.clock
             error = self.meter._exceeded("duration", max(limit, spent))
@@ -369,7 +369,7 @@ class Run:
         except BaseException as stopped:
             await self._finish(stopped)
             raise
-        if isinstance(error, ExceptionGroup) and (ending := ending_of(error)) is not None:
+        if isinstance(error, ExceptionGroup) and (ending := single_ending_error(error)) is not None:
             await self._finish(ending)
             raise ending from ending.__cause__
         await self._finish(error)
@@ -406,18 +406,18 @@ class Run:
         finally:
             if (owner := self._owner) is not None:
                 owner._children.discard(self)
-                if owner._childless and not owner._children:
-                    owner._childless.set()
+                if owner._children_ended and not owner._children:
+                    owner._children_ended.set()
 
     async def _end_children(self) -> None:
         """Stop what is still under way: child runs, and effects such as `gather` leaves behind."""
         if self._children or self.cancellation._guards:
             with anyio.move_on_after(GRACE, shield=True):
                 if self._children:
-                    self._childless = asyncio.Event()
+                    self._children_ended = asyncio.Event()
                     for child in list(self._children):
                         child.cancel()
-                    await self._childless.wait()
+                    await self._children_ended.wait()
                 await self.cancellation._stop_below()
 
     def _end(self, status: str, error: BaseException | None) -> None:
@@ -426,15 +426,15 @@ class Run:
             data["error"] = error_kind(error)
             if (capture := self.policy(Capture)) and capture.errors:
                 data["message"] = str(error)
-        if self.parent is None and self.execution._take_as_refusal(error):
+        if self.parent is None and self.execution._mark_if_refused(error):
             data["refused"] = True
         # A failing journal must not hide the error that is already on its way.
         with suppress(RunweaveError) if error else nullcontext():
             if self._started:
                 self.recorder.record(f"run.{status}", data, cause=self._started)
-            if self.parent and self._announced:
+            if self.parent and self._child_started:
                 self.parent.recorder.record(
-                    f"child.{status}", data, cause=self._announced, about=self.recorder
+                    f"child.{status}", data, cause=self._child_started, about=self.recorder
                 )
 
 

@@ -1,4 +1,4 @@
-"""What `stream` shares across agents, workflows and the reactive runtime."""
+"""`EventStream`, which `stream` returns on agents, workflows and runtimes."""
 
 import asyncio
 from collections import deque

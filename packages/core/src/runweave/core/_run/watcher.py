@@ -1,4 +1,4 @@
-"""How the package that keeps an execution's effects hears of its runs."""
+"""The hooks through which `runweave.effect` follows an execution's runs."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -10,16 +10,16 @@ class Watcher(Protocol):
     """Follows one invocation of an execution. Runs are named by `Run.path` and `Run.scope`."""
 
     def entered(self, path: str, scope: str) -> None:
-        """Hear that a run below the root has begun."""
+        """Called when a run below the root begins."""
 
     def escaping(self, path: str, error: BaseException) -> BaseException:
-        """Give the error that is to leave a run in place of `error`."""
+        """Called when an error leaves a run. Give the error to raise in its place."""
 
     def ending(self, error: BaseException | None) -> None:
-        """Gather what goes in the root's last commit."""
+        """Called before the root's last commit, to add records to it."""
 
     async def lease_lost(self) -> None:
-        """Hear that the execution has closed, and that another owner had taken it over."""
+        """Called after the execution closes, if another owner had taken it over."""
 
     async def inbox(self) -> Sequence[InboxItem]:
         """Give the open questions, approvals and doubts about writes."""

@@ -1,4 +1,4 @@
-"""Stored format 2: a checksum chained through each stream, above the store protocol.
+"""Stored format 2: each entry of a stream has a checksum that covers the one before it.
 
     entry    {"v": 2, ..., "#": CRC}
     summary  {..., "#chain": [FIRST, LENGTH, LAST_CRC, STATUS, COUNTED], "#crc": CRC}
@@ -39,7 +39,7 @@ def require_format(entry: JsonObject, what: str) -> None:
 
 @dataclass(slots=True)
 class Chain:
-    """The end of a stream, as its next writer needs it."""
+    """What a writer needs to add checksums to a stream's next entries."""
 
     stream: str
     kind: str | None = None
@@ -52,7 +52,7 @@ class Chain:
     """The last entry's checksum; empty while no entry has one."""
     status: str | None = None
     counted: bool = False
-    """Whether its execution's header accounts for it."""
+    """Whether it is included in the totals in its execution's header."""
 
     @classmethod
     def of(cls, header: Header, what: str | None = None) -> Self:
@@ -168,7 +168,7 @@ async def _read(
 
 
 def is_sealed(header: Header) -> bool:
-    """Tell a header of format 2 by either of two keys, so that no one changed byte can hide it."""
+    """Say whether a header is of format 2. Either key counts, in case the other is damaged."""
     return _CHAIN in header.summary or _HEADER_CRC in header.summary
 
 

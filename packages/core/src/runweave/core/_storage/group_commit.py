@@ -1,4 +1,4 @@
-"""Group commit, and all else that the stores on SQL databases share.
+"""The base of the SQL stores, which commits concurrent writes in one transaction.
 
 Invariants:
 
@@ -6,8 +6,8 @@ Invariants:
   loop ever waits for another.
 - A queue has one transaction in flight, in a task of its own, which no caller's cancellation
   reaches. The writes that arrive meanwhile form the next group.
-- A group is decided in memory, from rows read under the database's lock. A write that is refused
-  has changed nothing, so it needs no savepoint and cannot fail its neighbours.
+- A group is decided in memory, from rows that must not change before it is stored. A refused write
+  has changed nothing, so it needs no savepoint and cannot fail the others.
 """
 
 import asyncio
@@ -66,8 +66,8 @@ class _Write:
 class Group:
     """The writes that share one transaction.
 
-    A database locks and reads the rows of `stream_names` and `lease_names`, calls `decide`, and
-    stores `dropped`, `changed` and `leased`, in that order.
+    A database reads the rows of `stream_names` and `lease_names`, calls `decide`, and stores
+    `dropped`, `changed` and `leased`, in that order. It must lock those rows, or check them again.
     """
 
     dropped: list[int]
@@ -83,7 +83,7 @@ class Group:
         self.lease_names = list({write.lease.name for write in writes if write.lease})
 
     def decide(self, now: float, streams: Iterable[Any], leases: Iterable[Any]) -> None:
-        """Accept or refuse each write in turn, forgetting any earlier decision.
+        """Accept or refuse each write in order, forgetting any earlier decision.
 
         The rows are `(name, id, status, start, length)` and `(name, token, until)`.
         """
@@ -99,7 +99,7 @@ class Group:
                 write.refusal = refusal
 
     def _append(self, appends: Sequence[Append], lease: Lease | None) -> None:
-        self._fence(lease)
+        self._require_lease(lease)
         for append in appends:
             found = self._streams.get(append.stream)
             if (length := found.length if found else 0) != append.expected:
@@ -123,7 +123,7 @@ class Group:
         return stream
 
     def _delete(self, names: Sequence[str], upto: int | None, lease: Lease | None) -> None:
-        self._fence(lease)
+        self._require_lease(lease)
         for name in names:
             if (stream := self._streams.get(name)) is None:
                 continue
@@ -143,7 +143,7 @@ class Group:
         self._leases[lease.name] = self.leased[lease.name] = lease.token, self._now + seconds
 
     def _renew(self, lease: Lease, seconds: float) -> None:
-        self._fence(lease)
+        self._require_lease(lease)
         self._leases[lease.name] = self.leased[lease.name] = lease.token, self._now + seconds
 
     def _release(self, lease: Lease) -> None:
@@ -154,7 +154,7 @@ class Group:
     def _holds(self, lease: Lease) -> bool:
         return (held := self._leases.get(lease.name)) is not None and held[0] == lease.token
 
-    def _fence(self, lease: Lease | None) -> None:
+    def _require_lease(self, lease: Lease | None) -> None:
         if lease is not None and not self._holds(lease):
             raise lease.lost()
 
@@ -220,7 +220,7 @@ class _Session:
                 return
             for write in writes:
                 if write.is_release and isinstance(error, StorageError):
-                    # Or the run could not resume, once the fault is mended, until it expired.
+                    # Retry it with the next group, or the run cannot resume until it expires.
                     self._unreleased.append(write)
                 if not write.done.done():
                     failure = copy(error)

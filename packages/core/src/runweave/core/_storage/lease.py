@@ -1,7 +1,7 @@
 """Holding a lease: taking it, renewing it while the work runs, and giving it back.
 
 A thread cannot be cancelled, so it may outlive its run, its store's `async with` and its event
-loop. Its lease then passes to a keeper: a thread with its own loop and its own entry to the store.
+loop. Its lease then passes to a renewal thread, which opens the store on a loop of its own.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from .protocol import Lease, Store
 GRACE = 5.0
 """How long clean-up may go on after cancellation, in seconds."""
 
-_LINGERING: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
+_PENDING_RELEASES: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class Leasing:
 class HeldLease:
     """A lease that is renewed for as long as its `async with` block runs.
 
-    `on_lost` hears of a takeover, and `on_tick` runs at every poll. A renewal or tick that fails
+    `on_lost` runs on a takeover, and `on_tick` runs at every poll. A renewal or tick that fails
     for another reason is just tried again: fencing, not renewal, is what keeps writes safe.
     """
 
@@ -78,11 +78,11 @@ class HeldLease:
                 if not self._policy.wait:
                     raise
             await self._clock.sleep(self._policy.poll)
-        self._heart = asyncio.create_task(self._beat(self._clock.monotonic()))
+        self._heartbeat = asyncio.create_task(self._renew_forever(self._clock.monotonic()))
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._heart.cancel()
+        self._heartbeat.cancel()
         try:
             await self._release()
         except asyncio.CancelledError:  # a task's own cancellation passes any shield
@@ -98,42 +98,46 @@ class HeldLease:
         if not work:
             await self.__aexit__()
         elif movable and len(threads) == len(work):
-            await self._hand_over(threads)
+            await self._move_to_thread(threads)
         else:
-            _LINGERING.add(task := asyncio.create_task(self._linger(work, threads)))
-            task.add_done_callback(_LINGERING.discard)
+            _PENDING_RELEASES.add(
+                task := asyncio.create_task(self._release_when_done(work, threads))
+            )
+            task.add_done_callback(_PENDING_RELEASES.discard)
             with anyio.CancelScope(shield=True):
                 await asyncio.sleep(0)  # a task that has not begun cannot see its cancellation
 
-    async def _linger(self, work: list[asyncio.Future[Any]], threads: list[ThreadCall]) -> None:
+    async def _release_when_done(
+        self, work: list[asyncio.Future[Any]], threads: list[ThreadCall]
+    ) -> None:
         try:
             await asyncio.wait(work)
         except asyncio.CancelledError:  # the loop is ending
             opens = isinstance(self._store, AbstractAsyncContextManager)
             if threads and (isinstance(self._store, GroupStore) or not opens):
-                await self._hand_over(threads)
+                await self._move_to_thread(threads)
             raise
         await self.__aexit__()
 
-    async def _hand_over(self, threads: list[ThreadCall]) -> None:
-        """Start a keeper, and wait until the lease is its own."""
-        self._heart.cancel()
-        keeper = _Keeper(self._store, self.lease, self._policy, threads)
+    async def _move_to_thread(self, threads: list[ThreadCall]) -> None:
+        """Start a renewal thread, and wait until it has taken over the lease."""
+        self._heartbeat.cancel()
+        renewer = _RenewalThread(self._store, self.lease, self._policy, threads)
         with anyio.move_on_after(GRACE, shield=True):
             try:
-                # A store may tie a lease to whoever renewed it last, so none of ours may be late.
+                # A store may tie a lease to whoever renewed it last, so finish ours first.
                 with suppress(StoreError):
                     await self._store.renew(self.lease, self._policy.seconds)
             finally:
-                keeper.start()
-            await asyncio.wait([asyncio.wrap_future(keeper.ready), self._heart])
+                renewer.start()
+            await asyncio.wait([asyncio.wrap_future(renewer.ready), self._heartbeat])
 
     async def _release(self) -> None:
         with anyio.move_on_after(GRACE, shield=True):
             with suppress(StoreError):  # it will expire
                 await self._store.release(self.lease)
-            if not self._heart.done():
-                await asyncio.wait([self._heart])
+            if not self._heartbeat.done():
+                await asyncio.wait([self._heartbeat])
 
     async def _acquire(self) -> Lease:
         taking = asyncio.create_task(self._store.acquire(self._name, self._policy.seconds))
@@ -144,7 +148,7 @@ class HeldLease:
                 await self._store.release(await taking)
             raise
 
-    async def _beat(self, renewed: float) -> None:
+    async def _renew_forever(self, renewed: float) -> None:
         seconds = self._policy.seconds
         pause = min(seconds / 3, self._policy.poll) if self._on_tick else seconds / 3
         while True:
@@ -163,7 +167,7 @@ class HeldLease:
                 continue
 
 
-class _Keeper(threading.Thread):
+class _RenewalThread(threading.Thread):
     """Renews a lease until some threads have ended, and then releases it."""
 
     def __init__(
@@ -198,12 +202,12 @@ class _Keeper(threading.Thread):
             except Exception:
                 pass  # tried again, as in `HeldLease`
             await self._pause(ended)
-        self._announce()
+        self._set_ready()
 
     async def _pause(self, ended: asyncio.Future[Any]) -> None:
-        self._announce()
+        self._set_ready()
         await asyncio.wait([ended], timeout=self._seconds / 4)
 
-    def _announce(self) -> None:
+    def _set_ready(self) -> None:
         if not self.ready.done():
             self.ready.set_result(None)

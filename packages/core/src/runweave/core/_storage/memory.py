@@ -1,4 +1,4 @@
-"""The store that lives and dies with its process, and the protocol's reference."""
+"""The in-memory store, which is also the reference implementation of the protocol."""
 
 import itertools
 import threading

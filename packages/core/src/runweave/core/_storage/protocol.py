@@ -1,6 +1,6 @@
 """The store protocol: append-only streams of JSON entries, and leases that fence their writers.
 
-A store knows nothing of runs, effects or agents; those are folds over its streams.
+A store knows nothing of runs, effects or agents; their state is rebuilt from its streams.
 """
 
 from collections.abc import Iterable, Sequence
@@ -122,7 +122,7 @@ class Store(Protocol):
     async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
         """Write to several distinct streams atomically, creating those that do not exist.
 
-        Raises `LeaseLost` if `lease` was released or taken over (mere expiry is forgiven), else
+        Raises `LeaseLost` if `lease` was released or taken over (expiry alone is allowed), else
         `Conflict` if any stream is not at its expected length.
         """
 

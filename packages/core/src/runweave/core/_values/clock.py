@@ -1,4 +1,4 @@
-"""Time, behind a seam that tests replace."""
+"""The clock, as a protocol so that tests can replace it."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ class Clock(Protocol):
         """Wait for that long."""
 
     def call_at(self, when: float, callback: Callable[[], None]) -> Callable[[], None]:
-        """Call back once `monotonic` reaches `when`; the returned function calls that off."""
+        """Call back once `monotonic` reaches `when`; the returned function cancels that."""
 
 
 class SystemClock:

@@ -7,7 +7,7 @@ RunweaveError
 ├── BudgetExceeded          raise the limit and run again
 ├── DeadlineExceeded        run again
 ├── Cancelled
-├── ObservabilityError      mend the journal
+├── ObservabilityError      fix the journal
 ├── Waiting                 answer the inbox and run again
 └── StoreError
     ├── NotFound
@@ -17,7 +17,7 @@ RunweaveError
     │   └── LeaseLost
     ├── CorruptData
     │   └── InvalidPayload
-    └── StorageError        mend the disk or the database and run again
+    └── StorageError        fix the disk or the database and run again
 """
 
 from collections.abc import Iterator, Mapping

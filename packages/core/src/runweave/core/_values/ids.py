@@ -1,4 +1,4 @@
-"""Time-ordered ids, and the addresses that a restart cannot shift."""
+"""Time-ordered ids, and addresses that stay the same after a restart."""
 
 import os
 import threading

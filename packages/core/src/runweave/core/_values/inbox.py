@@ -1,4 +1,4 @@
-"""Work that needs a person."""
+"""Inbox items, and the `Waiting` error that reports them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class InboxItem:
     """The name of the tool or model, or the kind of question."""
     prompt: str = field(repr=False)
     details: JsonObject = field(repr=False)
-    """All that an answer binds; for an approval or an effect in doubt, `input` is its arguments."""
+    """What is being answered. For an approval or an effect in doubt, `input` is its arguments."""
     created: datetime
 
     def to_json(self) -> JsonObject:
@@ -65,7 +65,7 @@ class Waiting(RunweaveError):
         return Waiting(item for error in (first, *rest) for item in error.items) if rest else first
 
 
-_ENDINGS = (
+_RUN_ENDING_ERRORS = (
     BudgetExceeded,
     Cancelled,
     CapabilityDenied,
@@ -76,10 +76,12 @@ _ENDINGS = (
 )
 
 
-def ending_of(group: ExceptionGroup[Exception]) -> Exception | None:
+def single_ending_error(group: ExceptionGroup[Exception]) -> Exception | None:
     """Give the one error that a group stands for, if it holds only those that end a run."""
-    found = [ending_of(e) if isinstance(e, ExceptionGroup) else e for e in group.exceptions]
-    if not all(isinstance(error, _ENDINGS) for error in found):
+    found = [
+        single_ending_error(e) if isinstance(e, ExceptionGroup) else e for e in group.exceptions
+    ]
+    if not all(isinstance(error, _RUN_ENDING_ERRORS) for error in found):
         return None
     waits = [error for error in found if isinstance(error, Waiting)]
     return next((error for error in found if error not in waits), None) or Waiting.merge(waits)

@@ -1,4 +1,4 @@
-"""Reading what an application's function takes and gives."""
+"""Reads the parameters and return type of an application's function."""
 
 import inspect
 from collections.abc import Callable

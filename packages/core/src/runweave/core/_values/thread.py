@@ -33,7 +33,7 @@ class ThreadCall(asyncio.Future[Callable[[], Any]]):
         self._ended.cancel()
 
     def _wake_loop(self, ended: concurrent.futures.Future[Any]) -> None:
-        with suppress(RuntimeError):  # the loop has closed, and nobody is left to tell
+        with suppress(RuntimeError):  # the loop has closed, so nothing awaits this
             self.get_loop().call_soon_threadsafe(self._finish)
 
     def _finish(self) -> None:

@@ -23,6 +23,7 @@ from .._basics.record import EffectRecord
 from .._basics.traits import is_write
 from .._ledger.state import KIND, Ledger, late_id, stream_of
 
+_NOT_FORKED = ("job",)  # a request to run the original must not also run the copy
 # What an attempt was charged, for entries from before they said so themselves.
 _USUAL_CHARGES = {"model": {"turns": 1}, "tool": {"tool_calls": 1}}
 
@@ -57,7 +58,9 @@ async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
         answers, refunds = _answers(original, copy), _refunds(original, entries, commit)
     effects = Append(stream_of(to), 0, kept, kind=KIND, root=to, status=copy.status)
     replaced = {stream: effects, stream_of(late_id(id)): None}
-    await history.fork(to, commit, answers=answers, refunds=refunds, replaced=replaced)
+    await history.fork(
+        to, commit, answers=answers, refunds=refunds, replaced=replaced, skip_kinds=_NOT_FORKED
+    )
     known = {record.number for record in copy.effects if record.state != "abandoned"}
     undone = tuple(r for r in original.effects if r.number not in known and _wrote(r))
     return Fork(to, original.address(point["path"]), undone)
