@@ -1,7 +1,7 @@
 """The activity: the program's ordinary `run`, with heartbeats.
 
-Temporal retries it only when the worker or the store failed. A retry is a resume, so the kernel
-decides about every effect that was interrupted.
+Temporal retries it only when the worker or the store failed. A retry resumes the run, so the
+usual recovery rules apply to each interrupted effect.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ from ._workflow import ACTIVITY
 
 log = logging.getLogger("runweave.temporal")
 
-_PASSING = (StorageError, LeaseLost)
+_TRANSIENT = (StorageError, LeaseLost)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class Attempts:
                 if not (await asyncio.wait([work], timeout=pause))[0]:
                     activity.heartbeat()
         except asyncio.CancelledError:
-            while not work.done() and await _only_presumed_dead():
+            while not work.done() and await _only_missed_heartbeat():
                 await asyncio.wait([work], timeout=pause)
             raise
         finally:
@@ -78,13 +78,13 @@ class Attempts:
         try:
             status, kind = await self._advance(id, step["woken"], stop=step["cancel"])
         except Exception as error:
-            lasting = isinstance(error, StoreError) and not isinstance(error, _PASSING)
-            log.warning("%s: %s: %s", id, "given up" if lasting else "to be retried", error)
+            permanent = isinstance(error, StoreError) and not isinstance(error, _TRANSIENT)
+            log.warning("%s: %s: %s", id, "given up" if permanent else "to be retried", error)
             message = "It is not in the worker's store." if isinstance(error, NotFound) else ""
             raise ApplicationError(
                 message or "See the worker's log.",
                 type=error_kind(error),
-                non_retryable=lasting,
+                non_retryable=permanent,
                 category=ApplicationErrorCategory.BENIGN,  # or the SDK would log it again
             ) from None
         log.info("%s: %s", id, status)
@@ -106,12 +106,12 @@ class Attempts:
 
     async def _try(self, job: Job, woken: float) -> Append:
         try:
-            await self._obey_cancel(job)
+            await self._apply_cancel(job)
             options = self._options(job, woken)
             return job.ending(await self.program.run(job.submission.input, **options))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # The program's own exit or cancellation would otherwise strike each worker in turn.
-            if _may_pass(error):
+            # The program's own exit or cancellation would otherwise be retried on every worker.
+            if _is_transient(error):
                 raise
             if isinstance(error, RunweaveError):
                 log.warning("%s: %s", job.id, error)
@@ -134,7 +134,7 @@ class Attempts:
             journal=self.journal,
         )
 
-    async def _obey_cancel(self, job: Job) -> None:
+    async def _apply_cancel(self, job: Job) -> None:
         """Record a cancel request without starting the program, and raise if it is for this job.
 
         One that was meant for an earlier submission is used up here, or it would stop this one.
@@ -160,11 +160,11 @@ async def _approve(item: InboxItem) -> str | None:
     return "yes" if item.kind == "approval" else None
 
 
-async def _only_presumed_dead() -> bool:
+async def _only_missed_heartbeat() -> bool:
     """Tell whether Temporal gave this attempt up for a missed heartbeat, and still wants the run.
 
     Such a run goes on, since interrupting it could leave an effect in doubt for nothing. Its lease
-    keeps the retry waiting, or else fences it.
+    makes the retry wait, and if the lease has expired, the store rejects this attempt's writes.
     """
     why, info = activity.cancellation_details(), activity.info()
     if why is None or not (why.not_found or why.timed_out) or activity.is_worker_shutdown():
@@ -177,9 +177,9 @@ async def _only_presumed_dead() -> bool:
     return (described.run_id, described.close_time) == (info.workflow_run_id, None)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, asyncio.CancelledError):
         return (task := asyncio.current_task()) is not None and task.cancelling() > 0
     if isinstance(error, ExceptionGroup):
-        return error.subgroup(_PASSING) is not None
-    return isinstance(error, _PASSING)
+        return error.subgroup(_TRANSIENT) is not None
+    return isinstance(error, _TRANSIENT)

@@ -2,7 +2,7 @@
 
 Invariants:
 
-- Whether a job is due follows from the store alone, so a signal or a retry too many runs nothing.
+- Whether a job is due follows from the store alone, so an extra signal or retry runs nothing.
 - Only the task queue of the last submission runs a job.
 - An ending is appended at the length at which its attempt began. One that was overtaken, by a new
   submission or by another attempt, is dropped, and the job is looked at again.
@@ -111,11 +111,11 @@ class Job:
 
     @property
     def is_cancelled(self) -> bool:
-        """Whether a cancel request came after the submission, be it obeyed already or not."""
+        """Whether a cancel request came after the submission, whether or not it was applied."""
         return self.control.cancelled_since(self._since)
 
     async def pending_budget(self) -> Budget | None:
-        """Give the submission's budget if the execution may not have stored it yet."""
+        """Return the submission's budget if the execution may not have stored it yet."""
         if self.status != "submitted":
             with suppress(NotFound):
                 await get_execution(self.store, self.id)
@@ -123,7 +123,7 @@ class Job:
         return self.submission.budget
 
     def outcome(self) -> Outcome[Any]:
-        """Give the last ending, raising it if it is an error."""
+        """Return the last ending, raising it if it is an error."""
         last = self._last
         if "error" in last:
             raise RunweaveError.from_json(last["error"])
@@ -134,7 +134,7 @@ class Job:
         )
 
     def ending(self, result: Outcome[Any] | RunweaveError) -> Append:
-        """Give the record of an attempt that began when this was loaded."""
+        """Return the record of an attempt that began when this was loaded."""
         entry: JsonObject
         if isinstance(result, RunweaveError):
             status = "cancelled" if isinstance(result, Cancelled) else "failed"

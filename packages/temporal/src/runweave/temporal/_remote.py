@@ -1,4 +1,4 @@
-"""The submitting side."""
+"""`Remote`: submits runs to workers and reads their outcomes."""
 
 import asyncio
 import math
@@ -123,7 +123,7 @@ class Remote:
             closed.cancel()
 
     async def budget(self, id: str) -> Budget:
-        """Give the budget that a submission with none would keep, even if the run is queued."""
+        """Return the budget that a submission with none would keep, even if the run is queued."""
         with suppress(NotFound):
             if (pending := await (await Job.load(self._store, id)).pending_budget()) is not None:
                 return pending

@@ -1,7 +1,7 @@
-"""From an answer in the store to a signal, so that whoever answers need not know of Temporal.
+"""Signals a run's workflow when an answer is stored, so that answering needs no Temporal client.
 
-A control stream stays `unread` until its run has taken it up. Every worker therefore finds every
-answer, whenever it starts and whoever died, and signals once for each.
+A control stream stays `unread` until its run has read it. Every worker therefore finds every
+answer, even after a restart or another worker's crash, and signals once for each.
 """
 
 import asyncio
@@ -20,37 +20,39 @@ _PATIENCE = timedelta(seconds=10)
 
 
 async def wake_answered(client: Client, store: Store, task_queue: str, poll: float) -> None:
-    """Signal the workflows of the runs that have news, until cancelled."""
+    """Signal the workflows of the runs that have unread messages, until cancelled."""
     told: set[tuple[int, int]] = set()
     failing = False
     while True:
         try:
-            news = {(header.position, header.length): header for header in await _news(store)}
+            news = {
+                (header.position, header.length): header for header in await _unread_controls(store)
+            }
             told &= news.keys()
             refusals = []
             for key in news.keys() - told:
                 try:
                     await wake(client, task_queue, news[key].root or "")
                     told.add(key)
-                except RPCError as refusal:  # which must not keep the others asleep
+                except RPCError as refusal:  # one failure must not block other runs
                     refusals.append(refusal)
             if refusals:
                 raise refusals[0]
             failing = False
-        except Exception as error:  # were this task to end, no run would wake again
+        except Exception as error:  # if this task ended, no run would wake again
             if not failing:
                 log.warning("Answers cannot be passed on for now: %s", error)
             failing = True
         await asyncio.sleep(poll)
 
 
-async def _news(store: Store) -> list[Header]:
+async def _unread_controls(store: Store) -> list[Header]:
     news = await Control.unread(store)
     for header in await store.headers(kind="job", status=WAITING_ELSEWHERE):
         try:
             if (await Job.load(store, header.root or "")).is_due:
                 news.append(header)
-        except (NotFound, CorruptData):  # which must not keep the others asleep
+        except (NotFound, CorruptData):  # one failure must not block other runs
             continue
     return news
 

@@ -1,4 +1,4 @@
-"""The worker: Temporal's own, with our workflow and activity, beside the watch for answers."""
+"""The worker: Temporal's own with our workflow and activity, and a task that polls for answers."""
 
 import asyncio
 import inspect

@@ -16,7 +16,7 @@ WORKFLOW = "runweave.run"
 ACTIVITY = "runweave.attempt"
 SIGNAL = "wake"
 
-_LONGEST_ATTEMPT = timedelta(days=3650)  # heartbeats tell a dead worker, and runs have deadlines
+_LONGEST_ATTEMPT = timedelta(days=3650)  # heartbeats detect a dead worker, and runs have deadlines
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=30))
 
 

@@ -104,7 +104,7 @@ def _scorer(name: str) -> Scorer:
 
 
 async def _until_terminated(work: Awaitable[Report]) -> Report:
-    """Stop on a signal as on Ctrl-C, since candidates have sessions of their own and hear none."""
+    """Treat SIGTERM and SIGHUP as Ctrl-C. Candidates run in their own sessions and get neither."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
     with suppress(NotImplementedError, RuntimeError):  # on Windows, or in another thread
@@ -116,7 +116,7 @@ async def _until_terminated(work: Awaitable[Report]) -> Report:
 
 @contextmanager
 def _tracebacks() -> Iterator[None]:
-    """Show what scorers raise. The candidate's failures have its own stderr to explain them."""
+    """Print scorers' tracebacks. The candidate's own stderr explains its failures."""
     log, handler = logging.getLogger("runweave.eval.scorer"), logging.StreamHandler()
     level = log.level
     log.addHandler(handler)
@@ -164,7 +164,7 @@ def publish(verdict: Verdict, args: Decision) -> Verdict:
     text = f"{evidence}\n{decision}".encode(encoding, "backslashreplace").decode(encoding)
     try:
         print(text, flush=True)
-    except BrokenPipeError:  # the reader left, and the decision stands
+    except BrokenPipeError:  # the pipe was closed; keep the exit code
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return verdict
 
@@ -174,7 +174,7 @@ def print_hints(report: Report, args: Trials, repeats: Repeats) -> None:
 
 
 def _hints(report: Report, args: Trials, repeats: Repeats) -> Iterator[str]:
-    """Give the way out of each kind of error, of which a report has only the name."""
+    """Suggest a fix for each kind of error, since a report only names the kind."""
     kinds = {trial.error for trial in report.trials if trial.error}
     if kinds & _BAD_REPLIES:
         yield _REPLY

@@ -1,4 +1,4 @@
-"""The command's entry point, which keeps its machinery out of `import runweave.eval`."""
+"""The command's entry point, which keeps Cyclopts out of `import runweave.eval`."""
 
 import sys
 from collections.abc import Sequence

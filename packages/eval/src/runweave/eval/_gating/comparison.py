@@ -30,7 +30,7 @@ def compare(candidate: Report, baseline: Report) -> Comparison:
     require_comparable(candidate.plan, baseline.plan)
     shared = candidate.summary.scorers.keys() & baseline.summary.scorers.keys()
     now, before = (
-        {id: _standing(trials, shared) for id, trials in report.by_case().items()}
+        {id: _rank(trials, shared) for id, trials in report.by_case().items()}
         for report in (candidate, baseline)
     )
     if now.keys() != before.keys():
@@ -59,7 +59,7 @@ def require_comparable(candidate: Plan, baseline: Plan) -> None:
             )
 
 
-def _standing(trials: Sequence[Trial], scorers: Collection[str]) -> tuple[float, float]:
+def _rank(trials: Sequence[Trial], scorers: Collection[str]) -> tuple[float, float]:
     if not scorers:
         return 0.0, 0.0
     marks = [[mark for mark in trial.scores if mark.scorer in scorers] for trial in trials]

@@ -1,4 +1,4 @@
-"""Turning a report into a decision. Missing evidence never counts as a pass."""
+"""Deciding whether a report passes. Missing evidence never counts as a pass."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -117,7 +117,7 @@ class Gates:
 
 
 def require_applicable(gates: Gates, plan: Plan, baseline: Report | None) -> None:
-    """Refuse what `Gates.check` would refuse, which is known before anything is spent."""
+    """Raise before any trial runs if `Gates.check` would reject these gates."""
     if plan.shard:
         raise InvalidInput("Gates hold only for the whole dataset. Merge the shards first.")
     if gates.max_flaky_case_rate < 1 and plan.samples == 1:

@@ -1,4 +1,4 @@
-"""Tables as terminal text and as Markdown. Every cell is taken to be hostile."""
+"""Tables as terminal text and as Markdown. Every cell is escaped."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class Table:
 
 
 def visible(text: str) -> str:
-    """Spell out what a terminal would obey or XML would refuse, as in `\\x1b`."""
+    """Escape terminal control codes and characters that XML forbids, as in `\\x1b`."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

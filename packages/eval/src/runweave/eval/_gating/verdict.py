@@ -61,19 +61,21 @@ class Verdict:
         return "\n\n".join(b.text() if isinstance(b, Table) else visible(b) for b in blocks)
 
     def to_markdown(self) -> str:
-        """Give the decision and its evidence, naming at most 50 cases in each list."""
+        """Return the decision and its evidence, naming at most 50 cases in each list."""
         blocks = [self._title(), *self._gates(), *self._evidence(_MARKDOWN_ROWS)]
         shown = [b.markdown() if isinstance(b, Table) else literal(b) for b in blocks]
         return "\n\n".join([f"## {literal(self._decision())}", *shown]) + "\n"
 
     def to_junit(self) -> str:
-        """Give JUnit XML with a suite of cases and a suite of gates, which holds the decision."""
+        """Return JUnit XML with a suite of cases and a suite of gates, which holds the decision."""
         cases = [_outcome(id, trials) for id, trials in self.report.by_case().items()]
-        gates = [(c.gate, None if c.passed else "failure", _reading(c), 0.0) for c in self.checks]
+        gates = [
+            (c.gate, None if c.passed else "failure", _check_text(c), 0.0) for c in self.checks
+        ]
         return _junit(self.report.plan.dataset.name, {"cases": cases, "gates": gates})
 
     def to_json(self) -> JsonObject:
-        """Give the decision as versioned JSON."""
+        """Return the decision as versioned JSON."""
         changes = self.comparison and {
             "baseline_version": self.comparison.baseline.plan.candidate_version,
             "better": list(self.comparison.better),
@@ -210,7 +212,7 @@ def _outcome(id: str, trials: Sequence[Trial]) -> _Outcome:
     return id, kind, _problems(trials), sum(trial.latency_ms or 0 for trial in trials) / 1000
 
 
-def _reading(check: Check) -> str:
+def _check_text(check: Check) -> str:
     reading = f"{figure(check.value)} against the limit {figure(check.limit)}: {check.detail}."
     return f"{reading} {check.note}".rstrip()
 

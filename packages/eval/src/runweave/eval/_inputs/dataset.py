@@ -54,7 +54,7 @@ class Case:
             object.__setattr__(self, "expected", copy_json(self.expected, "The reference"))
 
     def to_json(self) -> JsonObject:
-        """Give the case as a line of a dataset file has it."""
+        """Return the case as a line of a dataset file has it."""
         reference = {} if self.expected is ABSENT else {"expected": self.expected}
         return {"id": self.id, "input": self.input, **reference, "tags": list(self.tags)}
 

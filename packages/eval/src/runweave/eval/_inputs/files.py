@@ -50,7 +50,7 @@ def parse_object(text: str) -> JsonObject:
 
 @contextmanager
 def accessing(path: StrPath) -> Iterator[None]:
-    """Turn the operating system's refusal into an error that names the file."""
+    """Convert an `OSError` into an error that names the file."""
     try:
         yield
     except FileNotFoundError as error:
@@ -88,7 +88,7 @@ def read_artifact(path: StrPath, kind: str) -> JsonObject:
 
 
 def artifact(kind: str, /, **fields: Any) -> JsonObject:
-    """Give the JSON that `read_artifact` accepts."""
+    """Return the JSON that `read_artifact` accepts."""
     return {"kind": f"runweave.eval.{kind}", "schema_version": SCHEMA_VERSION, **fields}
 
 

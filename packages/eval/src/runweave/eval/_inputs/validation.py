@@ -22,7 +22,7 @@ def require_name(text: object, what: str) -> None:
 
 
 def well_formed(text: str) -> str:
-    """Replace what has no UTF-8 form."""
+    """Replace characters that UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()
 
 
@@ -42,7 +42,7 @@ def require_positive(number: object, what: str) -> None:
 
 
 def takes(function: Callable[..., object], /, *args: object, **kwargs: object) -> bool:
-    """Say whether a call with these arguments could work, which is known before any is paid for."""
+    """Return whether the function's signature accepts these arguments, without calling it."""
     try:
         inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
     except TypeError:

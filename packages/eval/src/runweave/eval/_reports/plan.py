@@ -79,7 +79,7 @@ class Plan:
                 raise InvalidInput(f"Two scorers are named {scorer.name!r}. Rename one.")
 
     def seed_for(self, case_id: str, sample_index: int) -> int | None:
-        """Give the seed that the target gets for one trial."""
+        """Return the seed that the target gets for one trial."""
         if self.seed is None:
             return None
         return _hash(f"{self.seed}:{sample_index}:{case_id}", 4) >> 1

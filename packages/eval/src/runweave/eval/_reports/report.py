@@ -36,11 +36,11 @@ class Report:
         self.summary: Final = summarize(plan, self.trials)
 
     def by_case(self) -> dict[str, tuple[Trial, ...]]:
-        """Give each case's trials under its id."""
+        """Return each case's trials under its id."""
         return {id: tuple(group) for id, group in groupby(self.trials, lambda t: t.case_id)}
 
     def to_json(self) -> JsonObject:
-        """Give the report as versioned JSON, with costs as decimal text."""
+        """Return the report as versioned JSON, with costs as decimal text."""
         return self._head() | {"trials": [trial.to_json() for trial in self.trials]}
 
     def _head(self) -> JsonObject:
@@ -75,7 +75,7 @@ class Report:
 
 
 def plain(value: Any) -> Any:
-    """Give a dataclass as JSON."""
+    """Return a dataclass as JSON."""
     return json.loads(json.dumps(asdict(value), default="{:f}".format))
 
 

@@ -1,4 +1,4 @@
-"""Keeping datasets and reports under a name and a version that never change their meaning."""
+"""Stores datasets and reports by name and version. A saved version never changes."""
 
 import json
 import re
@@ -27,7 +27,7 @@ class Repository(Protocol):
         ...
 
     async def load_dataset(self, name: str, version: str) -> Dataset:
-        """Give the dataset saved under this name and version."""
+        """Return the dataset saved under this name and version."""
         ...
 
     async def save_report(self, name: str, version: str, report: Report) -> None:
@@ -35,7 +35,7 @@ class Repository(Protocol):
         ...
 
     async def load_report(self, name: str, version: str) -> Report:
-        """Give the report saved under this name and version."""
+        """Return the report saved under this name and version."""
         ...
 
 
@@ -56,7 +56,7 @@ class FileRepository:
                 raise _taken("dataset", name, version)
 
     async def load_dataset(self, name: str, version: str) -> Dataset:
-        """Give the dataset saved under this name and version."""
+        """Return the dataset saved under this name and version."""
         return await to_thread.run_sync(_read_dataset, self._find("dataset", name, version))
 
     async def save_report(self, name: str, version: str, report: Report) -> None:
@@ -67,7 +67,7 @@ class FileRepository:
                 raise _taken("report", name, version)
 
     async def load_report(self, name: str, version: str) -> Report:
-        """Give the report saved under this name and version."""
+        """Return the report saved under this name and version."""
         return await to_thread.run_sync(Report.load, self._find("report", name, version))
 
     async def _create(self, kind: str, name: str, version: str, text: str) -> bool:
@@ -86,7 +86,7 @@ class FileRepository:
 
 
 def _encode(name: str) -> str:
-    """Give a short file name that a person can recognise, distinct even where case is folded."""
+    """Return a short file name that a person can recognise, distinct even where case is folded."""
     return f"{re.sub('[^A-Za-z0-9]+', '_', name)[:40]}-{digest(name)[:32]}"
 
 

@@ -7,12 +7,12 @@ _Z = 1.959963984540054  # the normal quantile that leaves 2.5% in each tail
 
 
 def mean(values: Sequence[float]) -> float:
-    """Give the average, whatever the order of the values, and 0 for none."""
+    """Return the average, whatever the order of the values, and 0 for none."""
     return math.fsum(values) / len(values) if values else 0.0
 
 
 def wilson(p: float, n: int) -> tuple[float, float]:
-    """Give the 95% Wilson interval of a share `p` seen in `n` independent cases."""
+    """Return the 95% Wilson interval of a share `p` seen in `n` independent cases."""
     if n == 0:
         return 0.0, 1.0
     pull = _Z * _Z / n
@@ -22,7 +22,7 @@ def wilson(p: float, n: int) -> tuple[float, float]:
 
 
 def cases_needed(bound: float) -> int:
-    """Give the fewest perfect cases whose interval lies above `bound`, which is under 1."""
+    """Return the fewest perfect cases whose interval lies above `bound`, which is under 1."""
     return math.ceil(_Z * _Z * bound / (1 - bound))
 
 
@@ -31,7 +31,7 @@ def nearest_rank(ordered: Sequence[float], percent: int) -> float:
 
 
 def sign_test(better: int, worse: int) -> float:
-    """Give the chance of a split this uneven, either way, if each change were a coin toss."""
+    """Return the chance of a split this uneven, either way, if each change were a coin toss."""
     n, k = better + worse, min(better, worse)
     if n - 2 * k <= 1:
         return 1.0

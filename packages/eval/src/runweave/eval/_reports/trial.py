@@ -18,7 +18,7 @@ Status = Literal["passed", "failed", "target_error", "scorer_error"]
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """What one scorer made of one trial: a `value`, or else the kind of its `error`."""
+    """One scorer's result for one trial: a `value`, or else the kind of its `error`."""
 
     scorer: str
     value: float | None = None
@@ -54,7 +54,7 @@ class Trial:
         return status
 
     def to_json(self) -> JsonObject:
-        """Give the trial as a report has it."""
+        """Return the trial as a report has it."""
         return {
             "case_id": self.case_id,
             "sample_index": self.sample_index,

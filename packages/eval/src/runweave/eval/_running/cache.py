@@ -30,7 +30,7 @@ class TrialCache:
         return self._folder / str(sample_index) / f"{name}.json"
 
     def get(self, case_id: str, sample_index: int) -> Trial | None:
-        """Give a finished trial. A bad entry raises, as running again could turn a failure."""
+        """Return a finished trial. A bad entry raises, since a rerun could hide a failure."""
         path = self._path(case_id, sample_index)
         with accessing(path):
             if not path.exists():

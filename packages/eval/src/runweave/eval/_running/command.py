@@ -69,10 +69,10 @@ class Command:
             task |= {"sample_index": sample_index, "seed": seed}
         return _decode(await self._exchange(json.dumps(task).encode() + b"\n"))
 
-    async def _start(self) -> tuple[asyncio.SubprocessTransport, "_Child"]:
+    async def _start(self) -> tuple[asyncio.SubprocessTransport, "_ProcessProtocol"]:
         try:
             return await asyncio.get_running_loop().subprocess_exec(
-                lambda: _Child(self.max_output_bytes),
+                lambda: _ProcessProtocol(self.max_output_bytes),
                 *self.argv,
                 stderr=None if self.show_stderr else subprocess.DEVNULL,
                 start_new_session=True,
@@ -107,8 +107,8 @@ class Command:
         return child.stdout
 
 
-class _Child(asyncio.SubprocessProtocol):
-    """Tells a program's exit from the end of its output, which its children may hold open."""
+class _ProcessProtocol(asyncio.SubprocessProtocol):
+    """Tracks a program's exit apart from the end of its output, which children may hold open."""
 
     def __init__(self, limit: int) -> None:
         self.stdout, self._limit = bytearray(), limit

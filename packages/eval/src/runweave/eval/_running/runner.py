@@ -97,7 +97,7 @@ async def _run_all(
         async with anyio.create_task_group() as workers:
             for _ in range(min(concurrency, len(cases) * samples)):
                 workers.start_soon(work, queue)
-    except ExceptionGroup as group:  # a full disk, say, meets every worker at once
+    except ExceptionGroup as group:  # a full disk, say, fails every worker at once
         raise group.exceptions[0] from group.exceptions[0].__cause__
     return finished
 
@@ -136,7 +136,7 @@ def _named(scorer: Scorer | ScoreFunction) -> Scorer:
 def _missing(
     cases: Sequence[Case], samples: int, cache: TrialCache | None, found: Callable[[Trial], None]
 ) -> list[tuple[Case, int]]:
-    """Read the whole cache first, so that a bad entry is met before anything is spent."""
+    """Read the whole cache first, so that a bad entry raises before any trial runs."""
     missing = []
     for index in range(samples):
         for case in cases:
@@ -162,14 +162,14 @@ class _Trials:
             seed=self._plan.seed_for(case.id, index),
         )
         started = time.perf_counter()
-        answer = await self._contained("target", case, self._answer(task))
+        answer = await self._catch_failure("target", case, self._answer(task))
         latency_ms = round((time.perf_counter() - started) * 1000, 3)
         if isinstance(answer, str):
             return Trial(case.id, index, error=answer)
         result, output = answer
         marks = []
         for scorer, function in self._scorers:
-            mark = await self._contained("scorer", case, _mark(scorer, function, output, case))
+            mark = await self._catch_failure("scorer", case, _mark(scorer, function, output, case))
             marks.append(Mark(scorer.name, error=mark) if isinstance(mark, str) else mark)
         cost = None if result.cost_usd is None else Decimal(result.cost_usd)
         scores = tuple(marks)
@@ -186,13 +186,13 @@ class _Trials:
         except ValueError as error:
             raise RunweaveError("The output has no JSON form.", kind="invalid_output") from error
 
-    async def _contained(self, who: str, case: Case, work: Awaitable[T]) -> T | str:
-        """Give what the work returns in time, or else the kind of its failure."""
+    async def _catch_failure(self, who: str, case: Case, work: Awaitable[T]) -> T | str:
+        """Return the work's result, or the error's kind if it fails or times out."""
         deadline = self._now() + self._plan.timeout
         try:
             with anyio.CancelScope(deadline=deadline):
                 value = await work
-                if self._now() <= deadline:  # it may have blocked past it
+                if self._now() <= deadline:  # it may have blocked past the deadline
                     return value
         except CannotStart:
             raise  # our own failure is no evidence about the candidate

@@ -1,4 +1,4 @@
-"""Whatever is evaluated, behind one shape: an async function from a `Task` to a `Result`."""
+"""Adapts every kind of target to an async function from a `Task` to a `Result`."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -62,7 +62,7 @@ Attempt = Callable[[Task], Awaitable[Result]]
 
 
 def adapt(target: Any, options: RunOptions) -> Attempt:
-    """Give any target the one shape, telling its kind by what it has."""
+    """Wrap a target as an `Attempt`. Its attributes show what kind of target it is."""
     if options.get("id") or options.get("run"):
         raise InvalidInput("Each trial is a run of its own. Leave `id` and `run` out of options.")
     if callable(getattr(target, "run", None)):

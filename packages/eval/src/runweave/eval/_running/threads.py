@@ -1,4 +1,4 @@
-"""Plain functions in threads that hold up neither other trials nor the process's exit.
+"""Runs sync functions in daemon threads, which block neither other trials nor exit.
 
 `ThreadPoolExecutor` will not do: Python waits for its threads, so one function that never returns
 would keep a finished evaluation from exiting.
@@ -19,7 +19,7 @@ _Jobs = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 
 
 def asynchronous(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    """Give the function as an async one. Its idle threads end when the result is dropped."""
+    """Return the function as an async one. Its idle threads end when the result is dropped."""
     if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
         return function
     jobs: _Jobs = SimpleQueue()
@@ -39,13 +39,13 @@ def asynchronous(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
 
 def _serve(jobs: _Jobs, idle: threading.Semaphore) -> None:
     while job := jobs.get():
-        _settle(*job)
+        _run_job(*job)
         del job  # a failure's traceback leads back to `call`, which must be free to go
         idle.release()
     jobs.put(None)  # for the next thread
 
 
-def _settle(future: Future[Any], work: Callable[[], Any]) -> None:
+def _run_job(future: Future[Any], work: Callable[[], Any]) -> None:
     if not future.set_running_or_notify_cancel():
         return
     try:

@@ -93,7 +93,7 @@ def _verdict_type() -> "OutputType[Any]":
 
 
 async def _metered(model: "Model", request: "Request", meter: Meter) -> "Response":
-    """Call only if the budget covers the worst case, and pay that if usage is never known."""
+    """Call only if the budget covers the worst case. Charge that if no usage is reported."""
     from runweave.model import Prepaid, estimate_tokens
 
     asked = estimate_tokens(*request.messages, _verdict_type().schema)

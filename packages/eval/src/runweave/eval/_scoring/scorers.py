@@ -1,4 +1,4 @@
-"""What turns an output into a number from 0 to 1."""
+"""Scorers: functions from an output to a number from 0 to 1."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field

@@ -29,7 +29,7 @@ from runweave.tool import Tool, ToolOptions
 from .._protocol.content import (
     MAX_RESOURCE,
     Contents,
-    Unfit,
+    InvalidContent,
     check_prompt,
     decode,
     sendable,
@@ -111,7 +111,7 @@ class Client:
             "mode": mode,
             "cache": CacheConfig() if cache else None,
             "sampling_callback": sampling and Sampler(name, sampling),
-            "validate_tool_results": False,  # the tool does, against the schema as it was imported
+            "validate_tool_results": False,  # the tool validates, against the schema it imported
             "client_info": types.Implementation(name="runweave", version=own_version()),
         }
         self._stderr = bytearray()
@@ -177,7 +177,7 @@ class Client:
         return [remote_tool(self.name, specs[name], self._call, options) for name in sorted(chosen)]
 
     def declare(self, *names: str, effect: EffectClass, risk: Risk) -> list[Capability]:
-        """Give the capabilities of these tools without connecting, for a grant that comes first."""
+        """Return these tools' capabilities without connecting, for a grant made beforehand."""
         if pattern := next((name for name in names if "*" in name or "?" in name), None):
             raise InvalidInput(f"Only the server knows what {pattern!r} matches. Give exact names.")
         return [
@@ -188,27 +188,27 @@ class Client:
         ]
 
     async def list_tools(self, *, run: Run | None = None) -> list[types.Tool]:
-        """Give the server's own descriptions of its tools. To use them, see `tools`."""
+        """Return the server's own descriptions of its tools. To use them, see `tools`."""
         return await self._list("tools", run)
 
     async def list_resources(self, *, run: Run | None = None) -> list[types.Resource]:
-        """Give the resources that have a fixed URI."""
+        """Return the resources that have a fixed URI."""
         return await self._list("resources", run)
 
     async def list_resource_templates(
         self, *, run: Run | None = None
     ) -> list[types.ResourceTemplate]:
-        """Give the patterns of further URIs that can be read."""
+        """Return the patterns of further URIs that can be read."""
         return await self._list("resource_templates", run)
 
     async def list_prompts(self, *, run: Run | None = None) -> list[types.Prompt]:
-        """Give the prompts, with their arguments."""
+        """Return the prompts, with their arguments."""
         return await self._list("prompts", run)
 
     async def page(
         self, listing: Listing, cursor: str | None = None, *, run: Run | None = None
     ) -> Page:
-        """Give one page of a list: the first, or the one that `cursor` leads to."""
+        """Return one page of a list: the first, or the one that `cursor` leads to."""
         if listing not in get_args(Listing):
             raise InvalidInput(f"There is no list {listing!r}. Give one of {get_args(Listing)}.")
         _require_text(cursor or "")
@@ -224,9 +224,9 @@ class Client:
                 for c in (await connection.sdk.read_resource(uri)).contents
             ]
             if not found or not all(_same_uri(contents.uri, uri) for contents in found):
-                raise Unfit("is empty or names another URI")
+                raise InvalidContent("is empty or names another URI")
             if sum(size(contents.data) for contents in found) > MAX_RESOURCE:
-                raise Unfit("is larger than 4 MiB")
+                raise InvalidContent("is larger than 4 MiB")
             return found
 
     async def prompt(
@@ -263,7 +263,7 @@ class Client:
             found = (await connection.sdk.complete(ref, asked, known or None)).completion
             count = len(found.values)
             if count > 100 or not all(found.values) or (found.total or count) < count:
-                raise Unfit("has more than 100 values, an empty one, or too low a total")
+                raise InvalidContent("has more than 100 values, an empty one, or too low a total")
             return found
 
     @asynccontextmanager
@@ -278,7 +278,7 @@ class Client:
         _require_text(*uris)
         if not uris and not lists:
             raise InvalidInput("Subscribe to at least one URI, or with lists=True.")
-        if self._connection is not None and self._connection.deaf:
+        if self._connection is not None and self._connection.notices_ended:
             self._connection.retire()
             self._connection = None
         async with AsyncExitStack() as stack:
@@ -302,7 +302,7 @@ class Client:
                 items += page.items
                 if (cursor := page.cursor) is None:
                     return items
-            raise Unfit(f"repeats a cursor or has more than {_MAX_PAGES:,} pages")
+            raise InvalidContent(f"repeats a cursor or has more than {_MAX_PAGES:,} pages")
 
     @asynccontextmanager
     async def _operation(self, feature: str | None, run: Run | None) -> AsyncIterator[Connection]:
@@ -315,8 +315,8 @@ class Client:
                     raise Unsupported(f"{self._peer} offers no {feature}. Check `features` first.")
                 with connection.in_use():
                     yield connection
-        except Unfit as unfit:
-            raise McpProtocolError(f"{self._peer} sent a reply that {unfit}. Mend it.") from None
+        except InvalidContent as invalid:
+            raise McpProtocolError(f"{self._peer} sent a reply that {invalid}. Mend it.") from None
         except DeadlineExceeded:
             whole.check()
             raise DeadlineExceeded(
@@ -337,7 +337,7 @@ class Client:
         except McpTransportError:
             if not isinstance(self._target, Stdio) or self._options["mode"] == "legacy":
                 raise
-            # Servers on early SDKs die of the probe, and starting one again repeats no request.
+            # The version probe crashes servers on early SDKs. A restart repeats no request.
             connection = self._current(legacy := self._options | {"mode": "legacy"})
             await connection.ready()
             self._options = legacy
@@ -363,7 +363,7 @@ class Client:
             case Stdio():
                 return open_stdio(self._target, self._peer, connection.end, self._stderr)
             case Http():
-                return open_http(self._target, self._peer, connection.deafen)
+                return open_http(self._target, self._peer, connection.end_notices)
         return open_memory(self._target)
 
     def _closed(self) -> RunweaveError:

@@ -62,7 +62,7 @@ def _parse(path: Path) -> Any:
 
 
 def _blank(match: re.Match[str]) -> str:
-    """Keep a string, and turn anything else into spaces so that positions hold."""
+    """Keep a string, and replace other matches with spaces so that error positions stay right."""
     return match[0] if match[1] is None else re.sub(r"[^\n]", " ", match[0])
 
 

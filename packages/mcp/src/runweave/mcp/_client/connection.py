@@ -19,7 +19,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from runweave.core import DeadlineExceeded, RunweaveError
 
 from .._protocol.errors import McpTransportError, translate, unknown_revision
-from .notices import Feed
+from .notices import NoticeQueue
 
 
 class Connection:
@@ -34,20 +34,20 @@ class Connection:
     ) -> None:
         self.peer = peer
         self.failure: RunweaveError | None = None
-        """Why it ended. Never `safe`, since it is told to calls that were in flight."""
-        self.deaf = self._retired = False
+        """Why it ended. Never `safe` to retry, since calls in flight raise it too."""
+        self.notices_ended = self._retired = False
         self._operations = 0
-        self.feeds: set[Feed] = set()
+        self.queues: set[NoticeQueue] = set()
         self._ready, self._ended = asyncio.Event(), asyncio.Event()
         self._opening = anyio.CancelScope(deadline=anyio.current_time() + timeout)
-        self.task = asyncio.create_task(self._own(transport(self), options), name=f"mcp: {peer}")
+        self.task = asyncio.create_task(self._run(transport(self), options), name=f"mcp: {peer}")
 
     @property
     def stateless(self) -> bool:
         return self.sdk.protocol_version in MODERN_PROTOCOL_VERSIONS
 
     async def ready(self) -> None:
-        """Wait for the handshake, and raise its failure, after which no request was sent."""
+        """Wait for the handshake. A failure is safe to retry, since no request was sent."""
         await self._ready.wait()
         if self.failure is not None:
             error = copy(self.failure)
@@ -59,7 +59,7 @@ class Connection:
         if self.failure is None:
             self.failure = copy(error)
             self.failure.retry = "unknown"
-            self.deafen(error)
+            self.end_notices(error)
             self._ended.set()
             if not self._ready.is_set():
                 self._opening.cancel()
@@ -80,16 +80,18 @@ class Connection:
         if not self._operations:
             self.end(McpTransportError(f"{self.peer} stopped sending notices. Call again."))
 
-    def deafen(self, error: RunweaveError) -> None:
+    def end_notices(self, error: RunweaveError) -> None:
         """End the subscriptions, whose notices can no longer arrive."""
-        self.deaf = True
-        for feed in self.feeds:
-            feed.end(error)
+        self.notices_ended = True
+        for queue in self.queues:
+            queue.end(error)
 
-    async def _own(self, transport: Any, options: dict[str, Any]) -> None:
+    async def _run(self, transport: Any, options: dict[str, Any]) -> None:
         try:
             with self._opening:
-                async with mcp.Client(transport, message_handler=self._hear, **options) as self.sdk:
+                async with mcp.Client(
+                    transport, message_handler=self._on_notification, **options
+                ) as self.sdk:
                     self._opening.deadline = math.inf
                     self._ready.set()
                     await self._ended.wait()
@@ -106,6 +108,6 @@ class Connection:
             return unknown_revision(self.peer, str(error))
         return translate(error, self.peer)
 
-    async def _hear(self, message: types.ServerNotification | Exception) -> None:
-        for feed in self.feeds:
-            feed.offer(message)
+    async def _on_notification(self, message: types.ServerNotification | Exception) -> None:
+        for queue in self.queues:
+            queue.offer(message)

@@ -1,4 +1,4 @@
-"""A server behind Streamable HTTP: the SDK's transport, on a client that judges each response."""
+"""The Streamable HTTP transport: the SDK's own, on an HTTP client that checks each response."""
 
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -63,11 +63,11 @@ class Http:
 
 @asynccontextmanager
 async def open_http(
-    target: Http, peer: str, deafen: Callable[[McpError], None]
+    target: Http, peer: str, end_notices: Callable[[McpError], None]
 ) -> AsyncIterator[Any]:
-    """Give the transport's streams. `deafen` is told when notices can no longer arrive."""
+    """Return the transport's streams. `end_notices` is called when notices stop."""
     try:
-        http = _Judge(target, peer, deafen)
+        http = _CheckingClient(target, peer, end_notices)
     except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
         raise McpTransportError(  # its text may hold the proxy's password
             f"{peer} got no HTTP client ({type(error).__name__}). Check the *_PROXY and SSL_CERT_* "
@@ -85,19 +85,19 @@ async def open_http(
         yield streams
 
 
-class _Judge(httpx2.AsyncClient):
-    """Sees each response after authentication, and before the SDK forgets its status."""
+class _CheckingClient(httpx2.AsyncClient):
+    """Checks each response after authentication, before the SDK discards its status code."""
 
-    def __init__(self, target: Http, peer: str, deafen: Callable[[McpError], None]) -> None:
+    def __init__(self, target: Http, peer: str, end_notices: Callable[[McpError], None]) -> None:
         super().__init__(
             headers=dict(target.headers),
             auth=target.auth,
             mounts=_NO_PROXY,
-            timeout=httpx2.Timeout(None, connect=10),  # each operation bounds the rest
+            timeout=httpx2.Timeout(None, connect=10),  # operations have their own timeouts
             # A request on a connection that the server is just closing would be in doubt.
             limits=httpx2.Limits(max_keepalive_connections=20, keepalive_expiry=2),
         )
-        self._peer, self._deafen, self._listened = peer, deafen, False
+        self._peer, self._end_notices, self._listened = peer, end_notices, False
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         body = await request.aread()  # after a redirect it is a stream
@@ -141,12 +141,14 @@ class _Judge(httpx2.AsyncClient):
         try:
             response = await super().send(request, **options)
         except httpx2.TransportError:
-            self._deafen(lost)
+            self._end_notices(lost)
             raise
         if self._listened and response.status_code == 404:
-            self._deafen(SessionExpired(f"{self._peer} has ended the session. Subscribe again."))
+            self._end_notices(
+                SessionExpired(f"{self._peer} has ended the session. Subscribe again.")
+            )
         elif self._listened and response.is_error:
-            self._deafen(lost)
+            self._end_notices(lost)
         self._listened |= response.is_success
         return response
 

@@ -32,8 +32,8 @@ def wanted_notice(event: ServerEvent | None, uris: tuple[str, ...], lists: bool)
     return Notice(_LISTS[type(event)]) if event and lists else None
 
 
-class Feed:
-    """What one subscriber in a session has yet to take: at most one notice for each URI or list."""
+class NoticeQueue:
+    """One subscriber's unread notices: at most one for each URI or list."""
 
     def __init__(self, uris: tuple[str, ...], lists: bool) -> None:
         self.uris, self._lists = uris, lists

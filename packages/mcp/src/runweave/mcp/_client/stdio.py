@@ -1,7 +1,7 @@
 """The stdio transport: runs a server as a child process.
 
-The SDK's own client reads a line of any length, and spares the children of a server that exits
-by itself. This one bounds the first and ends the second; the framing is the same.
+The SDK's client reads lines of any length, and leaves a server's child processes running when it
+exits. This one limits the length and kills those processes. The framing is the same.
 """
 
 import os
@@ -54,7 +54,7 @@ class Stdio:
 async def open_stdio(
     target: Stdio, peer: str, end: Callable[[McpError], None], stderr: bytearray
 ) -> AsyncIterator[Any]:
-    """Run the server for as long as the block. `end` is told why the connection broke."""
+    """Run the server during the block. If the connection breaks, call `end` with the error."""
     if sys.platform == "win32":  # process trees there need the SDK's job objects
         cwd = os.fspath(target.cwd) if target.cwd else None
         args, env = list(target.args), dict(target.env)
@@ -104,8 +104,8 @@ async def _listen(
 ) -> None:
     assert process.stdout
     with deliver:
-        error = await _relay(process.stdout, deliver, peer) or await _fate(process, peer)
-        if deliver.statistics().open_receive_streams:  # or else it is we who have hung up
+        error = await _relay(process.stdout, deliver, peer) or await _exit_error(process, peer)
+        if deliver.statistics().open_receive_streams:  # otherwise we closed it ourselves
             end(error)
     await _keep_tail(process.stdout, bytearray())  # a server that is stuck writing cannot exit
 
@@ -129,7 +129,7 @@ async def _relay(
     return oversized(peer)
 
 
-async def _fate(process: Process, peer: str) -> McpError:
+async def _exit_error(process: Process, peer: str) -> McpError:
     await _exit(process, 0.5)
     code = process.returncode
     fate = "closed its output" if code is None else f"exited with status {code}"
@@ -156,17 +156,17 @@ async def _reap(process: Process) -> None:
     while process.returncode is None:
         await anyio.sleep(0.25)
     _signal(process, signal.SIGKILL)
-    await anyio.sleep(_GRACE)  # for its last words, after which only a daemon can hold the pipe
+    await anyio.sleep(_GRACE)  # to read its last output; then only a daemon holds the pipe
     assert process.stdout
     await process.stdout.aclose()
 
 
 async def _stop(process: Process) -> None:
     """Let the server see its input close, then terminate its process group, then kill it."""
-    patient = anyio.current_effective_deadline() > anyio.current_time()
+    has_time = anyio.current_effective_deadline() > anyio.current_time()
     with anyio.CancelScope(shield=True):
         try:
-            await _exit(process, _GRACE if patient else 0)
+            await _exit(process, _GRACE if has_time else 0)
             _signal(process, signal.SIGTERM)
             await _exit(process, _GRACE)
         finally:

@@ -13,31 +13,31 @@ from mcp.client import subscriptions
 
 from .._protocol.errors import McpTransportError, Unsupported
 from .connection import Connection
-from .notices import Feed, Notice, wanted_notice
+from .notices import Notice, NoticeQueue, wanted_notice
 
 
 async def subscribe_in_session(
     connection: Connection, stack: AsyncExitStack, uris: tuple[str, ...], lists: bool
 ) -> AsyncIterator[Notice]:
-    feed, session = Feed(uris, lists), connection.sdk.session
+    queue, session = NoticeQueue(uris, lists), connection.sdk.session
 
     async def leave() -> None:
-        connection.feeds.discard(feed)
-        feed.end(McpTransportError("The subscription has ended. Read it inside its `async with`."))
+        connection.queues.discard(queue)
+        queue.end(McpTransportError("The subscription has ended. Read it inside its `async with`."))
         with anyio.move_on_after(2, shield=True), suppress(Exception):
             for uri in uris:
-                wanted = any(uri in other.uris for other in connection.feeds)
+                wanted = any(uri in other.uris for other in connection.queues)
                 if connection.failure is None and not wanted:
                     params = types.UnsubscribeRequestParams(uri=uri)
                     request = types.UnsubscribeRequest(params=params)
                     await session.send_request(request, types.EmptyResult)
 
-    connection.feeds.add(feed)
+    connection.queues.add(queue)
     stack.push_async_callback(leave)
     for uri in uris:
         request = types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri))
         await session.send_request(request, types.EmptyResult)
-    return feed
+    return queue
 
 
 async def subscribe_stateless(

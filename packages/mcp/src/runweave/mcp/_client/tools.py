@@ -21,7 +21,7 @@ from runweave.core import (
 from runweave.effect import OutcomeUnknown
 from runweave.tool import InvalidOutput, Tool, ToolContext, ToolError, ToolOptions, ToolOutput
 
-from .._protocol.content import Content, Unfit, from_block
+from .._protocol.content import Content, InvalidContent, from_block
 from .._protocol.errors import IN_DOUBT, McpProtocolError, RemoteError
 
 Send = Callable[[str, JsonObject, Run], Awaitable[types.CallToolResult]]
@@ -39,7 +39,7 @@ _REFUSALS = frozenset(
 
 
 def alias(server: str, name: str) -> str:
-    """Give `server__name`, or where that would be illegal or ambiguous, a form with a hash."""
+    """Return `server__name`, or where that would be illegal or ambiguous, a form with a hash."""
     plain = f"{server}__{name}"
     unambiguous = "__" not in f"{server}_" and re.fullmatch(r"[A-Za-z_][\w-]{,63}", plain, re.A)
     if unambiguous:
@@ -59,15 +59,15 @@ def remote_tool(server: str, spec: types.Tool, send: Send, options: ToolOptions)
         try:
             result = await send(spec.name, arguments, context.run)
         except RunweaveError as error:
-            context.run.check()  # the run's own end is no failure of the tool
+            context.run.check()  # the run ended; the tool did not fail
             raise _failure(error, harmless) from error
         if result.is_error and not harmless and (result.meta or {}).get(IN_DOUBT):
             raise OutcomeUnknown(f"The MCP server {server!r} does not know how the call ended.")
         try:
             return _output(result)
-        except Unfit as unfit:
+        except InvalidContent as invalid:
             raise InvalidOutput(
-                f"{name!r} ran, but its output {unfit} and was discarded."
+                f"{name!r} ran, but its output {invalid} and was discarded."
             ) from None
 
     options = {
@@ -108,7 +108,7 @@ def _output(result: types.CallToolResult) -> ToolOutput:
 
 
 def _repeats(content: Content, data: object) -> bool:
-    """Say whether this is the copy as text that servers add for older clients, and no more."""
+    """Return whether this is only the text copy that servers add for older clients."""
     if data is not None and isinstance(content, str):
         with suppress(ValueError):
             written = load_exact_json(content)

@@ -18,7 +18,7 @@ _MEDIA: dict[str, type[Image | Audio | Document]] = {"image": Image, "audio": Au
 Content = str | ToolBlob | ToolLink
 
 
-class Unfit(Exception):
+class InvalidContent(Exception):
     """Content breaks a rule. The text completes "it ..." and quotes none of the content."""
 
 
@@ -35,7 +35,7 @@ def decode(data: str) -> bytes:
     try:
         return b64decode(data.replace("\n", "").replace("\r", ""), validate=True)
     except (binascii.Error, ValueError):
-        raise Unfit("has bad base64") from None
+        raise InvalidContent("has bad base64") from None
 
 
 def size(data: str | bytes) -> int:
@@ -106,17 +106,17 @@ def from_part(part: Part) -> types.ContentBlock:
             return to_block(ToolBlob(media_type, data, part.name))
         case Media(url=str(url)):
             return to_block(ToolLink(url, part.name, part.media_type))
-    raise Unfit(f"has a {type(part).__name__}, which MCP cannot carry")
+    raise InvalidContent(f"has a {type(part).__name__}, which MCP cannot carry")
 
 
 def role_of(message: Message) -> types.Role:
     if message.role == "user" or message.role == "assistant":
         return message.role
-    raise Unfit(f"has a {message.role} message, and MCP has only user and assistant")
+    raise InvalidContent(f"has a {message.role} message, and MCP has only user and assistant")
 
 
 def check_prompt(messages: Sequence[types.PromptMessage]) -> None:
     if not 0 < len(messages) <= 64:
-        raise Unfit("has no messages, or more than 64")
+        raise InvalidContent("has no messages, or more than 64")
     if sum(size(m.model_dump_json(exclude_none=True)) for m in messages) > 1 << 20:
-        raise Unfit("is larger than 1 MiB")
+        raise InvalidContent("is larger than 1 MiB")

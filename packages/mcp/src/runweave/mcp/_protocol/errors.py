@@ -1,12 +1,12 @@
 """What talking to an MCP peer raises, split by what the caller does next.
 
 McpError
-├── AuthenticationError     mend the credentials
+├── AuthenticationError     fix the credentials
 ├── SessionExpired          call again, which makes a new session
 ├── HttpStatusError         look at `status`
 ├── McpTransportError       start or reach the server
-├── McpProtocolError        mend the peer, which broke the protocol or a limit
-├── RemoteError             mend the request, which the peer refused
+├── McpProtocolError        fix the peer, which broke the protocol or a limit
+├── RemoteError             fix the request, which the peer refused
 ├── Unsupported             use a peer that has the feature
 └── SamplingRejected        ask for something that the client's host allows
 
@@ -94,7 +94,7 @@ class SamplingRejected(McpError):
 
 
 class OwnRefusal(dict[str, str]):
-    """The data of this client's refusal to sample, which the SDK raises as if the server had."""
+    """Marks this client's own refusal to sample, which the SDK raises as a server error."""
 
 
 class HttpFailure(httpx2.RequestError):
@@ -112,7 +112,7 @@ def oversized(peer: str) -> McpProtocolError:
 
 
 def translate(error: BaseException, peer: str, lost: RunweaveError | None = None) -> RunweaveError:
-    """Give our error for anything that the SDK raised. `lost` is why the connection ended."""
+    """Return our error for anything that the SDK raised. `lost` is why the connection ended."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     match error:
@@ -137,7 +137,7 @@ def translate(error: BaseException, peer: str, lost: RunweaveError | None = None
                 f"{peer} asked for input more than 10 times in a call. Mend it."
             )
         case MCPError():
-            return _answered(error, peer)
+            return _from_rpc_error(error, peer)
     return McpProtocolError(
         f"{peer} sent a reply that MCP does not allow ({type(error).__name__}). Update it, or "
         "report this to its makers."
@@ -148,7 +148,7 @@ def _disconnected(peer: str) -> McpTransportError:
     return McpTransportError(f"{peer} closed the connection. Check that it is running.")
 
 
-def _answered(error: MCPError, peer: str) -> RunweaveError:
+def _from_rpc_error(error: MCPError, peer: str) -> RunweaveError:
     match error.code:
         case types.CONNECTION_CLOSED if error.message == "Connection closed":
             return _disconnected(peer)  # what a server says to the handlers that it interrupts

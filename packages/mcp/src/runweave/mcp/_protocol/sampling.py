@@ -1,4 +1,4 @@
-"""Sampling: a server borrows the client's model, on the terms of the client's host."""
+"""Sampling: a server calls the client's model, within limits that the client's host sets."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,7 +27,7 @@ from runweave.model import (
     estimate_tokens,
 )
 
-from .content import Unfit, decode, from_part, role_of, size, to_message
+from .content import InvalidContent, decode, from_part, role_of, size, to_message
 from .errors import OwnRefusal, SamplingRejected
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ def journalled(run: Run, side: str) -> Iterator[Attempt]:
     except BaseException as error:
         if isinstance(error, Cancelled | DeadlineExceeded) or not isinstance(error, Exception):
             attempt.stage = "lifecycle"
-        kind = "invalid_input" if isinstance(error, Unfit) else error_kind(error)
+        kind = "invalid_input" if isinstance(error, InvalidContent) else error_kind(error)
         failure = data | {"stage": attempt.stage, "error": kind}
         with suppress(ObservabilityError):
             run.recorder.record("runweave.mcp/sampling.failed", failure, cause=started)
@@ -149,14 +149,14 @@ class Sampler:
         prompt = self._check(request)
         if self._active > self._limits.at_once:  # before the review, so as not to flood a person
             attempt.stage = "budget_reservation"
-            raise _Spent("Too many requests at once.")
+            raise _Totals("Too many requests at once.")
         attempt.stage = "request_review"
         if (edited := _verdict(await self._terms.review_request(request), request)) is not request:
             request, prompt = edited, self._check(edited)
         attempt.stage = "budget_reservation"
         response = await self._call(prompt, request.max_tokens, attempt)
         attempt.stage = "response_validation"
-        said = _disclosable(response)
+        said = _without_reasoning(response)
         block = self._block(said)
         attempt.stage = "response_review"
         if (final := _verdict(await self._terms.review_response(request, said), said)) is not said:
@@ -168,16 +168,16 @@ class Sampler:
 
     def _read(self, params: types.CreateMessageRequestParams) -> SamplingRequest:
         if params.tools or params.tool_choice or params.task:
-            raise Unfit("asks for tools or a task")
+            raise InvalidContent("asks for tools or a task")
         if params.include_context not in (None, "none"):
-            raise Unfit("asks for context")
+            raise InvalidContent("asks for context")
         if size(params.model_dump_json(exclude={"messages"})) > self._limits.text_bytes:
-            raise Unfit("is too large")
+            raise InvalidContent("is too large")
         messages = []
         for message in params.messages:
             blocks = [b for b in message.content_as_list if isinstance(b, types.SamplingContent)]
             if not blocks or len(blocks) != len(message.content_as_list):
-                raise Unfit("has tool content or an empty message")
+                raise InvalidContent("has tool content or an empty message")
             messages.append(to_message(message.role, blocks))
         hints = params.model_preferences.hints if params.model_preferences else None
         return SamplingRequest(
@@ -193,9 +193,9 @@ class Sampler:
     def _check(self, request: SamplingRequest) -> Request:
         limits = self._limits
         if not 0 < len(request.messages) <= limits.messages:
-            raise Unfit(f"has no messages, or more than {limits.messages}")
+            raise InvalidContent(f"has no messages, or more than {limits.messages}")
         if not 0 < request.max_tokens <= limits.max_tokens:
-            raise Unfit(f"asks for no tokens, or more than {limits.max_tokens}")
+            raise InvalidContent(f"asks for no tokens, or more than {limits.max_tokens}")
         self._measure(request.messages, size(request.system or "") + sum(map(size, request.stop)))
         system = [Message.system(request.system)] if request.system else []
         try:
@@ -206,7 +206,7 @@ class Sampler:
                 stop=request.stop,
             )
         except RunweaveError:
-            raise Unfit("has a setting out of range") from None
+            raise InvalidContent("has a setting out of range") from None
 
     def _measure(self, messages: Sequence[Message], text: int = 0) -> list[types.SamplingContent]:
         limits, media = self._limits, 0
@@ -215,19 +215,19 @@ class Sampler:
             text += size(block.model_dump_json(exclude={"data"}, exclude_none=True))
             media += 0 if isinstance(block, types.TextContent) else len(decode(block.data))
         if len(blocks) > limits.blocks or text > limits.text_bytes or media > limits.media_bytes:
-            raise Unfit("is too large")
+            raise InvalidContent("is too large")
         return cast(list[types.SamplingContent], blocks)
 
     def _block(self, message: Message) -> types.SamplingContent:
         blocks = self._measure([message])
         if len(blocks) != 1 or message.role != "assistant":
-            raise Unfit("is not one text, image or recording from the assistant")
+            raise InvalidContent("is not one text, image or recording from the assistant")
         return blocks[0]
 
     async def _call(self, prompt: Request, max_tokens: int, attempt: Attempt) -> Response:
         model, run, limits = self._terms.model, self._terms.run, self._limits
         if self._requests >= limits.requests or self._tokens + max_tokens > limits.tokens:
-            raise _Spent("This client's allowance is used up.")
+            raise _Totals("This client's allowance is used up.")
         if model.info.unpriced and run.meter.remaining("cost") is not None:
             raise InvalidInput("A model with no price cannot run under a cost limit.")
         estimate = estimate_tokens(*prompt.messages)
@@ -239,25 +239,25 @@ class Sampler:
             return await paid.complete(model, prompt, CallContext.of(run))
 
 
-class _Spent(RunweaveError):
+class _Totals(RunweaveError):
     kind = "budget_exceeded"
 
 
 def sampling_message(message: Message) -> types.SamplingMessage:
     blocks: list[Any] = [from_part(part) for part in message.content]
     if not all(isinstance(block, types.SamplingContent) for block in blocks):
-        raise Unfit("has content other than text, images and recordings")
+        raise InvalidContent("has content other than text, images and recordings")
     return types.SamplingMessage(role=role_of(message), content=blocks)
 
 
-def _disclosable(response: Response) -> Message:
-    """Give the answer alone: reasoning and signatures stay with the host."""
+def _without_reasoning(response: Response) -> Message:
+    """Return only the answer. Reasoning and signatures are not sent to the server."""
     if response.tool_calls or response.refusal is not None:
-        raise Unfit("is a tool call or a refusal")
+        raise InvalidContent("is a tool call or a refusal")
     parts = [*([Text(response.text)] if response.text else [])]
     media = [part for part in response.content if isinstance(part, Media)]
     if not parts and not media:
-        raise Unfit("is empty")
+        raise InvalidContent("is empty")
     return Message.assistant(*parts, *media)
 
 
@@ -273,12 +273,12 @@ def _verdict(verdict: T | bool | None, original: T) -> T:
 
 def _refusal(error: Exception, stage: str) -> types.ErrorData:
     code, message = types.INTERNAL_ERROR, f"Sampling failed ({error_kind(error)})."
-    if isinstance(error, Unfit):
+    if isinstance(error, InvalidContent):
         subject = "request" if stage.startswith("request") else "response"
         message = f"The {subject} {error}."
         code = types.INVALID_PARAMS if stage == "request_validation" else code
     elif isinstance(error, SamplingRejected):
         code, message = REJECTED, error.message
-    elif isinstance(error, _Spent):
+    elif isinstance(error, _Totals):
         message = error.message
     return types.ErrorData(code=code, message=message, data=OwnRefusal(stage=stage))

@@ -1,7 +1,7 @@
 """Serving one call of a tool, or of a route to an agent.
 
-Each call is an execution of its own, under an id that no client chooses and no process repeats.
-So nothing is replayed to another request, and the server's run keeps nothing but the usage.
+Each call is a separate execution with a new random id, which the client cannot choose.
+So one request never gets another's stored result, and the server's run keeps only the usage.
 """
 
 import logging
@@ -41,14 +41,14 @@ from runweave.effect import (
 from runweave.model import Message
 from runweave.tool import InvalidArguments, InvalidOutput, Tool, ToolError, ToolOutput
 
-from .._protocol.content import Unfit, sendable, to_block, to_message
+from .._protocol.content import InvalidContent, sendable, to_block, to_message
 from .._protocol.errors import IN_DOUBT, McpError, SamplingRejected, Unsupported, translate
 from .._protocol.sampling import REJECTED, STAGES, journalled, sampling_message
 
 Callee = Tool[Any] | Route
 Context = ServerRequestContext[Any, Any]
 
-_PLACE = "call"
+_CALL_NAME = "call"
 _CLIENT = "The MCP client"
 _MAX_INPUT = 1 << 20
 
@@ -122,8 +122,8 @@ class Caller:
         said = [Message.user(prompt)] if isinstance(prompt, str) else prompt
         try:
             messages = [sampling_message(message) for message in said]
-        except Unfit as unfit:
-            raise InvalidInput(f"The prompt {unfit}. Leave that out.") from None
+        except InvalidContent as invalid:
+            raise InvalidInput(f"The prompt {invalid}. Leave that out.") from None
         for message in messages:  # revisions before 2025-11-25 take no list
             if len(message.content_as_list) == 1:
                 message.content = message.content_as_list[0]
@@ -152,7 +152,7 @@ def describe_callee(callee: Callee) -> types.Tool:
 async def serve_call(
     server: Run, callee: Callee, arguments: JsonObject, context: Context
 ) -> types.CallToolResult:
-    """Make the call, and turn every way in which it can fail into an error result."""
+    """Make the call. Any failure is returned as an error result."""
     caller = Caller(context)
     data = {
         "tool": callee.name,
@@ -167,7 +167,7 @@ async def serve_call(
     except Exception as error:
         if not isinstance(error, ToolError | ApprovalDenied) or error.__cause__ is not None:
             report(callee.name, error)
-        text, meta = sendable(_excuse(callee.name, error)), None
+        text, meta = sendable(_error_text(callee.name, error)), None
         if not isinstance(error, ToolError) and any(map(_wrote, await effects_of(run))):
             text, meta = f"{text} Its action may have happened: do not repeat it.", {IN_DOUBT: True}
         return types.CallToolResult(content=[to_block(text)], is_error=True, _meta=meta)
@@ -188,7 +188,7 @@ async def _journalled(
             run.recorder.record("runweave.mcp/tool.failed", data | {"error": kind}, cause=started)
 
     try:
-        result = _result(callee.name, await _unattended(run, callee, arguments))
+        result = _result(callee.name, await _call_once(run, callee, arguments))
     except BaseException as error:
         failed(
             error_kind(error if isinstance(error, Exception) else run.cancellation.reason or error)
@@ -201,14 +201,14 @@ async def _journalled(
     return result
 
 
-async def _unattended(run: Run, callee: Callee, arguments: JsonObject) -> ToolOutput:
-    """Nothing resumes a served call, so it leaves only its writes in doubt for a person."""
+async def _call_once(run: Run, callee: Callee, arguments: JsonObject) -> ToolOutput:
+    """A served call is never resumed, so withdraw its questions. Writes in doubt remain."""
     try:
         if isinstance(callee, Tool):
-            return await callee.run(arguments, run=run, name=_PLACE)
+            return await callee.run(arguments, run=run, name=_CALL_NAME)
         return await _delegate(run, callee, arguments)
     except BaseException as error:
-        await withdraw(run, _PLACE)
+        await withdraw(run, _CALL_NAME)
         if isinstance(error, Waiting) and all(item.kind != "in_doubt" for item in error.items):
             raise ApprovalDenied("It needs a person's answer, and got none.") from None
         raise
@@ -226,7 +226,7 @@ async def _delegate(run: Run, route: Route, arguments: JsonObject) -> ToolOutput
     entry = Entrypoint((lambda run, text: child(text, run)) if callable(child) else child)
 
     async def work(call: EffectCall) -> Any:
-        async with run.child(_PLACE, grant=route.grant, budget=route.budget) as inner:
+        async with run.child(_CALL_NAME, grant=route.grant, budget=route.budget) as inner:
             output = await entry.run_in(inner, text)
         return Codec.to_json(output)
 
@@ -234,7 +234,7 @@ async def _delegate(run: Run, route: Route, arguments: JsonObject) -> ToolOutput
         route.capability,
         arguments,
         kind="agent",
-        name=_PLACE,
+        name=_CALL_NAME,
         approval=route.approval,
         resumable=True,
     )
@@ -255,12 +255,12 @@ def _result(name: str, output: ToolOutput) -> types.CallToolResult:
         if isinstance(data, dict):
             result.structured_content = data
         result.model_dump_json()  # a lone surrogate would end the whole connection
-    except (Unfit, ValueError):
+    except (InvalidContent, ValueError):
         raise InvalidOutput(f"{name!r} ran, but MCP cannot carry its output.") from None
     return result
 
 
-def _excuse(name: str, error: Exception) -> str:
+def _error_text(name: str, error: Exception) -> str:
     match error:
         case ToolError(__cause__=McpError() as cause) if cause.message not in error.message:
             return f"{error.message} {cause.message}"
@@ -272,7 +272,7 @@ def _excuse(name: str, error: Exception) -> str:
 
 
 def report(name: str, error: Exception, *, traceback: bool = True) -> None:
-    """Tell the host what the client is not told. Exception text may be secret, so it is DEBUG."""
+    """Log a failure for the host. The exception's text may be secret, so it is logged at DEBUG."""
     root: BaseException = error
     while root.__cause__ is not None and root.__cause__ is not error:
         root = root.__cause__

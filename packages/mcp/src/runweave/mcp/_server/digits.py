@@ -10,7 +10,7 @@ _AS_WRITTEN = "runweave/arguments"
 
 
 def with_digits(line: bytes) -> bytes:
-    """Give a request with its arguments also as text in `_meta`, if parsing would round them."""
+    """Return a request with its arguments also as text in `_meta`, if parsing would round them."""
     with suppress(ValueError, LookupError, TypeError):
         if b"tools/call" in line:
             params = (message := load_exact_json(line))["params"]
@@ -21,7 +21,7 @@ def with_digits(line: bytes) -> bytes:
 
 
 async def arguments_of(params: types.CallToolRequestParams, request: Any) -> JsonObject:
-    """Give the arguments as written: in the HTTP `request`, or where `with_digits` put them."""
+    """Return the arguments as written: in the HTTP `request`, or where `with_digits` put them."""
     parsed = params.arguments or {}
     with suppress(ValueError, LookupError, TypeError, RuntimeError):
         if request is None:

@@ -1,4 +1,4 @@
-"""Serving over Streamable HTTP: who may come in, and the socket that they come in by."""
+"""Serving over Streamable HTTP: authentication, host checks and the listening socket."""
 
 import hashlib
 import hmac
@@ -171,7 +171,7 @@ class _Endpoint:
 class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to the program that we run in
+        yield  # the host program handles signals
 
 
 @asynccontextmanager

@@ -17,7 +17,7 @@ from runweave.model import Message
 
 from .._protocol.content import (
     MAX_RESOURCE,
-    Unfit,
+    InvalidContent,
     check_prompt,
     from_part,
     role_of,
@@ -178,7 +178,7 @@ def is_template(offer: Resource) -> bool:
 
 
 def match(offer: Resource, uri: str) -> Mapping[str, Any] | None:
-    """Give the arguments with which a resource answers for a URI, or None if it does not."""
+    """Return the arguments with which a resource answers for a URI, or None if it does not."""
     if offer._template is None:
         return {} if uri == offer.uri else None
     found = offer._template.match(uri)
@@ -193,7 +193,7 @@ async def read(
     if (data := await _invoke(offer.function, arguments)) is None:
         return None
     if not isinstance(data, str | bytes) or size(data) > MAX_RESOURCE:
-        raise Unfit("is not text or bytes of at most 4 MiB")
+        raise InvalidContent("is not text or bytes of at most 4 MiB")
     if isinstance(data, bytes):
         blob, kind = b64encode(data).decode(), offer.media_type
         return types.ReadResourceResult(

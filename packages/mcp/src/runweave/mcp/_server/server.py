@@ -1,4 +1,4 @@
-"""The server: what its run is granted is listed and served, and the rest does not exist."""
+"""The server. It lists and serves only what its run is granted, and hides the rest."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
@@ -19,7 +19,7 @@ from runweave.agent import Route
 from runweave.core import InvalidInput, Run, error_kind, unwrap_lone_error
 from runweave.tool import Tool
 
-from .._protocol.content import Unfit
+from .._protocol.content import InvalidContent
 from .calls import Callee, Caller, Context, describe_callee, report, serve_call
 from .digits import arguments_of
 from .http import HttpOptions, listen, open_endpoint
@@ -35,7 +35,7 @@ from .offers import (
     suggest,
 )
 from .sessions import MAX_SUBSCRIPTIONS, SESSION, Pager, Session
-from .stdio import own_stdio
+from .stdio import open_server_stdio
 
 T = TypeVar("T")
 Offer: TypeAlias = Tool[Any] | Route | Resource | Prompt
@@ -79,7 +79,7 @@ class Server:
 
     async def serve_stdio(self) -> None:
         """Serve on standard input and output until the input ends. Prints go to standard error."""
-        await self._serve(own_stdio())
+        await self._serve(open_server_stdio())
 
     def serve_http(
         self, host: str = "127.0.0.1", port: int = 0, **options: Unpack[HttpOptions]
@@ -91,7 +91,7 @@ class Server:
         return listen(self._sdk, host, port, options)
 
     def asgi(self, **options: Unpack[HttpOptions]) -> AbstractAsyncContextManager[ASGIApp]:
-        """Give the same endpoint as an ASGI app, which works at any path inside `async with`."""
+        """Return the same endpoint as an ASGI app, which works at any path inside `async with`."""
         return open_endpoint(self._sdk, options)
 
     async def updated(self, uri: str) -> None:
@@ -136,10 +136,12 @@ def own_version() -> str:
 class _Handlers:
     def __init__(self, run: Run, offers: Iterable[Offer], page_size: int) -> None:
         offers = list(offers)
-        if strangers := [o for o in offers if not isinstance(o, Tool | Route | Resource | Prompt)]:
+        if unknown := [
+            o for o in offers if not isinstance(o, Tool | Route | Resource | Prompt)
+        ]:
             raise InvalidInput(
                 "A server offers tools, routes, resources and prompts, not a "
-                f"{type(strangers[0]).__name__}. Use @tool, @resource or @prompt, or for an agent, "
+                f"{type(unknown[0]).__name__}. Use @tool, @resource or @prompt, or for an agent, "
                 "Route(agent, description=..., grant=[agent])."
             )
         self._run, self._page_size, self._pager, self._busy = run, page_size, Pager(), 0
@@ -155,7 +157,7 @@ class _Handlers:
         self._listen = ListenHandler(self.bus)
 
     def offered(self) -> dict[str, Any]:
-        """Give the SDK's handlers, from which it works out what to advertise."""
+        """Return the SDK's handlers, from which it works out what to advertise."""
         names = ["list_tools", "call_tool"] if self._callees else []
         names += ["list_prompts", "get_prompt"] if self._prompts else []
         if self._resources:
@@ -294,7 +296,7 @@ class _Handlers:
             self._resolve(context, uri)
 
     def _resolve(self, context: Context, uri: str) -> tuple[Resource, Mapping[str, Any]]:
-        # A wider template must not serve what a narrower offer withholds, however it is spelled.
+        # A broad template must not serve a URI that is not granted, even if it is percent-encoded.
         found, decoded = self._first(uri), self._first(unquote(uri))
         if found and self._granted(found[0]) and (not decoded or self._granted(decoded[0])):
             return found
@@ -314,8 +316,8 @@ class _Handlers:
         try:
             async with self._run.child(offer.capability.kind, grant=[offer], quiet=True):
                 yield
-        except Unfit as unfit:
-            raise MCPError(types.INTERNAL_ERROR, f"{verb} failed: the result {unfit}.") from None
+        except InvalidContent as invalid:
+            raise MCPError(types.INTERNAL_ERROR, f"{verb} failed: the result {invalid}.") from None
         except Exception as error:
             report(offer.name, error, traceback=traceback)
             raise MCPError(types.INTERNAL_ERROR, f"{verb} failed ({error_kind(error)}).") from None

@@ -1,6 +1,6 @@
 """What a server keeps for one client: its cursors, its subscriptions and its recent events.
 
-The SDK tells a handler and an event store nothing of whose request they serve. So each transport
+The SDK does not tell a handler or an event store which session it serves. So each transport
 sets `SESSION` around the SDK's work, and the state lives exactly as long as that work's tasks.
 """
 

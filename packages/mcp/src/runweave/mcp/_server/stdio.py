@@ -15,8 +15,8 @@ from .digits import with_digits
 
 
 @asynccontextmanager
-async def own_stdio() -> AsyncIterator[Any]:
-    """Give this process's standard streams to the protocol; anything printed goes to stderr."""
+async def open_server_stdio() -> AsyncIterator[Any]:
+    """Use this process's stdin and stdout for the protocol. Anything printed goes to stderr."""
     sys.stdout.flush()
     source = open(os.dup(0), "rb")  # noqa: SIM115 (the reading thread closes it)
     with open(os.devnull, "rb") as nothing:
