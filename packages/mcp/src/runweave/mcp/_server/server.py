@@ -136,9 +136,7 @@ def own_version() -> str:
 class _Handlers:
     def __init__(self, run: Run, offers: Iterable[Offer], page_size: int) -> None:
         offers = list(offers)
-        if unknown := [
-            o for o in offers if not isinstance(o, Tool | Route | Resource | Prompt)
-        ]:
+        if unknown := [o for o in offers if not isinstance(o, Tool | Route | Resource | Prompt)]:
             raise InvalidInput(
                 "A server offers tools, routes, resources and prompts, not a "
                 f"{type(unknown[0]).__name__}. Use @tool, @resource or @prompt, or for an agent, "
