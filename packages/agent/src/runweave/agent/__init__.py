@@ -1,4 +1,4 @@
-"""The bounded, durable loop between a model and its tools."""
+"""Agents: a loop between a model and its tools, with limits, that resumes after a crash."""
 
 from ._agent import Agent, AgentStream
 from ._errors import DepthExceeded, HostOnlyOutput, PolicyDenied, TurnLimitReached
@@ -15,15 +15,7 @@ from ._events import (
 )
 from ._model_calls.call import ask_model
 from ._outcome import AgentOutcome, progress_of
-from ._policies.builtin import (
-    AllowChanges,
-    Concurrency,
-    Excerpt,
-    FailFast,
-    MaxDepth,
-    Permit,
-    Reask,
-)
+from ._policies.builtin import AllowChanges, Concurrency, Excerpt, FailFast, MaxDepth, Permit, Reask
 from ._policies.history import LastTurns, Summary, TokenWindow
 from ._policies.policy import Policy, Settings, Turn
 from ._route import Delegation, Route

@@ -1,4 +1,4 @@
-"""The agent: a definition, and the verbs that hand it to the loop."""
+"""`Agent`: holds a model, tools and policies, and starts the loop that runs them."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -21,7 +21,7 @@ from runweave.tool import Tool
 from ._events import AgentEnded, AgentEvent
 from ._loop.calls import Toolbox
 from ._loop.loop import Loop
-from ._loop.opening import IfExists, Input, Opening
+from ._loop.prompt import IfExists, Input, Prompt
 from ._outcome import AgentOutcome, attach
 from ._policies.builtin import Excerpt
 from ._policies.policy import Policy, Settings, require_count
@@ -33,8 +33,8 @@ T = TypeVar("T")
 class Agent(Generic[T]):
     """A model, and the tools and routes that it may use. It keeps no state, so runs can share it.
 
-    `output` is the type of its answer. `policies` have a say in this agent's loop; those that hold
-    for a whole run, such as `Recovery`, go to `run`.
+    `output` is the type of its answer. `policies` customise this agent's loop. Those that apply to
+    a whole run, such as `Recovery`, go to `run`.
     """
 
     @overload
@@ -76,11 +76,11 @@ class Agent(Generic[T]):
     ) -> None:
         self.name, self.model, self.max_turns = name, model, max_turns
         texts = [instructions] if isinstance(instructions, str) else instructions or ()
-        self.instructions = tuple(text for text in _several(texts, "instructions") if text)
-        self._toolbox = Toolbox(_several(tools, "tools"))
+        self.instructions = tuple(text for text in _as_tuple(texts, "instructions") if text)
+        self._toolbox = Toolbox(_as_tuple(tools, "tools"))
         self.tools = self._toolbox.tools
         self.settings: Settings = {**(settings or {})}
-        self.policies = _several(policies, "policies")
+        self.policies = _as_tuple(policies, "policies")
         self._check()
         self.output: Any = output.kind if isinstance(output, OutputType) else output
         self._type: OutputType[T] | None = None
@@ -117,7 +117,7 @@ class Agent(Generic[T]):
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:
-        """What a run must hold for all its tools and routes to work. Listing it grants nothing."""
+        """The capabilities that its tools and routes need. Listing them grants nothing."""
         return tuple(self._needs)
 
     async def run(
@@ -132,15 +132,15 @@ class Agent(Generic[T]):
 
         Without `run=` or `grant=`, the run holds just `capabilities`. If the `id` has run before:
 
-        - `resume` takes it up or gives its stored outcome; another input is a conflict.
+        - `resume` continues it or returns its stored outcome; another input is a conflict.
         - `continue` adds the input to its conversation. Unfinished work is resumed if the input
           is the same, and otherwise given up.
         - `fail` raises `Conflict`.
 
-        `progress_of(error)` gives the transcript so far for whatever is raised.
+        If it raises, `progress_of(error)` returns the transcript so far.
         """
-        opening = Opening.of(self.instructions, input, history, if_exists)
-        return await _Invocation(self, opening, options).run()
+        prompt = Prompt.of(self.instructions, input, history, if_exists)
+        return await _Invocation(self, prompt, options).run()
 
     def run_sync(
         self,
@@ -150,7 +150,7 @@ class Agent(Generic[T]):
         if_exists: IfExists = "resume",
         **options: Unpack[RunOptions],
     ) -> AgentOutcome[T]:
-        """Do `run` from plain code or a notebook, opening and closing any store."""
+        """Like `run`, for synchronous code or a notebook. It opens and closes any store."""
         work = partial(self.run, input, history=history, if_exists=if_exists, **options)
         return block_on(work, store=options.get("store"))
 
@@ -163,9 +163,9 @@ class Agent(Generic[T]):
         children: bool = False,
         **options: Unpack[RunOptions],
     ) -> "AgentStream[T]":
-        """Do `run` as events, with those of delegated agents too if `children`."""
-        opening = Opening.of(self.instructions, input, history, if_exists)
-        return AgentStream(_Invocation(self, opening, options, children))
+        """Like `run`, but stream events. `children` adds the events of delegated agents."""
+        prompt = Prompt.of(self.instructions, input, history, if_exists)
+        return AgentStream(_Invocation(self, prompt, options, children))
 
     async def run_in(
         self,
@@ -177,39 +177,39 @@ class Agent(Generic[T]):
         send: Send[AgentEvent[T]] | None = None,
         children: bool = False,
     ) -> AgentOutcome[T]:
-        """Work in an open run that was made for this alone, as a workflow's step is.
+        """Run the agent in an open run that nothing else uses, such as a workflow step's.
 
         `Waiting` is raised, and `send` gets every event but the last. The outcome becomes durable
         at the caller's next flush.
         """
         run.check()
-        opening = Opening.of(self.instructions, input, history, if_exists)
-        transcript = await opening.open(run, self.name, self.model.info, self.instructions)
+        prompt = Prompt.of(self.instructions, input, history, if_exists)
+        transcript = await prompt.open(run, self.name, self.model.info, self.instructions)
         loop = Loop(self, run, transcript, send, children)
         await loop.work()
         return loop.outcome("completed")
 
 
-def _several(given: Iterable[Any], option: str) -> tuple[Any, ...]:
+def _as_tuple(given: Iterable[Any], option: str) -> tuple[Any, ...]:
     if not isinstance(given, Iterable):
         raise InvalidInput(f"{option}= of an agent takes a list, not a {type(given).__name__}.")
     return tuple(given)
 
 
 class _Invocation(Generic[T]):
-    """An agent's loop in a run of its own."""
+    """Opens a run for one call of `Agent.run` or `Agent.stream`, and runs the loop in it."""
 
     def __init__(
-        self, agent: Agent[T], opening: Opening, options: RunOptions, children: bool = False
+        self, agent: Agent[T], prompt: Prompt, options: RunOptions, children: bool = False
     ) -> None:
-        self._agent, self._opening = agent, opening
+        self._agent, self._prompt = agent, prompt
         self._options, self._children = options, children
         self._loop: Loop[T] | None = None
         self.outcome: AgentOutcome[T] | None = None
 
     async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
-        agent, opening = self._agent, self._opening
-        start = {"input": opening.input, "history": opening.history}
+        agent, prompt = self._agent, self._prompt
+        start = {"input": prompt.input, "history": prompt.history}
         try:
             ended = await execute_call(
                 partial(self._work, send), agent.name, agent._needs, start, **self._options
@@ -224,10 +224,10 @@ class _Invocation(Generic[T]):
         return self.outcome
 
     async def _work(self, send: Send[AgentEvent[T]] | None, run: Run) -> None:
-        agent, opening = self._agent, self._opening
-        if self._loop is not None and opening.if_exists == "fail":  # answered while it was ending
-            opening = Opening(opening.input, opening.history, "resume")
-        transcript = await opening.open(run, agent.name, agent.model.info, agent.instructions)
+        agent, prompt = self._agent, self._prompt
+        if self._loop is not None and prompt.if_exists == "fail":  # re-entered after an answer
+            prompt = Prompt(prompt.input, prompt.history, "resume")
+        transcript = await prompt.open(run, agent.name, agent.model.info, agent.instructions)
         self._loop = Loop(agent, run, transcript, send, self._children)
         await self._loop.work()
         if run.parent is not None:

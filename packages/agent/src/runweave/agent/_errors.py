@@ -1,4 +1,4 @@
-"""What ends an agent's run, beside the errors of the kernel, the model and its tools."""
+"""Errors that end an agent's run, besides those of core, the model and the tools."""
 
 from runweave.core import CapabilityDenied, RunweaveError
 

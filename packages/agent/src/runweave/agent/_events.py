@@ -23,7 +23,7 @@ class AgentStarted:
 
 @dataclass(frozen=True, slots=True)
 class TurnStarted:
-    """A turn has begun, or is taken up again after a restart. The first is 1."""
+    """A turn has begun, or has resumed after a restart. The first is 1."""
 
     turn: int
 
@@ -37,7 +37,7 @@ class ModelStreamed:
 
     @property
     def text(self) -> str:
-        """What it adds to the model's text, which for most kinds of event is nothing."""
+        """The text that this event adds. It is empty for all but a `TextDelta`."""
         return self.event.text if type(self.event) is TextDelta else ""
 
 
@@ -52,7 +52,7 @@ class CallStarted:
 
 @dataclass(frozen=True, slots=True)
 class CallCompleted:
-    """A call has its result, which is durable by now."""
+    """A call has finished, and its result is stored."""
 
     turn: int
     call_id: str

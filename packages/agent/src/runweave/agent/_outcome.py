@@ -1,4 +1,4 @@
-"""How an agent's run ended, or how far it came."""
+"""The outcome of an agent's run, or its progress if an error stopped it."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ class AgentOutcome(Outcome[T_co]):
     """An outcome with its conversation. The counts are those since the last input."""
 
     transcript: tuple[Message, ...] = field(repr=False)
-    """All that was said. However the run ended, every call in it has a result."""
+    """Every message. However the run ended, each tool call in it has a result."""
     response: Response | None = field(repr=False)
     """The model's last whole response."""
     turns: int
@@ -34,9 +34,9 @@ class AgentOutcome(Outcome[T_co]):
 
 
 def progress_of(error: BaseException) -> AgentOutcome[Any] | None:
-    """Give the transcript, counts and usage of the agent that an error stopped, if it began.
+    """Return the transcript, counts and usage of the agent that `error` stopped, or None.
 
-    Its status is `stopped`. Of nested agents, it is the outermost that the error has left.
+    Its status is `stopped`. With nested agents, it is the outermost one that raised the error.
     """
     return getattr(error, _PROGRESS, None)
 

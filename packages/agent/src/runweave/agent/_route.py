@@ -75,7 +75,7 @@ class Route:
     def capability_of(
         name: str, *, grant: Iterable[Grantable] = (), risk: Risk = "medium"
     ) -> Capability:
-        """Give the capability of such a route, for a grant that is written before it is made."""
+        """Return a route's capability, for a grant that is needed before the route exists."""
         held = {"read_only", *(capability.effect for capability in Grant(grant))}
         effect = next(each for each in _SEVEREST_FIRST if each in held)
         return Capability(name, kind="agent", effect=effect, risk=risk)
@@ -85,13 +85,13 @@ class Route:
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:
-        """What a run must hold to use it: the route itself, and all that it passes on."""
+        """The capabilities needed to use it: its own, and those that it grants the child."""
         return (self.capability, *self.grant)
 
 
 @dataclass(frozen=True, slots=True)
 class Delegation:
-    """A task on its way from `run` through `route`."""
+    """A task that `run` is about to hand to the child of `route`."""
 
     route: Route
     run: Run

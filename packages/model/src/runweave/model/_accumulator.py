@@ -1,4 +1,4 @@
-"""The fold from events to a response: no I/O, and time linear in the output."""
+"""Builds a response from stream events, with no I/O and in time linear in the output."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -79,7 +79,7 @@ class Accumulator:
         return self._ended is not None
 
     def extend(self, events: Iterable[ModelEvent]) -> None:
-        """Take in events up to the first that is out of place, which raises `StreamStateError`."""
+        """Add events in order. The first that is out of order raises `StreamStateError`."""
         event: Any
         for event in events:
             kind = type(event)
@@ -134,13 +134,13 @@ class Accumulator:
             raise _misplaced(event, f"for a {type(event.part).__name__}, which must come whole")
 
     def response(self) -> Response:
-        """Give the response, or raise `ProtocolError` if the stream has not completed."""
+        """Return the response, or raise `ProtocolError` if the stream has not completed."""
         if self._ended is None:
             raise cut_short()
         return self.partial()
 
     def partial(self) -> Response:
-        """Give what has come so far, finishing as `cancelled` unless the stream completed.
+        """Return what has come so far, finishing as `cancelled` unless the stream completed.
 
         Text that is still open is kept. Half a tool call, or reasoning that has yet to be signed,
         could not be sent back to the model and is left out.
@@ -193,7 +193,7 @@ def cut_short() -> ProtocolError:
 def take(
     accumulator: Accumulator, batch: Sequence[ModelEvent]
 ) -> tuple[Sequence[ModelEvent], StreamStateError | None]:
-    """Give as much of a model's batch as is in order, and the error that the rest deserves."""
+    """Return the valid start of a batch of events, and the error for the rest, if any."""
     if not isinstance(batch, BATCH):
         return (), _misplaced(batch, "in place of a list of events")
     before = accumulator.accepted

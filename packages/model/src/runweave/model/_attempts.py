@@ -1,4 +1,4 @@
-"""What a router's failed attempts used, which counts though nobody saw their output."""
+"""Adds the usage of a router's failed attempts, which are billed like any other."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace

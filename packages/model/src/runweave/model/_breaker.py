@@ -23,7 +23,7 @@ _ROUTE_FAULTS = frozenset({401, 402, 403, 404, 408, 429})
 
 @dataclass(frozen=True, slots=True)
 class Breaker:
-    """Rests a route for `cooldown` seconds after `threshold` failures in a row.
+    """Skips a route for `cooldown` seconds after `threshold` failures in a row.
 
     `counts` lists the kinds of error that are failures. Cancellation never is one, nor is a 4xx
     caused by the request.
@@ -68,12 +68,12 @@ class Circuit:
         self._breaker = breaker
         self._clock = clock
         self._epoch = 0
-        self._rests_until = 0.0
+        self._open_until = 0.0
         self._lock = threading.Lock()
 
     @property
     def cooldown_left(self) -> float:
-        return max(0.0, self._rests_until - self._clock.monotonic()) if self.state == "open" else 0
+        return max(0.0, self._open_until - self._clock.monotonic()) if self.state == "open" else 0
 
     def admit(self) -> Ticket | None:
         """Let an attempt begin, or give None if the route must be skipped."""
@@ -103,7 +103,7 @@ class Circuit:
                 return
             self.failures += verdict == "failure"
             if ticket.probe or self.failures >= self._breaker.threshold:
-                self._rests_until = self._clock.monotonic() + self._breaker.cooldown
+                self._open_until = self._clock.monotonic() + self._breaker.cooldown
                 self._enter("open")
 
     def _enter(self, state: State) -> None:

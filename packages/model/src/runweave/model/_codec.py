@@ -61,7 +61,7 @@ def _defaults(kind: Any) -> tuple[tuple[str, Any], ...]:
 
 
 def changed_fields(value: Any) -> JsonObject:
-    """Give the fields of a dataclass that differ from their defaults."""
+    """Return the fields of a dataclass that differ from their defaults."""
     kind: Any = type(value)
     return {
         name: held for name, default in _defaults(kind) if (held := getattr(value, name)) != default

@@ -1,13 +1,13 @@
-"""What a model call raises, beside the kernel's `Cancelled` and `DeadlineExceeded`.
+"""What a model call raises, besides core's `Cancelled` and `DeadlineExceeded`.
 
 ModelError
 ├── InvalidRequest           fix the request; nothing was sent
 ├── UnsupportedFeature       declare the feature, or relax the policy; nothing was sent
 ├── TransportError           the network failed
-├── ProviderError            the vendor said no
-│   └── CircuitOpen          every route is resting; nothing was sent
+├── ProviderError            the vendor returned an error
+│   └── CircuitOpen          every route's breaker is open; nothing was sent
 ├── ProtocolError            the reply is garbled or cut short
-├── StreamStateError         mend the model: its events are out of order
+├── StreamStateError         fix the model: its events are out of order
 ├── MalformedToolArguments   tell the model
 └── OutputError              ask again
 """
@@ -61,7 +61,7 @@ class ProviderError(ModelError):
 
 
 class CircuitOpen(ProviderError):
-    """Every route of a router is resting after failures, so nothing was sent."""
+    """Every route of a router has an open circuit breaker, so nothing was sent."""
 
     kind = "circuit_open"
     retry = "safe"

@@ -116,7 +116,7 @@ def reply_events(
     usage: TokenUsage | None = None,
     finish_reason: str | None = None,
 ) -> list[ModelEvent]:
-    """Give the events of a whole reply, for a model that has its answer all at once.
+    """Return the events of a whole reply, for a model that has its answer all at once.
 
     A string becomes a block with one delta, so that readers of `TextDelta` see it. The finish
     reason is by default `tool_calls` if there is one, and otherwise `stop`.

@@ -59,7 +59,7 @@ class Features:
 
 
 def weakest(offers: Sequence[Features]) -> Features:
-    """Give what can be counted on whichever of these models answers."""
+    """Return the weakest support that any of these models has for each feature."""
     levels: dict[str, Any] = {}
     constraints = {}
     for name in _NAMES:
@@ -80,7 +80,7 @@ def weakest(offers: Sequence[Features]) -> Features:
 
 
 def check_features(features: Features, request: Request, model: object) -> list[ModelWarning]:
-    """Give a warning for each doubtful feature the request needs, or raise `UnsupportedFeature`."""
+    """Return a warning for each non-native feature needed, or raise `UnsupportedFeature`."""
     needed = []
     if request.tools:
         needed.append("tools")

@@ -51,7 +51,7 @@ class _Content:
 
 @dataclass(frozen=True, slots=True)
 class Message(_Content):
-    """One turn of a conversation: a role and one or more parts."""
+    """One message of a conversation: a role and one or more parts."""
 
     role: Role
     content: tuple[Part, ...]
@@ -66,31 +66,31 @@ class Message(_Content):
 
     @classmethod
     def system(cls, *content: str | Part) -> Self:
-        """Make instructions."""
+        """Make a system message."""
         return cls("system", as_parts(content))
 
     @classmethod
     def user(cls, *content: str | Part) -> Self:
-        """Make what a user says."""
+        """Make a user message."""
         return cls("user", as_parts(content))
 
     @classmethod
     def assistant(cls, *content: str | Part) -> Self:
-        """Make what a model said."""
+        """Make an assistant message."""
         return cls("assistant", as_parts(content))
 
     @classmethod
     def tool(cls, *results: ToolResult) -> Self:
-        """Make the answer to tool calls."""
+        """Make a message of tool results."""
         return cls("tool", as_parts(results))
 
     def to_json(self) -> JsonObject:
-        """Give the stored form, which every later version reads."""
+        """Return the stored form, which every later version reads."""
         return {"role": self.role, "content": parts_to_json(self.content)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        """Read the output of `to_json`, or raise `InvalidPayload`."""
         try:
             require_version(data, "message")
             return cls(data["role"], parts_from_json(data["content"]))
@@ -122,7 +122,7 @@ class TokenUsage:
         return self.input_tokens + self.output_tokens
 
     def to_json(self) -> JsonObject:
-        """Give the known amounts, with cost as decimal text."""
+        """Return the known amounts, with cost as decimal text."""
         data = changed_fields(self)
         if self.cost is not None:
             data["cost"] = format(self.cost, "f")
@@ -130,7 +130,7 @@ class TokenUsage:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        """Read the output of `to_json`, or raise `InvalidPayload`."""
         try:
             counts = dict(data)
             cost = counts.pop("cost", None)
@@ -155,7 +155,7 @@ class ModelWarning:
 
 @dataclass(frozen=True, slots=True)
 class ProviderEvent:
-    """Something that only its `namespace`, a vendor or `runweave.router`, gives a meaning."""
+    """An event that is specific to its `namespace`, which is a vendor or `runweave.router`."""
 
     namespace: str
     name: str
@@ -185,7 +185,7 @@ class Response(_Content):
         return Message("assistant", self.content)
 
     def to_json(self) -> JsonObject:
-        """Give the stored form, which every later version reads."""
+        """Return the stored form, which every later version reads."""
         data: JsonObject = {
             "content": parts_to_json(self.content),
             "provider": self.provider,
@@ -205,7 +205,7 @@ class Response(_Content):
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        """Read the output of `to_json`, or raise `InvalidPayload`."""
         try:
             require_version(data, "response")
             return cls(

@@ -1,4 +1,4 @@
-"""Paying for each attempt of a call, where a router may make several."""
+"""Charges a budget for each attempt of a call. A router may make several attempts."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,7 +16,7 @@ _UNSENT = frozenset({"invalid_request", "unsupported_feature"})
 
 
 def attempt_usage(response: Response, error: BaseException | None) -> TokenUsage | None:
-    """Give what an attempt reported using, or None if it is known not to have reached the model."""
+    """Return an attempt's reported usage, or None if it certainly never reached the model."""
     if response.usage.total_tokens is None and isinstance(error, RunweaveError):
         if "model.usage" in error.metadata:
             return TokenUsage.from_json(error.metadata["model.usage"])

@@ -1,4 +1,4 @@
-"""The seams: a model, the context of a call to it, and an embedder."""
+"""The `Model` and `Embedder` protocols, and the context that a model call receives."""
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -25,7 +25,7 @@ class CallContext:
     invocation_id: InvocationId = field(default_factory=lambda: InvocationId(new_id()))
     run_id: RunId | None = None
     wrappers: "Sequence[ModelWrapper]" = ()
-    """What `stream` is still to put around the model, innermost first. A model is given none."""
+    """The wrappers that `stream` has yet to apply, innermost first. Empty inside a model."""
 
     @classmethod
     def of(cls, run: Run, *, timeout: float | None = None) -> Self:
@@ -35,16 +35,18 @@ class CallContext:
 
     @property
     def meter(self) -> "AttemptMeter | None":
-        """Who pays for the call. A model that makes several attempts tells it of each."""
+        """The meter that is charged. A model that makes several attempts reports each to it."""
         return None
 
     def paid_by(self, meter: "AttemptMeter") -> "CallContext":
-        """Give this context with a `meter`."""
-        return _Paid(self.cancellation, self.invocation_id, self.run_id, self.wrappers, payer=meter)
+        """Return this context with a `meter`."""
+        return _MeteredContext(
+            self.cancellation, self.invocation_id, self.run_id, self.wrappers, payer=meter
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Paid(CallContext):
+class _MeteredContext(CallContext):
     payer: "AttemptMeter"
 
     @property
@@ -80,7 +82,7 @@ class ModelInfo:
         return replace(self, targets=found) if found else self
 
     def cost(self, response: Response) -> Decimal | None:
-        """Give what the provider charged, or else the cost at the answering model's price.
+        """Return what the provider charged, or else the cost at the answering model's price.
 
         None means that the price or the token counts are unknown.
         """
@@ -93,12 +95,12 @@ class ModelInfo:
         return None if None in costs else max(cost for cost in costs if cost is not None)
 
     def max_cost(self, input_tokens: int, output_tokens: int) -> Decimal | None:
-        """Give the most that a call of this size can cost, or None if there is no price."""
+        """Return the most that a call of this size can cost, or None if there is no price."""
         costs = (asking + output_tokens * each for asking, each in self._ceilings(input_tokens))
         return max(costs, default=None)
 
     def affordable_output(self, dollars: Decimal, input_tokens: int) -> int | None:
-        """Give the most output tokens that keep `max_cost` within `dollars`, which may be 0.
+        """Return the most output tokens that keep `max_cost` within `dollars`, which may be 0.
 
         None means that money sets no limit: output is free, or there is no price.
         """
@@ -139,7 +141,7 @@ class AttemptMeter(Protocol):
     """
 
     async def begin(self, target: ModelInfo, request: Request) -> Request:
-        """Reserve for an attempt, durably, and give what to send; or raise `BudgetExceeded`."""
+        """Reserve budget durably and return the request to send, or raise `BudgetExceeded`."""
 
     def end(self, response: Response, error: BaseException | None) -> None:
         """Count the attempt from what arrived, whole or not, and free the rest. Raises nothing."""
@@ -152,20 +154,20 @@ class ModelWrapper:
     """
 
     def model(self, model: Model) -> Model:
-        """Give the model to call instead. It should keep the same `info`."""
+        """Return the model to call instead. It should keep the same `info`."""
         return model
 
 
 class Embedder(Protocol):
-    """Turns texts into vectors whose nearness is nearness of meaning."""
+    """Converts texts to vectors, so that texts of similar meaning have nearby vectors."""
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        """Give one vector for each text, in order and all of one length."""
+        """Return one vector for each text, in order and all of one length."""
 
 
 @dataclass(frozen=True, slots=True)
-class Redescribed:
-    """Another model's behaviour under different info, at no cost to each call."""
+class ModelWithInfo:
+    """Wraps a model to replace its `info`. It adds no work to a call."""
 
     info: ModelInfo
     model: Model = field(repr=False)
@@ -175,10 +177,10 @@ class Redescribed:
 
 
 def with_features(model: Model, **features: Any) -> Model:
-    """Give the same model with some of its `Features` declared anew: `image_input="native"`."""
+    """Return the same model with some of its `Features` declared anew: `image_input="native"`."""
     try:
         declared = replace(model.info.features, **features)
     except TypeError:
         names = ", ".join(each.name for each in fields(Features))
         raise InvalidInput(f"with_features takes only these features: {names}.") from None
-    return Redescribed(replace(model.info, features=declared), model)
+    return ModelWithInfo(replace(model.info, features=declared), model)

@@ -53,7 +53,7 @@ class Price:
                 raise InvalidInput("A price's tier is a pair, as in above=(200_000, Price(...)).")
 
     def cost(self, usage: TokenUsage) -> Decimal | None:
-        """Give the cost of a call, or None if its token counts are unknown."""
+        """Return the cost of a call, or None if its token counts are unknown."""
         if usage.input_tokens is None or usage.output_tokens is None:
             return None
         price = tiers(self, usage.input_tokens)[-1]
@@ -68,7 +68,7 @@ class Price:
 
 
 def tiers(price: Price, input_tokens: int) -> list[Price]:
-    """Give the prices that this much input reaches, ending with the one that applies."""
+    """Return the prices that this much input reaches, ending with the one that applies."""
     reached = [price]
     while price.above is not None and input_tokens > price.above[0]:
         reached.append(price := price.above[1])
@@ -76,7 +76,7 @@ def tiers(price: Price, input_tokens: int) -> list[Price]:
 
 
 def ceiling(price: Price, input_tokens: int) -> tuple[Decimal, Decimal]:
-    """Give the most that this much input can cost, and the most that each output token can."""
+    """Return the most that this much input can cost, and the most that each output token can."""
     reached = tiers(price, input_tokens)
     asking = max(
         tier.per_call + input_tokens * max(tier.input, tier.cached, tier.cache_write) / _MILLION

@@ -1,4 +1,4 @@
-"""Price tables, and how a model comes by one."""
+"""Looks up prices and attaches them to models."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import Any
 
 from runweave.core import InvalidInput
 
-from ._model import Model, ModelInfo, Redescribed
+from ._model import Model, ModelInfo, ModelWithInfo
 from ._price import Price
 
 _RATES = {
@@ -23,7 +23,7 @@ _RATES = {
 def with_prices(
     model: Model, prices: Price | Mapping[str, Price] | Callable[[str, str], Price | None]
 ) -> Model:
-    """Give the same model with a price, so that its responses have a cost and limits can hold.
+    """Return the same model with a price, so that its responses have a cost and limits can hold.
 
     `prices` is one price, a table keyed by `provider:model` or the model's name alone, or a
     function of provider and name such as `published_price`. Each route of a router is looked up
@@ -43,13 +43,13 @@ def with_prices(
             raise InvalidInput(f"The price of {info} must be a Price(input='3', output='15').")
         return replace(info, price=found or info.price)
 
-    return Redescribed(priced(model.info), model)
+    return ModelWithInfo(priced(model.info), model)
 
 
 def published_price(provider: str, model: str) -> Price | None:
     """Look up a model's list price for text in the installed genai-prices, without any network.
 
-    Where the price varies with the time of day, this is the day's dearest. Gives None for a model
+    Where the price varies with the time of day, this is the day's highest. Gives None for a model
     that is not listed, local ones included.
     """
     try:

@@ -42,7 +42,7 @@ class OutputSchema:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One question to a model. Building it costs the same however long the conversation is.
+    """A request to a model. Building it costs the same however long the conversation is.
 
     `messages` is not copied: once the call has ended, its owner may append to it but not otherwise
     change it. `options` maps a provider's name to further fields for that provider alone. `policy`
@@ -104,7 +104,7 @@ class Request:
         return None
 
     def to_json(self) -> JsonObject:
-        """Give the stored form, which every later version reads."""
+        """Return the stored form, which every later version reads."""
         data = changed_fields(self)
         data["messages"] = [message.to_json() for message in self.messages]
         if "tools" in data:
@@ -120,7 +120,7 @@ class Request:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        """Read the output of `to_json`, or raise `InvalidPayload`."""
         try:
             require_version(data, "request")
             given = {name: value for name, value in data.items() if name != "v"}

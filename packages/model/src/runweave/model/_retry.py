@@ -38,7 +38,7 @@ class Retry:
         object.__setattr__(self, "allow", kinds(self.allow, "allow"))
 
     def delay(self, attempt: int, seed: str = "") -> float:
-        """Give the delay after the failure of this attempt, from 1. One seed gives one jitter."""
+        """Return the delay after the failure of this attempt, from 1. One seed gives one jitter."""
         steps = attempt - 1 if self.factor > 1 and self.initial else 0
         try:
             delay = min(self.cap, self.initial * float(self.factor) ** steps)
@@ -50,7 +50,7 @@ class Retry:
 
 
 def wait_before_retry(retry: Retry, error: RunweaveError, attempt: int, seed: str) -> float | None:
-    """Give the seconds to wait before trying the same route again, or None for no retry."""
+    """Return the seconds to wait before trying the same route again, or None for no retry."""
     status = client_status(error)
     lasting = error.metadata.get("retry.lasting") or (status and status not in _PASSING_STATUSES)
     asked_ms = error.metadata.get("retry.after_ms")
@@ -70,7 +70,7 @@ def may_repeat(error: RunweaveError, allow: Collection[str]) -> bool:
 
 
 def client_status(error: RunweaveError) -> int | None:
-    """Give the error's HTTP status if it is a 4xx."""
+    """Return the error's HTTP status if it is a 4xx."""
     status = error.metadata.get("http.status")
     return status if isinstance(status, int) and 400 <= status < 500 else None
 

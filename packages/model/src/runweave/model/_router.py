@@ -1,7 +1,8 @@
 """Fallback, retry and circuit breaking, as a model.
 
-The first event that a route gives commits the call to it. Until then nothing has been yielded, so
-another attempt is invisible; after it there is no other attempt, so no output is ever doubled.
+Once a route sends its first event, the call stays with that route. Until then nothing has been
+yielded, so another attempt is invisible; after it there is no other attempt, so no output is ever
+doubled.
 """
 
 import math
@@ -120,7 +121,7 @@ class Router:
         return f"Router({self.info.name!r}, {[route.name for route in self._routes]})"
 
     def health(self) -> list[RouteHealth]:
-        """Give each route's state, in order, and change nothing."""
+        """Return each route's state, in order, and change nothing."""
         return [
             RouteHealth(
                 **route.label,

@@ -1,4 +1,4 @@
-"""Calling a model. Every model's calls pass through here, so no model need keep these rules.
+"""Calls a model. Every call passes through here, so models need not enforce these rules.
 
 Features are checked before any I/O. Every read runs under the context's guard, entered at most once
 per batch. A reader sees only events that the accumulator accepted, then any error.
@@ -112,7 +112,7 @@ class ModelStream:
         return self.partial()
 
     def partial(self) -> Response:
-        """Give what has come so far, usage and cost included, even after a failure.
+        """Return what has come so far, usage and cost included, even after a failure.
 
         An unfinished response has the finish reason `cancelled`, and no unfinished tool call.
         """
@@ -137,7 +137,7 @@ class ModelStream:
         raise StopAsyncIteration
 
     async def _read(self, source: Batches) -> Sequence[ModelEvent]:
-        """Give the next accepted events, which may be none, and keep any failure for later."""
+        """Return the next accepted events, which may be none, and keep any failure for later."""
         try:
             return self._accept(await anext(source))
         except StopAsyncIteration:
@@ -160,7 +160,7 @@ class ModelStream:
     def _fail(self, error: Exception) -> None:
         late = self._accumulator.completed and isinstance(error, RunweaveError)
         if late and not isinstance(error, StreamStateError):
-            self._failure = StopAsyncIteration()  # the answer is whole and paid for, so it stands
+            self._failure = StopAsyncIteration()  # the answer is complete and paid for: keep it
             return
         if isinstance(error, ModelError):
             error.metadata.setdefault("model.provider", self._model.info.provider)

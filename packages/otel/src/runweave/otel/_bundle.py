@@ -4,17 +4,17 @@ from importlib.resources import files
 
 
 def prometheus_rules() -> str:
-    """Give the recording and alerting rules, as the YAML of a Prometheus rule file."""
+    """Return the recording and alerting rules, as the YAML of a Prometheus rule file."""
     return _read("rules.yaml")
 
 
 def grafana_dashboard() -> str:
-    """Give the dashboard, as JSON for Grafana to import. It needs the recording rules."""
+    """Return the dashboard, as JSON for Grafana to import. It needs the recording rules."""
     return _read("dashboard.json")
 
 
 def runbook() -> str:
-    """Give the Markdown to which each alert links, as `runbook.md`."""
+    """Return the Markdown to which each alert links, as `runbook.md`."""
     return _read("runbook.md")
 
 

@@ -31,7 +31,7 @@ _PACKAGES = {
 def exporting(
     service: str = "runweave", *, capture: CaptureLevel = "none", error_messages: bool = False
 ) -> Iterator[Telemetry]:
-    """Give a `Telemetry` that exports as the `OTEL_*` variables say, by default OTLP over HTTP.
+    """Return a `Telemetry` that exports as the `OTEL_*` variables say, by default OTLP over HTTP.
 
     `service` is the service's name unless a variable gives one. Leaving the block sends what is
     left, waiting for the collector up to the exporter's timeout. The global providers are left

@@ -1,4 +1,4 @@
-"""From journal events to spans.
+"""Converts journal events to spans.
 
 A journal is told of an event in the task that caused it, so the span that an event begins is made
 current there until it ends. A new span's parent is the nearest current one of the same run, else
@@ -20,7 +20,7 @@ from opentelemetry.trace import Span, Tracer, set_span_in_context
 from runweave.core import Event, RunId
 
 from ._metrics import Metrics
-from ._openings import OPENINGS, Data, Opening, effect
+from ._openings import OPENINGS, Data, SpanStart, effect
 from ._spans import MAX_NAME, clip, harmless, known, mark_failed
 
 _ENDINGS = frozenset({"completed", "failed", "cancelled", "waiting"})
@@ -55,7 +55,7 @@ class _Run:
     started: Event
     above: Context
     covered: bool
-    """Whether it was made for a tool, step or delegation, whose span will do for it."""
+    """Whether it was made for a tool, step or delegation, and shares that span."""
     seen: int
     own: _Scope | None = None
     own_sequence: int | None = None
@@ -73,7 +73,7 @@ class Tracker:
         self._runs: dict[RunId, _Run] = {}
 
     def parent(self, run_id: RunId | None) -> Context | None:
-        """Give the place for a span that this task starts in a run, if the run is observed."""
+        """Return the parent for a span that this task starts in a run, if the run is observed."""
         run = self._runs.get(run_id) if run_id else None
         return self._context(run) if run else None
 
@@ -115,11 +115,11 @@ class Tracker:
         if run.own is None and not run.covered:
             name = run.started.data["name"]
             title = "runweave.run" if run.started.parent_run_id else f"runweave.run {name}"
-            opening = Opening("run", title, {"runweave.run.name": name})
+            opening = SpanStart("run", title, {"runweave.run.name": name})
             run.own = self._start(opening, run.started, run.above)
         return run.own
 
-    def _start(self, opening: Opening, event: Event, parent: Context) -> _Scope:
+    def _start(self, opening: SpanStart, event: Event, parent: Context) -> _Scope:
         attributes = opening.attributes | {"runweave.run.id": event.run_id}
         if event.type == "run.started":
             attributes["runweave.run.continues"] = event.data.get("continues")
@@ -132,7 +132,7 @@ class Tracker:
         )
         return _Scope(opening.kind, span, event, get_current())
 
-    def _open(self, run: _Run, event: Event, opening: Opening) -> None:
+    def _open(self, run: _Run, event: Event, opening: SpanStart) -> None:
         if opening.kind == "turn":
             self._end_turn(run, event, None)
         if opening.whole_run and run.own is None:
@@ -147,7 +147,7 @@ class Tracker:
         attach(set_value(_CURRENT, scope, scope.context))
 
     def _mcp_call(self, host: _Run) -> Context | None:
-        """Give the call that made a server ask for sampling, if only one is open below `host`."""
+        """Return the call that made a server ask for sampling, if only one is open below `host`."""
         calls = [
             scope
             for run in list(self._runs.values())
@@ -239,7 +239,7 @@ def _innermost(run: _Run) -> _Scope | None:
 
 
 def _current() -> Iterator[_Scope]:
-    """Give the scopes that are current in this task, from the inside out."""
+    """Return the scopes that are current in this task, from the inside out."""
     scope = get_value(_CURRENT)
     while isinstance(scope, _Scope):
         yield scope

@@ -89,7 +89,7 @@ class Metrics:
                 self._tokens.record(tokens, labels | {"gen_ai.token.type": kind})
 
     def _bounded(self, labels: Attributes) -> Attributes:
-        """A service may let its users name the model."""
+        """Limit a label's distinct values, since a service may let its users name the model."""
         key = tuple(labels.values())
         if len(self._models) < _MAX_MODELS:
             self._models.add(key)

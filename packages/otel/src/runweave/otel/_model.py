@@ -121,14 +121,14 @@ class _Call:
             self._first_chunk = time.perf_counter() - self._began
         try:
             self._seen.extend(batch)
-        except ModelError as error:  # the reader finds the same, and then merely closes us
+        except ModelError as error:  # the reader hits the same error, then closes us
             self._garbled = self._garbled or error
 
     @harmless
     def end(self, failure: BaseException | None) -> None:
         seconds, span = time.perf_counter() - self._began, self._span
         try:
-            failure = self._garbled or self._verdict(failure)
+            failure = self._garbled or self._final_error(failure)
             response = self._seen.partial()
             error = None if failure is None else error_kind(failure)
             if error is not None:
@@ -144,8 +144,8 @@ class _Call:
         finally:
             span.end()
 
-    def _verdict(self, failure: BaseException | None) -> BaseException | None:
-        """Judge as the reader does: a whole answer stands, and one cut short is an error."""
+    def _final_error(self, failure: BaseException | None) -> BaseException | None:
+        """Decide as `ModelStream` does: a complete answer succeeds, and a partial one fails."""
         if self._seen.completed:
             stands = isinstance(failure, RunweaveError) or not isinstance(failure, Exception)
             return None if stands else failure

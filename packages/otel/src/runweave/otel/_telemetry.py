@@ -1,4 +1,4 @@
-"""The one object that observes models and journals."""
+"""`Telemetry`, which observes both model calls and journal events."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -52,11 +52,11 @@ class Telemetry(ModelWrapper):
         self._tracker.see(event)
 
     def journal(self, journal: Journal) -> Journal:
-        """Give a journal that writes to this one, and then observes the events that it took."""
+        """Return a journal that writes to this one, and then observes the events that it took."""
         return _Both(journal, self)
 
     def model(self, model: Model) -> Model:
-        """Give the same model with a span for each call: one, however often it is wrapped."""
+        """Return the same model with a span for each call: one, however often it is wrapped."""
         return TracedModel(model, self._observer)
 
 

@@ -70,7 +70,7 @@ def connect(
     protocol: Literal["responses", "chat"] | None = None,
     **settings: Any,
 ) -> ConnectedModel:
-    """Give the model named `PROVIDER:MODEL`. Nothing is sent, and no key is looked for.
+    """Return the model named `PROVIDER:MODEL`. Nothing is sent, and no key is looked for.
 
     The providers are `openai` (Responses), `openai-chat`, `ark`, `qwen`, `custom`, `anthropic`,
     `gemini` and `ollama`; `protocol` changes that of the first five. Every adapter takes:
@@ -107,7 +107,7 @@ def connect(
 def connect_embedder(
     name: str, *, base_url: str | None = None, api_key: str | None = None, **settings: Any
 ) -> ConnectedEmbedder:
-    """Give the embedding model named `PROVIDER:MODEL`, on Ollama or an OpenAI-compatible server.
+    """Return the embedding model named `PROVIDER:MODEL`, on Ollama or an OpenAI-compatible server.
 
     It takes `batch_size` (64 texts a request), and `connect`'s `options`, `headers`, `client`,
     `idle_timeout` and `max_event_bytes`.

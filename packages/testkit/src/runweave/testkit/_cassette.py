@@ -114,7 +114,7 @@ class CapturedRequest:
         return json.loads(self.body)
 
     def sent(self, name: str, secret: str) -> bool:
-        """Say whether the redacted header or query parameter `name` had exactly this value."""
+        """Return whether the redacted header or query parameter `name` had exactly this value."""
         return _digest(self._salt, name, secret) in self._digests
 
 
@@ -238,11 +238,11 @@ class Cassette:
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.connections += 1
         self._changed.set()
-        task = asyncio.create_task(self._converse(peer))
+        task = asyncio.create_task(self._handle_connection(peer))
         self._tasks.add(task)
         task.add_done_callback(closed)
 
-    async def _converse(self, peer: socket.socket) -> None:
+    async def _handle_connection(self, peer: socket.socket) -> None:
         """Read on while a reply is being sent, so as to notice a client that hangs up."""
         reader, writer = await asyncio.open_connection(sock=peer)
         answer: asyncio.Task[None] | None = None

@@ -23,11 +23,11 @@ class ManualClock:
         self._callbacks: dict[int, Callable[[], None]] = {}
 
     def time(self) -> float:
-        """Give the wall time, which `advance` and `jump` move."""
+        """Return the wall time, which `advance` and `jump` move."""
         return self._start + self._elapsed
 
     def monotonic(self) -> float:
-        """Give the seconds by which it has been advanced."""
+        """Return the seconds by which it has been advanced."""
         return self._elapsed
 
     def advance(self, seconds: float) -> None:
@@ -51,26 +51,26 @@ class ManualClock:
         if seconds <= 0:
             return await asyncio.sleep(0)
         due = asyncio.Event()
-        call_off = self.call_at(self._elapsed + seconds, due.set)
+        cancel = self.call_at(self._elapsed + seconds, due.set)
         try:
             await due.wait()
         finally:
-            call_off()
+            cancel()
 
     def call_at(self, when: float, callback: Callable[[], None]) -> Callable[[], None]:
-        """Call back once advanced to the monotonic time `when`; give a way to call it off."""
+        """Call back once advanced to the monotonic time `when`; return a function to cancel."""
         number = next(self._order)
         self._callbacks[number] = callback
         heapq.heappush(self._timers, (when, number))
 
-        def call_off() -> None:
+        def cancel() -> None:
             self._callbacks.pop(number, None)
 
-        return call_off
+        return cancel
 
 
 def sequential_ids(start: int = 1) -> Callable[[], str]:
-    """Give a run's `ids=` function, whose UUIDv7s count up, the same in every test run."""
+    """Return a run's `ids=` function, whose UUIDv7s count up, the same in every test run."""
     numbers = itertools.count(start)
     millis = f"{int(_NEW_YEAR_2026 * 1000):012x}"
     return lambda: f"{millis[:8]}-{millis[8:]}-7000-8000-{next(numbers):012x}"

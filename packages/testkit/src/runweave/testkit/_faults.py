@@ -19,7 +19,7 @@ __all__ = ["Crash", "CrashingStore", "FailingJournal"]
 
 
 class Crash(StorageError):
-    """Stands for the death of the process, as far as the store can tell."""
+    """Simulates the death of the process, as far as the store can tell."""
 
 
 class CrashingStore:

@@ -1,4 +1,4 @@
-"""Golden runs: what a program knew at its end and what it asked, kept to compare with."""
+"""Golden runs: snapshots of a program's final context and prompts, for later comparison."""
 
 import itertools
 import json
@@ -88,7 +88,7 @@ class PromptTrace(ModelWrapper):
         return iter(self._requests)
 
     def model(self, model: Model) -> Model:
-        """Give the model that records."""
+        """Return the model that records."""
         return _Recording(model, self._requests)
 
 
@@ -219,5 +219,5 @@ class _Counter:
 
 
 def short_artifact_ids(start: int = 0) -> Callable[[str], str]:
-    """Give an `id_factory` of ids such as `note:0`. A runtime with concurrency refuses it."""
+    """Return an `id_factory` of ids such as `note:0`. A runtime with concurrency refuses it."""
     return _Counter(start)

@@ -1,7 +1,7 @@
-"""Makes tasks that were started together go on in another order, the same way every time.
+"""Reorders tasks that were started together, in the same way every time.
 
 Tasks still begin in the order in which they were made, as asyncio has it. Each is then kept back
-after its first await, as if that had taken longer. The lag is counted in turns of the event loop,
+after its first await, as if that had taken longer. The lag is counted in event loop iterations,
 so no real time passes.
 """
 
@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-_LAG = 20  # turns of the loop between two siblings: enough for one to make a call
+_LAG = 20  # loop iterations between two siblings: enough for one to make a call
 
 _current: ContextVar["Order | None"] = ContextVar("order", default=None)
 
@@ -32,7 +32,7 @@ class Order:
 
     @contextmanager
     def imposed(self) -> Iterator[None]:
-        """Hold for the tasks that the block makes, and theirs, and for no others on the loop."""
+        """Apply the order to tasks created in the block and their descendants, and no others."""
         loop = asyncio.get_running_loop()
         found = loop.get_task_factory()
         factory = found if isinstance(found, _Factory) else _Factory(found)
@@ -48,7 +48,7 @@ class Order:
                 loop.set_task_factory(factory.previous)
 
     def wrap(self, coroutine: Coroutine[Any, Any, Any]) -> "_Lagging":
-        """Give what a new task runs in place of `coroutine`."""
+        """Return what a new task runs in place of `coroutine`."""
         if (parent := asyncio.current_task()) not in self._unstarted:
             asyncio.get_running_loop().call_soon(self._arrange, parent)
         self._unstarted.setdefault(parent, []).append(lagging := _Lagging(coroutine))
@@ -72,19 +72,19 @@ class _Factory:
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
         make = partial(self.previous, loop) if self.previous else partial(asyncio.Task, loop=loop)
-        order = None if _is_upkeep(coroutine) else _current.get()
+        order = None if _is_background_task(coroutine) else _current.get()
         return make(order.wrap(coroutine) if order else coroutine, **options)
 
 
-def _is_upkeep(coroutine: Any) -> bool:
-    """Say whether it is a task of the execution itself, such as the one that renews its lease."""
+def _is_background_task(coroutine: Any) -> bool:
+    """Return whether it is one of the execution's own tasks, such as lease renewal."""
     frame = getattr(coroutine, "cr_frame", None)
     owner = frame.f_locals.get("self") if frame else None
     return type(owner).__module__.startswith("runweave.core.")
 
 
 class _Lagging(Coroutine[Any, Any, Any]):
-    """A coroutine that sits out `lag` turns of the loop when it first wakes."""
+    """A coroutine that is delayed by `lag` loop iterations when it first wakes."""
 
     def __init__(self, inner: Coroutine[Any, Any, Any]) -> None:
         self.lag = 0

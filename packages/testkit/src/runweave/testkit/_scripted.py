@@ -159,7 +159,7 @@ class ScriptedModel:
             return [reply_events(self.info.provider, self.info.name, [script], usage=self._usage)]
         steps: Sequence[Any] = script if isinstance(script, Sequence) else [script]
         if not any(isinstance(step, StreamStarted) for step in steps):
-            steps = self._completed(_spelled_out(steps))
+            steps = self._completed(_as_events(steps))
         stages: list[_Stage] = []
         for pause, group in itertools.groupby(steps, _is_pause):
             run = list(group)
@@ -167,7 +167,7 @@ class ScriptedModel:
         return stages
 
     def _completed(self, steps: list[Any]) -> list[Any]:
-        """Frame the steps. The start waits for the first event, so that opening can fail."""
+        """Add start and completion events. The start is delayed so that a script can fail first."""
         kinds = {type(getattr(step, "part", step)) for step in steps}
         if StreamCompleted not in kinds:
             steps.append(StreamCompleted("tool_calls" if ToolCall in kinds else "stop"))
@@ -182,7 +182,7 @@ def _is_pause(step: object) -> bool:
     return isinstance(step, Exception | Gate)
 
 
-def _spelled_out(steps: Iterable[Any]) -> list[Any]:
+def _as_events(steps: Iterable[Any]) -> list[Any]:
     """Turn strings and parts into events. A pause leaves the text block before it open."""
     spelled: list[Any] = []
     index, writing = 0, False
@@ -208,7 +208,7 @@ def _spelled_out(steps: Iterable[Any]) -> list[Any]:
 
 
 def fold_events(*events: ModelEvent) -> Response:
-    """Give the response that these events make, or raise as a real call with them would."""
+    """Return the response that these events make, or raise as a real call with them would."""
     accumulator = Accumulator()
     accumulator.extend(events)
     return accumulator.response()

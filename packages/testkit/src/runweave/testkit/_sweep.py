@@ -143,7 +143,7 @@ class _Sweep:
     ) -> str:
         self.actions.clear()
         doomed = CrashingStore(store := MemoryStore(), at=number, when=when)
-        with suppress(Exception):  # whatever it makes of dying; the resume is what counts
+        with suppress(Exception):  # the crash may raise anything; only the resume counts
             await self._finish(doomed, store)
         known, cause = Usage(), None
         with suppress(NotFound):
@@ -192,7 +192,7 @@ class _Sweep:
 
 
 async def _judge(cleans: list[_Ending], ending: _Ending, known: Usage, store: Store) -> str | None:
-    """Say what is wrong, if anything. What differs between the clean runs may differ again."""
+    """Return the problem, if any. Ignore what already differs between two clean runs."""
     clean, outcome = cleans[0], ending.outcome
     if problem := _repeat(cleans, ending.deeds):
         return problem

@@ -47,7 +47,7 @@ async def _span(store: Store, stream: str) -> tuple[int, int] | None:
 
 
 async def _at_once(*calls: Awaitable[object]) -> list[type | None]:
-    """Give the type of each call's error, or None where it had none."""
+    """Return the type of each call's error, or None where it had none."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     return [type(result) if isinstance(result, BaseException) else None for result in results]
 
@@ -245,17 +245,17 @@ class StoreSuite:
         assert await store.read("b", 6) == _entries(6)
 
     async def test_a_cancelled_write_is_whole_or_absent(self, store: Store) -> None:
-        for turns in range(8):
-            pair = [Append(f"{side}{turns}", 0, _entries(0, 1)) for side in "ab"]
+        for ticks in range(8):
+            pair = [Append(f"{side}{ticks}", 0, _entries(0, 1)) for side in "ab"]
             write = asyncio.create_task(store.append(pair))
-            for _ in range(turns):
+            for _ in range(ticks):
                 await asyncio.sleep(0)
             write.cancel()
             await asyncio.wait([write])
-            await store.append([Append("after", turns, _entries(turns))])
+            await store.append([Append("after", ticks, _entries(ticks))])
         lengths = {header.stream: header.length for header in await store.headers()}
-        for turns in range(8):
-            assert (lengths.get(f"a{turns}"), lengths.get(f"b{turns}")) in ((2, 2), (None, None))
+        for ticks in range(8):
+            assert (lengths.get(f"a{ticks}"), lengths.get(f"b{ticks}")) in ((2, 2), (None, None))
 
     async def test_a_live_lease_has_one_owner(self, store: Store, clock: ManualClock) -> None:
         assert await store.leased_until("x") is None

@@ -1,4 +1,4 @@
-"""Typed Python functions as capabilities."""
+"""Tools: typed Python functions that a model can call, if the run's grant allows it."""
 
 from ._context import State, ToolContext
 from ._decorator import tool

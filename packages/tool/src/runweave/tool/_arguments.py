@@ -1,4 +1,4 @@
-"""A call's arguments: for the function, for the record, and for recognising the call."""
+"""Validates a call's arguments, and builds the JSON that is stored and matched on resume."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 
 from runweave.core import Codec, JsonObject, copy_json
 
-from ._shape import Misfit, Shape
+from ._shape import SchemaMismatch, Validator
 
 _MAX_NESTING = 100
 _MASK = b'"**********"'
@@ -27,27 +27,27 @@ class Arguments:
     _validated: JsonObject | None = field(default=None, init=False)
 
     def validated(self) -> JsonObject:
-        """Give the validated arguments with their defaults, the same in every process.
+        """Return the validated arguments and their defaults, as JSON that is stable across runs.
 
-        A marker stands for a default that is made anew each time, such as a `uuid4`. Ask before
-        the function runs, since it may change its values.
+        A default that differs each time, such as a `uuid4`, is replaced by a marker. Call this
+        before the function runs, since the function may mutate its arguments.
         """
         if self._validated is None:
             self._validated = self._canonical()
         return self._validated
 
     def stored_in_format_1(self, input: Any) -> bool:
-        """Say whether format 1 could have stored these arguments as `input`.
+        """Return whether format 1 could have stored these arguments as `input`.
 
         It had sets in any order, asterisks for secrets, null for NaN, and long numbers rounded.
         """
         return Codec.stored_in_format_1(self._passed, input)
 
 
-def read_arguments(shape: Shape, args: Mapping[str, Any] | None, limit: int) -> Arguments:
-    """Validate what a caller passed, raising `Misfit`. `limit` is for its JSON, in bytes."""
+def read_arguments(shape: Validator, args: Mapping[str, Any] | None, limit: int) -> Arguments:
+    """Validate arguments, or raise `SchemaMismatch`. `limit` caps their JSON, in bytes."""
     if type(args) is not dict and not isinstance(args, Mapping | None):
-        raise Misfit("they are not an object")
+        raise SchemaMismatch("they are not an object")
     passed = dict(args or {})
     if Codec.is_plain(passed):
         text = _encoded(passed, limit)
@@ -66,7 +66,7 @@ def read_arguments(shape: Shape, args: Mapping[str, Any] | None, limit: int) -> 
             hidden[name] = given[name]
         elif held:
             if _MASK in to_json(given[name]):  # as a model copies it from another tool's result
-                raise Misfit(f"{name}: asterisks are the mask of a secret, not its value")
+                raise SchemaMismatch(f"{name}: asterisks are the mask of a secret, not its value")
             given[name] = shape.canonical(checked, given)[name]
     return Arguments(
         values, given, passed, lambda: copy_json(shape.canonical(checked, given) | hidden)
@@ -77,13 +77,13 @@ def _encoded(data: JsonObject, limit: int) -> bytes:
     try:
         text = to_json(data)
         if len(text) > limit:
-            raise Misfit(f"they are larger than {limit:,} bytes")
+            raise SchemaMismatch(f"they are larger than {limit:,} bytes")
         if len(text) > 2 * _MAX_NESTING:
             if _nests_beyond(data, _MAX_NESTING):
-                raise Misfit(f"they are nested more than {_MAX_NESTING} deep")
+                raise SchemaMismatch(f"they are nested more than {_MAX_NESTING} deep")
             from_json(text)  # which refuses a number of too many digits
     except ValueError:
-        raise Misfit("they are not JSON") from None
+        raise SchemaMismatch("they are not JSON") from None
     return text
 
 

@@ -21,7 +21,7 @@ else the parameter's default.
 
 
 class ToolContext:
-    """One attempt at a call. A tool gets it by annotating a parameter with this type."""
+    """One attempt at a tool call. A tool gets it by annotating a parameter with this type."""
 
     __slots__ = ("_call", "attempt", "cancellation", "invocation_id", "key", "run", "run_id")
 
@@ -34,7 +34,7 @@ class ToolContext:
         self.invocation_id = call.invocation_id
         self.attempt = call.attempt
         self.key = call.key
-        """The idempotency key to send on, which is the same for every attempt."""
+        """The idempotency key to pass to an outside service. It is the same for every attempt."""
         self.cancellation = call.cancellation
         """Cancelling it stops this call alone. A thread should poll `cancellation.cancelled`."""
 
@@ -44,9 +44,9 @@ class ToolContext:
         return self.cancellation.deadline
 
     async def ask(self, prompt: str, *, subject: str = "general", **details: Any) -> Answer:
-        """Give a person's answer. Until there is one, the run ends as waiting.
+        """Ask a person and return the answer. Until there is one, the run ends as waiting.
 
-        With the answer, the tool is entered again from its top. Put what it did before in a `step`.
+        Once answered, the tool runs again from the start, so put earlier work in a `step`.
         """
         return await ask(self.run, None, prompt, subject=subject, details=details)
 
@@ -55,9 +55,9 @@ class ToolContext:
     @overload
     async def step(self, name: str, work: Callable[[], T]) -> T: ...
     async def step(self, name: str, work: Callable[[], Any]) -> Any:
-        """Do a piece of the tool's own work once, and replay its result on each later entry.
+        """Run part of the tool's work once. If the tool runs again, return the stored result.
 
-        `name` tells it from the call's other steps. The result is JSON, or of the type that `work`
+        `name` identifies the step within this call. The result is JSON, or of the type that `work`
         is annotated with. A plain function runs in a thread. A step that is interrupted, or raises
         anything but a `ToolError`, is in doubt.
         """

@@ -1,4 +1,4 @@
-"""Long numbers for a handler that is described by a JSON Schema, and may pass them on as JSON."""
+"""Keeps every digit of long numbers in the arguments of a tool defined by a JSON Schema."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ _Slot = tuple[Any, Any, float]
 
 
 def keep_digits(arguments: JsonObject, fits: Callable[[JsonObject], bool]) -> None:
-    """Put a whole number, or else text where the schema asks for it, for each rounded float."""
+    """Replace each rounded float with an integer, or with text if the schema wants a string."""
     places: dict[tuple[str, ...], list[_Slot]] = defaultdict(list)
     for path, (holder, key, number) in _rounded(arguments, ()):
         if (exact := Decimal(str(number))) == exact.to_integral_value():

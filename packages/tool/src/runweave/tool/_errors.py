@@ -1,4 +1,4 @@
-"""How a call fails while its caller can go on. An agent shows these to its model."""
+"""Errors that fail one call without ending the run. An agent shows them to its model."""
 
 from runweave.core import (
     BudgetExceeded,
@@ -23,7 +23,7 @@ RUN_ENDING = (
     ReconciliationError,
     Waiting,
 )
-"""The errors that never become a call's result, however deep inside it they arose."""
+"""Errors that end the run. They never become a call's result, wherever they are raised."""
 
 
 class ToolError(RunweaveError):

@@ -16,7 +16,7 @@ class ToolOptions(TypedDict, total=False):
     description: str
     """What the model is told. The default is the docstring."""
     effect: EffectClass
-    """What running it does to the world. The default, `unknown`, is never retried or overlapped."""
+    """Its kind of side effect. The default, `unknown`, is never retried or run concurrently."""
     risk: Risk
     version: str
     id: str
@@ -26,17 +26,17 @@ class ToolOptions(TypedDict, total=False):
     approval: bool | Callable[[Mapping[str, Any]], bool]
     """Whether a person must approve a call first. By default only if it is `destructive`."""
     key: Callable[[Mapping[str, Any]], str]
-    """Names the work, as an order number does, so that a second call replays the first."""
+    """Returns an idempotency key, such as an order number. A repeat call replays the first."""
     scope: Literal["execution", "store"]
-    """Where keys hold: in one execution, by default, or in all that share the store."""
+    """Where a key is unique: in one execution (the default), or across the whole store."""
     reconciler: Reconciler
-    """Says what became of an interrupted call. `Completed` takes what the tool would return."""
+    """Finds out whether an interrupted call ran. `Completed` takes what the tool would return."""
     errors: Callable[[Exception], ToolError | None]
     """Turns the application's own exceptions into errors that are safe to show."""
     concurrent: bool
-    """Whether a call may overlap its neighbours. By default only a read without a key may."""
+    """Whether a call may run alongside others. By default only a read without a key may."""
     timeout: float
-    """Seconds for one call. Past them a read fails, and a write is in doubt."""
+    """The time limit of one call, in seconds. After it a read fails, and a write is in doubt."""
     max_input_bytes: int
     """By default 1 MiB."""
     max_output_bytes: int

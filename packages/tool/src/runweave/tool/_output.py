@@ -1,4 +1,4 @@
-"""What a tool gives back, and the form in which that is stored."""
+"""A tool's output, and its stored form."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
@@ -44,10 +44,10 @@ class ToolOutput:
     host_only: bool = False
     """Whether no model may see it. An agent that gets such an output stops."""
     lost: bool = False
-    """Whether the call was settled as completed by someone who had no output to give."""
+    """Whether someone marked an interrupted call as completed without supplying its output."""
 
     def to_json(self) -> JsonObject:
-        """Give the form in which it is stored as an effect's output."""
+        """Return the form in which it is stored as an effect's output."""
         stored: JsonObject = {"data": self.data}
         if self.content:
             stored["content"] = [c if isinstance(c, str) else asdict(c) for c in self.content]
@@ -57,7 +57,7 @@ class ToolOutput:
 
     @classmethod
     def from_json(cls, stored: JsonObject) -> Self:
-        """Read what `to_json` gave, or raise `InvalidPayload`."""
+        """Read the output of `to_json`, or raise `InvalidPayload`."""
         if type(stored) is dict and len(stored) == 1 and "data" in stored:
             return cls(stored["data"])
         with parsing("A tool's stored output"):
@@ -74,7 +74,7 @@ _FLAGS = ("is_error", "host_only", "lost")
 
 @dataclass(slots=True, kw_only=True)
 class CallResult(ToolOutput, Generic[R_co]):
-    """A finished call, which reads and compares the same whether or not a restart came between."""
+    """The result of a finished call. A replayed result compares equal to the original."""
 
     effect_id: EffectId | None = field(default=None, compare=False)
     replayed: bool = field(default=False, compare=False)
@@ -86,7 +86,7 @@ class CallResult(ToolOutput, Generic[R_co]):
 
     @classmethod
     def from_json(cls, stored: JsonObject) -> Self:
-        """Read a stored output, with the note of what its `data` alone would lose."""
+        """Read a stored output, with the codec's note that restores the Python types of `data`."""
         result = super(CallResult, cls).from_json(stored)
         result._note = stored.get("note")
         return result

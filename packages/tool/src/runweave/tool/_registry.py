@@ -18,7 +18,7 @@ class Registry:
             self.add(tool)
 
     def add(self, tool: Tool[Any]) -> None:
-        """Take in a tool, raising `InvalidInput` if its name is taken."""
+        """Add a tool, raising `InvalidInput` if its name is taken."""
         if not isinstance(tool, Tool):
             raise InvalidInput(f"A {type(tool).__name__} is not a tool. Make one with @tool.")
         if tool.name in self._tools:
@@ -26,7 +26,7 @@ class Registry:
         self._tools[tool.name] = tool
 
     def __getitem__(self, name: str) -> Tool[Any]:
-        """Give a tool, or raise `ToolNotFound`."""
+        """Return a tool, or raise `ToolNotFound`."""
         if name not in self._tools:
             raise ToolNotFound(f"There is no tool {name[:128]!r}. Use one of those listed.")
         return self._tools[name]
@@ -42,5 +42,5 @@ class Registry:
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:
-        """What a run must hold to use them all."""
+        """The capabilities that a run needs to use all these tools."""
         return tuple(tool.capability for tool in self)

@@ -1,6 +1,6 @@
-"""The shape of a tool's arguments and output: from a function's annotations, or a JSON Schema.
+"""Validates a tool's arguments and output against its annotations or its JSON Schemas.
 
-Problems are raised as `Misfit`, whose text gives paths and reasons but never a value.
+Problems are raised as `SchemaMismatch`, whose text gives paths and reasons but never a value.
 """
 
 import inspect
@@ -27,11 +27,11 @@ _SHOWN = 10
 _UNTYPED = Codec()
 
 
-class Misfit(Exception):
+class SchemaMismatch(Exception):
     """A value does not fit its schema."""
 
 
-class Shape(Protocol):
+class Validator(Protocol):
     input_schema: JsonObject
     output_schema: JsonObject | None
 
@@ -39,13 +39,13 @@ class Shape(Protocol):
         """Check arguments that are plain JSON, given both parsed and as text."""
 
     def admit(self, args: dict[str, Any]) -> tuple[Any, JsonObject]:
-        """Check any other arguments. Give what `check` does, and their JSON."""
+        """Check arguments that hold Python objects. Return them as `check` does, and as JSON."""
 
     def values(self, checked: Any) -> dict[str, Any]:
-        """Give checked arguments by name, for the handler."""
+        """Return checked arguments by name, for the handler."""
 
     def canonical(self, checked: Any, given: JsonObject) -> JsonObject:
-        """Give checked arguments as JSON that is the same in every process."""
+        """Return checked arguments as JSON that is the same in every process."""
 
     def dump(self, value: Any) -> JsonObject:
         """Check an output. Give its JSON as `data`, with the codec's `note` if there is one."""
@@ -55,7 +55,7 @@ class Shape(Protocol):
 
 
 class Signature:
-    """The shape of an annotated function."""
+    """Validates against a function's annotations."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         from pydantic import Field, PydanticUserError
@@ -100,7 +100,7 @@ class Signature:
         return _checked(self._input.adapter.validator.validate_json, text)
 
     def admit(self, args: dict[str, Any]) -> tuple[Any, JsonObject]:
-        """Take each by itself, since one may be a Python object and the next its JSON."""
+        """Check each argument separately, since some may be Python objects and others JSON."""
         values: dict[str, Any] = {}
         given: JsonObject = {}
         named: set[str] = set()
@@ -116,14 +116,14 @@ class Signature:
                 one, data = _checked(
                     self._each[field].admit, {name: args[name]} if name in args else {}
                 )
-            except Misfit as misfit:
-                problems.append(str(misfit))
+            except SchemaMismatch as mismatch:
+                problems.append(str(mismatch))
             else:
                 values[field] = getattr(one, field)
                 given |= data
                 named |= one.model_fields_set
         if problems:
-            raise Misfit("; ".join(problems[:_SHOWN]))
+            raise SchemaMismatch("; ".join(problems[:_SHOWN]))
         checked = self._input.annotation.model_construct(
             named, **{self._names[field]: value for field, value in values.items()}
         )
@@ -146,7 +146,7 @@ class Signature:
 
 
 def _without_none(hint: Any) -> Any:
-    """Give `X` for `X | None`, and any other type as it is."""
+    """Return `X` for `X | None`, and any other type as it is."""
     kinds = [kind for kind in get_args(hint) if kind is not NoneType]
     return kinds[0] if get_origin(hint) in (Union, UnionType) and len(kinds) == 1 else hint
 
@@ -186,13 +186,13 @@ def _checked(check: Callable[[Any], Any], value: Any) -> Any:
     try:
         return check(value)
     except InvalidInput as error:
-        raise Misfit(error.message.partition(". ")[0].removesuffix(".")) from None
+        raise SchemaMismatch(error.message.partition(". ")[0].removesuffix(".")) from None
     except Exception as error:
         from pydantic import ValidationError
 
         found = error.errors(include_url=False) if isinstance(error, ValidationError) else []
     # Outside the handler, since pydantic's own error quotes the value.
-    raise Misfit(_listed((e["loc"], _reason(e)) for e in found) or "it failed a check")
+    raise SchemaMismatch(_listed((e["loc"], _reason(e)) for e in found) or "it failed a check")
 
 
 def _reason(error: "ErrorDetails") -> str:
@@ -213,7 +213,7 @@ def _listed(problems: Iterable[tuple[Iterable[object], str]]) -> str:
 
 
 class Schemas:
-    """The shape that a pair of JSON Schemas gives."""
+    """Validates against an input and an output JSON Schema."""
 
     def __init__(
         self, name: str, input: Mapping[str, Any], output: Mapping[str, Any] | None
@@ -291,14 +291,16 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[
 
 def _conform(validator: Any, value: Any) -> None:
     try:
-        problems = _listed((e.absolute_path, _breach(e)) for e in validator.iter_errors(value))
+        problems = _listed(
+            (e.absolute_path, _describe_violation(e)) for e in validator.iter_errors(value)
+        )
     except Exception:
         problems = "its schema cannot be applied"
     if problems:
-        raise Misfit(problems)
+        raise SchemaMismatch(problems)
 
 
-def _breach(error: "ValidationError") -> str:
+def _describe_violation(error: "ValidationError") -> str:
     if error.validator in ("required", "additionalProperties"):  # these quote only names
         return error.message[:200]
     return f"it breaks {error.validator}: {str(error.validator_value)[:200]}"

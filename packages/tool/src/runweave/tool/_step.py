@@ -1,4 +1,4 @@
-"""A recorded piece of a tool's own work."""
+"""Runs and stores one step inside a tool, for `ToolContext.step`."""
 
 import asyncio
 import inspect
@@ -28,7 +28,7 @@ async def run_step(run: Run, tool: EffectCall, name: str, work: Callable[[], Any
     try:
         attempt = partial(_attempt, name, work, codec)
         return codec.unpack((await perform(run, request, attempt, validate=codec.pack)).output)
-    except ToolError as error:  # the tool's author raised it, so it speaks for the whole call
+    except ToolError as error:  # raised by the tool's own code, so it is not an inner call's
         tool.inner_errors[:] = [each for each in tool.inner_errors if each is not error]
         raise
 

@@ -1,9 +1,9 @@
-"""The tool: a capability, a handler, and the one path between them.
+"""`Tool`: checks a call against the grant and the schema, then runs its handler as an effect.
 
-Whatever a handler raises is sorted into one of three endings:
+An exception from the handler has one of three outcomes:
 
     finished    a `ToolError`, stored and replayed
-    unwound     nothing is in doubt, and asking again makes a new attempt
+    abandoned   nothing is in doubt, and calling again makes a new attempt
     in doubt    a write may have happened, so the effect stays started
 """
 
@@ -43,7 +43,7 @@ from ._context import ToolContext
 from ._errors import RUN_ENDING, InvalidArguments, InvalidOutput, ToolError
 from ._options import ToolOptions, check_options
 from ._output import CallResult, ToolOutput
-from ._shape import Misfit, Schemas, Shape, Signature
+from ._shape import SchemaMismatch, Schemas, Signature, Validator
 from ._thread import start_thread
 
 R_co = TypeVar("R_co", covariant=True)
@@ -80,7 +80,7 @@ class Tool(Generic[R_co]):
         self._define(name, handler, Schemas(name, input_schema, output_schema), options)
 
     def _define(
-        self, name: str, function: Callable[..., Any], shape: Shape, options: ToolOptions
+        self, name: str, function: Callable[..., Any], shape: Validator, options: ToolOptions
     ) -> None:
         check_options(name, options)
         self.name, self.function, self._shape, self._options = name, function, shape, options
@@ -109,11 +109,11 @@ class Tool(Generic[R_co]):
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:
-        """What a run must hold to use it, so that the tool itself can go in a grant."""
+        """The capabilities that a run needs to use it. This lets you put a tool in a grant."""
         return (self.capability,)
 
     def bind(self, **states: object) -> Self:
-        """Give the same tool with values for its `State` parameters, which it only borrows."""
+        """Return a copy with values for its `State` parameters. The tool never closes them."""
         if unknown := states.keys() - self._states.keys():
             raise InvalidInput(f"The tool {self.name!r} has no State parameter {min(unknown)!r}.")
         bound = copy(self)
@@ -151,8 +151,8 @@ class Tool(Generic[R_co]):
         """Check the grant and arguments, get any approval, charge one call, and run it once.
 
         After a restart the call is recognised by `key`, by `name` (its place below the run's
-        address), or with neither by its arguments. It then gives what it gave before, a
-        `ToolError` included. An error marked `safe` is tried again instead, unless `keep_errors` or
+        address), or with neither by its arguments. It then returns the stored result, or raises the
+        stored `ToolError`. An error marked `safe` is tried again instead, unless `keep_errors` or
         the program had gone on from it. `defer` is that of `runweave.effect.perform`.
 
         Raises `ToolError`, `ApprovalDenied`, or one of `RUN_ENDING`, such as `Waiting`.
@@ -167,11 +167,11 @@ class Tool(Generic[R_co]):
                 partial(self._attempt, run, values, keep_errors),
                 charge=_ONE_CALL,
                 reconciler=self._options.get("reconciler"),
-                validate=self._settled,
+                validate=self._parse_resolution,
                 defer=defer,
             )
         except RunweaveError as error:
-            settled = type(error) is RunweaveError and error.kind == "execution"  # as failed
+            settled = type(error) is RunweaveError and error.kind == "execution"  # by a person
             failure = ToolError(error.message) if settled else error
             if (outer := EffectCall.current()) is not None:
                 outer.inner_errors.append(failure)
@@ -183,7 +183,7 @@ class Tool(Generic[R_co]):
     async def request_approval(
         self, args: Mapping[str, Any], *, run: Run, key: str | None = None, name: str | None = None
     ) -> None:
-        """Ask now for any approval that `run` will need with this key or name, and run nothing.
+        """Request any approval that `run` will need for this call, without running the tool.
 
         Raises `Waiting` while it is unanswered, so that a person can see several at once.
         """
@@ -196,9 +196,9 @@ class Tool(Generic[R_co]):
         options = self._options
         try:
             arguments = read_arguments(self._shape, args, options.get("max_input_bytes", 1 << 20))
-        except Misfit as misfit:
+        except SchemaMismatch as mismatch:
             raise InvalidArguments(
-                f"The arguments for {self.name!r} are invalid ({misfit}). Correct them and call "
+                f"The arguments for {self.name!r} are invalid ({mismatch}). Correct them and call "
                 "it again."
             ) from None
         data, values = arguments.given, arguments.values
@@ -230,12 +230,12 @@ class Tool(Generic[R_co]):
             else:
                 output = await self._enter_timed(run, values, call, timeout)
         except Exception as error:
-            ending = self._ending(error, keep_errors, call.is_inner(error))
+            ending = self._classify_error(error, keep_errors, call.is_inner(error))
             if ending is error:
                 raise
             raise ending from error
         try:
-            return self._stored(output)
+            return self._dump_output(output)
         except InvalidOutput as error:  # the write was made, so its key stays taken
             raise EffectFailed(error, frees_key=self._harmless) from None
 
@@ -275,8 +275,8 @@ class Tool(Generic[R_co]):
         output = (await asyncio.shield(ended))()
         return await output if inspect.isawaitable(output) else output
 
-    def _ending(self, error: Exception, keep_errors: bool, inner: bool) -> Exception:
-        """Sort what the handler raised into one of the module's three endings."""
+    def _classify_error(self, error: Exception, keep_errors: bool, inner: bool) -> Exception:
+        """Return the exception to raise for a handler's error. See the module's docstring."""
         if isinstance(error, RUN_ENDING):
             return EffectAbandoned(error) if self._harmless or isinstance(error, Waiting) else error
         if isinstance(error, OutcomeUnknown) and not self._harmless:
@@ -286,7 +286,7 @@ class Tool(Generic[R_co]):
             if self.capability.effect in _UNREPEATABLE:
                 return OutcomeUnknown(message)
             return EffectFailed(ToolError(message), frees_key=False)
-        failure = deliberate = self._mapped(error)
+        failure = deliberate = self._as_tool_error(error)
         if failure is None:
             message = f"{self.name!r} failed with an unexpected error."
             if not self._harmless:
@@ -301,7 +301,7 @@ class Tool(Generic[R_co]):
         refused = deliberate is not None and not isinstance(failure, InvalidOutput)
         return EffectFailed(failure, frees_key=self._harmless or refused)
 
-    def _mapped(self, error: Exception) -> ToolError | None:
+    def _as_tool_error(self, error: Exception) -> ToolError | None:
         if isinstance(error, ToolError):
             return error
         if isinstance(error, OutcomeUnknown):
@@ -311,7 +311,7 @@ class Tool(Generic[R_co]):
                 return mapped
         return None
 
-    def _stored(self, output: Any) -> JsonObject:
+    def _dump_output(self, output: Any) -> JsonObject:
         limit = self._options.get("max_output_bytes", 8 << 20)
         stored: JsonObject
         try:
@@ -325,24 +325,24 @@ class Tool(Generic[R_co]):
             if len(dump_json({k: v for k, v in copied.items() if k != "note"}).encode()) <= limit:
                 return copied
             problem = f"it is larger than {limit:,} bytes"
-        except Misfit as misfit:
-            problem = str(misfit)
+        except SchemaMismatch as mismatch:
+            problem = str(mismatch)
         except InvalidInput as error:
             problem = error.message.partition(". ")[0].removesuffix(".")
         except TypeError:
             problem = "it is not JSON"
         raise InvalidOutput(f"{self.name!r} ran, but its output was discarded ({problem}).")
 
-    def _settled(self, output: Any) -> JsonObject:
-        return ToolOutput(lost=True).to_json() if output is None else self._stored(output)
+    def _parse_resolution(self, output: Any) -> JsonObject:
+        return ToolOutput(lost=True).to_json() if output is None else self._dump_output(output)
 
     def _load(self, data: Any, note: JsonObject | None) -> Any:
         try:
             return self._shape.load(data, note)
-        except Misfit as misfit:
+        except SchemaMismatch as mismatch:
             raise InvalidOutput(
-                f"The stored output of {self.name!r} cannot be read as its return type ({misfit}). "
-                "Read `data` instead, or change the type."
+                f"The stored output of {self.name!r} cannot be read as its return type "
+                f"({mismatch}). Read `data` instead, or change the type."
             ) from None
 
 

@@ -1,11 +1,11 @@
-"""The work inside a step: a function, an agent or another workflow, behind one shape."""
+"""Adapts a function, an agent or another workflow to one interface, the `Body` of a step."""
 
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeAlias, TypeVar, get_args
 
 import anyio
 
@@ -15,7 +15,12 @@ from runweave.effect import EffectCall
 
 from ._values import Codec, InvalidStepOutput, plain
 
+In = TypeVar("In")
+Out = TypeVar("Out")
 T = TypeVar("T")
+
+AsyncFunction: TypeAlias = Callable[[In], Awaitable[Out]] | Callable[[In, Run], Awaitable[Out]]
+Function: TypeAlias = Callable[[In], Out] | Callable[[In, Run], Out]
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -41,7 +46,7 @@ class Body:
     output: Codec
     declared: Iterable[Grantable] = ()
     durable: bool = False
-    """Whether it keeps a checkpoint of its own, and so judges its own interruptions."""
+    """Whether it has its own checkpoint, so that it is safe to run again after a crash."""
     readers: Sequence[Codec] = ()
     """The types that its input is read as."""
 
@@ -98,7 +103,7 @@ def function_body(function: Callable[..., Any]) -> Body:
 def _parameters(
     name: str, signature: inspect.Signature
 ) -> tuple[inspect.Parameter, inspect.Parameter | None]:
-    """Give the parameter that takes the input, and any that takes the run."""
+    """Return the parameter that takes the input, and the one that takes the run, if any."""
     parameters = list(signature.parameters.values())
     if not parameters or (first := parameters[0]).kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
         raise _not_a_step(name, "it takes no input")
@@ -125,7 +130,7 @@ def _codec(annotation: Any) -> Codec:
 
 
 async def _in_thread(work: Callable[[], Any], effect: EffectCall) -> Any:
-    """A thread cannot be cancelled, so a step that may write stays leased until its thread ends."""
+    """Run `work` in a thread. If it may write, keep the lease until the thread ends."""
     alone = anyio.CapacityLimiter(1)  # with a shared pool, stuck steps would hold up all others
     call = ThreadCall(work)
     # On one of anyio's threads, a step can call back through `anyio.from_thread`.

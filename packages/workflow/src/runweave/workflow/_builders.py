@@ -7,21 +7,10 @@ from typing import Any, Unpack, overload
 from runweave.agent import Agent
 from runweave.core import InvalidInput
 
-from ._bodies import AgentReply
+from ._bodies import AgentReply, AsyncFunction, Function, In, Out, T
 from ._groups import Parallel, Race
 from ._node import Node
-from ._step import (
-    AsyncFunction,
-    Condition,
-    Function,
-    In,
-    Out,
-    Step,
-    StepOptions,
-    T,
-    as_step,
-    make_step,
-)
+from ._step import Condition, Step, StepOptions, as_step, make_step
 from ._workflow import Workflow
 
 
@@ -41,7 +30,7 @@ def step(work: Any, **options: Unpack[StepOptions]) -> Step[Any, Any]:
     - `id` defaults to the work's name.
     - `grant` is all that the step may use. It defaults to what a function declares with `needs` or
       a workflow's own steps declare, and otherwise, for an agent too, to nothing.
-    - `reserve` is set aside for it, and it can spend no more of those resources. An agent, a
+    - `reserve` is budget kept for it, and it can spend no more of those resources. An agent, a
       workflow or a resumable function that waits or fails goes on with what it had left.
     - `timeout` is in seconds.
     - `resumable=True` says that the function acts only through tools and agents, which replay. It
@@ -59,7 +48,7 @@ def choose(
 ) -> Node[In, Out]:
     """Make a node that runs one of two steps, by a plain function of its input with no side effect.
 
-    The choice is stored first, so a resume never chooses again.
+    The choice is stored before the step runs, so a resumed run takes the same branch.
     """
     if inspect.iscoroutinefunction(predicate):
         raise InvalidInput(f"The predicate of {id!r} must be a plain function, not an async one.")
@@ -82,6 +71,6 @@ def race(
 ) -> Node[In, Out]:
     """Make a node that outputs its first branch to succeed, and cancels the others.
 
-    Branches may only read. A cancelled one forfeits what is left of its reservation.
+    Branches may only read. A cancelled branch is charged its whole reservation.
     """
     return Race(id, branches)

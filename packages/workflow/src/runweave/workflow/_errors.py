@@ -18,7 +18,7 @@ from runweave.core import (
     Waiting,
 )
 
-PASSING = (Waiting, Cancelled, DeadlineExceeded, BudgetExceeded, StoreError, ObservabilityError)
+NOT_WRAPPED = (Waiting, Cancelled, DeadlineExceeded, BudgetExceeded, StoreError, ObservabilityError)
 
 
 class WorkflowError(RunweaveError):

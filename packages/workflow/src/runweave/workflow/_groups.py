@@ -32,10 +32,10 @@ from ._step import Step, as_step
 
 
 @dataclass
-class Field:
+class Branches:
     """The branches that are running, and how each has ended so far."""
 
-    funds: dict[str, Reservation]
+    reservations: dict[str, Reservation]
     outputs: dict[str, Any] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
     waits: dict[str, Waiting] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Field:
     @property
     def running(self) -> list[str]:
         ended = self.outputs, self.errors, self.waits
-        return [id for id in self.funds if not any(id in some for some in ended)]
+        return [id for id in self.reservations if not any(id in some for some in ended)]
 
     async def change(self) -> None:
         await self._changed.wait()
@@ -59,10 +59,10 @@ class Field:
             self._arrive(branch.id)
             await self._all_arrived.wait()
 
-        funds = self.funds[branch.id]
+        reservation = self.reservations[branch.id]
         try:
             self.outputs[branch.id] = await branch._perform(
-                flow, value, node, funds, gate=gate, effect=effect
+                flow, value, node, reservation, gate=gate, effect=effect
             )
         except Waiting as waiting:
             self.waits[branch.id] = waiting
@@ -70,13 +70,13 @@ class Field:
             if flow.run.cancellation.cancelled:  # no fault of this branch: it ends with the rest
                 await anyio.sleep_forever()
             self.errors[branch.id] = error
-        funds.release()
+        reservation.release()
         self._arrive(branch.id)
         self._changed.set()
 
     def _arrive(self, id: str) -> None:
         self._arrived.add(id)
-        if len(self._arrived) == len(self.funds):
+        if len(self._arrived) == len(self.reservations):
             self._all_arrived.set()
 
 
@@ -102,26 +102,26 @@ class Group(Node[In_contra, Out_co]):
         return {id: r.output for id, r in records.items() if r and r.state == "completed"}
 
     @asynccontextmanager
-    async def _running(self, flow: Flow, value: Any, ids: Sequence[str]) -> AsyncIterator[Field]:
-        """Fund and start branches. Leaving cancels and awaits those that still run."""
+    async def _running(self, flow: Flow, value: Any, ids: Sequence[str]) -> AsyncIterator[Branches]:
+        """Reserve budget for the branches and start them. On exit, cancel any still running."""
         flow.run.check()
-        sizes = [self._branches[id]._left(flow, self.id, id) for id in ids]
+        sizes = [self._branches[id]._unspent(flow, self.id, id) for id in ids]
         batch = flow.run.meter.reserve_all(sizes, names=[f"{self.id}/{id}" for id in ids])
-        field = Field(dict(zip(ids, batch, strict=True)))
+        group = Branches(dict(zip(ids, batch, strict=True)))
         with ExitStack() as stack, unwrap_lone_error():
-            for funds in batch:
-                stack.enter_context(funds)
-            stack.callback(self._stopped, flow, field)
+            for reservation in batch:
+                stack.enter_context(reservation)
+            stack.callback(self._stopped, flow, group)
             async with anyio.create_task_group() as tasks:
                 for id in ids:
                     tasks.start_soon(
-                        field.enter, self._branches[id], flow, value, self.id, self._effect
+                        group.enter, self._branches[id], flow, value, self.id, self._effect
                     )
-                yield field
+                yield group
                 tasks.cancel_scope.cancel()
 
-    def _stopped(self, flow: Flow, field: Field) -> None:
-        """Settle up, once no branch runs any more and before their funds are released."""
+    def _stopped(self, flow: Flow, group: Branches) -> None:
+        """Called after every branch has stopped, before their reservations are released."""
 
 
 class Parallel(Group[Any, Any]):
@@ -131,17 +131,17 @@ class Parallel(Group[Any, Any]):
         outputs = await self._finished(flow)
         if not (rest := [id for id in self._branches if id not in outputs]):
             return dict(sorted(outputs.items()))
-        await flow.announce(StepStarted(self.id))
+        await flow.emit(StepStarted(self.id))
         with flow.span("step", {"step": self.id}):
-            async with self._running(flow, value, rest) as field:
-                while field.running and not field.errors:
-                    await field.change()
-            for error in field.errors.values():
+            async with self._running(flow, value, rest) as group:
+                while group.running and not group.errors:
+                    await group.change()
+            for error in group.errors.values():
                 raise error
-            if field.waits:
-                raise Waiting.merge(field.waits[id] for id in rest if id in field.waits)
-        outputs = dict(sorted((outputs | field.outputs).items()))
-        await flow.announce(StepCompleted(self.id, None, outputs))
+            if group.waits:
+                raise Waiting.merge(group.waits[id] for id in rest if id in group.waits)
+        outputs = dict(sorted((outputs | group.outputs).items()))
+        await flow.emit(StepCompleted(self.id, None, outputs))
         return outputs
 
 
@@ -174,37 +174,37 @@ class Race(Group[In_contra, Out_co]):
         outputs = await self._finished(flow)
         if (winner := self._winner(flow)) is not None:
             if winner not in outputs:
-                raise self._impossible()
+                raise self._corrupt_state()
             return outputs[winner]
-        await flow.announce(StepStarted(self.id))
+        await flow.emit(StepStarted(self.id))
         ending: dict[str, str] = {}
         with flow.span("step", {"step": self.id}, ending):
-            if outputs:  # the process died between a success and its acceptance
-                self._decide(flow, outputs, cancelled=self._contenders(flow))
+            if outputs:  # the process died after a branch succeeded, before it was named winner
+                self._decide(flow, outputs, cancelled=self._not_failed(flow))
             else:
-                outputs = await self._contest(flow, value)
+                outputs = await self._run_branches(flow, value)
             ending["winner"] = winner = self._winner(flow) or ""
             await withdraw(flow.run, self.id)
-        await flow.announce(StepCompleted(self.id, None, outputs[winner]))
+        await flow.emit(StepCompleted(self.id, None, outputs[winner]))
         return outputs[winner]
 
-    async def _contest(self, flow: Flow, value: Any) -> dict[str, Any]:
-        async with self._running(flow, value, self._contenders(flow)) as field:
-            while field.running and not field.outputs:
-                await field.change()
-                await self._store_failures(flow, field)
-        if field.outputs:
-            return field.outputs
-        if field.waits:
-            raise Waiting.merge(field.waits.values())
+    async def _run_branches(self, flow: Flow, value: Any) -> dict[str, Any]:
+        async with self._running(flow, value, self._not_failed(flow)) as group:
+            while group.running and not group.outputs:
+                await group.change()
+                await self._store_failures(flow, group)
+        if group.outputs:
+            return group.outputs
+        if group.waits:
+            raise Waiting.merge(group.waits.values())
         reasons = self._failures(flow)
-        for id in field.errors.keys() - reasons.keys():
-            raise field.errors[id]
+        for id in group.errors.keys() - reasons.keys():
+            raise group.errors[id]
         raise RaceFailed(self.id, {id: reasons[id] for id in self._branches})
 
-    async def _store_failures(self, flow: Flow, field: Field) -> None:
-        for id in field.errors.keys() - self._failures(flow).keys():
-            if isinstance(error := field.errors[id], StoreError | ObservabilityError):
+    async def _store_failures(self, flow: Flow, group: Branches) -> None:
+        for id in group.errors.keys() - self._failures(flow).keys():
+            if isinstance(error := group.errors[id], StoreError | ObservabilityError):
                 raise error
             if isinstance(error, BudgetExceeded) and flow.run.meter.imposes(error):
                 continue  # no fault of the branch, which a larger budget lets go on
@@ -213,11 +213,11 @@ class Race(Group[In_contra, Out_co]):
             await withdraw(flow.run, f"{self.id}/{id}")
         flow.run.execution.flush_soon()
 
-    def _stopped(self, flow: Flow, field: Field) -> None:
-        for id in field.running:
-            field.funds[id].forfeit()  # a provider may go on billing a call that was dropped
-        if field.outputs:
-            self._decide(flow, field.outputs, cancelled=field.running)
+    def _stopped(self, flow: Flow, group: Branches) -> None:
+        for id in group.running:
+            group.reservations[id].forfeit()  # a provider may go on billing a call that was dropped
+        if group.outputs:
+            self._decide(flow, group.outputs, cancelled=group.running)
 
     def _decide(self, flow: Flow, outputs: dict[str, Any], cancelled: list[str]) -> None:
         winner = next(id for id in self._branches if id in outputs)
@@ -227,7 +227,7 @@ class Race(Group[In_contra, Out_co]):
     def _load(self, flow: Flow, output: Any) -> Any:
         return self._branches[self._winner(flow) or ""]._load(flow, output)
 
-    def _contenders(self, flow: Flow) -> list[str]:
+    def _not_failed(self, flow: Flow) -> list[str]:
         failed = self._failures(flow)
         return [id for id in self._branches if id not in failed]
 
@@ -237,11 +237,11 @@ class Race(Group[In_contra, Out_co]):
 
     def _winner(self, flow: Flow) -> str | None:
         winners = [note.get("winner") for note in flow.notes(self.id, "won")]
-        if len(winners) > 1 or any(winner not in self._contenders(flow) for winner in winners):
-            raise self._impossible()
+        if len(winners) > 1 or any(winner not in self._not_failed(flow) for winner in winners):
+            raise self._corrupt_state()
         return winners[0] if winners else None
 
-    def _impossible(self) -> InvalidPayload:
+    def _corrupt_state(self) -> InvalidPayload:
         return InvalidPayload(
             f"The stored state of the race {self.id!r} is impossible, and nothing was run. Restore "
             "the store from a backup, or start over under another id."

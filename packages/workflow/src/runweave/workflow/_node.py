@@ -1,4 +1,4 @@
-"""What every kind of node has in common, and what each is given to run with."""
+"""The base class of nodes, and the `Flow` that each node runs in."""
 
 import re
 from abc import ABC, abstractmethod
@@ -30,16 +30,16 @@ _ID = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 @dataclass(slots=True)
 class Flow:
-    """One execution of a workflow, as its nodes see it."""
+    """The run, checkpoint and event stream that the nodes of one workflow share."""
 
     run: Run
     checkpoint: Checkpoint
     send: Send[StepStarted | StepCompleted] | None
     readers: Sequence[Codec] = ()
-    """The types as which the running node's output will be read."""
+    """The input types of the next node, which must be able to read this node's output."""
 
     def notes(self, step: str, kind: str) -> list[JsonObject]:
-        """Give what a node has stored in the checkpoint."""
+        """Return the checkpoint entries of one kind that a node has stored."""
         return [p for p in self.checkpoint.payloads if p.get("step") == step and p["t"] == kind]
 
     @contextmanager
@@ -57,7 +57,7 @@ class Flow:
             raise
         record(f"{name}.completed", ending, cause=started)
 
-    async def announce(self, event: StepStarted | StepCompleted) -> None:
+    async def emit(self, event: StepStarted | StepCompleted) -> None:
         if self.send is not None:
             if isinstance(event, StepCompleted):
                 await self.run.flush()
@@ -65,7 +65,7 @@ class Flow:
 
 
 class Node(ABC, Generic[In_contra, Out_co]):
-    """A place in a workflow: made by `step`, `choose`, `parallel` or `race`."""
+    """One stage of a workflow. Made by `step`, `choose`, `parallel` or `race`."""
 
     def __init__(self, id: str, grant: Grant) -> None:
         if not isinstance(id, str) or not _ID.fullmatch(id):
@@ -84,18 +84,18 @@ class Node(ABC, Generic[In_contra, Out_co]):
     @property
     @abstractmethod
     def _layout(self) -> list[Any]:
-        """Its kind, its id and the ids of its branches: what a resume must find unchanged."""
+        """Its kind, id and branch ids. A run can resume only if these have not changed."""
 
     @abstractmethod
     async def _run(self, flow: Flow, value: Any) -> Any:
-        """Take JSON to JSON, doing only what is not stored as done."""
+        """Run on a JSON input and return JSON, skipping work that is already stored."""
 
     def _load(self, flow: Flow, output: Any) -> Any:
-        """Give its output as the type that it declares."""
+        """Convert its stored output to the type that it declares."""
         return self._output.load(output)
 
     def _check(self, run: Run) -> None:
-        """Raise if this run could not see the node through."""
+        """Raise before any work starts if this run's grant or budget does not suit the node."""
         try:
             run.grant.narrow(self.capabilities)
         except Escalation as error:

@@ -1,9 +1,9 @@
-"""Steps and conditions. A step is an effect whose handler works in a child run."""
+"""Steps and conditions. A step is an effect that does its work in a child run."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
+from typing import Any, Protocol, TypedDict
 
 from runweave.agent import Agent
 from runweave.core import (
@@ -22,17 +22,10 @@ from runweave.core import (
 from runweave.effect import EffectCall, EffectRequest, find_effect, is_replaying, perform
 
 from ._bodies import Body, agent_body, function_body
-from ._errors import PASSING, StepFailed
+from ._errors import NOT_WRAPPED, StepFailed
 from ._events import StepCompleted, StepStarted
 from ._node import Flow, In_contra, Node, Out_co
 from ._values import plain
-
-In = TypeVar("In")
-Out = TypeVar("Out")
-T = TypeVar("T")
-
-AsyncFunction: TypeAlias = Callable[[In], Awaitable[Out]] | Callable[[In, Run], Awaitable[Out]]
-Function: TypeAlias = Callable[[In], Out] | Callable[[In, Run], Out]
 
 
 class StepOptions(TypedDict, total=False):
@@ -45,7 +38,7 @@ class StepOptions(TypedDict, total=False):
 
 class Gate(Protocol):
     async def __call__(self) -> None:
-        """Return once a branch that is stored as in flight may start."""
+        """Wait until every branch of the group has been recorded as started."""
 
 
 class Step(Node[In_contra, Out_co]):
@@ -67,18 +60,18 @@ class Step(Node[In_contra, Out_co]):
         return ["step", self.id]
 
     async def _run(self, flow: Flow, value: Any) -> Any:
-        return await self._alone(flow, value, self.id)
+        return await self._run_as_node(flow, value, self.id)
 
-    async def _alone(
+    async def _run_as_node(
         self, flow: Flow, value: Any, node: str, note: JsonObject | None = None
     ) -> Any:
         if (record := await find_effect(flow.run, node)) and record.state == "completed":
             return record.output
-        with flow.run.meter.reserve(self._left(flow, node, None), name=node) as funds:
-            return await self._perform(flow, value, node, funds, note=note)
+        with flow.run.meter.reserve(self._unspent(flow, node, None), name=node) as reservation:
+            return await self._perform(flow, value, node, reservation, note=note)
 
-    def _left(self, flow: Flow, node: str, branch: str | None) -> Usage:
-        """Give its reservation, less what it spent on work that will now replay."""
+    def _unspent(self, flow: Flow, node: str, branch: str | None) -> Usage:
+        """Return the step's reservation, minus what earlier attempts spent."""
         if not (size := self._reserve.to_json()):
             return self._reserve
         with parsing(f"The stored spending of {node!r}"):
@@ -88,15 +81,17 @@ class Step(Node[In_contra, Out_co]):
         return Usage.from_json({r: n if r == "cost" else int(n) for r, n in left.items()})
 
     @contextmanager
-    def _accounted(self, flow: Flow, run: Run, node: str, branch: str | None) -> Iterator[None]:
-        """If the work stops short, note what it spent, and name the step in its failure."""
+    def _handling_failure(
+        self, flow: Flow, run: Run, node: str, branch: str | None
+    ) -> Iterator[None]:
+        """If the work raises, store what it spent and wrap the error in `StepFailed`."""
         try:
             yield
         except BaseException as error:
             if self._resumable and self._reserve != Usage():
                 spent = {"branch": branch, "usage": run.meter.usage.to_json()}
                 flow.checkpoint.append({"t": "spent", "step": node, **spent})
-            if isinstance(error, PASSING) or not isinstance(error, Exception):
+            if isinstance(error, NOT_WRAPPED) or not isinstance(error, Exception):
                 raise
             raise StepFailed(node, branch, error) from error
 
@@ -105,7 +100,7 @@ class Step(Node[In_contra, Out_co]):
         flow: Flow,
         value: Any,
         node: str,
-        funds: Reservation,
+        reservation: Reservation,
         *,
         gate: Gate | None = None,
         effect: EffectClass = "unknown",
@@ -120,13 +115,13 @@ class Step(Node[In_contra, Out_co]):
             raise StepFailed(node, branch, error) from error
 
         async def handler(call: EffectCall) -> Any:
-            if gate and not is_replaying(flow.run):  # where other branches never come to theirs
+            if gate and not is_replaying(flow.run):  # in a replay, others never reach the gate
                 await gate()
             grant, timeout = self.capabilities, self._options.get("timeout")
-            child = flow.run.child(name, grant=grant, reservation=funds, timeout=timeout)
+            child = flow.run.child(name, grant=grant, reservation=reservation, timeout=timeout)
             data = {"step": node, "child": child.id} | ({"branch": branch} if branch else {})
             span = flow.span("branch" if branch else "step", data, note)
-            with span, self._accounted(flow, child, node, branch):
+            with span, self._handling_failure(flow, child, node, branch):
                 async with child:
                     return self._output.dump(
                         await self._body.call(argument, child, call), flow.readers
@@ -139,9 +134,9 @@ class Step(Node[In_contra, Out_co]):
             name=name,
             resumable=self._resumable,
         )
-        await flow.announce(StepStarted(node, branch))
+        await flow.emit(StepStarted(node, branch))
         result = await perform(flow.run, request, handler, validate=self._output.dump, defer=True)
-        await flow.announce(StepCompleted(node, branch, result.output))
+        await flow.emit(StepCompleted(node, branch, result.output))
         return result.output
 
 
@@ -177,7 +172,7 @@ class Condition(Node[In_contra, Out_co]):
                 raise StepFailed(self.id, None, error) from error
             flow.checkpoint.append({"t": "chose", "step": self.id, "choice": choice})
         choice, arm = self._chosen(flow)
-        return await arm._alone(flow, value, self.id, {"choice": choice})
+        return await arm._run_as_node(flow, value, self.id, {"choice": choice})
 
     def _load(self, flow: Flow, output: Any) -> Any:
         return self._chosen(flow)[1]._load(flow, output)

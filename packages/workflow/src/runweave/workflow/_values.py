@@ -1,6 +1,6 @@
-"""The border between a step's Python types and the JSON that nodes exchange.
+"""Converts between a step's Python types and the JSON that nodes exchange.
 
-An output passes as the codec packs it, which is mostly just its JSON.
+An output is passed on in the form that `core.Codec.pack` returns, which is usually plain JSON.
 """
 
 from collections.abc import Iterable
@@ -21,21 +21,21 @@ class InvalidStepOutput(RunweaveError, ValueError):
 
 @dataclass(slots=True)
 class Input:
-    """A workflow's input that is more than JSON. Each invocation passes it, so none stores it."""
+    """A workflow input that is not plain JSON. It is not stored: each resume passes it again."""
 
     value: Any = field(repr=False)
     data: Any
 
 
 @dataclass(frozen=True, slots=True)
-class Dumped:
+class StoredOutput:
     """An inner workflow's output, which is in its stored form already."""
 
     output: Any
 
 
 class Codec:
-    """Carries one type across the border. An output always makes the trip, restart or not."""
+    """Converts one type to and from JSON. Every output is converted, even without a restart."""
 
     def __init__(self, annotation: Any = Any) -> None:
         try:
@@ -57,16 +57,18 @@ class Codec:
                 return codec.admit(stored.value)[0]
             return codec.unpack(stored)
         except ValidationError as error:
-            raise InvalidInput(f"Its input does not fit its type ({_faults(error)}).") from None
+            raise InvalidInput(
+                f"Its input does not fit its type ({_describe_errors(error)})."
+            ) from None
 
     def dump(self, value: Any, readers: Iterable["Codec"] = ()) -> Any:
-        """Give an output's stored form, from which this type and `readers` get it back equal."""
-        if isinstance(value, Dumped):
+        """Return an output's stored form. This type and `readers` must read it back unchanged."""
+        if isinstance(value, StoredOutput):
             return value.output
         try:
             return self._codec.pack(value, [reader._codec for reader in readers])
         except ValidationError as error:
-            problem = f"Its output does not fit its type ({_faults(error)})."
+            problem = f"Its output does not fit its type ({_describe_errors(error)})."
         except ValueRefused as error:
             problem = f"Its output cannot be stored. At {error.message}"
         except (ValueError, RecursionError):
@@ -75,7 +77,7 @@ class Codec:
 
 
 def to_input(value: Any) -> Any:
-    """Give a workflow's input as its first node takes it, or raise `InvalidInput`."""
+    """Prepare a workflow's input for its first node, or raise `InvalidInput`."""
     if core.Codec.is_plain(value) and plain(value) == value:
         return core.copy_json(value)
     try:
@@ -85,8 +87,8 @@ def to_input(value: Any) -> Any:
         raise InvalidInput(f"The input has no JSON form. At {error.message}") from None
 
 
-def began_with(input: Any, stored: str) -> bool:
-    """Say whether `stored` is the digest of this input, in its form of today or of format 1.
+def matches_stored_input(input: Any, stored: str) -> bool:
+    """Return whether `stored` is the digest of this input, in the current format or format 1.
 
     The input keeps the form that matched, since its first step was recorded under that too.
     """
@@ -100,11 +102,11 @@ def began_with(input: Any, stored: str) -> bool:
 
 
 def plain(stored: Any) -> Any:
-    """Give just the JSON of what passes between nodes."""
+    """Return the plain JSON of a value that passes between nodes."""
     return stored.data if isinstance(stored, Input) else core.Codec.strip(stored)
 
 
-def _faults(error: ValidationError) -> str:
-    """Name the places and the kinds of fault; pydantic's own text would quote the values."""
+def _describe_errors(error: ValidationError) -> str:
+    """List each error's location and type. Pydantic's own message would quote the values."""
     found = error.errors(include_input=False, include_url=False, include_context=False)[:5]
     return "; ".join(f"{'.'.join(map(str, f['loc'])) or 'the value'}: {f['type']}" for f in found)

@@ -20,11 +20,11 @@ from runweave.core import (
 )
 from runweave.effect import execute_call, is_found_by_content
 
-from ._bodies import AgentReply, Body
+from ._bodies import AgentReply, AsyncFunction, Body, Function, In, Out, T
 from ._events import StepCompleted, StepStarted, WorkflowEnded, WorkflowOutcome
 from ._node import Flow, In_contra, Node, Out_co, require_distinct
-from ._step import AsyncFunction, Function, In, Out, T, make_step
-from ._values import Dumped, began_with, plain, to_input
+from ._step import make_step
+from ._values import StoredOutput, matches_stored_input, plain, to_input
 
 Next = TypeVar("Next")
 
@@ -77,7 +77,7 @@ class Workflow(Generic[In_contra, Out_co]):
     @overload
     def then(self, node: Function[Out_co, Next]) -> "Workflow[In_contra, Next]": ...
     def then(self, node: Any) -> "Workflow[In_contra, Any]":
-        """Give a longer workflow, whose new last node takes this one's output."""
+        """Return a new workflow with `node` added. The node receives this workflow's output."""
         longer: Workflow[Any, Any] = Workflow(self.name, self._nodes[0], version=self.version)
         longer._nodes = (*self._nodes, _as_node(node))
         require_distinct(longer._nodes, f"The workflow {self.name!r}")
@@ -85,7 +85,7 @@ class Workflow(Generic[In_contra, Out_co]):
 
     @property
     def capabilities(self) -> Grant:
-        """All that its nodes declare, so that the workflow itself can go in a grant."""
+        """The capabilities that its nodes declare. This lets you put a workflow in a grant."""
         return Grant(self._nodes)
 
     async def run(self, input: In_contra, **options: Unpack[RunOptions]) -> WorkflowOutcome[Out_co]:
@@ -93,13 +93,13 @@ class Workflow(Generic[In_contra, Out_co]):
         return await self._execute(input, None, options)
 
     def run_sync(self, input: In_contra, **options: Unpack[RunOptions]) -> WorkflowOutcome[Out_co]:
-        """Do as `run` does, from plain code."""
+        """Like `run`, for synchronous code."""
         return block_on(partial(self.run, input, **options), store=options.get("store"))
 
     def stream(
         self, input: In_contra, **options: Unpack[RunOptions]
     ) -> EventStream[StepStarted | StepCompleted | WorkflowEnded[Out_co]]:
-        """Do as `run` does, giving events: `async with workflow.stream(...) as events`."""
+        """Like `run`, but stream events: `async with workflow.stream(...) as events`."""
 
         async def work(send: Send[Any]) -> WorkflowEnded[Out_co]:
             return WorkflowEnded(await self._execute(input, send, options))
@@ -110,12 +110,12 @@ class Workflow(Generic[In_contra, Out_co]):
         self, input: Any, send: Send[Any] | None, options: RunOptions
     ) -> WorkflowOutcome[Any]:
         outputs: dict[str, Any] = {}
-        work = partial(self._drive, value := to_input(input), send=send, outputs=outputs)
+        work = partial(self._run_nodes, value := to_input(input), send=send, outputs=outputs)
         start = {"input": digest(plain(value))}
         ended = await execute_call(work, self.name, self.capabilities, start, **options)
         return WorkflowOutcome(**vars(ended), outputs=plain(outputs))
 
-    async def _drive(
+    async def _run_nodes(
         self, value: Any, run: Run, *, send: Send[Any] | None, outputs: dict[str, Any]
     ) -> Any:
         for node in self._nodes:
@@ -142,7 +142,7 @@ class Workflow(Generic[In_contra, Out_co]):
                         f"{checkpoint.id!r} began with the {part} {began[part]!r}, and now "
                         f"has {now!r}. Resume it with the old workflow, or choose another id."
                     )
-            if not began_with(input, began["input"]):
+            if not matches_stored_input(input, began["input"]):
                 raise IdempotencyConflict(
                     f"{checkpoint.id!r} began with other input. Pass the same input to resume it, "
                     "or choose another id."
@@ -155,8 +155,8 @@ class Workflow(Generic[In_contra, Out_co]):
     def _body(self) -> Body:
         async def call(value: Any, run: Run, _: object) -> Any:
             outputs: dict[str, Any] = {}
-            await self._drive(value, run, send=None, outputs=outputs)
-            return Dumped(outputs[self._nodes[-1].id])
+            await self._run_nodes(value, run, send=None, outputs=outputs)
+            return StoredOutput(outputs[self._nodes[-1].id])
 
         first, last = self._nodes[0], self._nodes[-1]
         return Body(

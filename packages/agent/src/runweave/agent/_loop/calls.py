@@ -1,4 +1,4 @@
-"""Answering the calls of one response: in order, overlapping where that is safe."""
+"""Runs the tool calls of one response: in order, and concurrently where that is safe."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -36,7 +36,7 @@ from .gateway import Gateway
 
 
 class Toolbox:
-    """What a model may call, in the forms that a turn needs."""
+    """The tools and routes that a model may call, by name and as `ToolSpec`s."""
 
     def __init__(self, tools: Sequence[Tool[Any] | Route]) -> None:
         self.tools = tuple(tools)
@@ -57,7 +57,7 @@ class Toolbox:
         return estimate_tokens(*self.specs)
 
     @cached_property
-    def stamp(self) -> str:
+    def schema_hash(self) -> str:
         return digest([[spec.name, spec.description, spec.parameters] for spec in self.specs])
 
 
@@ -65,8 +65,8 @@ class Toolbox:
 class Calls:
     """The calls of one turn, numbered from 1.
 
-    Once one waits for a person, no later one starts, since it might count on the first. Their
-    approvals are asked for at once, though, so that a person sees the whole turn together.
+    Once a call waits for a person, no later call starts, since it might depend on the first. Their
+    approvals are still requested, so that the person sees the whole turn at once.
     """
 
     run: Run
@@ -86,7 +86,7 @@ class Calls:
         for batch in self._batches() if len(self.calls) > 1 else [[1]]:
             if self._waits:
                 for number in batch:
-                    await self._ask_ahead(number)
+                    await self._request_approval(number)
             elif len(batch) == 1:
                 await self._answer(batch[0])
             else:
@@ -138,10 +138,10 @@ class Calls:
         try:
             result = await self._run(number, tool, started)
         except (ToolError, ApprovalDenied) as error:
-            self._failed(kind, error, started)
-            await self._refused(number, kind, error)
+            self._record_failure(kind, error, started)
+            await self._report_error(number, kind, error)
         except BaseException as error:
-            self._failed(kind, error, started)
+            self._record_failure(kind, error, started)
             if not isinstance(error, Waiting):
                 raise
             self._wait(number, error)
@@ -160,7 +160,7 @@ class Calls:
         call, name = self.calls[number - 1], self._name(number)
         try:
             if self.policies:
-                await self._consult(number)
+                await self._run_before_call(number)
             if tool is None:
                 offered = ", ".join(self.toolbox.named) or "none"
                 raise ToolNotFound(f"There is no such tool. The tools on offer are: {offered}.")
@@ -183,7 +183,7 @@ class Calls:
             message = f"{call.name!r} did this work before with other arguments, and did not run."
             raise ToolError(message, retry="safe") from error  # the model reused the tool's key
 
-    async def _consult(self, number: int) -> None:
+    async def _run_before_call(self, number: int) -> None:
         """Let the policies refuse a call, unless it was made before a restart."""
         record = await find_effect(self.run, self._name(number)) if self.resumed else None
         if record is None or record.state == "abandoned":
@@ -207,7 +207,7 @@ class Calls:
     ) -> None:
         call = self.calls[number - 1]
         self.transcript.results[number] = result_of(call, result), kind
-        await self._keep(number, kind, result)
+        await self._store_result(number, kind, result)
         if started is not None:
             data: JsonObject = {"replayed": True} if result.replayed else {}
             if result.is_error:
@@ -220,39 +220,41 @@ class Calls:
                 " Call such a tool from your own code."
             )
 
-    async def _refused(self, number: int, kind: CallKind, error: RunweaveError) -> None:
+    async def _report_error(self, number: int, kind: CallKind, error: RunweaveError) -> None:
         call, message = self.calls[number - 1], error.message
         if isinstance(error, ApprovalDenied):
             message += f" Their reply: {error.reply}"
         self.transcript.results[number] = failure(call, message), kind
         self.errors.append(error)
-        await self._keep(number, kind, message)
+        await self._store_result(number, kind, message)
         for policy in self.policies:
             await policy.on_error(self.turn, call, error)
 
-    async def _keep(self, number: int, kind: CallKind, result: CallResult[Any] | str) -> None:
-        """Store a result in the checkpoint, unless the effect at its place holds it."""
+    async def _store_result(
+        self, number: int, kind: CallKind, result: CallResult[Any] | str
+    ) -> None:
+        """Store a result in the checkpoint, unless the call's effect record already has it."""
         run, name = self.run, self._name(number)
         record = await find_effect(run, name)
         if record is None or record.state not in ("completed", "failed"):
             held = {"error": result} if isinstance(result, str) else {"output": result.to_json()}
             place = {"turn": self.turn.number, "call": number, "kind": kind}
             self.transcript.write({"t": "result", **place, **held})
-        # A failure gives up what it asked, and newer code may no longer ask what the inbox lists.
+        # Clear the call's inbox items: it has failed, or changed code no longer asks for them.
         if isinstance(result, str) or self._has_waited(number):
             await withdraw(run, name)
 
-    def _failed(self, kind: CallKind, error: BaseException, started: Event | None) -> None:
-        with suppress(ObservabilityError):  # which has cancelled the run, and must hide nothing
+    def _record_failure(self, kind: CallKind, error: BaseException, started: Event | None) -> None:
+        with suppress(ObservabilityError):  # it cancels the run, and must not hide `error`
             data = {"error": error_kind(error)}
             self.run.recorder.record(f"runweave.agent/{kind}.failed", data, cause=started)
 
-    async def _ask_ahead(self, number: int) -> None:
+    async def _request_approval(self, number: int) -> None:
         name = self._name(number)
         if (tool := self.toolbox.named.get(self.calls[number - 1].name)) is None:
             return
         try:
-            await self._consult(number)
+            await self._run_before_call(number)
             if isinstance(tool, Route):
                 await self._gateway(tool, name, None).request_approval(self._arguments(number))
             else:
@@ -260,7 +262,7 @@ class Calls:
         except Waiting as waiting:
             self._wait(number, waiting)
         except (ToolError, CapabilityDenied, IdempotencyConflict):
-            pass  # it will be raised again when the call's time has come
+            pass  # it is raised again when the call runs
 
     def _gateway(self, route: Route, name: str, cause: Event | None) -> Gateway:
         send = self.send if self.children else None

@@ -87,7 +87,7 @@ class Gateway:
 
     async def _attempt(self, input: str, call: EffectCall) -> JsonObject:
         try:
-            return ToolOutput(copy_json(await self._through(0, input))).to_json()
+            return ToolOutput(copy_json(await self._apply_policies(0, input))).to_json()
         except RUN_ENDING:
             raise
         except ToolError as error:
@@ -101,7 +101,7 @@ class Gateway:
             raise EffectFailed(await self._with_writes(failure)) from None
 
     async def _with_writes(self, error: ToolError) -> ToolError:
-        """Add what the child had done, so that the model does not have it done again."""
+        """List the child's writes in the error, so that the model does not repeat them."""
         names = [self._name, *(f"{self._name}~{n}" for n in range(2, self._children + 1))]
         writes = [write for name in names for write in await writes_below(self._run, name)]
         if not writes:
@@ -116,11 +116,13 @@ class Gateway:
         failure.__cause__ = error.__cause__ or error
         return failure
 
-    async def _through(self, index: int, input: str) -> Any:
+    async def _apply_policies(self, index: int, input: str) -> Any:
         if index == len(self._policies):
             return await self._delegate(input)
         delegation = Delegation(self._route, self._run, input)
-        return await self._policies[index].delegate(delegation, partial(self._through, index + 1))
+        return await self._policies[index].delegate(
+            delegation, partial(self._apply_policies, index + 1)
+        )
 
     async def _delegate(self, input: str) -> JsonObject:
         run, route, transcript = self._run, self._route, self._transcript

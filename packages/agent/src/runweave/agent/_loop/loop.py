@@ -1,7 +1,7 @@
 """The loop, which serves plain, streamed, synchronous and resumed runs alike.
 
-Unless a reader takes events, nothing is awaited from a response to its first call, or from the
-last result to the next request. Each is therefore stored in the commit that starts what follows.
+Unless events are streamed, nothing is awaited between a response and its first call, or between the
+last result and the next request. So each is stored in the commit that starts the next effect.
 """
 
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ from .._errors import TurnLimitReached
 from .._events import AgentEvent, AgentStarted, ModelStreamed, TurnStarted, UsageUpdated
 from .._model_calls.call import ModelCall
 from .._outcome import AgentOutcome, attach
-from .._policies.policy import Policy, Settings, Turn, settings_for_turn, with_met_choice
+from .._policies.policy import Policy, Settings, Turn, replace_lifted_choice, settings_for_turn
 from .._route import Route
 from .._transcript.results import excerpt
 from .._transcript.transcript import Transcript
@@ -62,7 +62,7 @@ class Definition(Protocol[T]):
 
 
 class Loop(Generic[T]):
-    """One invocation of an agent: all that changes while it runs."""
+    """Takes turns until the model gives a final answer. Holds the state of one invocation."""
 
     def __init__(
         self,
@@ -78,14 +78,14 @@ class Loop(Generic[T]):
         self.resumed = transcript.response is not None
         self.errors: list[RunweaveError] = []
         self.sent: list[Message] = []
-        """The closed turns, as the model is shown them."""
+        """The messages of finished turns as they are sent, with long results shortened."""
         self._output: Any = None
         self._cost = Decimal(0)
         self._tokens = self._counted = 0  # the estimate for the first `_counted` of `sent`
-        self._charged = False  # whether the reader has yet to hear of the turn's charge
+        self._charged = False  # whether a `UsageUpdated` for this turn is still to be sent
 
     async def work(self) -> None:
-        """Run to a final answer. What stops it sooner is raised with the progress attached."""
+        """Run to a final answer. If an error stops it, `progress_of` works on that error."""
         started = self._record("started", {"agent": self.agent.name})
         try:
             await self._take_turns()
@@ -127,19 +127,22 @@ class Loop(Generic[T]):
             elif response.finish_reason == "pause_turn":
                 transcript.close()
             else:
-                await self._conclude(turn, response)
+                await self._review_answer(turn, response)
 
     async def _begin_turn(self) -> Turn:
         agent, transcript, sent = self.agent, self.transcript, self.sent
         self.run.check()
-        if transcript.response is None and transcript.turn - transcript.asked_at >= agent.max_turns:
+        if (
+            transcript.response is None
+            and transcript.turn - transcript.input_turn >= agent.max_turns
+        ):
             raise TurnLimitReached(
                 f"The agent {agent.name!r} has no answer after {agent.max_turns} turns. Raise "
                 "max_turns and run it again, or look in its transcript for a loop."
             )
         sent += [excerpt(message, agent._excerpt) for message in transcript.messages[len(sent) :]]
         settings = settings_for_turn(agent.settings, transcript)
-        needs = self.run, transcript, agent.max_turns, self.aside, self.decode
+        needs = self.run, transcript, agent.max_turns, self._complete_for_policy, self.decode
         turn = Turn(sent, agent.tools, settings, transcript.turn + 1, *needs)
         if self.run.recorder.on:
             self._record("turn.started", {"turn": turn.number})
@@ -155,13 +158,15 @@ class Loop(Generic[T]):
     async def _ask(self, turn: Turn) -> Response:
         agent, transcript, typed = self.agent, self.transcript, self.agent._type
         output: Any = typed.schema if typed else "text"
-        settings = with_met_choice(turn.settings, "auto")
+        settings = replace_lifted_choice(turn.settings, "auto")
         request = Request(turn.messages, tools=self.toolbox.specs, output=output, **settings)
         watch = None if self.send is None else partial(self._forward, turn.number)
         call = ModelCall(self.run, agent.model, request, partial(self._estimate, turn), watch)
         self._charged = True
         try:
-            transcript.response = await self._make(call, f"turn-{turn.number}", self._stamp(turn))
+            transcript.response = await self._make(
+                call, f"turn-{turn.number}", self._request_hash(turn)
+            )
         except BaseException:
             if call.received is not None and (text := call.received.text):
                 transcript.write({"t": "interrupted", "turn": turn.number, "text": text})
@@ -170,7 +175,7 @@ class Loop(Generic[T]):
             await self.send(UsageUpdated(self.run.usage))
         return transcript.response
 
-    async def _conclude(self, turn: Turn, answer: Response) -> None:
+    async def _review_answer(self, turn: Turn, answer: Response) -> None:
         for policy in self.agent.policies:
             if feedback := await policy.review(turn, answer):
                 ending = {"t": "feedback", "turn": turn.number, "text": feedback}
@@ -186,17 +191,19 @@ class Loop(Generic[T]):
             return self.agent._type.decode(answer)
         return cast(T, answer.text or answer.refusal or "")
 
-    async def aside(self, name: str, request: Request, model: Model | None) -> Response:
-        """Make a model call that is no part of the transcript."""
+    async def _complete_for_policy(
+        self, name: str, request: Request, model: Model | None
+    ) -> Response:
+        """Make a policy's model call, which is not added to the transcript."""
         call = ModelCall(self.run, model or self.agent.model, request)
         response = await self._make(call, name, "")
         self.run.meter.check()
         return response
 
-    async def _make(self, call: ModelCall, name: str, stamp: str) -> Response:
+    async def _make(self, call: ModelCall, name: str, request_hash: str) -> Response:
         started = self._record("model.started")
         try:
-            response = await call.make(name, stamp)
+            response = await call.make(name, request_hash)
         except BaseException as error:
             with suppress(ObservabilityError):
                 self._record("model.failed", {"error": error_kind(error)}, started)
@@ -225,19 +232,25 @@ class Loop(Generic[T]):
         self._counted = len(self.sent)
         return fixed + self._tokens
 
-    def _stamp(self, turn: Turn) -> str:
-        """Roll what this turn adds into the digest by which a replay notices changed code."""
+    def _request_hash(self, turn: Turn) -> str:
+        """Extend the running hash of what is sent, so that a replay can detect changed code."""
         if self.run.store is None:
             return ""
-        news = [m.to_json() for m in self.sent[self.transcript.stamped :] if m.role != "assistant"]
-        parts = [self.transcript.stamp, self.toolbox.stamp, len(turn.messages), news]
-        if not self.transcript.stamped and self.agent._type is not None:
+        news = [
+            m.to_json()
+            for m in self.sent[self.transcript.hashed_messages :]
+            if m.role != "assistant"
+        ]
+        parts = [self.transcript.request_hash, self.toolbox.schema_hash, len(turn.messages), news]
+        if not self.transcript.hashed_messages and self.agent._type is not None:
             parts.append(digest(self.agent._type.schema.schema))
-        written = with_met_choice(turn.settings, self.agent.settings.get("tool_choice"))
+        written = replace_lifted_choice(turn.settings, self.agent.settings.get("tool_choice"))
         text = dump_json(parts) + repr(sorted(written.items()))
-        self.transcript.stamped = len(self.sent)
-        self.transcript.stamp = blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
-        return self.transcript.stamp
+        self.transcript.hashed_messages = len(self.sent)
+        self.transcript.request_hash = blake2b(
+            text.encode(errors="replace"), digest_size=6
+        ).hexdigest()
+        return self.transcript.request_hash
 
     def _require_states(self) -> None:
         for tool in self.toolbox.tools:
@@ -251,7 +264,7 @@ class Loop(Generic[T]):
     def _counts(self) -> dict[str, Any]:
         transcript = self.transcript
         return {
-            "turns": transcript.turn - transcript.asked_at + (transcript.response is not None),
+            "turns": transcript.turn - transcript.input_turn + (transcript.response is not None),
             "tool_calls": transcript.count("tool"),
             "delegations": transcript.count("delegation"),
         }

@@ -1,4 +1,4 @@
-"""One model call, as an effect that is reserved for, written ahead and never free."""
+"""One model call as an effect: reserve budget, record the start, call, then charge the usage."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -20,7 +20,7 @@ from runweave.model import (
     estimate_tokens,
 )
 
-from .bill import Bill
+from .meter import CallMeter
 
 Watch = Callable[[Sequence[ModelEvent]], Awaitable[object]]
 
@@ -29,9 +29,9 @@ _FAILED = frozenset({"error", "cancelled", "schema_enforcement_failed"})
 
 
 class ModelCall:
-    """A request on its way to a model. `estimate` gives its input tokens, if they are needed."""
+    """Sends one request to a model. `estimate` is called if its input tokens are needed."""
 
-    __slots__ = ("_bill", "_model", "_request", "_run", "_watch", "received")
+    __slots__ = ("_meter", "_model", "_request", "_run", "_watch", "received")
 
     def __init__(
         self,
@@ -43,65 +43,65 @@ class ModelCall:
     ) -> None:
         self._run, self._model, self._request = run, model, request
         estimate = estimate or partial(estimate_tokens, *request.messages, *request.tools)
-        self._bill, self._watch = Bill(run, model.info, estimate), watch
+        self._meter, self._watch = CallMeter(run, model.info, estimate), watch
         self.received: Response | None = None
         """What arrived in this attempt, whole or not. None for a replay."""
 
     @property
     def usage(self) -> Usage | None:
         """What all its attempts were charged, if any was."""
-        return self._bill.usage
+        return self._meter.usage
 
-    async def make(self, name: str | None, stamp: str) -> Response:
-        """Give the response at `name`, calling the model unless it is stored already.
+    async def make(self, name: str | None, request_hash: str) -> Response:
+        """Return the response stored at `name`, or call the model if there is none.
 
-        `stamp` stands for what is sent. Only a finished call is held to it, so that one that was
-        interrupted can be made again by other code.
+        `request_hash` must match only if the stored call finished, so that changed code can retry a
+        call that was interrupted.
         """
         run, info = self._run, self._model.info
         capability = _capability(f"model:{info.provider}:{info.name}")
         earlier = None if name is None else await find_effect(run, name)
         if earlier is not None and earlier.state != "completed":
-            capability, stamp = _capability(earlier.capability), earlier.input
+            capability, request_hash = _capability(earlier.capability), earlier.input
         try:
             done = await perform(
                 run,
-                EffectRequest(capability, stamp, kind="model", name=name),
+                EffectRequest(capability, request_hash, kind="model", name=name),
                 self._attempt,
                 charge=_ONE_TURN,
-                validate=_settled,
+                validate=_parse_resolution,
                 prepare=self._reserve,
                 defer=True,
             )
         finally:
-            self._bill.release()
+            self._meter.release()
         return self.received or Response.from_json(done.output)
 
     async def _reserve(self) -> None:
-        self._request = await self._bill.reserve(self._request)
+        self._request = await self._meter.reserve(self._request)
 
     async def _attempt(self, call: EffectCall) -> JsonObject:
-        bill, wrappers = self._bill, self._run.policies(ModelWrapper)
+        meter, wrappers = self._meter, self._run.policies(ModelWrapper)
         context = CallContext(call.cancellation, call.invocation_id, call.run_id, wrappers)
-        stream = ModelStream(self._model, self._request, context.paid_by(bill))
-        # The bill is closed outside the block, once a router has reported its last attempt.
+        stream = ModelStream(self._model, self._request, context.paid_by(meter))
+        # The meter is closed outside the block, once a router has reported its last attempt.
         try:
             async with stream:
-                bill.start()
+                meter.start()
                 self.received = await stream.response(watch=self._watch and self._forward)
         except BaseException as error:
             self.received = stream.partial()
-            bill.close(self.received, error)
+            meter.close(self.received, error)
             raise
-        bill.close(self.received, None)
-        _require_sense(self.received)
+        meter.close(self.received, None)
+        _require_usable(self.received)
         return self.received.to_json()
 
     async def _forward(self, batch: Sequence[ModelEvent]) -> None:
         assert self._watch is not None
-        self._bill.pause(time.monotonic())
+        self._meter.pause(time.monotonic())
         await self._watch(batch)
-        self._bill.pause(None)
+        self._meter.pause(None)
 
 
 async def ask_model(run: Run, model: Model, request: Request) -> Response:
@@ -119,15 +119,15 @@ def _capability(id: str) -> Capability:
     return Capability(id.removeprefix("model:"), kind="model", id=id, effect="read_only")
 
 
-def _settled(output: Any) -> JsonObject:
+def _parse_resolution(output: Any) -> JsonObject:
     """Read the answer that a person gave for an interrupted call: its text, or a whole response."""
     text = isinstance(output, str) and output
     response = Response(Message.assistant(text).content) if text else Response.from_json(output)
-    _require_sense(response)
+    _require_usable(response)
     return response.to_json()
 
 
-def _require_sense(response: Response) -> None:
+def _require_usable(response: Response) -> None:
     calls = response.tool_calls
     if response.finish_reason in _FAILED or not response.content:
         problem = "is unusable" if response.content else "is empty"

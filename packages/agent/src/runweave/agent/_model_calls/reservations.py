@@ -1,4 +1,4 @@
-"""Paying for model calls: reserve before, wait if that would help, and record after.
+"""Reserves budget for model calls. A call that does not fit waits for others to release theirs.
 
 Only calls in flight are waited for, and they wait for no budget, so waiting cannot deadlock.
 The exception is a streamed call whose reader has stopped, perhaps to read the very stream that
@@ -18,39 +18,39 @@ from runweave.model import ModelInfo
 DEFAULT_OUTPUT_TOKENS = 4096
 """The output limit under a budget, for an agent that sets none."""
 
-_PATIENCE = 1.0
-_LATER = suppress(BudgetExceeded)
+_STALL_SECONDS = 1.0
+_IGNORE_OVERSPEND = suppress(BudgetExceeded)
 
 
 class Hold:
     """The reservation of one call in flight."""
 
-    def __init__(self, desk: "_Desk", run: Run, size: Usage, output_tokens: int) -> None:
+    def __init__(self, holds: "_Holds", run: Run, size: Usage, output_tokens: int) -> None:
         self.run, self.output_tokens = run, output_tokens
         self.reservation = run.meter.reserve(size)
         self.paused: float | None = None
         """Since when the call has waited for its reader."""
-        self._desk = desk
-        desk.holds.add(self)
+        self._holds = holds
+        holds.active.add(self)
 
     def release(self) -> None:
         self.reservation.release()
-        self._desk.holds.discard(self)
-        self._desk.released.set()
+        self._holds.active.discard(self)
+        self._holds.released.set()
 
 
-class _Desk:
-    """The calls in flight of one run tree, and a queue for each budget that some are short of."""
+class _Holds:
+    """The reservations of one run tree, and a queue of waiting calls for each budget."""
 
     def __init__(self) -> None:
-        self.holds: set[Hold] = set()
+        self.active: set[Hold] = set()
         self.released = asyncio.Event()
         self.queues: defaultdict[Run, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def may_release(self, payer: Run) -> bool:
-        stalled = time.monotonic() - _PATIENCE
-        moving = (hold for hold in self.holds if hold.paused is None or hold.paused > stalled)
-        return any(_within(hold.run, payer) for hold in moving)
+    def may_release(self, owner: Run) -> bool:
+        stalled = time.monotonic() - _STALL_SECONDS
+        moving = (hold for hold in self.active if hold.paused is None or hold.paused > stalled)
+        return any(_within(hold.run, owner) for hold in moving)
 
 
 def is_limited(run: Run) -> bool:
@@ -58,7 +58,7 @@ def is_limited(run: Run) -> bool:
 
 
 async def reserve(run: Run, info: ModelInfo, input_tokens: int, wanted: int | None) -> Hold:
-    """Set aside a call's input and output. The output is lowered only if waiting cannot help."""
+    """Reserve a call's tokens and cost. The output limit is lowered only if waiting cannot help."""
     priced = run.meter.remaining("cost") is not None
     if priced and info.unpriced:
         raise InvalidInput(
@@ -66,22 +66,22 @@ async def reserve(run: Run, info: ModelInfo, input_tokens: int, wanted: int | No
             "runweave.model.with_prices, or limit tokens instead."
         )
     shared, wanted = run.execution.shared, wanted or DEFAULT_OUTPUT_TOKENS
-    desk: _Desk = shared.get(_Desk) or shared.setdefault(_Desk, _Desk())
+    holds: _Holds = shared.get(_Holds) or shared.setdefault(_Holds, _Holds())
     output, short = _affordable(run, info, input_tokens, wanted)
     if short is not None:
-        payer = _payer(run, short)
-        async with desk.queues[payer]:  # first come, first served; only the first is woken
-            while _affordable(run, info, input_tokens, wanted)[1] and desk.may_release(payer):
-                desk.released.clear()
-                with anyio.move_on_after(_PATIENCE):
-                    await desk.released.wait()
+        owner = _budget_owner(run, short)
+        async with holds.queues[owner]:  # first come, first served; only the first is woken
+            while _affordable(run, info, input_tokens, wanted)[1] and holds.may_release(owner):
+                holds.released.clear()
+                with anyio.move_on_after(_STALL_SECONDS):
+                    await holds.released.wait()
         output, _ = _affordable(run, info, input_tokens, wanted)
     cost = info.max_cost(input_tokens, output) if priced else None
-    return Hold(desk, run, Usage(tokens=input_tokens + output, cost=cost), output)
+    return Hold(holds, run, Usage(tokens=input_tokens + output, cost=cost), output)
 
 
 def _affordable(run: Run, info: ModelInfo, input: int, wanted: int) -> tuple[int, str | None]:
-    """Give the output that fits now, at least 1, and the resource that keeps it below `wanted`."""
+    """Return how many output tokens fit now (at least 1), and the resource that limits them."""
     output, short = wanted, None
     if (tokens := run.meter.remaining("tokens")) is not None and tokens - input < output:
         output, short = tokens - input, "tokens"
@@ -92,8 +92,8 @@ def _affordable(run: Run, info: ModelInfo, input: int, wanted: int) -> tuple[int
     return max(output, 1), short
 
 
-def _payer(run: Run, resource: str) -> Run:
-    """Give the highest run that is as short as this one: calls under it can make room."""
+def _budget_owner(run: Run, resource: str) -> Run:
+    """Return the highest ancestor with the same amount left. Calls under it can free budget."""
     left = run.meter.remaining(resource)
     while run.parent is not None and run.parent.meter.remaining(resource) == left:
         run = run.parent
@@ -107,6 +107,6 @@ def _within(run: Run | None, ancestor: Run) -> bool:
 
 
 def record(run: Run, hold: Hold | None, usage: Usage) -> None:
-    """Count what a call used. A broken budget is raised later, once the response is stored."""
-    with _LATER:
+    """Record a call's usage. `BudgetExceeded` is raised later, once the response is stored."""
+    with _IGNORE_OVERSPEND:
         (hold.reservation if hold else run.meter).record(usage)

@@ -15,7 +15,7 @@ from .policy import Policy, Proceed, Turn, require_count
 
 @dataclass(frozen=True)
 class FailFast(Policy):
-    """Raises a call's `ToolError`, where by default the model is shown it."""
+    """Raises a call's `ToolError` instead of showing it to the model."""
 
     async def on_error(self, turn: Turn, call: ToolCall, error: RunweaveError) -> None:
         if isinstance(error, ToolError):
@@ -24,7 +24,7 @@ class FailFast(Policy):
 
 @dataclass(frozen=True)
 class Concurrency(Policy):
-    """Lets at most `limit` calls overlap, in place of 8."""
+    """Runs at most `limit` calls at once. Without this policy the limit is 8."""
 
     limit: int
 
@@ -37,7 +37,7 @@ class Concurrency(Policy):
 
 @dataclass(frozen=True)
 class Excerpt(Policy):
-    """Shows the model at most `characters` of each result. The whole stays stored."""
+    """Shows the model at most `characters` of each result. The full result is stored."""
 
     characters: int = 100_000
 
@@ -58,7 +58,7 @@ class Reask(Policy):
         try:
             turn._decode(answer)
         except OutputError as error:
-            key = f"runweave.reasked.{turn._transcript.asked_at}"
+            key = f"runweave.reasked.{turn._transcript.input_turn}"
             if error.reason != "refusal" and (asked := turn.notes.get(key, 0)) < self.limit:
                 turn.note(key, asked + 1)
                 return error.feedback

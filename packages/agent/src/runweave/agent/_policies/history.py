@@ -93,7 +93,7 @@ def _instructions(messages: Sequence[Message]) -> list[Message]:
 
 
 def _cuts(messages: Sequence[Message]) -> Iterator[int]:
-    """Give the places before which a cut is safe, last first."""
+    """Return the indexes at which it is safe to cut, last first."""
     places = range(len(messages) - 1, -1, -1)
     return (at for at in places if messages[at].role in ("assistant", "user"))
 

@@ -1,4 +1,4 @@
-"""The one seam of the loop: a policy, and the turn that it is shown."""
+"""`Policy`, the hooks that customise the loop, and the `Turn` that each hook receives."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ Proceed = Callable[[str], Awaitable[Any]]
 
 
 class Settings(TypedDict, total=False):
-    """The fields of `runweave.model.Request` that an agent leaves to its author."""
+    """The fields of `runweave.model.Request` that you can set on an agent."""
 
     tool_choice: Literal["auto", "none", "required"] | NamedTool
     parallel_tools: bool
@@ -32,7 +32,7 @@ class Settings(TypedDict, total=False):
 
 
 class _Choice(StrEnum):
-    MET = "auto"  # sent as "auto", but can be told apart from an "auto" that a policy set
+    LIFTED = "auto"  # sent as "auto", but can be told apart from an "auto" that a policy set
 
 
 def settings_for_turn(settings: Settings, transcript: Transcript) -> Settings:
@@ -41,14 +41,14 @@ def settings_for_turn(settings: Settings, transcript: Transcript) -> Settings:
     if choice != "required" and not isinstance(choice, NamedTool):
         return settings
     replies = (message for message in reversed(transcript.messages) if message.role == "assistant")
-    for reply in islice(replies, transcript.turn - transcript.asked_at):
+    for reply in islice(replies, transcript.turn - transcript.input_turn):
         for part in reply.content:
             if isinstance(part, ToolCall) and choice in ("required", NamedTool(part.name)):
-                return {**settings, "tool_choice": cast(Any, _Choice.MET)}
+                return {**settings, "tool_choice": cast(Any, _Choice.LIFTED)}
     return settings
 
 
-def with_met_choice(settings: Settings, choice: Any) -> Settings:
+def replace_lifted_choice(settings: Settings, choice: Any) -> Settings:
     """Replace a lifted `tool_choice` with `choice`, unless a policy has set its own."""
     if isinstance(settings.get("tool_choice"), _Choice):
         return {**settings, "tool_choice": choice}
@@ -80,55 +80,55 @@ class Turn:
     @property
     def is_last(self) -> bool:
         """Whether the turn limit allows no turn after this one."""
-        return self.number - self._transcript.asked_at >= self._max_turns
+        return self.number - self._transcript.input_turn >= self._max_turns
 
     @property
     def transcript(self) -> Sequence[Message]:
-        """All that was said before this turn, in full."""
+        """Every message before this turn, with nothing shortened."""
         return self._transcript.messages
 
     @property
     def notes(self) -> Mapping[str, Any]:
-        """What policies have noted in this conversation."""
+        """The values that policies have stored with `note` in this conversation."""
         return MappingProxyType(self._transcript.notes)
 
     def note(self, key: str, value: Any) -> None:
-        """Keep some JSON for later turns, across restarts too."""
+        """Store a JSON value for later turns. It survives a restart."""
         self._transcript.write({"t": "note", "key": key, "value": copy_json(value, "A note")})
 
     async def complete(self, name: str, request: Request, model: Model | None = None) -> Response:
-        """Make a model call of the policy's own, stored and charged like the turn's.
+        """Make an extra model call, which is stored and charged like the turn's own.
 
-        `name` tells it from others in this turn, and `model` is by default the agent's.
+        `name` must be unique within this turn. `model` defaults to the agent's.
         """
         return await self._complete(f"turn-{self.number}/{name}", request, model)
 
 
 class Policy:
-    """Has a say in an agent's loop. Override what you need, and pass it in `Agent(policies=)`.
+    """Hooks into an agent's loop. Override what you need, and pass it in `Agent(policies=)`.
 
-    Policies are asked in order. One serves every run of its agent, so it keeps its state in
-    `turn.note`. After a restart it is asked again about the turn that was under way.
+    Policies are called in order. All runs of an agent share one instance, so keep state in
+    `turn.note`. After a restart, the hooks are called again for the unfinished turn.
     """
 
     async def before_turn(self, turn: Turn) -> None:
-        """Change what this turn sends and offers."""
+        """Change this turn's messages, tools, settings or concurrency."""
 
     async def before_call(self, turn: Turn, call: ToolCall) -> None:
-        """Raise `ToolError` to refuse a call: nobody is asked, and the model is told.
+        """Raise `ToolError` to refuse a call: no approval is requested, and the model is told.
 
-        A call that was made before a restart is past refusing, and does not come here again.
+        This is not called again for a call that had already started before a restart.
         """
 
     async def on_error(self, turn: Turn, call: ToolCall, error: RunweaveError) -> None:
-        """See a failed call before the model does, and raise to end the run instead."""
+        """Inspect a failed call before the model sees it. Raise to end the run instead."""
 
     async def review(self, turn: Turn, answer: Response) -> str | None:
-        """Give None to accept a final answer, or what to tell the model in a further turn."""
+        """Return None to accept a final answer, or feedback to send the model in another turn."""
         return None
 
     async def delegate(self, delegation: Delegation, proceed: Proceed) -> Any:
-        """Wrap a delegation, giving the JSON that the model gets. The first policy is outermost.
+        """Wrap a delegation and return the JSON for the model. The first policy is outermost.
 
         Each `proceed(input)` is checked, charged and given a child run of its own.
         """

@@ -1,4 +1,4 @@
-"""Turning what tools and models gave into messages that every provider accepts."""
+"""Converts tool outputs and model responses into messages that every provider accepts."""
 
 from dataclasses import replace
 
@@ -47,14 +47,14 @@ def _part(item: str | ToolBlob | ToolLink) -> Part:
     return kind(data=item.data, media_type=item.media_type, name=item.name)
 
 
-def mended(response: Response, results: list[ToolResult]) -> Message:
-    """Give the response as a message, less any broken arguments, which vendors would reject."""
+def as_message(response: Response, results: list[ToolResult]) -> Message:
+    """Return the response as a message. Malformed arguments become `{}`, or vendors reject it."""
     if not any(result.is_error for result in results):
         return Message("assistant", response.content)
-    return Message("assistant", tuple([_mend(part) for part in response.content]))
+    return Message("assistant", tuple([_repair(part) for part in response.content]))
 
 
-def _mend(part: Part) -> Part:
+def _repair(part: Part) -> Part:
     if type(part) is ToolCall:
         try:
             _ = part.arguments
@@ -64,7 +64,7 @@ def _mend(part: Part) -> Part:
 
 
 def excerpt(message: Message, limit: int) -> Message:
-    """Give a message whose results each have at most `limit` characters of text, and a mark."""
+    """Shorten each tool result to `limit` characters of text, and mark where it was cut."""
     if message.role != "tool":
         return message
     if all(len(part.text) <= limit for part in message.content if type(part) is ToolResult):

@@ -1,18 +1,18 @@
-"""The transcript: a fold of an agent's effects, and of a checkpoint that holds only the rest.
+"""The transcript, rebuilt from an agent's effect records and a checkpoint that holds the rest.
 
 Responses are the outputs of the effects `turn-N`, and results those of `turn-N/call-M`. A turn is
 closed once the next has begun or the checkpoint says what followed it, so an ordinary turn adds
 nothing to the checkpoint. Its entries, by `t`:
 
-    start         agent, model, instructions, history, input; a later one replaces what it names
-    result        turn, call, kind, and an error or output that no effect at that place holds
+    start         agent, model, instructions, history, input; a later one overrides its fields
+    result        turn, call, kind, and an error or output that has no effect record
     waited        turn, call: it has been in the inbox, so its tool must still exist
-    delegated     name: a child run that has been paid for
+    delegated     name: a child run that has been charged to the budget
     feedback      turn, text: what the model was told in place of accepting its answer
     interrupted   turn, text: what arrived of a response that never ended
     completed     turn: its answer was accepted
     input         turn, messages: the conversation goes on after that turn
-    note          key, value: a policy's own
+    note          key, value: stored by a policy
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -24,7 +24,7 @@ from runweave.model import Message, Response, ToolCall, ToolResult
 from runweave.tool import ToolOutput
 
 from .._events import CallKind
-from .results import failure, mended, result_of
+from .results import as_message, failure, result_of
 
 KIND, VERSION = "runweave.agent", 1
 UNFINISHED = "The call was interrupted before it had a result, and may or may not have happened."
@@ -39,28 +39,28 @@ class Transcript:
         self.messages: list[Message] = []
         self.turn = 0
         """The number of closed turns."""
-        self.asked_at = 0
+        self.input_turn = 0
         """The number of closed turns when the last input came."""
         self.response: Response | None = None
         self.results: dict[int, tuple[ToolResult, CallKind]] = {}
         """The results so far of the open turn, by the call's number."""
         self.last: Response | None = None
         self.counts = {"tool": 0, "delegation": 0}
-        self.stamp = ""
-        self.stamped = 0
-        """`stamp` is the digest of the last model call, which sent this many of `messages`."""
+        self.request_hash = ""
+        self.hashed_messages = 0
+        """How many of `messages` the last model call sent, and so `request_hash` covers."""
         self.completed = False
         self.start: JsonObject = {}
         self.notes: JsonObject = {}
         self._checkpoint = checkpoint
         self._entries: dict[tuple[Any, ...], JsonObject] = {}
         self._after: dict[int, list[JsonObject]] = {}
-        self._opening = 0
+        self._prefix_length = 0
 
     @property
     def input(self) -> list[JsonObject]:
         """The last input, as stored."""
-        later = [e for e in self._after.get(self.asked_at, ()) if e["t"] == "input"]
+        later = [e for e in self._after.get(self.input_turn, ()) if e["t"] == "input"]
         return list(later[-1]["messages"] if later else self.start["input"])
 
     def write(self, entry: JsonObject) -> None:
@@ -68,7 +68,7 @@ class Transcript:
         if self._entries.get(_key(entry)) != entry:
             self._checkpoint.append(entry)
             self._index(entry)
-            self._follow(entry)
+            self._apply(entry)
 
     def has(self, t: str, **place: Any) -> bool:
         return _key({"t": t, **place}) in self._entries
@@ -88,7 +88,7 @@ class Transcript:
             case _:
                 raise ValueError("unknown entry")
 
-    def _follow(self, entry: JsonObject) -> None:
+    def _apply(self, entry: JsonObject) -> None:
         match entry["t"]:
             case "feedback":
                 self.messages.append(Message.user(entry["text"]))
@@ -96,11 +96,11 @@ class Transcript:
                 self.completed = True
             case "input":
                 self.messages += map(Message.from_json, [*entry["cut"], *entry["messages"]])
-                self.completed, self.asked_at, self.last = False, self.turn, None
+                self.completed, self.input_turn, self.last = False, self.turn, None
                 self.counts = {"tool": 0, "delegation": 0}
 
     async def load(self, find: Find) -> None:
-        """Fold what is stored, leaving the last turn open unless something has followed it."""
+        """Rebuild from the store. The last turn stays open unless something followed it."""
         with parsing(f"The agent's record at {self._checkpoint.id!r}"):
             for entry in self._checkpoint.payloads:
                 self._index(entry)
@@ -108,26 +108,26 @@ class Transcript:
             record = await find("turn-1")
             while True:
                 for entry in self._after.get(self.turn, ()):
-                    self._follow(entry)
+                    self._apply(entry)
                 if self.completed or record is None or record.state != "completed":
                     return
-                self.response, self.stamp = Response.from_json(record.output), record.input
-                self.stamped = len(self.messages)
+                self.response, self.request_hash = Response.from_json(record.output), record.input
+                self.hashed_messages = len(self.messages)
                 for number, call in enumerate(self.response.tool_calls, 1):
-                    self._recall(number, call, await find(f"turn-{self.turn + 1}/call-{number}"))
+                    self._restore(number, call, await find(f"turn-{self.turn + 1}/call-{number}"))
                 record = await find(f"turn-{self.turn + 2}")
                 if record is None and self.turn + 1 not in self._after:
                     return
                 self.close()
 
     def begin(self) -> None:
-        """Lay down what precedes the first turn, as `start` now has it."""
+        """Set the messages before the first turn from `start`: instructions, history and input."""
         said = map(Message.from_json, [*self.start["history"], *self.start["input"]])
-        opening = [*map(Message.system, self.start["instructions"]), *said]
-        self.messages[: self._opening] = opening
-        self._opening = len(opening)
+        prefix = [*map(Message.system, self.start["instructions"]), *said]
+        self.messages[: self._prefix_length] = prefix
+        self._prefix_length = len(prefix)
 
-    def _recall(self, number: int, call: ToolCall, record: EffectRecord | None) -> None:
+    def _restore(self, number: int, call: ToolCall, record: EffectRecord | None) -> None:
         if record is not None and record.state in ("completed", "failed"):
             kind: CallKind = "delegation" if record.kind == "agent" else "tool"
             error, output = (record.error or {}).get("message"), record.output
@@ -148,15 +148,15 @@ class Transcript:
         self.last, self.response, self.results = self.response, None, {}
         self.turn += 1
 
-    def go_on(self, input: list[JsonObject]) -> None:
-        """Give up what is unfinished, and take a new input."""
+    def add_input(self, input: list[JsonObject]) -> None:
+        """Abandon any unfinished turn, and add a new input."""
         if self.response is not None:
             self.close()
         cut = [message.to_json() for message in self._open_turn()]
         self.write({"t": "input", "turn": self.turn, "cut": cut, "messages": input})
 
     def snapshot(self) -> tuple[Message, ...]:
-        """Give all that was said, valid for any provider however far the open turn has come."""
+        """Return every message, with a result for each call so that any provider accepts them."""
         return (*self.messages, *self._open_turn())
 
     def count(self, kind: CallKind) -> int:
@@ -170,7 +170,7 @@ class Transcript:
             self.results[number][0] if number in self.results else failure(call, UNFINISHED)
             for number, call in enumerate(response.tool_calls, 1)
         ]
-        return [mended(response, results), *[Message("tool", (result,)) for result in results]]
+        return [as_message(response, results), *[Message("tool", (result,)) for result in results]]
 
 
 def _key(entry: JsonObject) -> tuple[Any, ...]:
@@ -178,7 +178,7 @@ def _key(entry: JsonObject) -> tuple[Any, ...]:
 
 
 async def read_transcript(store: Store, id: str, path: str = "") -> tuple[Message, ...]:
-    """Read an agent's transcript from a store, with neither the program nor the lease.
+    """Read an agent's transcript from a store, without running the program or taking its lease.
 
     `id` is the execution, and `path` the agent's address below it, as in `turn-3/call-1`. Every
     call in the transcript has a result. Raises `NotFound` if no agent has run there.

@@ -1,4 +1,4 @@
-"""The driver: encode a request, post it, and decode the reply as it arrives."""
+"""The adapters' base classes: encode a request, post it, and decode the reply as it arrives."""
 
 import re
 from base64 import b64encode
@@ -196,7 +196,7 @@ class Endpoint:
 
 
 def _shortened(text: str) -> str:
-    """Keep the end too, where the advice is. Scrub first, as half a key is not recognised."""
+    """Cut out the middle of a long message. Scrub it first: half a key is not recognised."""
     return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 200]}…{text[-199:]}"
 
 
@@ -223,7 +223,7 @@ class Adapter(Endpoint):
             self.info = with_prices(self, prices).info
 
     def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        """Give the path, the body with its options, and the encoder that made it."""
+        """Return the path, the body with its options, and the encoder that made it."""
         raise NotImplementedError
 
     def _layers(self, request: Request) -> list[Mapping[str, Any]]:
@@ -240,7 +240,7 @@ class Adapter(Endpoint):
         )
 
     async def generate(self, request: Request, context: CallContext) -> Batches:
-        """Send the request once, never again, and give the events of each network read."""
+        """Send the request, without retries, and yield the events of each network read."""
         with self._labelling():
             context.cancellation.check()
             path, body, encoder = self._encode(request)
@@ -290,11 +290,11 @@ class EmbeddingAdapter(Endpoint):
         self._batch_size = _positive(batch_size, "batch_size")
 
     def _vectors(self, reply: JsonObject) -> list[Any]:
-        """Give the vectors of one reply, in the order of their texts."""
+        """Return the vectors of one reply, in the order of their texts."""
         raise NotImplementedError
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        """Give one vector for each text, in order and all of one length, or raise `ModelError`."""
+        """Return one vector per text, in order and all of one length, or raise `ModelError`."""
         given = [] if isinstance(texts, str) else list(texts)
         if isinstance(texts, str) or not all(isinstance(text, str) for text in given):
             raise InvalidRequest("embed takes a list of strings. Put a lone text in a list.")

@@ -52,7 +52,7 @@ _MOST_HELD_BACK = 10_000
 
 
 def count(fields: JsonObject | None, *names: str) -> int | None:
-    """Give the first of these token counts that is reported."""
+    """Return the first of these token counts that is reported."""
     for name in names:
         value = fields.get(name) if fields else None
         if isinstance(value, int | float) and type(value) is not bool and 0 <= value < _MOST_TOKENS:
@@ -61,7 +61,7 @@ def count(fields: JsonObject | None, *names: str) -> int | None:
 
 
 def dollars(value: object) -> Decimal | None:
-    """Give a reported cost exactly as it was written."""
+    """Return a reported cost exactly as it was written."""
     amount = Decimal(str(value)) if type(value) in (int, float) else None
     return amount if amount is not None and amount.is_finite() and amount >= 0 else None
 
@@ -74,7 +74,7 @@ def _is_whole(payload: bytes) -> bool:
 
 
 class Decoder:
-    """Turns one reply into events. A subclass reads the vendor's JSON and calls the verbs here."""
+    """Turns one reply into events. A subclass reads the vendor's JSON and calls these methods."""
 
     ndjson: ClassVar[bool] = False
 
@@ -118,13 +118,13 @@ class Decoder:
         """Complete now that the body has ended, if the end marker came earlier."""
 
     def feed(self, chunk: bytes) -> list[ModelEvent]:
-        """Give the events that these bytes complete. After an error, `take` has the good ones."""
+        """Return the events that these bytes complete. After an error, `take` has the good ones."""
         if not self.completed:
             self._read(self._framing.feed(chunk))
         return self.take()
 
     def close(self, broken: RunweaveError | None = None) -> list[ModelEvent]:
-        """Give the last events, or raise (`broken`, if given) unless the reply was whole."""
+        """Return the last events, or raise (`broken`, if given) unless the reply was whole."""
         if not self.completed:
             left = list(self._framing.close())
             if broken or self._framing.format != "json":  # then what does not parse was cut off
@@ -138,7 +138,7 @@ class Decoder:
         return self.take()
 
     def take(self) -> list[ModelEvent]:
-        """Give the events that are ready."""
+        """Return the events that are ready."""
         if not self.started:
             return []
         events, self.events = self.events, []
@@ -175,7 +175,7 @@ class Decoder:
         return self.on_whole(data) if self._framing.format == "json" else self.on_event(data)
 
     def reserve(self) -> int:
-        """Give the next place in the content."""
+        """Reserve and return the next index in the content."""
         self._indexes += 1
         return self._indexes - 1
 
@@ -212,7 +212,7 @@ class Decoder:
         self.events.append(PartAdded(self.reserve() if index is None else index, part))
 
     def call(self, id: object, name: object, **tags: Any) -> ToolCall:
-        """Make the seed of a tool call, with a fresh id if the vendor's is missing or taken."""
+        """Make an empty tool call, with a fresh id if the vendor's is missing or taken."""
         if not name or type(name) is not str:
             raise TypeError
         if not id or type(id) is not str or id in self._call_ids:
@@ -228,7 +228,7 @@ class Decoder:
         return str(value) if value else None
 
     def report(self, usage: TokenUsage) -> None:
-        """Give a snapshot of the usage, if it says anything new."""
+        """Return a snapshot of the usage, if it says anything new."""
         if usage != (self.usage or TokenUsage()):
             self.usage = usage
             self.events.append(usage)
@@ -243,7 +243,7 @@ class Decoder:
         self.events.append(ModelWarning(code, message))
 
     def note(self, name: str, data: object) -> None:
-        """Pass on something that only the vendor gives a meaning."""
+        """Emit a vendor-specific event."""
         self.events.append(ProviderEvent(self._info.provider, self._scrub(name), self._scrub(data)))
         if len(self.events) > _MOST_HELD_BACK:
             self._start()

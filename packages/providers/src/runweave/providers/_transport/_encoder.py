@@ -39,7 +39,7 @@ _EXTENDABLE = frozenset({"tools"})
 
 
 def arguments_of(call: ToolCall) -> JsonObject:
-    """Give a call's arguments for the history, where JSON that was cut off would be rejected."""
+    """Return a call's arguments for the history, where JSON that was cut off would be rejected."""
     try:
         return call.arguments
     except MalformedToolArguments:
@@ -51,7 +51,7 @@ def raw_arguments_of(call: ToolCall) -> str:
 
 
 def prose(part: Part) -> str | None:
-    """Give the text of a part that can be sent as text."""
+    """Return the text of a part that can be sent as text."""
     if isinstance(part, Text | Refusal):
         return part.text
     if isinstance(part, ResourceLink):
@@ -61,7 +61,7 @@ def prose(part: Part) -> str | None:
 
 
 def result_text(result: ToolResult, *, flag: bool = True) -> str:
-    """Give a result's text. `flag` marks an error in it, for protocols with no other way."""
+    """Return a result's text. `flag` marks an error in it, for protocols with no other way."""
     text = "\n".join([said for part in result.content if (said := prose(part))])
     unmarked = flag and result.is_error and not text.lower().startswith("error")
     return f"Error: {text}" if unmarked else text
@@ -84,8 +84,8 @@ class Encoder:
         self.warnings: list[ModelWarning] = []
         self._names = {issuer, info.provider, vendor}
 
-    def turns(self) -> Iterator[tuple[str, list[Part]]]:
-        """Give each message's role and what this provider may be sent of it, if anything.
+    def sendable_messages(self) -> Iterator[tuple[str, list[Part]]]:
+        """Return each message's role and what this provider may be sent of it, if anything.
 
         Results come first in their message, as every vendor wants.
         """
@@ -135,7 +135,7 @@ class Encoder:
         )
 
     def plain_text(self, document: Media) -> str | None:
-        """Give the text of an inline document whose type is `text/*` or JSON."""
+        """Return the text of an inline document whose type is `text/*` or JSON."""
         kind = document.media_type or ""
         if document.data is None or not kind.startswith(("text/", "application/json")):
             return None
@@ -162,7 +162,7 @@ class Encoder:
         self.warnings += require_feature(feature, "emulated", self.request.policy, str(self.info))
 
     def strict_output(self, output: OutputSchema, dialect: Dialect) -> JsonObject | None:
-        """Give an output schema in the vendor's strict form, or None if it must be emulated."""
+        """Return an output schema in the vendor's strict form, or None if it must be emulated."""
         strict = strict_schema(output.schema, dialect)
         if strict.obstacle:
             self.emulate("structured_output", f"the schema cannot be strict, as {strict.obstacle}")
@@ -173,7 +173,7 @@ class Encoder:
         return strict.schema
 
     def settings(self, **fields: str) -> JsonObject:
-        """Give the request's settings that are set, each under the vendor's name for it."""
+        """Return the request's settings that are set, each under the vendor's name for it."""
         values = {name: getattr(self.request, field) for field, name in fields.items()}
         return {
             name: list(value) if isinstance(value, Sequence) else value

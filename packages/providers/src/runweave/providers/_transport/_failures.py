@@ -1,4 +1,4 @@
-"""Vendors' errors, in any of their shapes, as `ProviderError`."""
+"""Converts each vendor's error body to a `ProviderError`."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""From bytes, however they are chunked, to the payloads of SSE, NDJSON or one JSON body.
+"""Splits bytes, however they are chunked, into the payloads of SSE, NDJSON or one JSON body.
 
 Servers mislabel their replies and ignore requests to stream, so the first line decides the format.
 """
@@ -36,7 +36,7 @@ def parse(payload: bytes) -> Any:
 
 
 class Parser:
-    """Parses a stream's payloads, mending a character that a server cut in two as UTF-16."""
+    """Parses a stream's payloads, rejoining a UTF-16 surrogate pair that a server split."""
 
     def __init__(self) -> None:
         self._half = b""
@@ -81,7 +81,7 @@ class Framing:
         """JSON outside any event, which is how Gemini ends a stream that fails."""
 
     def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """Give the payloads that this chunk completes."""
+        """Return the payloads that this chunk completes."""
         if not chunk:
             return
         if self._after_cr and chunk[0] == 10:
@@ -98,7 +98,7 @@ class Framing:
             raise too_large(self._limit)
 
     def close(self) -> Iterator[tuple[bytes, bytes]]:
-        """Give what is left at the body's end, which may be a payload that was cut off."""
+        """Return what is left at the body's end, which may be a payload that was cut off."""
         yield from self._payloads([bytes(self._unended), b""])
         if self._held:
             yield b"", b"\n".join(self._held)

@@ -33,7 +33,7 @@ def _tls() -> ssl.SSLContext:
 
 
 async def _close_with_loop(stack: _Stack) -> AsyncGenerator[None, None]:
-    """An event loop closes its unfinished generators as it ends, and so this one's clients."""
+    """Close the clients when the event loop ends, which is when it closes this generator."""
     try:
         yield
     finally:
@@ -74,7 +74,7 @@ class Http:
         self._stacks: dict[object, tuple[_Stack, AsyncGenerator[None, None]]] = {}
 
     def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> "Download":
-        """Give a request that is sent on entering `async with`. `path` may have a query."""
+        """Return a request that is sent on entering `async with`. `path` may have a query."""
         if path not in self._urls:
             root, _, query = self.url.raw_path.partition(b"?")
             target = root.rstrip(b"/") + b"/" + path.encode()
@@ -174,7 +174,7 @@ class Download:
                     await asyncio.wait([self._task])
 
     async def read(self) -> bytes:
-        """Give all that has arrived, waiting for some; `b""` means that the body has ended."""
+        """Return all that has arrived, waiting for some; `b""` means that the body has ended."""
         while not self._buffer:
             if self._failure is not None:
                 raise self._failure
@@ -189,7 +189,7 @@ class Download:
         return data
 
     async def read_all(self, limit: int) -> bytes | None:
-        """Give the whole body, or None if it has more than `limit` bytes."""
+        """Return the whole body, or None if it has more than `limit` bytes."""
         body = bytearray()
         while data := await self.read():
             body += data

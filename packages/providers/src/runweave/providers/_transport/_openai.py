@@ -59,7 +59,7 @@ class OpenAIEncoder(Encoder):
     strict_tools = False
 
     def function(self, tool: ToolSpec) -> JsonObject:
-        """Describe a tool, in strict mode if that leaves it the same calls to accept."""
+        """Describe a tool, in strict mode unless that changes which arguments it accepts."""
         function = {"name": tool.name, "description": tool.description}
         if self.strict_tools:
             strict = strict_schema(tool.parameters, _DIALECT)

@@ -1,4 +1,4 @@
-"""Messages, as events or whole, into events."""
+"""Decodes a Messages reply, streamed or not, into events."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,4 @@
-"""A request as the body of a message."""
+"""Encodes a request as the body of a message."""
 
 import re
 
@@ -79,7 +79,7 @@ class MessagesEncoder(Encoder):
     def _conversation(self) -> tuple[list[JsonObject], list[JsonObject]]:
         system: list[JsonObject] = []
         messages: list[JsonObject] = []
-        for role, parts in self.turns():
+        for role, parts in self.sendable_messages():
             blocks = self._blocks(parts, role)
             side = "assistant" if role == "assistant" else "user"
             if role == "system":

@@ -1,4 +1,4 @@
-"""Candidates, in chunks or whole, into events."""
+"""Decodes a `generateContent` reply, streamed or not, into events."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A request as the body of `generateContent`."""
+"""Encodes a request as the body of `generateContent`."""
 
 import mimetypes
 
@@ -62,7 +62,7 @@ class GeminiEncoder(Encoder):
     def _conversation(self) -> JsonObject:
         system: list[JsonObject] = []
         contents: list[JsonObject] = []
-        for role, given in self.turns():
+        for role, given in self.sendable_messages():
             parts = self._parts(given)
             side = "model" if role == "assistant" else "user"
             if role == "system":

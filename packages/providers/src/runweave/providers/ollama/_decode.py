@@ -1,4 +1,4 @@
-"""The lines of a chat into events."""
+"""Decodes the lines of a chat reply into events."""
 
 from runweave.core import JsonObject, dump_exact_json
 from runweave.model import Reasoning, Text, TokenUsage

@@ -1,4 +1,4 @@
-"""A request as the body of a chat."""
+"""Encodes a request as the body of a chat."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ class OllamaEncoder(Encoder):
     def body(self, streaming: bool, window: int) -> JsonObject:
         request = self.request
         messages = []
-        for role, parts in self.turns():
+        for role, parts in self.sendable_messages():
             results = [part for part in parts if isinstance(part, ToolResult)]
             messages += [self._result(result) for result in results]
             if rest := parts[len(results) :]:

@@ -17,7 +17,7 @@ class OllamaModel(Adapter):
     """A model behind `api/chat`. Besides the settings of `connect`, it takes `context_tokens`.
 
     That is the window that Ollama is asked for, 16,384 by default. Left to itself, Ollama cuts a
-    prompt to fit without a word. Here one that looks too long is refused before it is sent, the
+    prompt to fit, silently. Here one that looks too long is refused before it is sent, the
     server is told not to cut, and a reply to a prompt that was cut anyway has a warning.
     """
 

@@ -1,4 +1,4 @@
-"""Chat completions, as chunks or whole, into events."""
+"""Decodes a chat completion, streamed or not, into events."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -48,7 +48,7 @@ class _Call:
     """How often the arguments looked whole and were not. Bounded, to keep decoding linear."""
 
     def whole(self) -> JsonObject | None:
-        """Give the arguments if they are complete."""
+        """Return the arguments if they are complete."""
         looks_whole = self.pieces and self.pieces[-1].rstrip().endswith("}")
         if not looks_whole or self.doubts > _MOST_DOUBTS:
             return None
@@ -57,7 +57,7 @@ class _Call:
         return arguments
 
     def repeats(self, text: str) -> bool:
-        """Say whether this text only gives the complete arguments again, or a blank for them."""
+        """Return whether this text only gives the complete arguments again, or a blank for them."""
         again = _parsed(text) if text.startswith("{") and self.pieces else None
         return again is not None and (held := self.whole()) is not None and again in (held, {})
 

@@ -1,4 +1,4 @@
-"""A request as the body of a chat completion."""
+"""Encodes a request as the body of a chat completion."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -55,9 +55,9 @@ class ChatEncoder(OpenAIEncoder):
         )
 
     def _messages(self) -> Iterator[JsonObject]:
-        # A tool message holds only text, and nothing may part it from its siblings.
+        # A tool message holds only text, and all tool messages must be adjacent.
         attached: list[JsonObject] = []
-        for role, parts in self.turns():
+        for role, parts in self.sendable_messages():
             results = [part for part in parts if isinstance(part, ToolResult)]
             for result in results:
                 media = [self._part(part) for part in result.content if prose(part) is None]

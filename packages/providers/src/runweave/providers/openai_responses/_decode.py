@@ -1,4 +1,4 @@
-"""Responses, as events or whole, into events.
+"""Decodes a Responses reply, streamed or not, into events.
 
 An item's `done` event is the authority on it: deltas only bring its text early, and a server may
 leave out any of them.

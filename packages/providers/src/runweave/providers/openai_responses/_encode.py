@@ -1,4 +1,4 @@
-"""A request as the body of a response."""
+"""Encodes a request as the body of a response."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +31,7 @@ class ResponsesEncoder(OpenAIEncoder):
         for name in self.settings(seed="seed", stop="stop"):
             require_feature(name, "unsupported", request.policy, str(self.info))
         items: list[JsonObject] = []
-        for role, parts in self.turns():
+        for role, parts in self.sendable_messages():
             items += (
                 self._output(parts, stored) if role == "assistant" else self._input(role, parts)
             )

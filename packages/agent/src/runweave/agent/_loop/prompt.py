@@ -1,4 +1,4 @@
-"""Starting, resuming or continuing the conversation at a run's address."""
+"""Starts, resumes or continues the conversation that is stored at a run's address."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ IfExists = Literal["resume", "continue", "fail"]
 
 
 @dataclass(frozen=True, slots=True)
-class Opening:
-    """What one invocation was asked, in its stored form."""
+class Prompt:
+    """The input and history of one invocation, as JSON."""
 
     input: list[JsonObject]
     history: list[JsonObject]
@@ -33,7 +33,7 @@ class Opening:
         input: Input,
         history: Sequence[Message],
         if_exists: IfExists,
-    ) -> "Opening":
+    ) -> "Prompt":
         if if_exists not in ("resume", "continue", "fail"):
             raise InvalidInput(f"if_exists is 'resume', 'continue' or 'fail', not {if_exists!r}.")
         history = tuple(history or ())
@@ -72,17 +72,17 @@ class Opening:
         return transcript
 
     async def _changes(self, run: Run, transcript: Transcript, start: JsonObject) -> JsonObject:
-        """Give what is now different and may be, after taking in any new input."""
+        """Add any new input, and return what changed since the start. Raise if it may not."""
         stored = transcript.start | {"input": transcript.input}
         changes = {key: value for key, value in start.items() if stored.get(key) != value}
-        goes_on = self.if_exists == "continue" and (transcript.completed or "input" in changes)
+        adds_input = self.if_exists == "continue" and (transcript.completed or "input" in changes)
         if self.if_exists == "continue":
             changes = {k: v for k, v in changes.items() if k not in ("input", "history")}
         if is_found_by_content(run):  # if these differ, a person has said that it is the same work
             changes = {k: v for k, v in changes.items() if k not in ("agent", "input", "history")}
         refused = changes.keys() - {"instructions"}
         if refused and (
-            run.policy(AllowChanges) is None or ("input" in refused and transcript.asked_at)
+            run.policy(AllowChanges) is None or ("input" in refused and transcript.input_turn)
         ):
             what = min(refused)
             was = (
@@ -97,8 +97,8 @@ class Opening:
                 f"{run.address!r} was started with another {what}{was}. Restore it, use another "
                 f"id, or {way}."
             )
-        if goes_on:
+        if adds_input:
             if not transcript.completed:
                 await withdraw(run, f"turn-{transcript.turn + 1}")
-            transcript.go_on(self.input)
+            transcript.add_input(self.input)
         return {} if transcript.completed else changes

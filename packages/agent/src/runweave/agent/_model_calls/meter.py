@@ -1,4 +1,4 @@
-"""What one model call costs, attempt by attempt."""
+"""Charges one model call to the run's budget, attempt by attempt."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,10 +10,10 @@ from runweave.model import ModelInfo, Request, Response, TokenUsage, attempt_usa
 from .reservations import Hold, is_limited, record, reserve
 
 
-class Bill:
-    """The `AttemptMeter` of an agent's call. `estimate` gives its input tokens, if they are needed.
+class CallMeter:
+    """The `AttemptMeter` of an agent's call. `estimate` returns its input tokens when needed.
 
-    The first attempt is reserved for before the call's effect starts, and is stored with it.
+    Budget for the first attempt is reserved before the effect starts, and is stored with it.
     """
 
     __slots__ = ("_counted", "_estimate", "_hold", "_info", "_run", "_started", "_target", "usage")
@@ -27,7 +27,7 @@ class Bill:
         self.usage: Usage | None = None
 
     async def reserve(self, request: Request) -> Request:
-        """Set aside one attempt if the run is limited, and give the request that fits."""
+        """Reserve budget for one attempt, and return the request with an output limit that fits."""
         if not is_limited(self._run):
             return request
         wanted = request.max_output_tokens
@@ -75,7 +75,7 @@ class Bill:
     def _charge_for(
         self, response: Response, reported: TokenUsage, error: BaseException | None
     ) -> Usage:
-        """Give what was reported, and an estimate of what was not."""
+        """Return the reported usage, with estimates for anything that was not reported."""
         info, input, output = self._target, reported.input_tokens, reported.output_tokens
         priced = bool(info.price or info.targets)
         cost = info.cost(replace(response, usage=reported)) if priced else reported.cost
@@ -87,11 +87,15 @@ class Bill:
         if priced and (cost is None or output != reported.output_tokens):
             most = info.max_cost(input, output)
             cost = cost if most is None else max(most, cost or Decimal(0))
-        doubts = {"runweave.estimated_calls": 1} if input + output != reported.total_tokens else {}
+        counters = (
+            {"runweave.estimated_calls": 1} if input + output != reported.total_tokens else {}
+        )
         spent = self._run.root.meter.usage
         if spent.tokens and ("cost" in spent.to_json()) != (cost is not None):
-            doubts["runweave.partly_priced"] = 1  # with no price at all, there is no cost to doubt
-        return Usage(tokens=input + output, cost=cost, counters=doubts)
+            counters["runweave.partly_priced"] = (
+                1  # with no price at all, there is no cost to doubt
+            )
+        return Usage(tokens=input + output, cost=cost, counters=counters)
 
 
 def _same(given: Response, attempt: Response) -> bool:
