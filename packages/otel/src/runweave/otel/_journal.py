@@ -20,7 +20,7 @@ from opentelemetry.trace import Span, Tracer, set_span_in_context
 from runweave.core import Event, RunId
 
 from ._metrics import Metrics
-from ._openings import OPENINGS, Data, SpanStart, effect
+from ._openings import SPAN_STARTS, Data, SpanStart, effect
 from ._spans import MAX_NAME, clip, harmless, known, mark_failed
 
 _ENDINGS = frozenset({"completed", "failed", "cancelled", "waiting"})
@@ -86,7 +86,7 @@ class Tracker:
         if event.sequence <= run.seen:
             return
         run.seen = event.sequence
-        if opener := OPENINGS.get(event.type):
+        if opener := SPAN_STARTS.get(event.type):
             self._open(run, event, opener(event.data))
         elif event.type == "effect.requested" or (
             event.cause is None and event.type in ("effect.completed", "effect.failed")

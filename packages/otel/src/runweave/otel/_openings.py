@@ -83,7 +83,7 @@ def effect(data: Data) -> SpanStart | None:
     return SpanStart("effect", "runweave.effect", what)
 
 
-OPENINGS: Mapping[str, Callable[[Data], SpanStart]] = {
+SPAN_STARTS: Mapping[str, Callable[[Data], SpanStart]] = {
     "runweave.agent/started": _agent,
     "runweave.agent/turn.started": _turn,
     "runweave.agent/tool.started": _tool,

@@ -60,9 +60,9 @@ class Step(Node[In_contra, Out_co]):
         return ["step", self.id]
 
     async def _run(self, flow: Flow, value: Any) -> Any:
-        return await self._run_as_node(flow, value, self.id)
+        return await self._run_as(flow, value, self.id)
 
-    async def _run_as_node(
+    async def _run_as(
         self, flow: Flow, value: Any, node: str, note: JsonObject | None = None
     ) -> Any:
         if (record := await find_effect(flow.run, node)) and record.state == "completed":
@@ -81,9 +81,7 @@ class Step(Node[In_contra, Out_co]):
         return Usage.from_json({r: n if r == "cost" else int(n) for r, n in left.items()})
 
     @contextmanager
-    def _handling_failure(
-        self, flow: Flow, run: Run, node: str, branch: str | None
-    ) -> Iterator[None]:
+    def _on_failure(self, flow: Flow, run: Run, node: str, branch: str | None) -> Iterator[None]:
         """If the work raises, store what it spent and wrap the error in `StepFailed`."""
         try:
             yield
@@ -121,7 +119,7 @@ class Step(Node[In_contra, Out_co]):
             child = flow.run.child(name, grant=grant, reservation=reservation, timeout=timeout)
             data = {"step": node, "child": child.id} | ({"branch": branch} if branch else {})
             span = flow.span("branch" if branch else "step", data, note)
-            with span, self._handling_failure(flow, child, node, branch):
+            with span, self._on_failure(flow, child, node, branch):
                 async with child:
                     return self._output.dump(
                         await self._body.call(argument, child, call), flow.readers
@@ -172,7 +170,7 @@ class Condition(Node[In_contra, Out_co]):
                 raise StepFailed(self.id, None, error) from error
             flow.checkpoint.append({"t": "chose", "step": self.id, "choice": choice})
         choice, arm = self._chosen(flow)
-        return await arm._run_as_node(flow, value, self.id, {"choice": choice})
+        return await arm._run_as(flow, value, self.id, {"choice": choice})
 
     def _load(self, flow: Flow, output: Any) -> Any:
         return self._chosen(flow)[1]._load(flow, output)

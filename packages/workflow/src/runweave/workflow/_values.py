@@ -57,9 +57,7 @@ class Codec:
                 return codec.admit(stored.value)[0]
             return codec.unpack(stored)
         except ValidationError as error:
-            raise InvalidInput(
-                f"Its input does not fit its type ({_describe_errors(error)})."
-            ) from None
+            raise InvalidInput(f"Its input does not fit its type ({_describe(error)}).") from None
 
     def dump(self, value: Any, readers: Iterable["Codec"] = ()) -> Any:
         """Return an output's stored form. This type and `readers` must read it back unchanged."""
@@ -68,7 +66,7 @@ class Codec:
         try:
             return self._codec.pack(value, [reader._codec for reader in readers])
         except ValidationError as error:
-            problem = f"Its output does not fit its type ({_describe_errors(error)})."
+            problem = f"Its output does not fit its type ({_describe(error)})."
         except ValueRefused as error:
             problem = f"Its output cannot be stored. At {error.message}"
         except (ValueError, RecursionError):
@@ -106,7 +104,7 @@ def plain(stored: Any) -> Any:
     return stored.data if isinstance(stored, Input) else core.Codec.strip(stored)
 
 
-def _describe_errors(error: ValidationError) -> str:
+def _describe(error: ValidationError) -> str:
     """List each error's location and type. Pydantic's own message would quote the values."""
     found = error.errors(include_input=False, include_url=False, include_context=False)[:5]
     return "; ".join(f"{'.'.join(map(str, f['loc'])) or 'the value'}: {f['type']}" for f in found)

@@ -207,7 +207,7 @@ class Calls:
     ) -> None:
         call = self.calls[number - 1]
         self.transcript.results[number] = result_of(call, result), kind
-        await self._store_result(number, kind, result)
+        await self._save(number, kind, result)
         if started is not None:
             data: JsonObject = {"replayed": True} if result.replayed else {}
             if result.is_error:
@@ -226,13 +226,11 @@ class Calls:
             message += f" Their reply: {error.reply}"
         self.transcript.results[number] = failure(call, message), kind
         self.errors.append(error)
-        await self._store_result(number, kind, message)
+        await self._save(number, kind, message)
         for policy in self.policies:
             await policy.on_error(self.turn, call, error)
 
-    async def _store_result(
-        self, number: int, kind: CallKind, result: CallResult[Any] | str
-    ) -> None:
+    async def _save(self, number: int, kind: CallKind, result: CallResult[Any] | str) -> None:
         """Store a result in the checkpoint, unless the call's effect record already has it."""
         run, name = self.run, self._name(number)
         record = await find_effect(run, name)

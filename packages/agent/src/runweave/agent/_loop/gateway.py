@@ -87,7 +87,7 @@ class Gateway:
 
     async def _attempt(self, input: str, call: EffectCall) -> JsonObject:
         try:
-            return ToolOutput(copy_json(await self._apply_policies(0, input))).to_json()
+            return ToolOutput(copy_json(await self._run_policy(0, input))).to_json()
         except RUN_ENDING:
             raise
         except ToolError as error:
@@ -116,13 +116,11 @@ class Gateway:
         failure.__cause__ = error.__cause__ or error
         return failure
 
-    async def _apply_policies(self, index: int, input: str) -> Any:
+    async def _run_policy(self, index: int, input: str) -> Any:
         if index == len(self._policies):
             return await self._delegate(input)
-        delegation = Delegation(self._route, self._run, input)
-        return await self._policies[index].delegate(
-            delegation, partial(self._apply_policies, index + 1)
-        )
+        policy, proceed = self._policies[index], partial(self._run_policy, index + 1)
+        return await policy.delegate(Delegation(self._route, self._run, input), proceed)
 
     async def _delegate(self, input: str) -> JsonObject:
         run, route, transcript = self._run, self._route, self._transcript

@@ -142,8 +142,8 @@ class Loop(Generic[T]):
             )
         sent += [excerpt(message, agent._excerpt) for message in transcript.messages[len(sent) :]]
         settings = settings_for_turn(agent.settings, transcript)
-        needs = self.run, transcript, agent.max_turns, self._complete_for_policy, self.decode
-        turn = Turn(sent, agent.tools, settings, transcript.turn + 1, *needs)
+        private = transcript, agent.max_turns, self._policy_call, self.decode
+        turn = Turn(sent, agent.tools, settings, transcript.turn + 1, self.run, *private)
         if self.run.recorder.on:
             self._record("turn.started", {"turn": turn.number})
         if self.send is not None:
@@ -164,9 +164,7 @@ class Loop(Generic[T]):
         call = ModelCall(self.run, agent.model, request, partial(self._estimate, turn), watch)
         self._charged = True
         try:
-            transcript.response = await self._make(
-                call, f"turn-{turn.number}", self._request_hash(turn)
-            )
+            transcript.response = await self._make(call, f"turn-{turn.number}", self._hash(turn))
         except BaseException:
             if call.received is not None and (text := call.received.text):
                 transcript.write({"t": "interrupted", "turn": turn.number, "text": text})
@@ -191,9 +189,7 @@ class Loop(Generic[T]):
             return self.agent._type.decode(answer)
         return cast(T, answer.text or answer.refusal or "")
 
-    async def _complete_for_policy(
-        self, name: str, request: Request, model: Model | None
-    ) -> Response:
+    async def _policy_call(self, name: str, request: Request, model: Model | None) -> Response:
         """Make a policy's model call, which is not added to the transcript."""
         call = ModelCall(self.run, model or self.agent.model, request)
         response = await self._make(call, name, "")
@@ -232,25 +228,20 @@ class Loop(Generic[T]):
         self._counted = len(self.sent)
         return fixed + self._tokens
 
-    def _request_hash(self, turn: Turn) -> str:
+    def _hash(self, turn: Turn) -> str:
         """Extend the running hash of what is sent, so that a replay can detect changed code."""
         if self.run.store is None:
             return ""
-        news = [
-            m.to_json()
-            for m in self.sent[self.transcript.hashed_messages :]
-            if m.role != "assistant"
-        ]
-        parts = [self.transcript.request_hash, self.toolbox.schema_hash, len(turn.messages), news]
-        if not self.transcript.hashed_messages and self.agent._type is not None:
+        transcript = self.transcript
+        news = [m.to_json() for m in self.sent[transcript.hashed :] if m.role != "assistant"]
+        parts = [transcript.request_hash, self.toolbox.schema_hash, len(turn.messages), news]
+        if not transcript.hashed and self.agent._type is not None:
             parts.append(digest(self.agent._type.schema.schema))
         written = replace_lifted_choice(turn.settings, self.agent.settings.get("tool_choice"))
         text = dump_json(parts) + repr(sorted(written.items()))
-        self.transcript.hashed_messages = len(self.sent)
-        self.transcript.request_hash = blake2b(
-            text.encode(errors="replace"), digest_size=6
-        ).hexdigest()
-        return self.transcript.request_hash
+        transcript.hashed = len(self.sent)
+        transcript.request_hash = blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
+        return transcript.request_hash
 
     def _require_states(self) -> None:
         for tool in self.toolbox.tools:

@@ -87,15 +87,11 @@ class CallMeter:
         if priced and (cost is None or output != reported.output_tokens):
             most = info.max_cost(input, output)
             cost = cost if most is None else max(most, cost or Decimal(0))
-        counters = (
-            {"runweave.estimated_calls": 1} if input + output != reported.total_tokens else {}
-        )
+        marks = {"runweave.estimated_calls": 1} if input + output != reported.total_tokens else {}
         spent = self._run.root.meter.usage
         if spent.tokens and ("cost" in spent.to_json()) != (cost is not None):
-            counters["runweave.partly_priced"] = (
-                1  # with no price at all, there is no cost to doubt
-            )
-        return Usage(tokens=input + output, cost=cost, counters=counters)
+            marks["runweave.partly_priced"] = 1  # only some of the calls have a known cost
+        return Usage(tokens=input + output, cost=cost, counters=marks)
 
 
 def _same(given: Response, attempt: Response) -> bool:

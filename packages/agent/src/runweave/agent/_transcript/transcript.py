@@ -47,7 +47,7 @@ class Transcript:
         self.last: Response | None = None
         self.counts = {"tool": 0, "delegation": 0}
         self.request_hash = ""
-        self.hashed_messages = 0
+        self.hashed = 0
         """How many of `messages` the last model call sent, and so `request_hash` covers."""
         self.completed = False
         self.start: JsonObject = {}
@@ -112,7 +112,7 @@ class Transcript:
                 if self.completed or record is None or record.state != "completed":
                     return
                 self.response, self.request_hash = Response.from_json(record.output), record.input
-                self.hashed_messages = len(self.messages)
+                self.hashed = len(self.messages)
                 for number, call in enumerate(self.response.tool_calls, 1):
                     self._restore(number, call, await find(f"turn-{self.turn + 1}/call-{number}"))
                 record = await find(f"turn-{self.turn + 2}")
