@@ -20,8 +20,8 @@ from runweave.tool import Tool
 
 from ._events import AgentEnded, AgentEvent
 from ._loop.calls import Toolbox
+from ._loop.inputs import IfExists, Input, Inputs
 from ._loop.loop import Loop
-from ._loop.prompt import IfExists, Input, Prompt
 from ._outcome import AgentOutcome, attach
 from ._policies.builtin import Excerpt
 from ._policies.policy import Policy, Settings, require_count
@@ -139,8 +139,8 @@ class Agent(Generic[T]):
 
         If it raises, `progress_of(error)` returns the transcript so far.
         """
-        prompt = Prompt.of(self.instructions, input, history, if_exists)
-        return await _Invocation(self, prompt, options).run()
+        inputs = Inputs.of(self.instructions, input, history, if_exists)
+        return await _Invocation(self, inputs, options).run()
 
     def run_sync(
         self,
@@ -164,8 +164,8 @@ class Agent(Generic[T]):
         **options: Unpack[RunOptions],
     ) -> "AgentStream[T]":
         """Like `run`, but stream events. `children` adds the events of delegated agents."""
-        prompt = Prompt.of(self.instructions, input, history, if_exists)
-        return AgentStream(_Invocation(self, prompt, options, children))
+        inputs = Inputs.of(self.instructions, input, history, if_exists)
+        return AgentStream(_Invocation(self, inputs, options, children))
 
     async def run_in(
         self,
@@ -183,8 +183,8 @@ class Agent(Generic[T]):
         at the caller's next flush.
         """
         run.check()
-        prompt = Prompt.of(self.instructions, input, history, if_exists)
-        transcript = await prompt.open(run, self.name, self.model.info, self.instructions)
+        inputs = Inputs.of(self.instructions, input, history, if_exists)
+        transcript = await inputs.open(run, self.name, self.model.info, self.instructions)
         loop = Loop(self, run, transcript, send, children)
         await loop.work()
         return loop.outcome("completed")
@@ -200,16 +200,16 @@ class _Invocation(Generic[T]):
     """Opens a run for one call of `Agent.run` or `Agent.stream`, and runs the loop in it."""
 
     def __init__(
-        self, agent: Agent[T], prompt: Prompt, options: RunOptions, children: bool = False
+        self, agent: Agent[T], inputs: Inputs, options: RunOptions, children: bool = False
     ) -> None:
-        self._agent, self._prompt = agent, prompt
+        self._agent, self._inputs = agent, inputs
         self._options, self._children = options, children
         self._loop: Loop[T] | None = None
         self.outcome: AgentOutcome[T] | None = None
 
     async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
-        agent, prompt = self._agent, self._prompt
-        start = {"input": prompt.input, "history": prompt.history}
+        agent, inputs = self._agent, self._inputs
+        start = {"input": inputs.input, "history": inputs.history}
         try:
             ended = await execute_call(
                 partial(self._work, send), agent.name, agent._needs, start, **self._options
@@ -224,10 +224,10 @@ class _Invocation(Generic[T]):
         return self.outcome
 
     async def _work(self, send: Send[AgentEvent[T]] | None, run: Run) -> None:
-        agent, prompt = self._agent, self._prompt
-        if self._loop is not None and prompt.if_exists == "fail":  # re-entered after an answer
-            prompt = Prompt(prompt.input, prompt.history, "resume")
-        transcript = await prompt.open(run, agent.name, agent.model.info, agent.instructions)
+        agent, inputs = self._agent, self._inputs
+        if self._loop is not None and inputs.if_exists == "fail":  # re-entered after an answer
+            inputs = Inputs(inputs.input, inputs.history, "resume")
+        transcript = await inputs.open(run, agent.name, agent.model.info, agent.instructions)
         self._loop = Loop(agent, run, transcript, send, self._children)
         await self._loop.work()
         if run.parent is not None:

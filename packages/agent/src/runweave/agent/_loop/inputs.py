@@ -19,7 +19,7 @@ IfExists = Literal["resume", "continue", "fail"]
 
 
 @dataclass(frozen=True, slots=True)
-class Prompt:
+class Inputs:
     """The input and history of one invocation, as JSON."""
 
     input: list[JsonObject]
@@ -33,7 +33,7 @@ class Prompt:
         input: Input,
         history: Sequence[Message],
         if_exists: IfExists,
-    ) -> "Prompt":
+    ) -> "Inputs":
         if if_exists not in ("resume", "continue", "fail"):
             raise InvalidInput(f"if_exists is 'resume', 'continue' or 'fail', not {if_exists!r}.")
         history = tuple(history or ())
