@@ -1,36 +1,23 @@
-"""Runs, grants, budgets, events and the store protocol."""
+"""Runs, grants, budgets, events and errors: what a program needs.
 
-from ._codec.codec import Codec
+To write a store, see `runweave.core.store`. To write a package, see `runweave.core.extend`.
+"""
+
 from ._codec.json_form import ValueRefused
 from ._limits.budget import Budget, Usage, money
-from ._limits.cancellation import Cancellation
-from ._limits.grant import HARMLESS, Capability, EffectClass, Grant, Grantable, Risk, needs
-from ._limits.meter import Meter, Reservation
-from ._records.control import Control, request_cancel, send_control
+from ._limits.grant import Capability, EffectClass, Grant, Grantable, Risk, needs
+from ._records.control import request_cancel
 from ._records.copy import copy_store
 from ._records.events import Capture, Event, Journal, MemoryJournal
-from ._records.executions import (
-    StoredExecution,
-    delete_execution,
-    get_execution,
-    list_executions,
-)
-from ._records.history import History
+from ._records.executions import StoredExecution, delete_execution, get_execution, list_executions
 from ._records.journal import JournalReader, read_journal
-from ._records.manifest import Manifest
 from ._records.verify import Damage, Verification, verify_store
-from ._run.checkpoint import Checkpoint
-from ._run.entrypoint import Entrypoint
 from ._run.execute import Outcome, RunOptions, execute
-from ._run.execution import Execution, Log
 from ._run.run import Run
-from ._run.stream import EventStream, Send
-from ._run.sync import block_on
-from ._storage.checksums import Chain, read_stream, read_with_header, require_format, seal
-from ._storage.group_commit import Database, Group, GroupStore
-from ._storage.lease import GRACE, HeldLease, Leasing
+from ._run.stream import EventStream
+from ._storage.lease import Leasing
 from ._storage.memory import MemoryStore
-from ._storage.protocol import Append, Header, Lease, Store
+from ._storage.protocol import Store
 from ._values.clock import SYSTEM_CLOCK, Clock
 from ._values.errors import (
     BudgetExceeded,
@@ -40,7 +27,6 @@ from ._values.errors import (
     CorruptData,
     DeadlineExceeded,
     Escalation,
-    Fact,
     IdempotencyConflict,
     InProgress,
     InvalidInput,
@@ -52,118 +38,55 @@ from ._values.errors import (
     RunweaveError,
     StorageError,
     StoreError,
+)
+from ._values.inbox import InboxItem, Waiting
+from ._values.json import JsonObject, digest
+from .extend import (
+    HARMLESS,
+    Cancellation,
+    Checkpoint,
+    EffectId,
+    Execution,
+    Fact,
+    HeldLease,
+    InvocationId,
+    Log,
+    Meter,
+    Reservation,
+    RunId,
+    Send,
+    block_on,
+    canonical_json,
+    copy_json,
+    dump_json,
     error_kind,
+    new_id,
     parsing,
+    require_format,
+    segment,
+    send_control,
+    signature_of,
     unwrap_lone_error,
 )
-from ._values.ids import EffectId, InvocationId, RunId, new_id, segment
-from ._values.inbox import InboxItem, Waiting
-from ._values.json import JsonObject, canonical_json, copy_json, digest, dump_json, load_entry
-from ._values.numbers import dump_exact_json, load_exact_json
-from ._values.signature import signature_of
-from ._values.thread import ThreadCall
+from .store import Append, Database, Group, GroupStore, Header, Lease, load_entry
 
 __all__ = [
-    "GRACE",
-    "HARMLESS",
-    "SYSTEM_CLOCK",
-    "Append",
-    "Budget",
-    "BudgetExceeded",
-    "Cancellation",
-    "Cancelled",
-    "Capability",
-    "CapabilityDenied",
-    "Capture",
-    "Chain",
-    "Checkpoint",
-    "Clock",
-    "Codec",
-    "Conflict",
-    "Control",
-    "CorruptData",
-    "Damage",
-    "Database",
-    "DeadlineExceeded",
-    "EffectClass",
-    "EffectId",
-    "Entrypoint",
-    "Escalation",
-    "Event",
-    "EventStream",
-    "Execution",
-    "Fact",
-    "Grant",
-    "Grantable",
-    "Group",
-    "GroupStore",
-    "Header",
-    "HeldLease",
-    "History",
-    "IdempotencyConflict",
-    "InProgress",
-    "InboxItem",
-    "InvalidInput",
-    "InvalidPayload",
-    "InvocationId",
-    "Journal",
-    "JournalReader",
-    "JsonObject",
-    "Lease",
-    "LeaseLost",
-    "Leasing",
-    "Log",
-    "Manifest",
-    "MemoryJournal",
-    "MemoryStore",
-    "Meter",
-    "NotFound",
-    "ObservabilityError",
-    "Outcome",
-    "Reservation",
-    "RetrySafety",
-    "Risk",
-    "Run",
-    "RunId",
-    "RunOptions",
-    "RunweaveError",
-    "Send",
-    "StorageError",
-    "Store",
-    "StoreError",
-    "StoredExecution",
-    "ThreadCall",
-    "Usage",
-    "ValueRefused",
-    "Verification",
-    "Waiting",
-    "block_on",
-    "canonical_json",
-    "copy_json",
-    "copy_store",
-    "delete_execution",
-    "digest",
-    "dump_exact_json",
-    "dump_json",
-    "error_kind",
-    "execute",
-    "get_execution",
-    "list_executions",
-    "load_entry",
-    "load_exact_json",
-    "money",
-    "needs",
-    "new_id",
-    "parsing",
-    "read_journal",
-    "read_stream",
-    "read_with_header",
-    "request_cancel",
-    "require_format",
-    "seal",
-    "segment",
-    "send_control",
-    "signature_of",
-    "unwrap_lone_error",
-    "verify_store",
-]
+    "SYSTEM_CLOCK", "Budget", "BudgetExceeded", "Cancelled", "Capability", "CapabilityDenied",
+    "Capture", "Clock", "Conflict", "CorruptData", "Damage", "DeadlineExceeded", "EffectClass",
+    "Escalation", "Event", "EventStream", "Grant", "Grantable", "IdempotencyConflict", "InProgress",
+    "InboxItem", "InvalidInput", "InvalidPayload", "Journal", "JournalReader", "JsonObject",
+    "LeaseLost", "Leasing", "MemoryJournal", "MemoryStore", "NotFound", "ObservabilityError",
+    "Outcome", "RetrySafety", "Risk", "Run", "RunOptions", "RunweaveError", "StorageError", "Store",
+    "StoreError", "StoredExecution", "Usage", "ValueRefused", "Verification", "Waiting",
+    "copy_store", "delete_execution", "digest", "execute", "get_execution", "list_executions",
+    "money", "needs", "read_journal", "request_cancel", "verify_store",
+]  # fmt: skip
+
+# These belong to `store` and `extend`, and are also here because programs import them from here.
+__all__ += [
+    "HARMLESS", "Append", "Cancellation", "Checkpoint", "Database", "EffectId", "Execution", "Fact",
+    "Group", "GroupStore", "Header", "HeldLease", "InvocationId", "Lease", "Log", "Meter",
+    "Reservation", "RunId", "Send", "block_on", "canonical_json", "copy_json", "dump_json",
+    "error_kind", "load_entry", "new_id", "parsing", "require_format", "segment", "send_control",
+    "signature_of", "unwrap_lone_error",
+]  # fmt: skip

@@ -1,0 +1,31 @@
+"""For writing a package that builds on runs, as the agent and workflow packages do."""
+
+from ._codec.codec import Codec
+from ._limits.cancellation import Cancellation
+from ._limits.grant import HARMLESS
+from ._limits.meter import Meter, Reservation
+from ._records.control import Control, send_control
+from ._records.history import History
+from ._records.manifest import Manifest
+from ._run.checkpoint import Checkpoint
+from ._run.entrypoint import Entrypoint
+from ._run.execution import Execution, Log
+from ._run.stream import Send
+from ._run.sync import block_on
+from ._storage.checksums import Chain, read_stream, read_with_header, require_format, seal
+from ._storage.lease import GRACE, HeldLease
+from ._values.errors import Fact, error_kind, parsing, unwrap_lone_error
+from ._values.ids import EffectId, InvocationId, RunId, new_id, segment
+from ._values.json import canonical_json, copy_json, dump_json
+from ._values.numbers import dump_exact_json, load_exact_json
+from ._values.signature import signature_of
+from ._values.thread import ThreadCall
+
+__all__ = [
+    "GRACE", "HARMLESS", "Cancellation", "Chain", "Checkpoint", "Codec", "Control", "EffectId",
+    "Entrypoint", "Execution", "Fact", "HeldLease", "History", "InvocationId", "Log", "Manifest",
+    "Meter", "Reservation", "RunId", "Send", "ThreadCall", "block_on", "canonical_json",
+    "copy_json", "dump_exact_json", "dump_json", "error_kind", "load_exact_json", "new_id",
+    "parsing", "read_stream", "read_with_header", "require_format", "seal", "segment",
+    "send_control", "signature_of", "unwrap_lone_error",
+]  # fmt: skip
