@@ -16,7 +16,8 @@ from pathlib import Path
 import httpx
 
 from runweave import Agent, MemoryStore, tool
-from runweave.core import Append, Manifest
+from runweave.core import Append
+from runweave.core.extend import Manifest
 from runweave.model import Request, ToolCall
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import ScriptedModel

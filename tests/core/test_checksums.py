@@ -24,9 +24,9 @@ from runweave.core import (
     copy_store,
     list_executions,
     read_journal,
-    read_stream,
     verify_store,
 )
+from runweave.core.extend import read_stream
 from runweave.effect import ask, fork
 from runweave.store_postgres import PostgresStore
 from runweave.store_sqlite import SqliteStore

@@ -5,7 +5,8 @@ import pytest
 from pydantic import BaseModel
 
 from runweave.agent import Agent
-from runweave.core import Capability, Entrypoint, InvalidInput, Run, needs
+from runweave.core import Capability, InvalidInput, Run, needs
+from runweave.core.extend import Entrypoint
 from runweave.testkit import ScriptedModel
 from runweave.workflow import Workflow
 

@@ -13,8 +13,6 @@ from runweave.core import (
     Cancelled,
     CapabilityDenied,
     Conflict,
-    Control,
-    History,
     IdempotencyConflict,
     InvalidInput,
     InvalidPayload,
@@ -25,6 +23,7 @@ from runweave.core import (
     get_execution,
     request_cancel,
 )
+from runweave.core.extend import Control, History
 from runweave.effect import ask, replay
 from runweave.testkit import Crash, CrashingStore, ScriptedModel
 from runweave.workflow import Workflow

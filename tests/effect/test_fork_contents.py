@@ -4,7 +4,8 @@ import pytest
 
 from runweave import Agent, Budget, BudgetExceeded, MemoryStore, Usage, tool
 from runweave.agent import Route
-from runweave.core import Append, InvalidInput, execute, get_execution, read_stream
+from runweave.core import Append, InvalidInput, execute, get_execution
+from runweave.core.extend import read_stream
 from runweave.effect import fork, list_effects
 from runweave.model import TokenUsage, ToolCall
 from runweave.testkit import ScriptedModel

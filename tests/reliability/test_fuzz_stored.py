@@ -15,7 +15,8 @@ from examples import expense_audit
 from runweave import Inbox, MemoryStore, RunweaveError
 from runweave.agent import read_transcript
 from runweave.context import Context, SessionStore, build_report, context_hash
-from runweave.core import Append, CorruptData, Manifest, block_on, list_executions, read_journal
+from runweave.core import Append, CorruptData, block_on, list_executions, read_journal
+from runweave.core.extend import Manifest
 from runweave.effect import list_effects
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import Crash, CrashingStore

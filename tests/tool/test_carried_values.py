@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, TypeAdapter, create_model
 
 from runweave import execute, tool
-from runweave.core import Codec, MemoryStore
+from runweave.core import MemoryStore
+from runweave.core.extend import Codec
 from runweave.workflow import Workflow
 
 

@@ -4,16 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar, Unpack, overload
 
-from runweave.core import (
-    Capability,
-    EventStream,
-    Grant,
-    InvalidInput,
-    Run,
-    RunOptions,
-    Send,
-    block_on,
-)
+from runweave.core import Capability, EventStream, Grant, InvalidInput, Run, RunOptions
+from runweave.core.extend import Send, block_on
 from runweave.effect import execute_call
 from runweave.model import Message, Model, ModelInfo, OutputType, Request
 from runweave.tool import Tool

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeAlias, TypeVar
 
-from runweave.core import RunId, Usage
+from runweave.core import Usage
+from runweave.core.extend import RunId
 from runweave.model import ModelEvent, TextDelta, ToolCall
 
 from ._outcome import AgentOutcome

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from runweave.core import (
-    HARMLESS,
     Budget,
     Capability,
     EffectClass,
@@ -16,6 +15,7 @@ from runweave.core import (
     Risk,
     Run,
 )
+from runweave.core.extend import HARMLESS
 
 _SEVEREST_FIRST: tuple[EffectClass, ...] = (
     "destructive",

@@ -14,21 +14,8 @@ from typing import Any, Self, Unpack
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
 from runweave.agent import AllowChanges
-from runweave.core import (
-    Capability,
-    Codec,
-    History,
-    JsonObject,
-    Outcome,
-    Run,
-    RunOptions,
-    Store,
-    digest,
-    dump_json,
-    execute,
-    parsing,
-    require_format,
-)
+from runweave.core import Capability, JsonObject, Outcome, Run, RunOptions, Store, digest, execute
+from runweave.core.extend import Codec, History, dump_json, parsing, require_format
 from runweave.effect import Recovery
 
 from ._terminal._errors import CommandError, UsageError

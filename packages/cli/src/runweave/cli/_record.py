@@ -14,8 +14,8 @@ from runweave.core import (
     NotFound,
     Store,
     StoredExecution,
-    parsing,
 )
+from runweave.core.extend import parsing
 from runweave.effect import Answer, EffectRecord, Inbox, list_effects
 from runweave.model import Message
 

@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 
-from runweave.core import Event, InboxItem, JsonObject, RunweaveError, Usage, segment
+from runweave.core import Event, InboxItem, JsonObject, RunweaveError, Usage
+from runweave.core.extend import segment
 from runweave.effect import Answer, EffectRecord
 from runweave.model import Response, ToolCall
 

@@ -17,7 +17,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from runweave.core import Conflict, Fact, InvalidInput, InvalidPayload, RunweaveError
+from runweave.core import Conflict, InvalidInput, InvalidPayload, RunweaveError
+from runweave.core.extend import Fact
 
 
 class ArtifactNotFound(RunweaveError, KeyError):

@@ -14,7 +14,8 @@ ModelError
 
 from typing import Literal
 
-from runweave.core import Fact, InvalidInput, JsonObject, RunweaveError
+from runweave.core import InvalidInput, JsonObject, RunweaveError
+from runweave.core.extend import Fact
 
 
 class ModelError(RunweaveError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from runweave.core import dump_json
+from runweave.core.extend import dump_json
 
 from ._messages import Message
 from ._parts import Image, Media, Opaque, Part, ResourceLink, ToolCall, ToolResult

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
-from runweave.core import BudgetExceeded, Meter, Reservation, RunweaveError, Usage
+from runweave.core import BudgetExceeded, RunweaveError, Usage
+from runweave.core.extend import Meter, Reservation
 
 from ._messages import Response, TokenUsage
 from ._model import CallContext, Model, ModelInfo

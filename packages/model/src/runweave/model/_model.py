@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from typing import Any, Protocol, Self
 
-from runweave.core import Cancellation, InvalidInput, InvocationId, Run, RunId, new_id
+from runweave.core import InvalidInput, Run
+from runweave.core.extend import Cancellation, InvocationId, RunId, new_id
 
 from ._events import ModelEvent
 from ._features import Features

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 from pydantic_core import ValidationError
 
-from runweave.core import Codec, InvalidInput, JsonObject, ValueRefused, load_exact_json
+from runweave.core import InvalidInput, JsonObject, ValueRefused
+from runweave.core.extend import Codec, load_exact_json
 
 from ._errors import OutputError
 from ._messages import Response

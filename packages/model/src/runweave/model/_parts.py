@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-from runweave.core import JsonObject, copy_json, dump_exact_json, load_exact_json
+from runweave.core import JsonObject
+from runweave.core.extend import copy_json, dump_exact_json, load_exact_json
 
 from ._errors import InvalidRequest, MalformedToolArguments
 

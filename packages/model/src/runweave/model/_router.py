@@ -12,15 +12,13 @@ from dataclasses import dataclass, replace
 
 from runweave.core import (
     SYSTEM_CLOCK,
-    Cancellation,
     Clock,
     DeadlineExceeded,
     InvalidInput,
-    InvocationId,
     JsonObject,
     RunweaveError,
-    new_id,
 )
+from runweave.core.extend import Cancellation, InvocationId, new_id
 
 from ._accumulator import Accumulator, cut_short, take
 from ._attempts import SELECTED, total

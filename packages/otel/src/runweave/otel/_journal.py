@@ -17,7 +17,8 @@ from dataclasses import dataclass, field
 from opentelemetry.context import Context, attach, create_key, get_current, get_value, set_value
 from opentelemetry.trace import Span, Tracer, set_span_in_context
 
-from runweave.core import Event, RunId
+from runweave.core import Event
+from runweave.core.extend import RunId
 
 from ._metrics import Metrics
 from ._openings import SPAN_STARTS, Data, SpanStart, effect

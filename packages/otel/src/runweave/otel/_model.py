@@ -12,7 +12,8 @@ from dataclasses import dataclass, fields
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind, Tracer
 
-from runweave.core import JsonObject, RunId, RunweaveError, error_kind
+from runweave.core import JsonObject, RunweaveError
+from runweave.core.extend import RunId, error_kind
 from runweave.model import (
     Accumulator,
     Batches,

@@ -18,7 +18,8 @@ from runweave.context import (
     SessionStore,
     TurnOutcome,
 )
-from runweave.core import Budget, EventStream, IdempotencyConflict, InvalidInput, Send, Store
+from runweave.core import Budget, EventStream, IdempotencyConflict, InvalidInput, Store
+from runweave.core.extend import Send
 
 from ._tool_use import ToolAnswer
 

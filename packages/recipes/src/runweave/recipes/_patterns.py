@@ -14,7 +14,8 @@ from runweave.context import (
     Reactor,
     produce,
 )
-from runweave.core import Capability, Codec, Grantable, InvalidInput, Run
+from runweave.core import Capability, Grantable, InvalidInput, Run
+from runweave.core.extend import Codec
 from runweave.effect import EffectCall, EffectRequest, perform
 
 from ._given import Maybe, awaited, listed, require_count

@@ -11,15 +11,8 @@ import anyio
 from pydantic import BaseModel
 
 from runweave.context import Artifact, Handle, ProduceCall
-from runweave.core import (
-    Capability,
-    Codec,
-    InvalidInput,
-    Run,
-    RunweaveError,
-    digest,
-    unwrap_lone_error,
-)
+from runweave.core import Capability, InvalidInput, Run, RunweaveError, digest
+from runweave.core.extend import Codec, unwrap_lone_error
 from runweave.effect import EffectCall, EffectRequest, perform
 from runweave.tool import RUN_ENDING
 

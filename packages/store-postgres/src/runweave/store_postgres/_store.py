@@ -11,17 +11,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 import asyncpg
 
-from runweave.core import (
-    Clock,
-    CorruptData,
-    Database,
-    Group,
-    GroupStore,
-    InvalidInput,
-    RunweaveError,
-    StorageError,
-    new_id,
-)
+from runweave.core import Clock, CorruptData, InvalidInput, RunweaveError, StorageError
+from runweave.core.extend import new_id
+from runweave.core.store import Database, Group, GroupStore
 
 from ._schema import migrate
 from ._transaction import NOW, Transaction

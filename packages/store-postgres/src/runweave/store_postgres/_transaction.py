@@ -13,7 +13,8 @@ from collections.abc import Collection
 
 import asyncpg
 
-from runweave.core import Clock, Group
+from runweave.core import Clock
+from runweave.core.store import Group
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
 

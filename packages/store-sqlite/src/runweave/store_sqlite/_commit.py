@@ -10,7 +10,8 @@ from collections import namedtuple
 from collections.abc import Iterator
 from itertools import chain
 
-from runweave.core import Clock, Group
+from runweave.core import Clock
+from runweave.core.store import Group
 
 from ._connection import STALE, Connection
 from ._owners import Owners

@@ -9,16 +9,8 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runweave.core import (
-    SYSTEM_CLOCK,
-    Clock,
-    Database,
-    Group,
-    GroupStore,
-    InvalidInput,
-    StorageError,
-    StoreError,
-)
+from runweave.core import SYSTEM_CLOCK, Clock, InvalidInput, StorageError, StoreError
+from runweave.core.store import Database, Group, GroupStore
 
 from ._commit import SET_UP, Committer
 from ._connection import Connection, damaged, is_locked, is_stale

@@ -16,10 +16,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
 from runweave.core import (
-    Append,
     Cancelled,
     Conflict,
-    Entrypoint,
     InboxItem,
     Journal,
     LeaseLost,
@@ -31,11 +29,11 @@ from runweave.core import (
     StorageError,
     Store,
     StoreError,
-    error_kind,
     execute,
     get_execution,
-    seal,
 )
+from runweave.core.extend import Entrypoint, error_kind, seal
+from runweave.core.store import Append
 from runweave.effect import Approver
 
 from ._job import Job, cancel

@@ -14,12 +14,9 @@ from datetime import datetime
 from typing import Any, Self
 
 from runweave.core import (
-    Append,
     Budget,
     Cancelled,
-    Codec,
     Conflict,
-    Control,
     InboxItem,
     JsonObject,
     NotFound,
@@ -27,15 +24,20 @@ from runweave.core import (
     RunweaveError,
     Store,
     Usage,
+    get_execution,
+    request_cancel,
+)
+from runweave.core.extend import (
+    Codec,
+    Control,
     canonical_json,
     copy_json,
-    get_execution,
     parsing,
     read_stream,
-    request_cancel,
     require_format,
     seal,
 )
+from runweave.core.store import Append
 
 WAITING_ELSEWHERE = "waiting_elsewhere"
 """A job's status while a reply would go to another execution, as under a store-wide key."""

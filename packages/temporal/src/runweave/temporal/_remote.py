@@ -19,10 +19,9 @@ from runweave.core import (
     RunweaveError,
     Store,
     StoreError,
-    copy_json,
     get_execution,
-    new_id,
 )
+from runweave.core.extend import copy_json, new_id
 
 from ._job import Job, Submission, cancel, submit
 from ._waking import wake

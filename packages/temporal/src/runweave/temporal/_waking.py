@@ -10,7 +10,9 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from runweave.core import Control, CorruptData, Header, NotFound, Store
+from runweave.core import CorruptData, NotFound, Store
+from runweave.core.extend import Control
+from runweave.core.store import Header
 
 from ._attempt import log
 from ._job import WAITING_ELSEWHERE, Job

@@ -11,16 +11,8 @@ from temporalio import worker as sdk
 from temporalio.client import Client
 from temporalio.workflow import ActivityHandle
 
-from runweave.core import (
-    Entrypoint,
-    InvalidInput,
-    Journal,
-    Leasing,
-    Outcome,
-    Run,
-    RunOptions,
-    Store,
-)
+from runweave.core import InvalidInput, Journal, Leasing, Outcome, Run, RunOptions, Store
+from runweave.core.extend import Entrypoint
 
 from ._attempt import Attempts
 from ._remote import require_queue

@@ -3,17 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from runweave.core import (
-    Append,
-    Event,
-    Header,
-    Journal,
-    JsonObject,
-    Lease,
-    MemoryJournal,
-    StorageError,
-    Store,
-)
+from runweave.core import Event, Journal, JsonObject, MemoryJournal, StorageError, Store
+from runweave.core.store import Append, Header, Lease
 
 __all__ = ["Crash", "CrashingStore", "FailingJournal"]
 

@@ -8,10 +8,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from runweave.core import (
-    HARMLESS,
-    Append,
     Budget,
-    Fact,
     Grantable,
     InboxItem,
     InvalidInput,
@@ -23,11 +20,11 @@ from runweave.core import (
     RunweaveError,
     Store,
     Usage,
-    canonical_json,
     execute,
     get_execution,
-    load_entry,
 )
+from runweave.core.extend import HARMLESS, Fact, canonical_json
+from runweave.core.store import Append, load_entry
 from runweave.effect import Inbox, Recovery, list_effects
 
 from ._faults import CrashingStore

@@ -16,17 +16,9 @@ from typing import Any
 
 import pytest
 
-from runweave.core import (
-    Append,
-    Conflict,
-    InProgress,
-    InvalidInput,
-    JsonObject,
-    Lease,
-    LeaseLost,
-    Store,
-    canonical_json,
-)
+from runweave.core import Conflict, InProgress, InvalidInput, JsonObject, LeaseLost, Store
+from runweave.core.extend import canonical_json
+from runweave.core.store import Append, Lease
 
 from ._clock import ManualClock
 

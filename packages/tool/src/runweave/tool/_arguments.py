@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from runweave.core import Codec, JsonObject, copy_json
+from runweave.core import JsonObject
+from runweave.core.extend import Codec, copy_json
 
 from ._shape import SchemaMismatch, Validator
 

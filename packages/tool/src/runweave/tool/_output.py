@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, Generic, Self, TypeVar, cast
 
-from runweave.core import EffectId, JsonObject, parsing
+from runweave.core import JsonObject
+from runweave.core.extend import EffectId, parsing
 
 R_co = TypeVar("R_co", covariant=True)
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol, Union, get_args, get
 
 from pydantic_core import SchemaError, SchemaValidator
 
-from runweave.core import Codec, InvalidInput, JsonObject, copy_json, signature_of
+from runweave.core import InvalidInput, JsonObject
+from runweave.core.extend import Codec, copy_json, signature_of
 
 from ._context import STATE, ToolContext
 from ._digits import keep_digits

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from runweave.core import HARMLESS, Capability, Codec, InvalidInput, Run, signature_of
+from runweave.core import Capability, InvalidInput, Run
+from runweave.core.extend import HARMLESS, Codec, signature_of
 from runweave.effect import EffectCall, EffectFailed, EffectRequest, OutcomeUnknown, perform
 
 from ._errors import RUN_ENDING, InvalidOutput, ToolError

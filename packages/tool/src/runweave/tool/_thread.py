@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from runweave.core import ThreadCall
+from runweave.core.extend import ThreadCall
 
 
 def start_thread(work: Callable[[], Any]) -> ThreadCall:

@@ -16,7 +16,6 @@ from functools import partial
 from typing import Any, Generic, Self, TypeVar, Unpack, get_origin
 
 from runweave.core import (
-    HARMLESS,
     Capability,
     DeadlineExceeded,
     InvalidInput,
@@ -25,9 +24,8 @@ from runweave.core import (
     RunweaveError,
     Usage,
     Waiting,
-    copy_json,
-    dump_json,
 )
+from runweave.core.extend import HARMLESS, copy_json, dump_json
 from runweave.effect import (
     EffectAbandoned,
     EffectCall,

@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeAlias, TypeVar, get_args
 import anyio
 
 from runweave.agent import Agent
-from runweave.core import HARMLESS, Grantable, InvalidInput, Run, ThreadCall, signature_of
+from runweave.core import Grantable, InvalidInput, Run
+from runweave.core.extend import HARMLESS, ThreadCall, signature_of
 from runweave.effect import EffectCall
 
 from ._values import Codec, InvalidStepOutput, plain

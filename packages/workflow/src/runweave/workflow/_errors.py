@@ -11,12 +11,12 @@ from runweave.core import (
     BudgetExceeded,
     Cancelled,
     DeadlineExceeded,
-    Fact,
     ObservabilityError,
     RunweaveError,
     StoreError,
     Waiting,
 )
+from runweave.core.extend import Fact
 
 NOT_WRAPPED = (Waiting, Cancelled, DeadlineExceeded, BudgetExceeded, StoreError, ObservabilityError)
 

@@ -9,20 +9,17 @@ from typing import Any, ClassVar
 import anyio
 
 from runweave.core import (
-    HARMLESS,
     BudgetExceeded,
     EffectClass,
     Grant,
     InvalidInput,
     InvalidPayload,
     ObservabilityError,
-    Reservation,
     Run,
     StoreError,
     Waiting,
-    parsing,
-    unwrap_lone_error,
 )
+from runweave.core.extend import HARMLESS, Reservation, parsing, unwrap_lone_error
 from runweave.effect import find_effect, withdraw
 
 from ._errors import RaceFailed, explain

@@ -7,17 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from runweave.core import (
-    Checkpoint,
-    Escalation,
-    Grant,
-    InvalidInput,
-    JsonObject,
-    Run,
-    Send,
-    Waiting,
-    error_kind,
-)
+from runweave.core import Escalation, Grant, InvalidInput, JsonObject, Run, Waiting
+from runweave.core.extend import Checkpoint, Send, error_kind
 
 from ._events import StepCompleted, StepStarted
 from ._values import Codec

@@ -13,12 +13,11 @@ from runweave.core import (
     Grantable,
     InvalidInput,
     JsonObject,
-    Reservation,
     Run,
     Usage,
     digest,
-    parsing,
 )
+from runweave.core.extend import Reservation, parsing
 from runweave.effect import EffectCall, EffectRequest, find_effect, is_replaying, perform
 
 from ._bodies import Body, agent_body, function_body

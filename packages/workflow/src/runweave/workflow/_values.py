@@ -1,6 +1,6 @@
 """Converts between a step's Python types and the JSON that nodes exchange.
 
-An output is passed on in the form that `core.Codec.pack` returns, which is usually plain JSON.
+An output is passed on in the form that `extend.Codec.pack` returns, which is usually plain JSON.
 """
 
 from collections.abc import Iterable
@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, ValidationError
 
-from runweave import core
-from runweave.core import InvalidInput, RunweaveError, ValueRefused, digest
+from runweave.core import InvalidInput, RunweaveError, ValueRefused, digest, extend
 
 
 class InvalidStepOutput(RunweaveError, ValueError):
@@ -39,7 +38,7 @@ class Codec:
 
     def __init__(self, annotation: Any = Any) -> None:
         try:
-            self._codec = core.Codec(annotation)
+            self._codec = extend.Codec(annotation)
         except PydanticUserError as error:
             way = "Use a pydantic model, a dataclass or plain data."
             if error.code == "typed-dict-version":
@@ -76,11 +75,11 @@ class Codec:
 
 def to_input(value: Any) -> Any:
     """Prepare a workflow's input for its first node, or raise `InvalidInput`."""
-    if core.Codec.is_plain(value) and plain(value) == value:
-        return core.copy_json(value)
+    if extend.Codec.is_plain(value) and plain(value) == value:
+        return extend.copy_json(value)
     try:
-        value = core.Codec.keep(value)
-        return Input(value, core.Codec.identify(value))
+        value = extend.Codec.keep(value)
+        return Input(value, extend.Codec.identify(value))
     except ValueRefused as error:
         raise InvalidInput(f"The input has no JSON form. At {error.message}") from None
 
@@ -92,7 +91,7 @@ def matches_stored_input(input: Any, stored: str) -> bool:
     """
     if digest(plain(input)) == stored:
         return True
-    for data in core.Codec.format_1_forms(input.value) if isinstance(input, Input) else ():
+    for data in extend.Codec.format_1_forms(input.value) if isinstance(input, Input) else ():
         if digest(data) == stored:
             input.data = data
             return True
@@ -101,7 +100,7 @@ def matches_stored_input(input: Any, stored: str) -> bool:
 
 def plain(stored: Any) -> Any:
     """Return the plain JSON of a value that passes between nodes."""
-    return stored.data if isinstance(stored, Input) else core.Codec.strip(stored)
+    return stored.data if isinstance(stored, Input) else extend.Codec.strip(stored)
 
 
 def _describe(error: ValidationError) -> str:

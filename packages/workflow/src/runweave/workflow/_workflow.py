@@ -5,7 +5,6 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 
 from runweave.agent import Agent
 from runweave.core import (
-    Checkpoint,
     EventStream,
     Grant,
     IdempotencyConflict,
@@ -13,11 +12,9 @@ from runweave.core import (
     InvalidPayload,
     Run,
     RunOptions,
-    Send,
-    block_on,
     digest,
-    parsing,
 )
+from runweave.core.extend import Checkpoint, Send, block_on, parsing
 from runweave.effect import execute_call, is_found_by_content
 
 from ._bodies import AgentReply, AsyncFunction, Body, Function, In, Out, T

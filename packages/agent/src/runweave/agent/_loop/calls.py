@@ -17,11 +17,10 @@ from runweave.core import (
     ObservabilityError,
     Run,
     RunweaveError,
-    Send,
     Waiting,
     digest,
-    error_kind,
 )
+from runweave.core.extend import Send, error_kind
 from runweave.effect import ApprovalDenied, find_effect, withdraw
 from runweave.model import MalformedToolArguments, ToolCall, ToolSpec, estimate_tokens
 from runweave.tool import CallResult, InvalidArguments, Tool, ToolError, ToolNotFound

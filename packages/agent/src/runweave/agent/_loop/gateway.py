@@ -6,19 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from runweave.core import (
-    Codec,
-    Event,
-    InvalidInput,
-    JsonObject,
-    Run,
-    RunweaveError,
-    Send,
-    Usage,
-    copy_json,
-    dump_json,
-    error_kind,
-)
+from runweave.core import Event, InvalidInput, JsonObject, Run, RunweaveError, Usage
+from runweave.core.extend import Codec, Send, copy_json, dump_json, error_kind
 from runweave.effect import (
     EffectCall,
     EffectFailed,

@@ -6,7 +6,8 @@ from functools import partial
 from itertools import dropwhile
 from typing import Any, Literal, TypeAlias
 
-from runweave.core import Checkpoint, IdempotencyConflict, InvalidInput, JsonObject, Run
+from runweave.core import IdempotencyConflict, InvalidInput, JsonObject, Run
+from runweave.core.extend import Checkpoint
 from runweave.effect import find_effect, is_found_by_content, withdraw
 from runweave.model import Message, ModelInfo, Part
 

@@ -17,12 +17,10 @@ from runweave.core import (
     ObservabilityError,
     Run,
     RunweaveError,
-    Send,
     Usage,
     digest,
-    dump_json,
-    error_kind,
 )
+from runweave.core.extend import Send, dump_json, error_kind
 from runweave.model import (
     Message,
     Model,

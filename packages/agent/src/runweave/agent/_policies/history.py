@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice, takewhile
 
-from runweave.core import dump_json
+from runweave.core.extend import dump_json
 from runweave.model import Message, Model, Request, ToolResult, estimate_tokens
 
 from .policy import Policy, Turn, require_count

@@ -7,7 +7,8 @@ from itertools import islice
 from types import MappingProxyType
 from typing import Any, Literal, TypedDict, cast
 
-from runweave.core import InvalidInput, JsonObject, Run, RunweaveError, copy_json
+from runweave.core import InvalidInput, JsonObject, Run, RunweaveError
+from runweave.core.extend import copy_json
 from runweave.model import FeaturePolicy, Message, Model, NamedTool, Request, Response, ToolCall
 from runweave.tool import Tool
 

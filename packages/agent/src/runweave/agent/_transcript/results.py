@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from runweave.core import dump_json
+from runweave.core.extend import dump_json
 from runweave.model import (
     Audio,
     Document,

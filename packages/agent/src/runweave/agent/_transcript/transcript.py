@@ -18,7 +18,8 @@ nothing to the checkpoint. Its entries, by `t`:
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from runweave.core import Checkpoint, JsonObject, NotFound, Store, parsing, segment
+from runweave.core import JsonObject, NotFound, Store
+from runweave.core.extend import Checkpoint, parsing, segment
 from runweave.effect import EffectRecord, list_effects
 from runweave.model import Message, Response, ToolCall, ToolResult
 from runweave.tool import ToolOutput

@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 from runweave.context import BranchStore, Context, Relation, SessionStore
-from runweave.core import JsonObject, NotFound, Store, canonical_json, get_execution
+from runweave.core import JsonObject, NotFound, Store, get_execution
+from runweave.core.extend import canonical_json
 
 from .._stores import DEFAULT_STORE, open_store
 from .._terminal._errors import CommandError

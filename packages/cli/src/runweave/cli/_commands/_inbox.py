@@ -5,7 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from runweave.core import InboxItem, InvalidInput, load_exact_json
+from runweave.core import InboxItem, InvalidInput
+from runweave.core.extend import load_exact_json
 from runweave.effect import Inbox
 
 from .._stores import DEFAULT_STORE, open_store

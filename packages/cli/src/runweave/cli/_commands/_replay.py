@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from runweave.agent import AllowChanges
-from runweave.core import Codec, Outcome, Store
+from runweave.core import Outcome, Store
+from runweave.core.extend import Codec
 from runweave.effect import Diverged, Replayed
 from runweave.effect import replay as replay_execution
 

@@ -13,7 +13,6 @@ from typing import Annotated, Any
 from cyclopts import Group, Parameter
 
 from runweave.core import (
-    HARMLESS,
     Budget,
     BudgetExceeded,
     Cancelled,
@@ -28,8 +27,8 @@ from runweave.core import (
     Store,
     Usage,
     delete_execution,
-    error_kind,
 )
+from runweave.core.extend import HARMLESS, error_kind
 from runweave.effect import EffectInDoubt, Inbox
 
 from .._program import Program, Values, flag

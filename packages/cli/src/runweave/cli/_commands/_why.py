@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any
 
 from runweave.context import AuditReport, Context, ProvenanceEntry, SessionStore, build_report
-from runweave.core import InboxItem, JsonObject, Store, get_execution, segment
+from runweave.core import InboxItem, JsonObject, Store, get_execution
+from runweave.core.extend import segment
 from runweave.effect import Answer, EffectRecord, Inbox, list_effects
 
 from .._stores import DEFAULT_STORE, open_store

@@ -6,7 +6,8 @@ from urllib.parse import parse_qsl
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from runweave.core import InboxItem, InvalidInput, digest, load_exact_json
+from runweave.core import InboxItem, InvalidInput, digest
+from runweave.core.extend import load_exact_json
 from runweave.effect import Inbox
 
 from ._page import paged, render, store_of, text

@@ -7,7 +7,8 @@ from typing import Any, Generic, Protocol, TypeVar, cast
 
 from pydantic import BaseModel
 
-from runweave.core import InvalidInput, JsonObject, canonical_json, parsing, require_format
+from runweave.core import InvalidInput, JsonObject
+from runweave.core.extend import canonical_json, parsing, require_format
 
 from .._edit.history import Change, Diff
 from .._errors import InvalidUse

@@ -17,14 +17,10 @@ from runweave.core import (
     NotFound,
     StorageError,
     Store,
-    copy_json,
     digest,
-    dump_json,
-    load_entry,
-    new_id,
-    parsing,
-    require_format,
 )
+from runweave.core.extend import copy_json, dump_json, new_id, parsing, require_format
+from runweave.core.store import load_entry
 
 from .._edit import history, merge
 from .._edit.changes import Changes, PendingQuestion, answer_fields

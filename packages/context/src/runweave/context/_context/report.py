@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runweave.core import canonical_json
+from runweave.core.extend import canonical_json
 
 from .._edit.patch import Ref, id_of
 from .._errors import ArtifactNotFound

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from runweave.core import Conflict, InvalidInput, canonical_json, digest
+from runweave.core import Conflict, InvalidInput, digest
+from runweave.core.extend import canonical_json
 from runweave.effect import Answer
 
 from .._errors import ArtifactNotFound, InvalidUse, WrongType

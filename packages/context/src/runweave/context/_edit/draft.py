@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from runweave.core import canonical_json
+from runweave.core.extend import canonical_json
 
 from .._errors import ArtifactNotFound, WriteConflict
 from .._log.graph import Graph

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from runweave.core import InvalidInput, canonical_json
+from runweave.core import InvalidInput
+from runweave.core.extend import canonical_json
 
 from .._errors import Divergence, MergeConflict, SchemaMismatch, TypeNotFound
 from .._log.graph import Graph

@@ -12,7 +12,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from itertools import product
 from typing import Any, Protocol
 
-from runweave.core import InvalidInput, digest, new_id
+from runweave.core import InvalidInput, digest
+from runweave.core.extend import new_id
 
 from .._errors import InvalidUse, WrongType
 from .format import attribute

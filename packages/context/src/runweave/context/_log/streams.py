@@ -15,22 +15,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, null
 
 import anyio
 
-from runweave.core import (
-    Append,
-    Chain,
-    Conflict,
-    HeldLease,
-    InProgress,
-    InvalidInput,
-    JsonObject,
-    Lease,
-    LeaseLost,
-    Leasing,
-    Store,
-    parsing,
-    read_with_header,
-    segment,
-)
+from runweave.core import Conflict, InProgress, InvalidInput, JsonObject, LeaseLost, Leasing, Store
+from runweave.core.extend import Chain, HeldLease, parsing, read_with_header, segment
+from runweave.core.store import Append, Lease
 
 from .._errors import SessionConflict
 from .format import dump_step, load_steps

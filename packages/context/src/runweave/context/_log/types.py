@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
-from runweave.core import InvalidInput, JsonObject, canonical_json
+from runweave.core import InvalidInput, JsonObject
+from runweave.core.extend import canonical_json
 
 from .._errors import SchemaMismatch, TypeNotFound, WrongType
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from runweave.core import HARMLESS, Grant, InvalidInput, Run, Usage, segment
+from runweave.core import Grant, InvalidInput, Run, Usage
+from runweave.core.extend import HARMLESS, segment
 from runweave.effect import EffectGuard, EffectRequest
 
 from .._context.artifact import Artifact

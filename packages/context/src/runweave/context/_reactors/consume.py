@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
-from runweave.core import InvalidInput, segment
+from runweave.core import InvalidInput
+from runweave.core.extend import segment
 
 from .._context.artifact import Artifact
 from .._context.context import Context, graph_of

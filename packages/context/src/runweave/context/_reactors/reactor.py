@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runweave.core import Grant, Grantable, InvalidInput, segment
+from runweave.core import Grant, Grantable, InvalidInput
+from runweave.core.extend import segment
 
 from .._context.artifact import Artifact
 from .._context.context import Context, graph_of

@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Self
 
-from runweave.core import Checkpoint, JsonObject, Run, parsing
+from runweave.core import JsonObject, Run
+from runweave.core.extend import Checkpoint, parsing
 from runweave.effect import withdraw
 
 from .._log.graph import Graph, fingerprint

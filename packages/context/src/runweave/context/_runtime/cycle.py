@@ -9,7 +9,8 @@ from typing import Any
 
 import anyio
 
-from runweave.core import InboxItem, InvalidInput, Leasing, Run, StoreError, Usage, Waiting, segment
+from runweave.core import InboxItem, InvalidInput, Leasing, Run, StoreError, Usage, Waiting
+from runweave.core.extend import segment
 from runweave.effect import effects_of
 
 from .._context.context import Context, graph_of

@@ -11,7 +11,8 @@ from typing import Any
 
 import anyio
 
-from runweave.core import BudgetExceeded, Waiting, error_kind, unwrap_lone_error
+from runweave.core import BudgetExceeded, Waiting
+from runweave.core.extend import error_kind, unwrap_lone_error
 
 from .._context.context import graph_of
 from .._edit.draft import Draft, Issued, Round

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runweave.core import segment
+from runweave.core.extend import segment
 
 from .._context.context import Context, graph_of
 from .._log.records import ArtifactEvent, Call, EventType, Notice

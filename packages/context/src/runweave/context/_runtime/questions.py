@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from runweave.core import Conflict, InboxItem, JsonObject, NotFound, Run, segment
+from runweave.core import Conflict, InboxItem, JsonObject, NotFound, Run
+from runweave.core.extend import segment
 from runweave.effect import Inbox, post, withdraw
 
 from .._context.context import Context, graph_of

@@ -23,13 +23,11 @@ from runweave.core import (
     Outcome,
     Run,
     RunOptions,
-    Send,
     Usage,
     Waiting,
-    block_on,
     execute,
-    unwrap_lone_error,
 )
+from runweave.core.extend import Send, block_on, unwrap_lone_error
 
 from .._context.context import Context, graph_of
 from .._context.progress import ProgressEvent

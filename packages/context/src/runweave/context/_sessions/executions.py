@@ -9,19 +9,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from runweave.core import (
-    Append,
     Conflict,
     InProgress,
     InvalidInput,
-    Lease,
     NotFound,
     Store,
     delete_execution,
     digest,
     get_execution,
     read_journal,
-    segment,
 )
+from runweave.core.extend import segment
+from runweave.core.store import Append, Lease
 
 from .._log.streams import require_id, session_stream
 

@@ -5,17 +5,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Self
 
-from runweave.core import (
-    HeldLease,
-    InProgress,
-    Lease,
-    LeaseLost,
-    Leasing,
-    Log,
-    Run,
-    Store,
-    segment,
-)
+from runweave.core import InProgress, LeaseLost, Leasing, Run, Store
+from runweave.core.extend import HeldLease, Log, segment
+from runweave.core.store import Lease
 
 from .._context.context import Context, graph_of
 from .._context.resources import RuntimeResources

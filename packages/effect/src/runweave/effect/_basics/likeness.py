@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from typing import Any
 
-from runweave.core import canonical_json
+from runweave.core.extend import canonical_json
 
 from .record import Call
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from runweave.core import EffectClass, EffectId, InboxItem, JsonObject, canonical_json, segment
+from runweave.core import EffectClass, InboxItem, JsonObject
+from runweave.core.extend import EffectId, canonical_json, segment
 
 
 @dataclass(slots=True)

@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from runweave.core import Cancellation, Capability, EffectId, InvocationId, RunId
+from runweave.core import Capability
+from runweave.core.extend import Cancellation, EffectId, InvocationId, RunId
 
 from .record import Arguments
 

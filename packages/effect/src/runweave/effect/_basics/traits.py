@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from runweave.core import HARMLESS, EffectClass
+from runweave.core import EffectClass
+from runweave.core.extend import HARMLESS
 
 
 @dataclass(frozen=True, slots=True)

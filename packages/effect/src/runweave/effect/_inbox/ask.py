@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
-from runweave.core import InboxItem, InvalidInput, JsonObject, Run, Waiting, copy_json
+from runweave.core import InboxItem, InvalidInput, JsonObject, Run, Waiting
+from runweave.core.extend import copy_json
 
 from .._basics.record import Call, is_within, question_change
 from .._basics.traits import is_write

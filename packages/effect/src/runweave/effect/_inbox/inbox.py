@@ -3,15 +3,9 @@
 import getpass
 from typing import Any, Literal
 
-from runweave.core import (
-    Conflict,
+from runweave.core import Conflict, InboxItem, InProgress, InvalidInput, JsonObject, NotFound, Store
+from runweave.core.extend import (
     HeldLease,
-    InboxItem,
-    InProgress,
-    InvalidInput,
-    JsonObject,
-    NotFound,
-    Store,
     canonical_json,
     copy_json,
     dump_exact_json,

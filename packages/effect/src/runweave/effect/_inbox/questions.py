@@ -4,16 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from runweave.core import (
-    Conflict,
-    IdempotencyConflict,
-    InboxItem,
-    InvalidInput,
-    JsonObject,
-    Run,
-    parsing,
-    send_control,
-)
+from runweave.core import Conflict, IdempotencyConflict, InboxItem, InvalidInput, JsonObject, Run
+from runweave.core.extend import parsing, send_control
 
 from .._basics.record import Question
 from .._ledger.writer import LedgerWriter

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 
-from runweave.core import Append, Conflict, JsonObject, seal
+from runweave.core import Conflict, JsonObject
+from runweave.core.extend import seal
+from runweave.core.store import Append
 
 from .._basics.record import EffectRecord, subject_of
 from .._basics.traits import is_write

@@ -24,17 +24,8 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from runweave.core import (
-    Control,
-    InboxItem,
-    JsonObject,
-    Store,
-    digest,
-    parsing,
-    read_stream,
-    require_format,
-    segment,
-)
+from runweave.core import InboxItem, JsonObject, Store, digest
+from runweave.core.extend import Control, parsing, read_stream, require_format, segment
 
 from .._basics.record import (
     UNKNOWN_TASK,

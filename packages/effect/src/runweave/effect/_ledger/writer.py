@@ -2,7 +2,8 @@
 
 from typing import Self
 
-from runweave.core import Execution, JsonObject, Log
+from runweave.core import JsonObject
+from runweave.core.extend import Execution, Log
 
 from .._basics.record import Call, EffectRecord, Question
 from .state import CHANGED_CALL, KIND, Ledger, stream_of

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from runweave.core import IdempotencyConflict, InboxItem, JsonObject, digest, parsing
+from runweave.core import IdempotencyConflict, InboxItem, JsonObject, digest
+from runweave.core.extend import parsing
 
 from .._basics.likeness import differences, is_fresh
 from .._basics.record import Call, subject_of

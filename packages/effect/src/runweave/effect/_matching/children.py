@@ -8,18 +8,8 @@ from itertools import count
 from traceback import walk_stack
 from typing import Any, TypeVar, Unpack
 
-from runweave.core import (
-    Checkpoint,
-    Grantable,
-    JsonObject,
-    Outcome,
-    Run,
-    RunOptions,
-    canonical_json,
-    digest,
-    execute,
-    segment,
-)
+from runweave.core import Grantable, JsonObject, Outcome, Run, RunOptions, digest, execute
+from runweave.core.extend import Checkpoint, canonical_json, segment
 
 from .._basics.record import UNKNOWN_TASK, Call
 from .claims import Claim

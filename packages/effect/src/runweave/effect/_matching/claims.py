@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from runweave.core import Checkpoint, Execution, Run
+from runweave.core import Run
+from runweave.core.extend import Checkpoint, Execution
 
 from .._basics.likeness import may_be_the_same, without_fresh_values
 from .._basics.record import UNKNOWN_TASK, Call, ancestors_of, is_within

@@ -13,7 +13,8 @@ from itertools import chain
 
 import anyio
 
-from runweave.core import IdempotencyConflict, Run, segment
+from runweave.core import IdempotencyConflict, Run
+from runweave.core.extend import segment
 
 from .._basics.errors import EffectInDoubt
 from .._basics.likeness import in_series, is_alike, means_the_same

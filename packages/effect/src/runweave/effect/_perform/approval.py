@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from runweave.core import InboxItem, JsonObject, Run, Waiting, canonical_json
+from runweave.core import InboxItem, JsonObject, Run, Waiting
+from runweave.core.extend import canonical_json
 
 from .._basics.errors import ApprovalDenied
 from .._basics.likeness import means_the_same

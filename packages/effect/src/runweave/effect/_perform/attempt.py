@@ -13,7 +13,6 @@ from typing import Any
 
 from runweave.core import (
     Capture,
-    EffectId,
     Event,
     InProgress,
     InvalidInput,
@@ -22,9 +21,8 @@ from runweave.core import (
     Run,
     Usage,
     Waiting,
-    copy_json,
-    error_kind,
 )
+from runweave.core.extend import EffectId, copy_json, error_kind
 
 from .._basics.errors import (
     EffectAbandoned,

@@ -21,8 +21,8 @@ from runweave.core import (
     RunweaveError,
     Usage,
     Waiting,
-    copy_json,
 )
+from runweave.core.extend import copy_json
 
 from .._basics.errors import ApprovalDenied, EffectInDoubt, ReconciliationError
 from .._basics.likeness import change

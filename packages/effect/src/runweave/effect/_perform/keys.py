@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from runweave.core import GRACE, Execution, LeaseLost, Leasing, Run, StoreError, Waiting, digest
+from runweave.core import LeaseLost, Leasing, Run, StoreError, Waiting, digest
+from runweave.core.extend import GRACE, Execution
 
 from .._basics.record import Call, subject_of
 from .._ledger.late import report_late_writes

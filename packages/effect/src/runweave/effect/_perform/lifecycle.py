@@ -4,7 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from runweave.core import HARMLESS, IdempotencyConflict, JsonObject, RunweaveError, Waiting
+from runweave.core import IdempotencyConflict, JsonObject, RunweaveError, Waiting
+from runweave.core.extend import HARMLESS
 
 from .._basics.errors import EffectAbandoned, EffectFailed, OutcomeUnknown, Unstorable
 from .._basics.record import EffectRecord

@@ -6,18 +6,9 @@ durable, so whatever began in that commit had not acted yet, and is left out, wi
 
 from dataclasses import dataclass
 
-from runweave.core import (
-    Append,
-    Control,
-    History,
-    InvalidInput,
-    JsonObject,
-    NotFound,
-    Store,
-    Usage,
-    parsing,
-    read_stream,
-)
+from runweave.core import InvalidInput, JsonObject, NotFound, Store, Usage
+from runweave.core.extend import Control, History, parsing, read_stream
+from runweave.core.store import Append
 
 from .._basics.record import EffectRecord
 from .._basics.traits import is_write

@@ -11,15 +11,8 @@ from typing import Any, NoReturn
 
 import anyio
 
-from runweave.core import (
-    Fact,
-    InboxItem,
-    JsonObject,
-    Run,
-    RunweaveError,
-    Store,
-    copy_json,
-)
+from runweave.core import InboxItem, JsonObject, Run, RunweaveError, Store
+from runweave.core.extend import Fact, copy_json
 
 from .._basics.errors import EffectFailed
 from .._basics.likeness import change, means_the_same

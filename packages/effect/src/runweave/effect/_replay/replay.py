@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from runweave.core import Control, History, MemoryStore, Store, error_kind, parsing, read_stream
+from runweave.core import MemoryStore, Store
+from runweave.core.extend import Control, History, error_kind, parsing, read_stream
 
 from .._ledger.state import stream_of
 from .recording import Diverged, Recording

@@ -12,7 +12,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runweave.core import InvalidInput, RunweaveError, block_on
+from runweave.core import InvalidInput, RunweaveError
+from runweave.core.extend import block_on
 
 from .._gating.gates import Gates, require_applicable
 from .._gating.verdict import Verdict

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Self
 
-from runweave.core import Fact, InvalidInput, JsonObject, copy_json, digest
+from runweave.core import InvalidInput, JsonObject, digest
+from runweave.core.extend import Fact, copy_json
 
 from .files import StrPath, accessing, parse_object
 from .validation import require_name

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import anyio
 from pydantic_core import to_jsonable_python
 
-from runweave.core import InvalidInput, RunOptions, RunweaveError, copy_json, digest
+from runweave.core import InvalidInput, RunOptions, RunweaveError, digest
+from runweave.core.extend import copy_json
 
 from .._inputs.dataset import Case, Dataset
 from .._inputs.files import StrPath

@@ -8,7 +8,8 @@ from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
 
-from runweave.core import Entrypoint, InvalidInput, Outcome, RunOptions, dump_json
+from runweave.core import InvalidInput, Outcome, RunOptions
+from runweave.core.extend import Entrypoint, dump_json
 
 from .._inputs.validation import dollars, require_count, require_name, takes
 from .threads import asynchronous

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from runweave.core import Budget, InvalidInput, Meter, Usage, digest, dump_json
+from runweave.core import Budget, InvalidInput, Usage, digest
+from runweave.core.extend import Meter, dump_json
 
 from .._inputs.dataset import ABSENT, Case
 from .._inputs.validation import require_name, require_share

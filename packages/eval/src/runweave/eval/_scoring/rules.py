@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Self
 
-from runweave.core import InvalidInput, copy_json, digest
+from runweave.core import InvalidInput, digest
+from runweave.core.extend import copy_json
 
 from .._inputs.dataset import ABSENT, Case
 from .scorers import Score, Scorer, same_json

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from runweave.core import InvalidInput, RunweaveError, copy_json
+from runweave.core import InvalidInput, RunweaveError
+from runweave.core.extend import copy_json
 
 from .._inputs.dataset import ABSENT, Case
 from .._inputs.validation import require_name, require_share, takes

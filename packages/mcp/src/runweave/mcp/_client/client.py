@@ -13,7 +13,6 @@ from pydantic import AnyUrl
 from mcp import types
 from mcp.client.caching import CacheConfig
 from runweave.core import (
-    Cancellation,
     Capability,
     DeadlineExceeded,
     EffectClass,
@@ -23,6 +22,7 @@ from runweave.core import (
     Run,
     RunweaveError,
 )
+from runweave.core.extend import Cancellation
 from runweave.model import Message
 from runweave.tool import Tool, ToolOptions
 

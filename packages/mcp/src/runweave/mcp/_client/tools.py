@@ -5,14 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from mcp import types
-from runweave.core import (
+from runweave.core import InvalidInput, JsonObject, Run, RunweaveError, digest
+from runweave.core.extend import (
     HARMLESS,
-    InvalidInput,
-    JsonObject,
-    Run,
-    RunweaveError,
     canonical_json,
-    digest,
     dump_exact_json,
     dump_json,
     load_exact_json,

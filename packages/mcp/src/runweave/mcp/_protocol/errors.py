@@ -23,7 +23,8 @@ from mcp import InputRequiredRoundsExceededError, MCPError, types
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types.version import SUPPORTED_PROTOCOL_VERSIONS
-from runweave.core import DeadlineExceeded, Fact, RunweaveError
+from runweave.core import DeadlineExceeded, RunweaveError
+from runweave.core.extend import Fact
 
 IN_DOUBT = "runweave/inDoubt"
 """Set in the `_meta` of an error result by a runweave server whose write may have happened."""

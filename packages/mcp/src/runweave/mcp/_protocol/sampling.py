@@ -13,8 +13,8 @@ from runweave.core import (
     ObservabilityError,
     Run,
     RunweaveError,
-    error_kind,
 )
+from runweave.core.extend import error_kind
 from runweave.model import (
     CallContext,
     Media,

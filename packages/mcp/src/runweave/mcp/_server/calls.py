@@ -15,20 +15,15 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from runweave.agent import Route
 from runweave.core import (
-    HARMLESS,
     BudgetExceeded,
-    Codec,
-    Entrypoint,
     InvalidInput,
     JsonObject,
     ObservabilityError,
     Run,
     Usage,
     Waiting,
-    dump_json,
-    error_kind,
-    new_id,
 )
+from runweave.core.extend import HARMLESS, Codec, Entrypoint, dump_json, error_kind, new_id
 from runweave.effect import (
     ApprovalDenied,
     EffectCall,

@@ -4,7 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from mcp import types
-from runweave.core import JsonObject, canonical_json, dump_exact_json, dump_json, load_exact_json
+from runweave.core import JsonObject
+from runweave.core.extend import canonical_json, dump_exact_json, dump_json, load_exact_json
 
 _AS_WRITTEN = "runweave/arguments"
 

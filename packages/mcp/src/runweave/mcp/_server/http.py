@@ -21,7 +21,8 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
-from runweave.core import InvalidInput, unwrap_lone_error
+from runweave.core import InvalidInput
+from runweave.core.extend import unwrap_lone_error
 
 from .._protocol.errors import McpTransportError
 from .sessions import SESSION, Session, SessionEvents

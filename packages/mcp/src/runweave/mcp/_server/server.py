@@ -16,7 +16,8 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Res
 from mcp.shared.message import SessionMessage
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from runweave.agent import Route
-from runweave.core import InvalidInput, Run, error_kind, unwrap_lone_error
+from runweave.core import InvalidInput, Run
+from runweave.core.extend import error_kind, unwrap_lone_error
 from runweave.tool import Tool
 
 from .._protocol.content import InvalidContent

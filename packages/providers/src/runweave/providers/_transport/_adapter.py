@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 import httpx
 
-from runweave.core import DeadlineExceeded, JsonObject, RunweaveError, copy_json, dump_json
+from runweave.core import DeadlineExceeded, JsonObject, RunweaveError
+from runweave.core.extend import copy_json, dump_json
 from runweave.model import (
     Batches,
     CallContext,

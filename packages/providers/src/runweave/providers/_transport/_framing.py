@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic_core import from_json
 
-from runweave.core import load_exact_json
+from runweave.core.extend import load_exact_json
 from runweave.model import ProtocolError
 
 _BOM = b"\xef\xbb\xbf"

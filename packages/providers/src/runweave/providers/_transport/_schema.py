@@ -5,7 +5,8 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any
 
-from runweave.core import JsonObject, copy_json, dump_json
+from runweave.core import JsonObject
+from runweave.core.extend import copy_json, dump_json
 
 _FORMATS = frozenset(
     {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}

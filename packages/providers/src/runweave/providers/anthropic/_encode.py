@@ -2,7 +2,8 @@
 
 import re
 
-from runweave.core import JsonObject, digest, dump_json
+from runweave.core import JsonObject, digest
+from runweave.core.extend import dump_json
 from runweave.model import (
     Citation,
     Document,

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from runweave.core import JsonObject, dump_exact_json
+from runweave.core import JsonObject
+from runweave.core.extend import dump_exact_json
 from runweave.model import (
     Audio,
     Document,

@@ -1,6 +1,7 @@
 """Decodes the lines of a chat reply into events."""
 
-from runweave.core import JsonObject, dump_exact_json
+from runweave.core import JsonObject
+from runweave.core.extend import dump_exact_json
 from runweave.model import Reasoning, Text, TokenUsage
 
 from .._transport import Decoder, count

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runweave.core import JsonObject, dump_exact_json
+from runweave.core import JsonObject
+from runweave.core.extend import dump_exact_json
 from runweave.model import (
     Citation,
     MalformedToolArguments,

@@ -3,7 +3,8 @@
 import shlex
 from dataclasses import dataclass
 
-from runweave.core import Fact, InvalidInput
+from runweave.core import InvalidInput
+from runweave.core.extend import Fact
 
 
 class TableError(InvalidInput):
