@@ -10,6 +10,7 @@ from runweave.core import (
     HeldLease,
     InvalidInput,
     InvalidPayload,
+    LeaseLost,
     Leasing,
     MemoryJournal,
     MemoryStore,
@@ -17,6 +18,7 @@ from runweave.core import (
     StorageError,
     Usage,
     Waiting,
+    execute,
     parsing,
     request_cancel,
     send_control,
@@ -162,3 +164,29 @@ def test_a_stored_value_that_a_constructor_refuses_is_damage_and_is_not_quoted()
         with parsing("The record"):
             Usage.from_json({"tokens": "secret"})
     assert "secret" not in str(caught.value) and caught.value.__suppress_context__
+
+
+@pytest.mark.contract("K57")
+async def test_an_owner_overtaken_while_it_opens_its_run_has_lost_its_lease():
+    clock, overtake = ManualClock(), []
+
+    class Stalling(MemoryStore):
+        async def headers(self, **filters):
+            found = await super().headers(**filters)
+            if overtake:
+                await overtake.pop()()
+            return found
+
+    async def work(run):
+        await run.flush()
+
+    async def another_owner():
+        clock.advance(3600)
+        await execute(work, store=store, id="r")
+
+    store = Stalling(clock=clock)
+    await execute(work, store=store, id="r")
+    overtake.append(another_owner)
+
+    with pytest.raises(LeaseLost):
+        await execute(work, store=store, id="r")

@@ -334,9 +334,12 @@ class Execution:
         assert self.store is not None
         try:
             if self._failure is None:
-                await self.store.append(
-                    self._manifest.seal(self._take_buffered()), lease=self._held.lease
-                )
+                try:
+                    appends = self._manifest.seal(self._take_buffered())
+                except Conflict:
+                    await self._held.confirm()  # a new owner's entries are no conflict
+                    raise
+                await self.store.append(appends, lease=self._held.lease)
                 self._durable = self._commits
         except StoreError as error:
             self._fail(error)
