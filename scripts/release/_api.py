@@ -83,12 +83,26 @@ def _lost_names(package: Package, old: griffe.Module, new: griffe.Module) -> Ite
         if name in new[module].members:  # griffe reports only those that are gone altogether
             yield f"{package.module}.{name} was removed from __all__"
     for breakage in griffe.find_breaking_changes(old[module], new[module]):
-        if not _only_computed_otherwise(breakage) and not _only_renamed(breakage, old, new):
+        harmless = _only_computed_otherwise(breakage) or _only_moved(breakage)
+        if not harmless and not _only_renamed(breakage, old, new):
             yield breakage.explain(griffe.ExplanationStyle.MARKDOWN).removeprefix("- ")
 
 
 def _unexported(old: griffe.Module, new: griffe.Module) -> list[str]:
     return sorted(set(map(str, old.exports or ())) - set(map(str, new.exports or ())))
+
+
+def _only_moved(breakage: griffe.Breakage) -> bool:
+    """griffe compares base classes by their paths, which change when a private file moves."""
+    if breakage.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE:
+        return False
+    assert isinstance(breakage.obj, griffe.Class | griffe.Alias)
+    kept = {_class_name(base) for base in breakage.obj.bases}
+    return all(_class_name(base) in kept for base in breakage.old_value)
+
+
+def _class_name(base: str | griffe.Expr) -> str:
+    return (base if isinstance(base, str) else base.canonical_path).rpartition(".")[2]
 
 
 def _only_renamed(breakage: griffe.Breakage, old: griffe.Module, new: griffe.Module) -> bool:

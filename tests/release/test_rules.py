@@ -76,6 +76,17 @@ def test_a_break_since_the_last_release_is_found(repository, file, old, new, sai
 
 
 @pytest.mark.contract("R3")
+def test_a_base_class_may_move_but_not_go(repository):
+    based = "from runweave.core._old import Base\nclass Store(Base)"
+    repository.replace(CODE, "class Store", based)
+    repository.commit(TAG)
+    repository.replace(CODE, "._old", "._new")
+    assert api_breaks(repository) == []
+    repository.replace(CODE, "Store(Base)", "Store")
+    assert "Base class was removed" in only(api_breaks(repository))
+
+
+@pytest.mark.contract("R3")
 def test_additions_and_private_changes_are_no_break(repository):
     repository.commit(TAG)
     repository.replace(CODE, "offset=0", "offset=0, limit=None")
