@@ -336,7 +336,7 @@ async def main(
         date_order: How to read 01/02/03, if the file does not show it.
         amount_decimal: The decimal mark, if the file does not show it.
         spending: The sign of money spent. Many banks export it as negative.
-        encoding: The file's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+        encoding: The file's encoding, if it is not detected rightly.
     """
     fields: dict[str, tables.Dates | tables.Texts | tables.Amounts] = {
         "date": tables.Dates(date_column, order=date_order),

@@ -222,7 +222,6 @@ def test_a_row_that_cannot_be_read_is_reported_with_its_line(audit):
             "--amount-column",
             "Net Amount",
         ),
-        ("Date,Payee,Amount\n2025-01-02,Магазин,5\n".encode("cp1251"), "--encoding", "cp1251"),
     ],
 )
 def test_an_ambiguous_ledger_names_the_flag_that_settles_it(audit, content, flag, value):

@@ -181,8 +181,8 @@ async def test_what_is_missing_or_unreadable_is_named(folder):
     with pytest.raises(SourceError, match=r"no file 'gone\.md'"):
         await FileSystemSource(folder).resolve(ref("gone.md"))
     (folder / "ru.txt").write_bytes("Яблоки хранятся хорошо".encode("cp1251"))
-    with pytest.raises(SourceError, match=r"ru\.txt.*encoding="):
-        await FileSystemSource(folder).search("pears")
+    with pytest.raises(SourceError, match=r"ru\.txt.*not utf-8"):
+        await FileSystemSource(folder, encoding="utf-8").search("pears")
 
 
 @pytest.mark.contract("X3")

@@ -124,23 +124,37 @@ def test_western_text_is_read_as_windows_1252(file):
     assert read_table(file(text.encode("cp1252"))).rows == read_table(file(text)).rows
 
 
+@pytest.mark.contract("X4")
 @pytest.mark.parametrize(
     ("name", "encoding"),
     [
         ("Магазин", "cp1251"),
-        ("東京商店", "shift_jis"),
         ("Małgosia", "cp1250"),
-        ("Café", "mac_roman"),
+        ("Přeprava zboží za březen", "cp1250"),
+        ("Καφενείο Αθήνα", "cp1253"),
+        ("Şişli Kırtasiye Doğan", "cp1254"),
     ],
 )
-def test_another_encoding_is_never_passed_off_as_western(file, name, encoding):
-    path = file(f"x,y\na,1\n{name},2\n".encode(encoding))
+def test_a_windows_code_page_is_detected_and_named(file, name, encoding):
+    path = file(f"Payee,Amount\na,1\n{name},2\n".encode(encoding))
 
-    with pytest.raises(AmbiguousTable, match=r"line 3: .* encoding=") as raised:
-        read_table(path)
+    assert read_table(path).rows[1].cells[0] == name
+    assert f"Read as {encoding}," in read_records(path, {"amount": Amounts()}).notes[0]
 
-    assert raised.value.option == "encoding"
-    assert read_table(path, encoding=encoding).rows[1].cells[0] == name
+
+@pytest.mark.parametrize("name", ["Café", "Señor Peña", "Bäckerei Groß", "São João", "£5"])
+def test_one_western_name_in_a_long_table_is_read_rightly(file, name):
+    rows = "The Stationery Shop,5.00\nNorthern Railway tickets,12.40\nHighway Hotel,90.00\n"
+    text = "Payee,Amount\n" + rows * 3000 + f"{name},2\n"
+    assert read_table(file(text.encode("cp1252"))).rows[-1].cells[0] == name
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("東京商店", "shift_jis"), ("東京", "iso2022_jp"), ("Café", "mac_roman")]
+)
+def test_a_given_encoding_is_used(file, name, encoding):
+    table = read_table(file(f"x,y\na,1\n{name},2\n".encode(encoding)), encoding=encoding)
+    assert (table.rows[1].cells[0], table.encoding) == (name, encoding)
 
 
 @pytest.mark.parametrize(

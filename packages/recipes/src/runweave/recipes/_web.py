@@ -18,6 +18,7 @@ from runweave.core import InvalidInput
 
 from ._given import listed
 from ._source import Source, SourceError, SourceRef, best, match, word_match
+from .tables._text import detect_encoding
 
 if TYPE_CHECKING:
     import httpx
@@ -189,14 +190,20 @@ def _shown(url: str) -> str:
 
 
 def _text_of(response: "httpx.Response", body: bytes) -> str:
-    from bs4 import BeautifulSoup, ParserRejectedMarkup, UnicodeDammit
+    from bs4 import BeautifulSoup, ParserRejectedMarkup
+    from bs4.dammit import EncodingDetector
 
     kind = response.headers.get("content-type", "text/html").partition(";")[0].strip().lower()
     if not (kind.startswith("text/") or kind.endswith(("json", "xml"))):
         raise SourceError(f"it is {kind[:60]}, not text.")
-    declared = [response.charset_encoding] if response.charset_encoding else []
-    decoded = UnicodeDammit(body, declared, is_html="html" in kind, user_encodings=["utf-8"])
-    text = (decoded.unicode_markup or "").replace("\r\n", "\n")
+    labels = response.encoding, EncodingDetector.find_declared_encoding(body, "html" in kind)
+    # Servers often claim UTF-8 wrongly, and real Unicode is recognised without a label.
+    declared = next((name for name in labels if name and "utf" not in name.lower()), None)
+    try:
+        text = body.decode(detect_encoding(body, declared), "replace")
+    except LookupError:
+        raise SourceError(f"it declares the unknown encoding {declared!r:.60}.") from None
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     if "html" not in kind or "<" not in text:
         return text
     try:

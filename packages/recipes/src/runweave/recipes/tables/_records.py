@@ -153,8 +153,8 @@ def read_records(
 ) -> Records:
     """Read some columns of a table as typed values, deciding each one's form from all its cells.
 
-    Raises `AmbiguousTable` where the file does not tell, naming the option that does: `encoding`,
-    or a field's `column`, `order` or `decimal`; with `flags`, as `--date-order` for a field `date`.
+    Raises `AmbiguousTable` where the file does not tell, naming the option that does: a field's
+    `column`, `order` or `decimal`; with `flags`, as `--date-order` for a field `date`.
     Raises `TableError` if a column is missing or none of its cells can be read.
     """
     return _records(_sheet(path, fields, encoding, delimiter, flags), fields)

@@ -62,7 +62,7 @@ def read_table(
 
     Raises `TableError`, with file and line, for a row with more cells than the header, a quote that
     is never closed, or a file over 256 MiB, 2,000,000 rows, 16,384 columns or 50,000,000 cells.
-    Raises `AmbiguousTable` if the encoding is in doubt, or two lines could be the header.
+    Raises `AmbiguousTable` if two lines could be the header.
     """
     sheet = Sheet(path, encoding, delimiter, Wording(os.fspath(path)), header_line=header_line)
     if sheet.rival_line is not None:

@@ -1,34 +1,38 @@
-"""From a file's bytes to its lines."""
+"""Decodes a file's bytes into lines of text."""
 
-import codecs
 import io
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ._errors import Wording, quoted
+import chardet
+
+from ._errors import Wording
 
 MAX_BYTES = 256 * 2**20
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"%PDF-": "a PDF",
     b"\x1f\x8b": "compressed",
 }
-# What other encodings look like when they are taken for Windows-1252: a run of accents and signs,
-# a capital or a sign inside a word, or UTF-8's pairs.
-_NOT_WESTERN = (
-    r"[^\x00-\x7f\xa0£€–—…“”«»•·]{4}|[a-z][À-ÖØ-ÞŠŒŽŸ]|[A-Za-z][¡¿±¹³¼¾¶¸][A-Za-z]"
-    r"|[ƒˆ‰‡†˜¦¨¬¯\ufffd]|[ÂÃ][\xa1-\xbf]|â[€‚]"
-)
+_UNICODE = ["ascii", "utf-8", "utf-8-sig"]
+_UNICODE += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+# With more candidates, a Western file that has few accents is often taken for Thai or Japanese.
+_LEGACY = [*(f"cp{page}" for page in range(1250, 1257)), "koi8-r"]
+
+
+def detect_encoding(data: bytes, given: str | None) -> str:
+    """Name the encoding of `data`. Only evident Unicode outranks `given`."""
+    name = chardet.detect(
+        data,
+        max_bytes=len(data) or 1,
+        include_encodings=_UNICODE if given else _UNICODE + _LEGACY,
+        no_match_encoding=None,
+        compat_names=False,
+        prefer_superset=False,
+    )["encoding"]
+    return (given or "utf-8") if name is None or name == "ascii" else name.removesuffix("-sig")
 
 
 class Text:
@@ -39,8 +43,7 @@ class Text:
 
     def __init__(self, path: Path, encoding: str | None, words: Wording) -> None:
         self._data, self._words = _read(path, words), words
-        marked = next((name for mark, name in _MARKS if self._data.startswith(mark)), None)
-        self.encoding = marked or self._detect(encoding)
+        self.encoding = detect_encoding(self._data, encoding)
         try:
             self._data.decode(self.encoding)
         except LookupError:
@@ -55,34 +58,6 @@ class Text:
         stream = io.TextIOWrapper(io.BytesIO(self._data), self.encoding, newline="")
         # A byte-order mark also turns up in the middle, where exports were joined.
         return (line.lstrip("\ufeff\x1a").replace("\0", "") for line in stream)
-
-    def _detect(self, given: str | None) -> str:
-        head = self._data[:4096]
-        for zeros, others, name in ((1, 0, "utf-16-le"), (0, 1, "utf-16-be")):
-            if head[zeros::2].count(0) > max(len(head) // 16, 4 * head[others::2].count(0)):
-                return given if given and "32" in given else name
-        try:
-            self._data.decode()
-        except UnicodeError:
-            return given or self._legacy()
-        return given if given and self._data.isascii() else "utf-8"
-
-    def _legacy(self) -> str:
-        text = self._data.decode("cp1252", "replace")
-        if (odd := re.search(_NOT_WESTERN, text)) is None:
-            return "cp1252"
-
-        from charset_normalizer import from_bytes
-
-        sample = b"\n".join(line for line in self._data.splitlines() if not line.isascii())
-        guesses = [match.encoding for match in from_bytes(sample[:65536])][:2]
-        raise self._words.ambiguous(
-            _line_after(text[: odd.start()]),
-            f"the file is not UTF-8, and as Windows-1252 it reads {quoted(odd[0])}. Save it "
-            "again as UTF-8, or find out its encoding; these are only guesses.",
-            "encoding",
-            *dict.fromkeys([*guesses, "cp1252"]),
-        )
 
 
 def _read(path: Path, words: Wording) -> bytes:
