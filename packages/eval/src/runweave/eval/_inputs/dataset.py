@@ -1,11 +1,12 @@
 """Cases, and the versioned datasets that hold them."""
 
-import codecs
 import enum
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Self
+
+import chardet
 
 from runweave.core import InvalidInput, JsonObject, digest
 from runweave.core.extend import Fact, copy_json
@@ -13,6 +14,7 @@ from runweave.core.extend import Fact, copy_json
 from .files import StrPath, accessing, parse_object
 from .validation import require_name
 
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 MAX_LINE = 16 << 20
 
 
@@ -118,9 +120,9 @@ class Dataset:
 
 def _lines(path: StrPath) -> Iterator[str]:
     with accessing(path), open(path, "rb") as file:
-        # Windows PowerShell redirects to UTF-16, and marks it.
-        wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with io.TextIOWrapper(file, "utf-16" if wide else "utf-8", "surrogateescape") as text:
+        # JSON Lines is Unicode. Windows PowerShell redirects to UTF-16.
+        found = chardet.detect(file.peek(), include_encodings=_UNICODE, no_match_encoding="utf-8")
+        with io.TextIOWrapper(file, found["encoding"] or "utf-8", "surrogateescape") as text:
             try:
                 yield from iter(lambda: text.readline(MAX_LINE + 1), "")
             except UnicodeError:
