@@ -1,4 +1,4 @@
-"""A conversation on a stored session: one turn of its reactors for each message."""
+"""A conversation in a stored session. Each message runs the reactors once."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import nullcontext

@@ -1,4 +1,4 @@
-"""Sources over a folder: text, tables, and text by nearness of meaning."""
+"""Sources that search a folder's text files and tables, by words or by embeddings."""
 
 import logging
 import math
@@ -15,20 +15,11 @@ from anyio.to_thread import run_sync
 from runweave.core import InvalidInput
 from runweave.model import Embedder
 
-from ._given import listed, require_count
-from ._source import (
-    Scorer,
-    Source,
-    SourceError,
-    SourceRef,
-    best,
-    found,
-    match,
-    word_match,
-)
+from ._given import as_list, require_count
+from ._source import Scorer, Source, SourceError, SourceRef, best, found, match, word_match
 from .tables import Table, TableError, read_table
-from .tables._errors import Wording
-from .tables._records import Field, read_plainly
+from .tables._errors import Messages
+from .tables._records import Field, read_normalized
 from .tables._text import Text
 
 _log = logging.getLogger("runweave.recipes")
@@ -39,7 +30,7 @@ class Folder:
 
     def __init__(self, root: str | os.PathLike[str], extensions: Iterable[str]) -> None:
         self._root = Path(root).absolute()
-        self._extensions = tuple(f".{kind.lower().lstrip('.')}" for kind in listed(extensions))
+        self._extensions = tuple(f".{kind.lower().lstrip('.')}" for kind in as_list(extensions))
 
     def _real_root(self) -> Path:
         if not self._root.is_dir():
@@ -78,7 +69,7 @@ class Folder:
 
 def read_text(path: Path, encoding: str | None) -> str:
     try:
-        text = "".join(Text(path, encoding, Wording(str(path))).lines())
+        text = "".join(Text(path, encoding, Messages(str(path))).lines())
     except TableError as error:
         raise SourceError(error.message) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -156,7 +147,7 @@ class CSVSource(_FolderSource):
 
     def _table(self, path: Path) -> Table:
         if self._fields:
-            return read_plainly(path, self._fields, self._encoding)
+            return read_normalized(path, self._fields, self._encoding)
         return read_table(path, encoding=self._encoding, header_line=self._header_line)
 
     def _text(self, locator: str, path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Taking what callers hand in."""
+"""Checks and normalizes callers' arguments."""
 
 import inspect
 from collections.abc import Awaitable, Iterable
@@ -14,8 +14,8 @@ async def awaited(given: Maybe[T]) -> T:
     return await given if inspect.isawaitable(given) else given
 
 
-def listed(given: str | Iterable[str]) -> list[str]:
-    """Take a lone string as one item, and not as its letters."""
+def as_list(given: str | Iterable[str]) -> list[str]:
+    """Treat a single string as one item, not as a sequence of letters."""
     return [given] if isinstance(given, str) else list(given)
 
 

@@ -9,8 +9,8 @@ from runweave.context import Context, ProduceCall, ReactorRun, ResourceNotFound,
 from runweave.core import InvalidInput, Run
 from runweave.model import Message, Model
 
-from ._given import listed, require_count
-from ._policies import Rounds, ToolObservation, Tools, Unattended, by_name, observations
+from ._given import as_list, require_count
+from ._policies import MaxRounds, NoHuman, ToolObservation, Tools, by_name, observations
 
 T = TypeVar("T")
 
@@ -75,10 +75,10 @@ async def run_tool_loop(
     """
     require_count("max_rounds", max_rounds)
     named = by_name(tools)
-    needed = set(listed(mandatory or ()))
+    needed = set(as_list(mandatory or ()))
     if unknown := needed - named.keys():
         raise InvalidInput(f"The mandatory tool {min(unknown)!r} is not among `tools`. Add it.")
-    policies: list[Policy] = [Unattended(), Rounds(call.context, "llm", needed)]
+    policies: list[Policy] = [NoHuman(), MaxRounds(call.context, "llm", needed)]
     agent = Agent(
         "llm",
         model_of(call.context),

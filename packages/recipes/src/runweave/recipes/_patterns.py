@@ -18,7 +18,7 @@ from runweave.core import Capability, Grantable, InvalidInput, Run
 from runweave.core.extend import Codec
 from runweave.effect import EffectCall, EffectRequest, perform
 
-from ._given import Maybe, awaited, listed, require_count
+from ._given import Maybe, as_list, awaited, require_count
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -59,7 +59,7 @@ class TaskRouter(Produce[RoutedTask]):
         fallback_route: str,
     ) -> None:
         super().__init__()
-        self._routes = {route.casefold(): route for route in (*listed(routes), fallback_route)}
+        self._routes = {route.casefold(): route for route in (*as_list(routes), fallback_route)}
         self._classify, self._fallback = classify, fallback_route
 
     async def produce(self, call: ProduceCall) -> None:
@@ -127,7 +127,7 @@ class StepResult(BaseModel):
 
 
 class _Steps:
-    """The steps of one call. Each is stored when it ends, and entered again until then."""
+    """Runs one call's steps. A step is stored when it ends, and rerun if it did not end."""
 
     def __init__(self, call: ProduceCall, trigger: Artifact[Any]) -> None:
         self._call, self._trigger, self._done = call, trigger, list[StepResult]()

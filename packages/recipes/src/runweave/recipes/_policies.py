@@ -81,8 +81,8 @@ def is_destructive(each: AnyTool) -> bool:
     return each.capability.effect == "destructive"
 
 
-class Rounds(Policy):
-    """Ends with one turn without tools, and holds the answer back for the mandatory tools."""
+class MaxRounds(Policy):
+    """Offers no tools in the last turn, and rejects answers until the mandatory tools ran."""
 
     def __init__(self, context: Context, name: str, mandatory: Iterable[str]) -> None:
         self._context, self._name, self._mandatory = context, name, set(mandatory)
@@ -115,7 +115,7 @@ class Rounds(Policy):
         return f"Before you answer, you must call: {missing}." if missing else None
 
 
-class Unattended(Policy):
+class NoHuman(Policy):
     """Keeps destructive tools from the model, and turns a delegate's question into an error."""
 
     async def before_turn(self, turn: Turn) -> None:
@@ -134,8 +134,8 @@ class Unattended(Policy):
             raise ToolError(f"{delegation.route.name!r} asked {asked}; nobody can say.") from None
 
 
-class Attended(Policy):
-    """Lets the model ask a person, and bounds how often they are asked for anything."""
+class AskHuman(Policy):
+    """Lets the model ask a person, and limits the number of questions and approvals."""
 
     _turn: Turn
 
@@ -158,7 +158,10 @@ class Attended(Policy):
         return answer.text
 
     async def before_call(self, turn: Turn, call: ToolCall) -> None:
-        place, refusal = _place(turn, call), turn.notes.get(f"runweave.refused.{_print(call)}")
+        place, refusal = (
+            _position(turn, call),
+            turn.notes.get(f"runweave.refused.{_call_digest(call)}"),
+        )
         if refusal and refusal["at"] != place:
             raise ToolError(f"A person has refused this very call. Their reply: {refusal['reply']}")
         counted = turn.notes.get("runweave.approvals", [])
@@ -169,19 +172,19 @@ class Attended(Policy):
             turn.note("runweave.approvals", [*counted, place])
 
     async def on_error(self, turn: Turn, call: ToolCall, error: RunweaveError) -> None:
-        place = _place(turn, call)
+        place = _position(turn, call)
         if isinstance(error, ApprovalDenied):
-            turn.note(f"runweave.refused.{_print(call)}", {"at": place, "reply": error.reply})
+            turn.note(f"runweave.refused.{_call_digest(call)}", {"at": place, "reply": error.reply})
         elif isinstance(error, InvalidArguments):  # nobody was asked
             counted = turn.notes.get("runweave.approvals", [])
             turn.note("runweave.approvals", [other for other in counted if other != place])
 
 
-def _place(turn: Turn, call: ToolCall) -> str:
+def _position(turn: Turn, call: ToolCall) -> str:
     return f"{turn.number}/{call.id}"
 
 
-def _print(call: ToolCall) -> str:
+def _call_digest(call: ToolCall) -> str:
     try:
         return digest([call.name, call.arguments])[:16]
     except MalformedToolArguments:
@@ -189,7 +192,7 @@ def _print(call: ToolCall) -> str:
 
 
 @tool(effect="read_only", concurrent=False)
-async def ask_user(question: str, human: State[Attended]) -> str:
+async def ask_user(question: str, human: State[AskHuman]) -> str:
     """Ask the user one question, when you cannot go on without the answer."""
     return await human.ask(question)
 

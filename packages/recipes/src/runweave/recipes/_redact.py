@@ -1,4 +1,4 @@
-"""Taking secrets out of text on its way to a tracer."""
+"""Removes secrets from text before a tracer sees it."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What a source is, and how a producer reads one so that a restart sees the same."""
+"""The `Source` base class, and recorded reads that return the same after a restart."""
 
 import re
 import unicodedata

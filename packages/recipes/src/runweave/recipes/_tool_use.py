@@ -14,12 +14,12 @@ from ._given import require_count
 from ._model import ToolLoopResult, converse, model_of, settings_of
 from ._policies import (
     AnyTool,
-    Attended,
+    AskHuman,
     Catalogue,
     DeferredToolGroup,
-    Rounds,
+    MaxRounds,
+    NoHuman,
     Tools,
-    Unattended,
     ask_user,
     by_name,
     is_destructive,
@@ -93,7 +93,7 @@ class ToolUse(Produce[ToolAnswer]):
         return [each for each in tools if not is_destructive(each)]
 
     def _human(self, context: Context) -> Policy:
-        return Unattended()
+        return NoHuman()
 
     async def produce(self, call: ProduceCall) -> None:
         """Plan the answer, and an observation for each result that the model saw."""
@@ -113,7 +113,11 @@ class ToolUse(Produce[ToolAnswer]):
             tools=self._tools,
             max_turns=self._steps + 1,
             settings=self._settings,
-            policies=[*catalogue, self._human(call.context), Rounds(call.context, self.name, ())],
+            policies=[
+                *catalogue,
+                self._human(call.context),
+                MaxRounds(call.context, self.name, ()),
+            ],
         )
         result = await converse(call, agent, prompt, self._history(call.context, trigger))
         self._plan(call, trigger.id, result)
@@ -178,7 +182,7 @@ class ToolUseHITL(ToolUse):
             if self._announce is not None:
                 context.announce(self._announce(reply))
 
-        return Attended(*self._limits, on_reply)
+        return AskHuman(*self._limits, on_reply)
 
 
 Consumes = type[BaseModel] | Iterable[Consume]

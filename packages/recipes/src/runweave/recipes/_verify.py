@@ -1,4 +1,4 @@
-"""Scoring an answer by what it rests on."""
+"""Scores an answer against its sources."""
 
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from runweave.context import Artifact, Produce, ProduceCall, artifact_hash
 from runweave.core import InvalidInput
 
-from ._given import awaited, listed
+from ._given import as_list, awaited
 
 Metric = Callable[[Artifact[Any], ProduceCall], float | Awaitable[float | None] | None]
 
@@ -95,7 +95,7 @@ class Verify(Produce[VerificationResult]):
     ) -> None:
         super().__init__()
         self._metrics, self._weights = dict(metrics), dict(weights or {})
-        self._required = listed(required_metrics)
+        self._required = as_list(required_metrics)
         if unknown := {*self._required, *self._weights} - self._metrics.keys():
             raise InvalidInput(f"There is no metric {min(unknown)!r}. Use {', '.join(metrics)}.")
         if not all(0 <= weight < math.inf for weight in self._weights.values()):

@@ -16,7 +16,7 @@ from anyio.to_thread import run_sync
 
 from runweave.core import InvalidInput
 
-from ._given import listed
+from ._given import as_list
 from ._source import Source, SourceError, SourceRef, best, match, word_match
 from .tables._text import detect_encoding
 
@@ -63,12 +63,12 @@ class WebSource(Source):
             raise InvalidInput("WebSource needs more libraries. Install runweave-recipes[web].")
         super().__init__(source_id)
         try:
-            self._allowed = [ip_network(network) for network in listed(allow)]
+            self._allowed = [ip_network(network) for network in as_list(allow)]
         except ValueError as error:
             raise InvalidInput(f"`allow` lists networks such as '10.0.0.0/8': {error}.") from None
         self._timeout, self._transport, self._resolver = timeout, transport, resolver
         self._urls: dict[str, None] = {}
-        for url in listed(urls):
+        for url in as_list(urls):
             self.add_url(url)
 
     def add_url(self, url: str) -> None:

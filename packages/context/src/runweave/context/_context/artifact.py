@@ -1,4 +1,4 @@
-"""Artifacts as callers see them: windows onto a context, each with its own copy of the data."""
+"""Artifacts as users see them. Each follows its context, and has its own copy of the data."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The context: what an application knows, and every way to change it from outside a reactor."""
+"""`Context`: holds the artifacts, and has every way to change them from outside a reactor."""
 
 import asyncio
 import os
@@ -56,7 +56,7 @@ class Context(Queries):
         self._cursors: dict[str, streams.Cursor] = {}
         self._hashed: tuple[str | None, str] | None = None
         self._scratch = MemoryStore(), new_id()
-        """The store and execution of turns that are given no other."""
+        """The store and execution id that a runtime uses when it is given none."""
 
     def __repr__(self) -> str:
         size = sum(map(len, self._graph.state.by_type.values()))
@@ -294,7 +294,7 @@ class Context(Queries):
     def _over(self, state: State) -> "Context":
         context = Context(self.resources)
         context._graph = Graph(state, Types(self._graph.types))
-        context._graph.sieves = dict(self._graph.sieves)
+        context._graph.filters = dict(self._graph.filters)
         return context
 
     def merge(
@@ -319,7 +319,7 @@ class Context(Queries):
 
     def _require_idle(self, verb: str) -> None:
         self._graph.require_outside_call()
-        if self._graph.in_turn:
+        if self._graph.busy:
             raise InvalidUse(f"A context cannot {verb} during a turn. Wait for the turn to end.")
 
     def to_dict(self) -> JsonObject:
@@ -385,9 +385,8 @@ class Context(Queries):
             raise NotFound(f"There is no file {path}. Check the path.") from None
         except OSError as error:
             raise StorageError(f"{path} cannot be read: {error.strerror}. Check it.") from error
-        return Context.from_dict(
-            load_entry(content.removeprefix(b"\xef\xbb\xbf")), resources=resources
-        )
+        data = load_entry(content.removeprefix(b"\xef\xbb\xbf"))
+        return Context.from_dict(data, resources=resources)
 
 
 def graph_of(context: Context) -> Graph:

@@ -1,4 +1,4 @@
-"""Announcements: what a turn says while it works. They are never stored."""
+"""Progress events that producers send to listeners. They are never stored."""
 
 import asyncio
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ class ProgressEvent:
 
 
 class Subscription(asyncio.Queue[ProgressEvent]):
-    """A bounded queue that drops its oldest event when full, and says so."""
+    """A bounded queue that drops its oldest event when full, and counts the drops."""
 
     _missed = 0
 

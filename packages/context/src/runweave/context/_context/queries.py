@@ -1,4 +1,4 @@
-"""Reading a context. Inside a producer, each of these notes what the call now depends on."""
+"""A context's read methods. Inside a producer, each records a dependency of the call."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -15,7 +15,7 @@ from .._errors import WrongType
 from .._log.graph import Graph
 from .._log.records import ArtifactEvent, Relation, Stamp, Version
 from .._log.state import QUESTION, by_order
-from .._log.tracking import apart, reads_of
+from .._log.tracking import reads_of, separate_reads
 from .._log.types import Value
 from .artifact import Artifact, Owner, View
 
@@ -68,12 +68,9 @@ class Queries:
         """Give the artifact of a model that was created last, or None."""
         graph, name = self._graph, self._graph.types.query_name(model)
         graph.query("type", name)
-        names = [n for n, members in graph.state.by_type.items() if members]
-        lasts = [
-            next(reversed(graph.state.of_type(stored).values()))
-            for stored in names
-            if name in graph.types.family(stored)
-        ]
+        family = graph.types.family
+        names = [n for n, ids in graph.state.by_type.items() if ids and name in family(n)]
+        lasts = [next(reversed(graph.state.of_type(stored).values())) for stored in names]
         return self._show([max(lasts, key=by_order)])[0] if lasts else None
 
     def view(
@@ -96,7 +93,7 @@ class Queries:
             )
             found.update(graph.members(name))
         outer = reads_of(graph)
-        with apart(graph) as reads:
+        with separate_reads(graph) as reads:
             kept = list(islice(filter(condition, self._show(sorted(found, key=by_order))), limit))
         if outer is not None:
             reads.seen = {id: seen for id, seen in reads.seen.items() if seen not in found}

@@ -1,4 +1,4 @@
-"""Saying why: the hash of a context, and the chain behind one of its artifacts.
+"""Hashes of a context, and reports of where an artifact came from.
 
 All of it works on stored data alone, without the program's types.
 """
@@ -100,9 +100,8 @@ def build_report(
     state, id = graph_of(context).state, id_of(answer)
     if (first := state.live(id)) is None:
         raise ArtifactNotFound(id)
-    wanted = (
-        None if relations is None else {*([relations] if type(relations) is str else relations)}
-    )
+    relations = [relations] if type(relations) is str else relations
+    wanted = None if relations is None else set(relations)
     frontier, met = [(id, first.number)], {id}
     entries, links = list[ProvenanceEntry](), list[Relation]()
     for id, number in frontier:

@@ -1,4 +1,4 @@
-"""The collaborators that producers share. They are never stored."""
+"""The models, sources and other objects that producers share. They are never stored."""
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping

@@ -1,4 +1,4 @@
-"""A call's planned writes, and what they come to against the state."""
+"""Collects the writes that a producer call plans, including questions for a person."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -41,7 +41,7 @@ class PendingQuestion(BaseModel):
 
 
 class Put(NamedTuple):
-    """A whole value, encoded when it was planned. `keep` issues an artifact without writing it."""
+    """A planned write of a whole value. `keep` counts it as output without writing it."""
 
     how: Literal["create", "once", "keep", "update"]
     id: str
@@ -71,20 +71,6 @@ class Changes(Operations):
 
     A value is checked and copied when it is planned.
     """
-
-    __slots__ = (
-        "_admit",
-        "_closed",
-        "_counts",
-        "_factory",
-        "_graph",
-        "_kinds",
-        "_named",
-        "_previous",
-        "_seed",
-        "_steps",
-        "_unused",
-    )
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Working out what planned writes come to, and whether they collide, before anything changes."""
+"""Computes the result of planned writes, and finds conflicts, before anything is committed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,32 +26,34 @@ class Edit:
 
 
 @dataclass(slots=True)
-class Issued:
-    """What one call's changes touched."""
+class Outputs:
+    """The artifacts and links that one call wrote."""
 
     created: dict[str, None] = field(default_factory=dict)
     touched: dict[str, None] = field(default_factory=dict)
     links: dict[Relation, bool] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
-    """The ids that it lost a race for."""
+    """The `create_once` ids that an earlier call created first."""
 
 
 class Draft:
-    """The writes of one commit, over the state and the drafts of the generation before it."""
+    """The writes of one commit, on top of the state and this generation's earlier drafts."""
 
     __slots__ = ("_edits", "_graph", "_round", "author", "links", "values", "writer")
 
-    def __init__(self, graph: Graph, author: str, subject: str = "", round: "Round | None" = None):
+    def __init__(
+        self, graph: Graph, author: str, subject: str = "", round: "Pending | None" = None
+    ):
         self.author = author
         self.writer = (author, subject)
         self.values: dict[str, Value | None] = {}
         self.links: dict[Relation, bool] = {}
         self._graph = graph
-        self._round = round or Round()
+        self._round = round or Pending()
         self._edits: dict[str, Edit] = {}
 
-    def take(self, changes: Changes) -> Issued:
-        issued = Issued()
+    def take(self, changes: Changes) -> Outputs:
+        issued = Outputs()
         for step in changes._steps:
             match step:
                 case Put():
@@ -74,7 +76,7 @@ class Draft:
                 del issued.links[link], self.links[link]
         return issued
 
-    def _put(self, put: Put, issued: Issued) -> None:
+    def _put(self, put: Put, issued: Outputs) -> None:
         how, id, value = put
         if how == "once" and (id in self._edits or self._round.values.get(id)):
             issued.lost.add(id)
@@ -103,7 +105,7 @@ class Draft:
         return self._graph.state.find_links(*pattern) + planned
 
     def resolve(self) -> None:
-        """Validate the values and enter them in the round. What raises leaves the round alone."""
+        """Validate the values and add them to the pending writes. On an error, add none."""
         claims = {}
         for id, edit in self._edits.items():
             base = self._graph.state.value(id)
@@ -157,14 +159,14 @@ class Claim:
 
 
 @dataclass(slots=True)
-class Round:
-    """What the drafts of one generation have claimed so far."""
+class Pending:
+    """The uncommitted writes of one generation."""
 
     values: dict[str, Value | None] = field(default_factory=dict)
     claims: dict[str, list[Claim]] = field(default_factory=dict)
 
-    def intrude(self, id: str, old: Value | None, new: Value | None) -> None:
-        """Enter a direct write that was made while the generation ran."""
+    def add_direct_write(self, id: str, old: Value | None, new: Value | None) -> None:
+        """Add a write that the user made directly while the generation ran."""
         self.values[id] = new
         edit = Edit(new, creates=old is None, deletes=new is None)
         self.claims.setdefault(id, []).append(Claim(("user", ""), edit, old, new))

@@ -1,6 +1,5 @@
-"""Looking back over the log: commits, differences, earlier states and compaction."""
+"""Reads the log's history: commits, diffs, earlier states and compaction."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +8,7 @@ from runweave.core import InvalidInput
 
 from .._errors import SchemaMismatch, TypeNotFound
 from .._log.graph import Graph
-from .._log.records import Base, Call, Step, Version
+from .._log.records import Call, Snapshot, Step, Version
 from .._log.state import State, by_order
 from .._log.types import Types
 from .patch import Commit, Create, Delete, Link, Operation, Unlink, Update
@@ -56,19 +55,18 @@ def describe(step: Step, types: Types) -> Commit:
 def _operation(version: Version, types: Types) -> Operation:
     if version.value is None:
         return Delete(version.id)
-    data: Any = None
-    with suppress(TypeNotFound, SchemaMismatch):
+    try:
         data = types.decode(version.id, version.value)
-    data = version.value.plain() if data is None else data
-    existed = version.previous is not None and version.previous.value is not None
-    return Update(version.id, data) if existed else Create(data, version.id)
+    except (TypeNotFound, SchemaMismatch):
+        data = version.value.plain()
+    return Update(version.id, data) if version.before else Create(data, version.id)
 
 
 def _require_kept(state: State, *versions: int) -> None:
-    if not state.horizon <= versions[0] <= versions[-1] <= state.version:
+    if not state.oldest <= versions[0] <= versions[-1] <= state.version:
         raise InvalidInput(
             f"The context cannot give version {' to '.join(map(str, versions))}. It keeps versions "
-            f"{state.horizon} to {state.version}; choose among those, the older first."
+            f"{state.oldest} to {state.version}; choose among those, the older first."
         )
 
 
@@ -77,7 +75,7 @@ def diff(graph: Graph, a: int, b: int) -> Diff:
     _require_kept(state, a, b)
     before: dict[str, Version | None] = {}
     after: dict[str, Version] = {}
-    for step in state.commits[a - state.horizon : b - state.horizon]:
+    for step in state.commits[a - state.oldest : b - state.oldest]:
         for version in step.writes:
             before.setdefault(version.id, version.previous)
             after[version.id] = version
@@ -96,7 +94,7 @@ def _cut(state: State, version: int) -> int:
     """Give the length of the log just before the commit that follows `version`."""
     if version == state.version:
         return len(state.log)
-    return state.log.index(state.commits[version - state.horizon])
+    return state.log.index(state.commits[version - state.oldest])
 
 
 def state_at(state: State, version: int) -> State:
@@ -108,14 +106,14 @@ def compact(state: State, keep_commits: int | None, keep_versions: int | None) -
     if (keep_commits or 0) < 0 or (keep_versions is not None and keep_versions < 1):
         raise InvalidInput("Keep zero or more commits, and one or more versions.")
     if keep_commits is not None:
-        horizon = state.version - keep_commits
+        oldest = state.version - keep_commits
     elif keep_versions is not None:
         kept = ([v for v in last.lineage() if v.value] for last in state.versions.values())
-        oldest = (values[-keep_versions] for values in kept if len(values) > keep_versions)
-        horizon = max((version.stamp.version for version in oldest), default=0)
+        firsts = (values[-keep_versions] for values in kept if len(values) > keep_versions)
+        oldest = max((version.stamp.version for version in firsts), default=0)
     else:
         raise InvalidInput("Say what to keep: `keep_commits=`, `keep_versions=` or both.")
-    cut = _cut(state, max(horizon, state.horizon))
+    cut = _cut(state, max(oldest, state.oldest))
     compacted = State([_summary(State(state.log[:cut]), state, keep_versions)])
     for step in state.log[cut:]:
         versions = compacted.versions
@@ -125,7 +123,7 @@ def compact(state: State, keep_commits: int | None, keep_versions: int | None) -
 
 
 def _summary(past: State, now: State, keep_versions: int | None) -> Step:
-    """Give one step that stands for all of `past`."""
+    """Build one step that replaces all the steps of `past`."""
     wanted = {notice.id for notice in past.queue.values()}
     wanted.update(notice.id for failure in past.failures for notice in failure.notices)
     wanted.update(id for call in past.calls.values() for id, seen in call.reads.items() if seen)
@@ -135,25 +133,22 @@ def _summary(past: State, now: State, keep_versions: int | None) -> Step:
         if last.value or newest is not last or last.id in wanted or keep_versions is None:
             floor = 0 if keep_versions is None else newest.number - keep_versions + 1
             writes.append(_trim(last, min(floor, last.number)))
-    earlier = [
-        call for call in dict.fromkeys(past.makers.values()) if past.calls[call.slot] != call
-    ]
-    idle = [
-        slot for slot in sorted(past.dirty) if past.calls[slot].derived and slot not in past.due
-    ]
+    makers, not_due = dict.fromkeys(past.makers.values()), sorted(past.dirty - past.due.keys())
+    earlier = [call for call in makers if past.calls[call.slot] != call]
+    idle = [slot for slot in not_due if past.calls[slot].derived]
     return Step(
         stamp=past.head,
         writes=writes,
         linked=list(past.links),
-        calls=[_still_making(call, past) for call in (*earlier, *past.calls.values())],
+        calls=[_keep_current_outputs(call, past) for call in (*earlier, *past.calls.values())],
         stale=sorted(past.stale),
-        dirty=[*past.due, *sorted(past.dirty - past.due.keys())],
+        dirty=[*past.due, *not_due],
         failed=past.failures,
         merged=[step.merged[-1] for step in past.log if step.merged and not step.base]
         + [id for step in past.log[:1] if step.base for id in step.merged],
         located=past.locators,
         notes=past.notes,
-        base=Base(past.queue, past.position, past.owed, past.done, idle),
+        base=Snapshot(past.queue, past.position, past.owed, past.done, idle),
     )
 
 
@@ -166,5 +161,5 @@ def _trim(last: Version, floor: int) -> Version:
     return kept
 
 
-def _still_making(call: Call, state: State) -> Call:
+def _keep_current_outputs(call: Call, state: State) -> Call:
     return replace(call, made=[id for id in call.made if state.makers.get(id) is call])

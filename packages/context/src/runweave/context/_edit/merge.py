@@ -1,4 +1,4 @@
-"""Merging one context into another, with the provenance of what it brings."""
+"""Merges one context into another, keeping the record of which call made each artifact."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -55,7 +55,7 @@ def two_way(ours: Graph, theirs: Graph, message: str) -> None:
 
 
 def _ancestry(state: State) -> dict[str, int]:
-    """Give each commit that a state descends from, with the version that brought it in."""
+    """Map each ancestor commit's id to the version at which this state gained it."""
     found: dict[str, int] = {}
     version = 0
     for step in state.log:
@@ -67,11 +67,11 @@ def _ancestry(state: State) -> dict[str, int]:
 
 
 def _last_known(state: State, to: State) -> tuple[int, int] | None:
-    """Give the newest version of `state` that `to` descends from, and when `to` took it in."""
+    """Find the newest ancestor of `to` in `state`, as its version in each of them."""
     known = _ancestry(to)
     for child, parent in ((state, to), (to, state)):
         lineage, head = child.notes.get("fork", (None, None))
-        if head and (child is to or (lineage == parent.notes.get("lineage", "") and to.horizon)):
+        if head and (child is to or (lineage == parent.notes.get("lineage", "") and to.oldest)):
             known.setdefault(head, 0)
     for step in reversed(state.log):
         if step.stamp and step.stamp.id in known:
@@ -134,7 +134,7 @@ def _commit(
     step = ours.prepare("merge", values, links, message=message, authors=authors)
     written = {version.id: version for version in step.writes}
     taken &= written.keys()
-    imports = _Imports(ours, theirs, base, {id: v.value for id, v in written.items()})
+    imports = _MergedCalls(ours, theirs, base, {id: v.value for id, v in written.items()})
     step.calls = imports.calls({id: version.number for id, version in written.items()}, taken)
     step.merged = merged
     step.located = {id: place for id, place in other.locators.items() if id in taken}
@@ -142,14 +142,14 @@ def _commit(
         ours.commit(step, outdated=imports.outdated, exempt=set(step.calls))
 
 
-class _Imports:
-    """The other side's calls, renumbered for this side and judged against the merged state."""
+class _MergedCalls:
+    """Copies the other side's calls, renumbers them, and finds those now out of date."""
 
     def __init__(
         self, ours: Graph, theirs: Graph, base: State, written: Mapping[str, Value | None]
     ) -> None:
         self._ours, self._theirs, self._base, self._written = ours, theirs, base, written
-        self._doubtful: set[Call] = set()
+        self._maybe_outdated: set[Call] = set()
         self._agree: dict[str | Query, bool] = {}
 
     def calls(self, numbers: Mapping[str, int], taken: set[str]) -> list[Call]:
@@ -186,9 +186,9 @@ class _Imports:
                 new.retired = call.retired and mine.retired
                 extra = len(new.created) + len(new.links) - len(call.created) - len(call.links)
                 if extra or len(made) < len(call.made) or call.retired != mine.retired:
-                    self._doubtful.add(new)
+                    self._maybe_outdated.add(new)
         if call.slot in other.dirty if latest else not other.stale.isdisjoint(made):
-            self._doubtful.add(new)
+            self._maybe_outdated.add(new)
         return new
 
     def _same_value(self, id: str) -> bool:
@@ -201,7 +201,7 @@ class _Imports:
                 self._agree[key] = self._ours.fingerprint(key) == self._theirs.fingerprint(key)
             if not self._agree[key]:
                 return True
-        return call in self._doubtful
+        return call in self._maybe_outdated
 
 
 def _alike(call: Call, other: Call | None) -> bool:

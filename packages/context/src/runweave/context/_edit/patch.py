@@ -71,8 +71,6 @@ Operation = Create | Update | Delete | Link | Unlink
 class Operations:
     """The chaining methods that patches and changes share."""
 
-    __slots__ = ()
-
     def add(self, operation: Operation) -> Self:
         raise NotImplementedError
 

@@ -1,4 +1,4 @@
-"""The stored form of steps: JSON objects that name only what they hold.
+"""Converts steps to and from JSON. Empty fields are left out.
 
     {"commit": {"id", "author", "message", "time"},
      "writes": [{"id", "type", "data"}, {"id"}],      the second is a deletion
@@ -16,9 +16,9 @@ from pydantic_core import to_json
 
 from runweave.core import JsonObject
 
-from .records import Base, Call, EventType, Failed, Notice, Relation, Stamp, Step, Version
+from .records import Call, EventType, Failed, Relation, Snapshot, Stamp, Step, StoredEvent, Version
 from .state import State
-from .types import Kind, Value
+from .types import TypeInfo, Value
 
 FORMAT = 1
 _LISTS = ("released", "stale", "fresh", "dirty", "merged")
@@ -86,7 +86,7 @@ def load_steps(entries: Iterable[JsonObject]) -> State:
 
 
 def _require_types(step: Step) -> None:
-    """Refuse now what would fail later, when it could no longer be traced to the store."""
+    """Check field types while loading, so that an error points at the stored data."""
     texts: list[str] = [*step.released, *step.fresh, *step.merged]
     numbers: list[int] = []
     for link in step.linked:
@@ -125,23 +125,23 @@ def _stamp(*parts: Any) -> Stamp:
     return stamp
 
 
-def attribute(step: Step) -> None:
-    """Let each version that a step writes remember the call that made it."""
+def attach_calls(step: Step) -> None:
+    """Set `call` on each version that a step writes to the call that made it."""
     if step.calls and step.writes:
         makers = {id: call for call in step.calls for id in call.made}
         for version in step.writes:
             version.call = makers.get(version.id)
 
 
-class _Kinds(dict[str, Kind]):
+class _Kinds(dict[str, TypeInfo]):
     def value(self, write: JsonObject) -> Value | None:
         if (name := write.get("type")) is None:
             return None
         _require((name, write["id"], write.get("author", ""), *write.get("transient", ())))
         if "schema" in write or "transient" in write:
-            kind = Kind(name, int(write.get("schema", 1)), tuple(write.get("transient", ())))
+            kind = TypeInfo(name, int(write.get("schema", 1)), tuple(write.get("transient", ())))
         else:
-            kind = self.get(name) or self.setdefault(name, Kind(name))
+            kind = self.get(name) or self.setdefault(name, TypeInfo(name))
         return Value(kind, to_json(write["data"]))
 
 
@@ -160,21 +160,15 @@ def _dump_write(version: Version) -> JsonObject:
 
 def _load_commit(step: Step, data: JsonObject, state: State, kinds: _Kinds) -> None:
     commit, parent = data["commit"], state.head.id if state.head else None
-    step.stamp = stamp = _stamp(
-        commit["id"],
-        parent,
-        state.version + 1,
-        commit["author"],
-        commit.get("message", ""),
-        float(commit["time"]),
-    )
+    author, message, time = commit["author"], commit.get("message", ""), float(commit["time"])
+    step.stamp = stamp = _stamp(commit["id"], parent, state.version + 1, author, message, time)
     step.writes = [
         state.successor(write["id"], kinds.value(write), stamp, write.get("author"))
         for write in data["writes"]
     ]
     if any(write.value is None and state.live(write.id) is None for write in step.writes):
         raise ValueError("a deletion of nothing")
-    attribute(step)
+    attach_calls(step)
 
 
 def dump_lineage(last: Version) -> list[JsonObject]:
@@ -204,19 +198,19 @@ def _load_base(step: Step, base: JsonObject) -> None:
     step.writes = [load_lineage(writes) for writes in base["artifacts"]]
     queue = {position: _load_notice(notice) for position, *notice in base["queue"]}
     done = {(reactor, position) for reactor, position in base["done"]}
-    step.base = Base(queue, int(base["position"]), dict(base["owed"]), done, base["idle"])
+    step.base = Snapshot(queue, int(base["position"]), dict(base["owed"]), done, base["idle"])
 
 
-def _dump_notice(notice: Notice) -> list[Any]:
+def _dump_notice(notice: StoredEvent) -> list[Any]:
     return [notice.type.value, *notice[1:]]
 
 
 _TYPES = {type.value: type for type in EventType}
 
 
-def _load_notice(parts: Sequence[Any]) -> Notice:
+def _load_notice(parts: Sequence[Any]) -> StoredEvent:
     _require(parts[1:3], parts[3:])
-    return Notice(_TYPES[parts[0]], parts[1], parts[2], parts[3])
+    return StoredEvent(_TYPES[parts[0]], parts[1], parts[2], parts[3])
 
 
 def _dump_call(call: Call) -> JsonObject:
@@ -252,12 +246,7 @@ def _load_call(data: JsonObject) -> Call:
         created,
         data.get("made", created),
         [Relation(*link) for link in data["links"]] if "links" in data else (),
-        get("effects", ()),
-        get("under", ""),
-        get("derived", False),
-        get("retired", False),
-        get("salt", ""),
-        get("named", ()),
+        **{name: data[name] for name in _OPTIONAL if name in data and name != "created"},
     )
 
 

@@ -1,4 +1,4 @@
-"""The writing of steps, and what each one does to staleness.
+"""Commits steps, and works out which artifacts each one makes stale.
 
 Invariants:
 
@@ -16,9 +16,9 @@ from runweave.core import InvalidInput, digest
 from runweave.core.extend import new_id
 
 from .._errors import InvalidUse, WrongType
-from .format import attribute
+from .format import attach_calls
 from .records import Call, Query, Relation, Stamp, Step, Version
-from .state import SIEVED, State, by_order
+from .state import FILTERED, State, by_order
 from .tracking import reads_of
 from .types import Types, Value
 
@@ -32,27 +32,27 @@ def require_name(name: Any, what: str) -> str:
     return name
 
 
-class Sieve(Protocol):
-    """What a reactor's consumes make of one version."""
+class TriggerFilter(Protocol):
+    """Tests an artifact version against a reactor's `Consume` rules."""
 
-    def sift(self, version: Version) -> list[bool]:
-        """Say which of the conditions it passes."""
+    def conditions_passed(self, version: Version) -> list[bool]:
+        """Return whether the version passes each `Consume` condition."""
 
     def subjects(self, version: Version) -> list[str]:
-        """Give the subjects of its keys."""
+        """Return the version's correlation keys, encoded as call subjects."""
 
 
 class Graph:
-    """A context's state and types, with the operations that the rest of the package shares."""
+    """A context's state and types. The layers above read and commit through this class."""
 
     def __init__(self, state: State | None = None, types: Types | None = None) -> None:
         self.state = state or State()
         self.types = types or Types()
-        self.sieves: dict[str, Sieve] = {}
+        self.filters: dict[str, TriggerFilter] = {}
         self._grouped: dict[tuple[str, str], tuple[object, Groups]] = {}
         self.touched: set[str | Query] | None = None
         """While a generation runs: the queries whose result has changed since it began."""
-        self.in_turn = False
+        self.busy = False
 
     def read(self, id: str) -> Version | None:
         version = self.state.live(id)
@@ -63,8 +63,8 @@ class Graph:
     def query(self, *query: Any) -> None:
         if (reads := reads_of(self)) is not None:
             reads.queries[query] = None
-            if query[0] in SIEVED:
-                self.state.sieved.setdefault(query[1], set()).add(query[2])
+            if query[0] in FILTERED:
+                self.state.filtered_by.setdefault(query[1], set()).add(query[2])
 
     def members(self, name: str) -> list[Version]:
         """Give the artifacts of a type and its subclasses, in creation order."""
@@ -74,7 +74,7 @@ class Graph:
         return sorted(found, key=by_order) if len(names) > 1 else found
 
     def fingerprint(self, key: str | Query) -> str:
-        """Sum up an artifact's content or a query's result, whatever history led to it."""
+        """Hash an artifact's content or a query's result, regardless of its history."""
         if isinstance(key, str):
             return fingerprint(self.state.value(key))
         found: Iterable[Any]
@@ -84,8 +84,8 @@ class Graph:
             found = [self.state.live(key[1]) is not None]
         elif key[0] == "type":
             found = (version.id for version in self.members(key[1]))
-        elif key[0] == "match" and key[2] in self.sieves:
-            passed = ((v.id, self._sift(key[2], v)) for v in self.members(key[1]))
+        elif key[0] == "match" and key[2] in self.filters:
+            passed = ((v.id, self._passed(key[2], v)) for v in self.members(key[1]))
             found = ((id, results) for id, results in passed if results is None or any(results))
         else:
             keyed = key[0] == "key"
@@ -94,10 +94,8 @@ class Graph:
         return digest(sorted(found))[:16]
 
     def _groups(self, name: str, reactor: str) -> Groups:
-        basis, known = (
-            (self.state.head, self.sieves.get(reactor)),
-            self._grouped.get((name, reactor)),
-        )
+        basis = self.state.head, self.filters.get(reactor)
+        known = self._grouped.get((name, reactor))
         if known is None or known[0] != basis:
             known = self._grouped[name, reactor] = basis, {}
             for version in self.members(name):
@@ -109,8 +107,8 @@ class Graph:
         if version is None or version.value is None:
             return []
         try:
-            return self.sieves[reactor].subjects(version)
-        except Exception:  # with its function absent or failing, the key may be any
+            return self.filters[reactor].subjects(version)
+        except Exception:  # the key function is missing or failed, so assume any key
             return [None]
 
     def require_outside_call(self) -> None:
@@ -129,7 +127,7 @@ class Graph:
         message: str = "",
         authors: Mapping[str, str] | None = None,
     ) -> Step:
-        """Make the step for what really changes: a commit, unless nothing does."""
+        """Build a step from the writes that change something. If none does, it is no commit."""
         if not (isinstance(author, str) and isinstance(message, str)):
             raise WrongType("A commit's author and message must be text.")
         state, step = self.state, Step()
@@ -152,19 +150,19 @@ class Graph:
         *,
         causes: Mapping[Any, Call] | None = None,
         outdated: Callable[[Call], bool] | None = None,
-        soiled: Iterable[Call] = (),
+        dirtied: Iterable[Call] = (),
         exempt: Collection[Call] = (),
     ) -> None:
         """Apply a new step, and record in it what it makes stale or fresh.
 
         `causes` tells which of its calls wrote each id or link. `outdated` is asked of each of its
-        calls once its writes are in, `soiled` calls are dirty regardless, and `exempt` ones are
+        calls once its writes are in, `dirtied` calls are dirty regardless, and `exempt` ones are
         not judged by its writes.
         """
         state = self.state
-        attribute(step)
+        attach_calls(step)
         state.write(step)
-        marks = _Marks(state)
+        marks = _Staleness(state)
         marks.clear(version.id for version in step.writes)
         marks.clear(step.released)
         for call in step.calls:
@@ -174,14 +172,14 @@ class Graph:
                 self.touched.add(key)
             for call in list(state.watchers.get(key, ())):
                 if call not in exempt and (causes is None or causes.get(target) is not call):
-                    marks.soil(call)
-        for call in (*soiled, *filter(outdated, step.calls if outdated else ())):
-            marks.soil(call)
+                    marks.mark_dirty(call)
+        for call in (*dirtied, *filter(outdated, step.calls if outdated else ())):
+            marks.mark_dirty(call)
         marks.settle(step)
         state.mark(step)
 
     def _changes(self, step: Step) -> Iterator[tuple[str | Relation, str | Query]]:
-        """Give every id and query whose result a step changes, with the write that does it."""
+        """Yield each id or link that a step writes, with each id or query that it affects."""
         if not self.state.watchers and self.touched is None:
             return
         for version in step.writes:
@@ -202,19 +200,19 @@ class Graph:
             yield "data", name
             if (name in before) != (name in after):
                 yield "type", name
-            for reactor in sorted(self.state.sieved.get(name, ())):
-                was, now = self._sift(reactor, old), self._sift(reactor, new)
+            for reactor in sorted(self.state.filtered_by.get(name, ())):
+                was, now = (self._passed(reactor, old), self._passed(reactor, new))
                 if was is None or now is None or (was != now and (any(was) or any(now))):
                     yield "match", name, reactor
                 for subject in (*self._subjects(reactor, old), *self._subjects(reactor, new)):
                     yield "key", name, reactor, subject
 
-    def _sift(self, reactor: str, version: Version | None) -> list[bool] | None:
+    def _passed(self, reactor: str, version: Version | None) -> list[bool] | None:
         if version is None or version.value is None:
             return []
         try:
-            return self.sieves[reactor].sift(version)
-        except Exception:  # an absent or failing condition may pass anything; its call will raise
+            return self.filters[reactor].conditions_passed(version)
+        except Exception:  # assume that a missing or failing condition matches; its call raises
             return None
 
 
@@ -222,8 +220,8 @@ def fingerprint(value: Value | None) -> str:
     return f"{value.kind.name}:{value.sha256()[:16]}" if value else ""
 
 
-class _Marks:
-    """Works out one step's staleness in place, remembering how each artifact began."""
+class _Staleness:
+    """Updates the stale marks for one step, and records the net change in that step."""
 
     __slots__ = ("_dirty", "_state", "_was")
 
@@ -240,8 +238,8 @@ class _Marks:
             stale.discard(id)
         return cleared
 
-    def soil(self, call: Call) -> None:
-        self._state.soil(call)
+    def mark_dirty(self, call: Call) -> None:
+        self._state.mark_dirty(call)
         if self._state.calls.get(call.slot) is call:
             self._dirty[call.slot] = None
         self._spread(call)
@@ -257,7 +255,7 @@ class _Marks:
                     met.update(state.watchers.get(id, ()))
 
     def settle(self, step: Step) -> None:
-        """Spread marks to new results of stale inputs, lift those with no cause left, record."""
+        """Mark results of stale inputs, clear marks that have no cause, and fill in `step`."""
         state = self._state
         if state.stale:
             for call in step.calls:

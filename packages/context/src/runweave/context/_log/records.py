@@ -1,4 +1,4 @@
-"""What a context is made of: a log of steps, and the versions, calls and events in them.
+"""The records in a context's log: steps, and the versions, calls and events in them.
 
 Nothing here changes once its step has been applied, so branches share these objects freely.
 """
@@ -53,8 +53,8 @@ class Relation(NamedTuple):
     target_id: str
 
 
-class Notice(NamedTuple):
-    """An event as it is kept, with its type as a name."""
+class StoredEvent(NamedTuple):
+    """An `ArtifactEvent` with a type name in place of the model."""
 
     type: EventType
     name: str
@@ -79,29 +79,29 @@ class Stamp(NamedTuple):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Call:
-    """A finished producer call: what it depended on, and what it issued."""
+    """A finished producer call: what it read and what it produced."""
 
     slot: str
-    """`reactor/producer/subject`, which all calls of one producer for one trigger share."""
+    """`reactor/producer/subject`. The subject is the trigger's id, a correlation key or `~all`."""
     number: int
     reactor: str
     producer: str
-    cause: Notice | None
+    cause: StoredEvent | None
     reads: Mapping[str, int | None]
     queries: Sequence[Query] = ()
     created: Sequence[str] = ()
-    """The artifacts that go when a call that replaces this one leaves them out."""
+    """Artifacts that are deleted if a rerun of this call does not create them again."""
     made: Sequence[str] = ()
     """The artifacts that it created or updated, which go stale with it."""
     links: Sequence[Relation] = ()
     effects: Sequence[str] = ()
     under: str = ""
-    """The path of the turn's run, below the root."""
+    """The path of the cycle's run, below the root."""
     derived: bool = False
     retired: bool = False
-    """Whether it only marks that the slot's trigger has gone."""
+    """True if no producer ran, and this only records that the trigger is gone."""
     salt: str = ""
-    """The branch on which its slot began, which generated ids keep to."""
+    """The branch of the slot's first call. Generated ids are derived from it."""
     named: Sequence[str] = ()
     """The ids that it drew from an `id_factory`."""
 
@@ -147,8 +147,11 @@ class Version:
     def before(self) -> Value | None:
         return self.previous.value if self.previous else None
 
+    def event(self, type: EventType) -> StoredEvent:
+        return StoredEvent(type, self.last.kind.name, self.id, self.number)
+
     def lineage(self) -> "list[Version]":
-        """Give this version and all that are kept before it, deletions too, oldest first."""
+        """List this version and all earlier ones, including deletions, oldest first."""
         found: list[Version] = []
         version: Version | None = self
         while version is not None:
@@ -167,14 +170,14 @@ class Failed(NamedTuple):
     """A reactor run that raised, kept for `retry_failed`."""
 
     reactor: str
-    notices: Sequence[Notice]
+    notices: Sequence[StoredEvent]
     slots: Sequence[str]
     error: str
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Step:
-    """One entry of the log: a commit if it has a stamp, and otherwise only book-keeping.
+    """One log entry. It is a commit if it has a `stamp`, and otherwise only book-keeping.
 
     Every prefix of the log is a consistent state. Staleness is recorded and not worked out again,
     so loading needs neither the program's types nor its conditions.
@@ -186,7 +189,7 @@ class Step:
     unlinked: Sequence[Relation] = ()
     calls: Sequence[Call] = ()
     released: Sequence[str] = ()
-    """Artifacts that no call answers for any more."""
+    """Artifacts that no longer count as any call's output."""
     stale: Sequence[str] = ()
     fresh: Sequence[str] = ()
     dirty: Sequence[str] = ()
@@ -194,7 +197,7 @@ class Step:
     done: tuple[str, Sequence[int]] | None = None
     """A reactor, and the queued events that it has dealt with."""
     taken: tuple[int, Mapping[int, Sequence[str]]] | None = None
-    """Drops the events below a position, but for those still owed to the named reactors."""
+    """Drops the events below a position, except those that the named reactors still need."""
     failed: Sequence[Failed] = ()
     retried: bool = False
     merged: Sequence[str] = ()
@@ -202,14 +205,14 @@ class Step:
     located: Mapping[str, str] | None = None
     notes: Mapping[str, Any] | None = None
     """Small JSON values that replace those in `State.notes`."""
-    base: "Base | None" = None
+    base: "Snapshot | None" = None
 
 
 @dataclass(slots=True)
-class Base:
-    """What the first step of a compacted log holds in place of the steps before it."""
+class Snapshot:
+    """The event queue as compaction found it, kept in the first step of a compacted log."""
 
-    queue: dict[int, Notice]
+    queue: dict[int, StoredEvent]
     position: int
     owed: dict[int, Sequence[str]]
     done: set[tuple[str, int]]

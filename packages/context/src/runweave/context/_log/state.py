@@ -1,17 +1,17 @@
-"""The state of a context: a fold over its steps, with an index for every cheap query."""
+"""A context's current state, built by applying its steps in order, with indexes for queries."""
 
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from .records import Call, EventType, Failed, Notice, Query, Relation, Stamp, Step, Version
+from .records import Call, EventType, Failed, Query, Relation, Stamp, Step, StoredEvent, Version
 from .types import Value
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 QUESTION = "PendingQuestion"
-SIEVED = ("match", "key")
+FILTERED = ("match", "key")
 by_order = attrgetter("order")
 
 
@@ -31,14 +31,14 @@ class State:
         self.makers: dict[str, Call] = {}
         self.watchers: dict[str | Query, dict[Call, None]] = {}
         """The calls that are still up to date, by the id or query that they depend on."""
-        self.sieved: dict[str, set[str]] = {}
+        self.filtered_by: dict[str, set[str]] = {}
         """The reactors whose conditions or keys some query depends on, by type name."""
         self.issuers: dict[str | Relation, dict[Call, None]] = {}
         self.stale: set[str] = set()
         self.dirty: set[str] = set()
         self.due: dict[str, None] = {}
         """The dirty slots of derived producers, which the runtime calls again."""
-        self.queue: dict[int, Notice] = {}
+        self.queue: dict[int, StoredEvent] = {}
         self.position = 0
         self.owed: dict[int, Sequence[str]] = {}
         self.done: set[tuple[str, int]] = set()
@@ -55,7 +55,7 @@ class State:
         return self.head.version if self.head else 0
 
     @property
-    def horizon(self) -> int:
+    def oldest(self) -> int:
         """The oldest version that can still be restored."""
         return self.version - len(self.commits)
 
@@ -98,16 +98,15 @@ class State:
             number = old.number + (value is not None)
             return Version(id, value, number, stamp, old, old.born, old.order, author)
         self.order += 1
-        return Version(
-            id, value, old.number + 1 if old else 0, stamp, old, stamp, self.order, author
-        )
+        number = old.number + 1 if old else 0
+        return Version(id, value, number, stamp, old, stamp, self.order, author)
 
     def apply(self, step: Step) -> None:
         self.write(step)
         self.mark(step)
 
     def write(self, step: Step) -> None:
-        """Apply the first half of a step: all that staleness is worked out from."""
+        """Apply a step's writes, links and calls. Staleness is computed after this."""
         self.log.append(step)
         if step.stamp is not None:
             self.head = step.stamp
@@ -118,7 +117,7 @@ class State:
         for link in step.unlinked:
             del self.links[link]
             for place, index in self._links_by.items():
-                _leave(index, link[place], link)
+                _remove_member(index, link[place], link)
         for link in step.linked:
             self.links[link] = None
             for place, index in self._links_by.items():
@@ -133,17 +132,15 @@ class State:
             self.notes.update(step.notes)
 
     def mark(self, step: Step) -> None:
-        """Apply the second half: staleness, and the queue."""
+        """Apply a step's staleness and its changes to the event queue."""
         if step.fresh:
             self.stale.difference_update(step.fresh)
         for id in step.stale:
             self.stale.add(id)
             version = self.versions[id]
-            self._queue(
-                Notice(EventType.ARTIFACT_STALE, version.last.kind.name, id, version.number)
-            )
+            self._queue(version.event(EventType.ARTIFACT_STALE))
         for slot in step.dirty:
-            self.soil(self.calls[slot])
+            self.mark_dirty(self.calls[slot])
         if step.done is not None:
             self.done.update([(step.done[0], position) for position in step.done[1]])
         if step.taken is not None:
@@ -153,24 +150,24 @@ class State:
             self.done = set()
         for failure in step.failed:
             self.failures.append(failure)
-            self._rest(failure.slots)
+            self._postpone(failure.slots)
         if step.retried:
             self._retry()
         if (base := step.base) is not None:
             self.queue, self.position = dict(base.queue), base.position
             self.owed, self.done = dict(base.owed), set(base.done)
             self.due.update({slot: None for slot in step.dirty if self.calls[slot].derived})
-            self._rest(base.idle)
+            self._postpone(base.idle)
 
-    def soil(self, call: Call) -> None:
-        """Note that something a call read has changed. There is then no more to watch for."""
+    def mark_dirty(self, call: Call) -> None:
+        """Record that something a call read has changed, and stop watching its reads."""
         self._unwatch(call)
         if self.calls.get(call.slot) is call:
             self.dirty.add(call.slot)
             if call.derived:
                 self.due[call.slot] = None
 
-    def _rest(self, slots: Iterable[str]) -> None:
+    def _postpone(self, slots: Iterable[str]) -> None:
         for slot in slots:
             if slot in self.due:
                 del self.due[slot]
@@ -183,10 +180,10 @@ class State:
                 self._queue(notice)
             for slot in failure.slots:
                 if slot in self.dirty:
-                    self.soil(self.calls[slot])
+                    self.mark_dirty(self.calls[slot])
         self.failures = []
 
-    def _queue(self, notice: Notice) -> None:
+    def _queue(self, notice: StoredEvent) -> None:
         self.queue[self.position] = notice
         self.position += 1
 
@@ -203,14 +200,14 @@ class State:
                 del self.by_type[old.kind.name][id]
         if value is None:
             self.locators.pop(id, None)
-            return self._queue(Notice(EventType.ARTIFACT_DELETED, name, id, version.number))
+            return self._queue(version.event(EventType.ARTIFACT_DELETED))
         self.by_type.setdefault(name, {})[id] = version
         if old is not None and old.kind.name != name:
             self._unsorted.add(name)
         if name == QUESTION and not value.plain().get("answered"):
             self.questions[id] = version
         type = EventType.ARTIFACT_CREATED if old is None else EventType.ARTIFACT_UPDATED
-        return self._queue(Notice(type, name, id, version.number))
+        return self._queue(version.event(type))
 
     def _install(self, call: Call) -> None:
         old = self.calls.get(call.slot)
@@ -224,7 +221,7 @@ class State:
             self.dirty.discard(call.slot)
             self.due.pop(call.slot, None)
             for output in old.outputs:
-                _leave(self.issuers, output, old)
+                _remove_member(self.issuers, output, old)
             if not any(self.makers.get(id) is old for id in old.made):
                 self._unwatch(old)
 
@@ -233,12 +230,12 @@ class State:
             self.watchers.setdefault(id, {})[call] = None
         for query in call.queries:
             self.watchers.setdefault(query, {})[call] = None
-            if query[0] in SIEVED:
-                self.sieved.setdefault(query[1], set()).add(query[2])
+            if query[0] in FILTERED:
+                self.filtered_by.setdefault(query[1], set()).add(query[2])
 
     def _unwatch(self, call: Call) -> None:
         for key in call.keys:
-            _leave(self.watchers, key, call)
+            _remove_member(self.watchers, key, call)
 
     def reads_stale(self, call: Call, *, only_derived: bool = False) -> bool:
         """Say whether a call read something, other than its own output, that is stale now."""
@@ -250,7 +247,7 @@ class State:
         return False
 
 
-def _leave(index: dict[K, dict[V, None]], key: K, member: V) -> None:
+def _remove_member(index: dict[K, dict[V, None]], key: K, member: V) -> None:
     if (members := index.get(key)) is not None:
         members.pop(member, None)
         if not members:

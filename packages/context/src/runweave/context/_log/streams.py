@@ -1,4 +1,4 @@
-"""A context in a store: one stream, whose entries each hold a run of steps.
+"""Saves a context to a store as one stream. Each entry holds a batch of steps.
 
     {"v": 2, "steps": [...], "by": "process 42 on host"}
 
@@ -42,8 +42,8 @@ def _this_process() -> str:
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """Loading makes many objects and no garbage; searching them for it would double the time."""
+def _gc_paused() -> Iterator[None]:
+    """Pause garbage collection, which finds nothing while loading and doubles its time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -54,7 +54,7 @@ def _no_collection() -> Iterator[None]:
 
 
 class Cursor:
-    """How much of one state is in one stream."""
+    """Loads and saves one stream, and tracks which steps are already in it."""
 
     def __init__(self, store: Store, stream: str) -> None:
         self.store = store
@@ -68,7 +68,7 @@ class Cursor:
         self._saving: asyncio.Task[None] | None = None
 
     async def load(self) -> State | None:
-        with _no_collection():
+        with _gc_paused():
             return await self._load()
 
     async def _load(self) -> State | None:
@@ -88,7 +88,7 @@ class Cursor:
         return len(state.log) > self._saved if self._state is state else bool(state.log)
 
     def take(self, state: State) -> Iterator[JsonObject]:
-        """Give the entries for what is not yet stored, which from now on counts as stored."""
+        """Yield entries for the unsaved steps, and count those steps as saved."""
         reset = self._state is not state and self.length > 0
         steps = state.log[self._saved if self._state is state else 0 :]
         self._state, self._saved = state, len(state.log)
@@ -100,7 +100,7 @@ class Cursor:
     async def claim(
         self, policy: Leasing | None = None, on_lost: Callable[[LeaseLost], None] | None = None
     ) -> AsyncIterator[None]:
-        """Hold the stream's lease, having checked that nobody has written since this cursor."""
+        """Hold the stream's lease. Raises `SessionConflict` if another writer has changed it."""
         async with AsyncExitStack() as stack:
             held = HeldLease(self.store, self.stream, policy=policy, on_lost=on_lost)
             try:
@@ -119,7 +119,7 @@ class Cursor:
                 self._lease = None
 
     async def save(self, graph: Graph) -> None:
-        """Store what is new, atomically. A cancelled save still ends, so its outcome is known."""
+        """Save new steps atomically. If cancelled, wait briefly for the write to finish."""
         while self._saving is not None and not self._saving.done():
             await asyncio.wait([self._saving])
         if self.length and not self.behind(graph.state):
@@ -151,7 +151,7 @@ class Cursor:
                 await self.store.delete([self.stream], upto=start, lease=self._lease)
 
     def forget(self) -> None:
-        """Note that the stream is gone."""
+        """Reset the cursor after its stream was deleted."""
         self.length, self._state, self._saved, self._position = 0, None, 0, None
         self._chain = Chain(self.stream)
 

@@ -1,4 +1,4 @@
-"""Noting what the running producer call reads."""
+"""Records what the running producer call reads."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from .records import Query, Version
 
 
 class Group(NamedTuple):
-    """The key that a call is for, and the consumes that wake its reactor by key."""
+    """The correlation key of a call, and the consumes that trigger its reactor by key."""
 
     reactor: str
     key: Hashable
@@ -43,7 +43,7 @@ CURRENT: ContextVar[Reads | None] = ContextVar("runweave.context.reads", default
 
 
 def reads_of(owner: object) -> Reads | None:
-    """Give the innermost running call on a context. One may run a private context of its own."""
+    """Find the running call on a context. Calls nest if a producer runs another context."""
     reads = CURRENT.get()
     while reads is not None and not (reads.owner is owner and reads.open):
         reads = reads.outer
@@ -51,8 +51,8 @@ def reads_of(owner: object) -> Reads | None:
 
 
 @contextmanager
-def apart(owner: object) -> Iterator[Reads]:
-    """Keep what a block reads apart from the running call's own reads."""
+def separate_reads(owner: object) -> Iterator[Reads]:
+    """Track a block's reads separately from those of the running call."""
     outer = reads_of(owner)
     reads = Reads(owner)
     if outer is not None:

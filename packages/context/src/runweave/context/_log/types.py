@@ -1,4 +1,4 @@
-"""Models and their stored form: JSON text, labelled with a name that is never an import path."""
+"""Converts models to and from JSON text, stored under a type name and never an import path."""
 
 import dataclasses
 import hashlib
@@ -22,8 +22,8 @@ MAX_DEPTH = 100
 _NESTS = (dict, list, tuple, set, frozenset, BaseModel)
 
 
-class Kind(NamedTuple):
-    """All that is stored of a type: enough to hash and show its values without its class."""
+class TypeInfo(NamedTuple):
+    """A type's stored name and version. Its values can be hashed and shown without the class."""
 
     name: str
     version: int = 1
@@ -31,9 +31,9 @@ class Kind(NamedTuple):
 
 
 class Value(NamedTuple):
-    """An artifact's content. Being text, it cannot be changed by whoever gave or took it."""
+    """An artifact's content as JSON text, which no caller can change in place."""
 
-    kind: Kind
+    kind: TypeInfo
     text: bytes
 
     def plain(self) -> Any:
@@ -62,7 +62,7 @@ class Codec:
             raise WrongType(f"An artifact holds a pydantic model, and {shown} is not one.")
         transient = getattr(model, "transient_fields", ())
         self.model, self.migrate = model, migrate
-        self.kind = Kind(name or model.__name__, version, tuple(sorted(transient)))
+        self.kind = TypeInfo(name or model.__name__, version, tuple(sorted(transient)))
         self.names = (self.kind.name, *aliases)
         self._features: set[str] | None = None
 
@@ -230,7 +230,7 @@ def register_type(
 
 
 def codec_of(model: type[BaseModel]) -> Codec:
-    """Give a model's codec, making its name known to this process."""
+    """Return a model's codec, and remember its name for loading stored data."""
     if not isinstance(model, type) or (codec := _CODECS.get(model)) is None:
         codec = _CODECS[model] = Codec(model)
     _SEEN[codec.kind.name] = codec
@@ -246,7 +246,7 @@ def _two_claims(name: str, first: type, second: type) -> InvalidInput:
 
 
 class Types:
-    """The models that one context has met. Unrelated contexts may use one name for two classes."""
+    """The models that one context uses. Two contexts may use one name for different classes."""
 
     def __init__(self, other: "Types | None" = None) -> None:
         self._bound: dict[str, Codec] = dict(other._bound) if other else {}
@@ -283,7 +283,7 @@ class Types:
         return (codec := self.find(name)) is not None and issubclass(codec.model, models)
 
     def family(self, name: str) -> list[str]:
-        """Give every name by which a query can have found an artifact stored under `name`."""
+        """List the type names whose queries match an artifact stored under `name`."""
         codec = self.find(name)
         bases = codec.model.__mro__ if codec else ()
         names = [name, ""]
@@ -301,7 +301,7 @@ class Types:
         return self.require(id, value.kind.name).load(id, value)
 
     def current(self, value: Value) -> Value:
-        """Give a value as today's model would write it, or as it is if there is no telling."""
+        """Re-encode a value with the current model. Leave it as it is if no model fits."""
         if (codec := self.find(value.kind.name)) is not None:
             try:
                 return codec.dump(codec.load("", value))
@@ -310,7 +310,7 @@ class Types:
         return value
 
     def same(self, old: Value | None, new: Value | None) -> bool:
-        """Say whether two values are equal, whatever their key order or the age of the older."""
+        """Compare two values, ignoring key order, after migrating the old one."""
         if old == new or old is None or new is None:
             return old == new
         old = self.current(old)

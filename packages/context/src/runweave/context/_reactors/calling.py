@@ -19,7 +19,7 @@ from .._edit.changes import Changes, PendingQuestion
 from .._edit.patch import Patch
 from .._errors import UnkeyedWrite, WrongType
 from .._log.records import ArtifactEvent, Call, EventType
-from .._log.tracking import Group, Reads, apart
+from .._log.tracking import Group, Reads, separate_reads
 from .consume import concerns
 from .produce import ActiveCall, Produce, ProduceCall, models_in
 
@@ -30,7 +30,7 @@ _ONE_RUN = Usage(counters={"runweave.reactor_runs": 1})
 
 
 class Role(NamedTuple):
-    """A producer's place in a reactor."""
+    """A producer with its unique name in a reactor."""
 
     name: str
     prefix: str
@@ -148,7 +148,7 @@ class CallFactory:
 
     def _collect(self, reads: Reads) -> list[Artifact[Any]]:
         if self._inputs is None:
-            with apart(reads.owner) as own:
+            with separate_reads(reads.owner) as own:
                 self._inputs = self.collect_inputs(self.context), own
         if self._inputs[1] not in reads.absorbed:
             reads.absorbed += (self._inputs[1],)

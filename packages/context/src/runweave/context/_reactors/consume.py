@@ -1,4 +1,4 @@
-"""What wakes a reactor, and what it is given."""
+"""Trigger rules: which events wake a reactor, and which artifacts are its inputs."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -13,7 +13,7 @@ from runweave.core.extend import segment
 from .._context.artifact import Artifact
 from .._context.context import Context, graph_of
 from .._log.records import ArtifactEvent, EventType
-from .._log.tracking import apart, reads_of
+from .._log.tracking import reads_of, separate_reads
 from .._log.types import codec_of
 
 Condition = Callable[[Artifact[Any]], bool]
@@ -24,12 +24,12 @@ _WRITTEN = (EventType.ARTIFACT_CREATED, EventType.ARTIFACT_UPDATED)
 
 
 def keyed(key: Hashable) -> str:
-    """Give the subject of the calls for a key."""
+    """Encode a correlation key as a call subject."""
     return KEY + segment(repr(key))
 
 
 def artifact_of(event: ArtifactEvent, context: Context) -> Artifact[Any] | None:
-    """Give the artifact of an event as conditions see it: now, or as it last was."""
+    """Return an event's artifact, or its last version if it was deleted."""
     graph = graph_of(context)
     last = graph.state.versions.get(event.artifact_id)
     if last is not None and event.type is EventType.ARTIFACT_DELETED:
@@ -210,7 +210,7 @@ class CorrelatedConsume(Consume):
         if reads is None or reads.group is None or self not in reads.group.consumes:
             return [artifact for group in self._groups(context).values() for artifact in group]
         self._depend(context, reads.group.reactor, reads.group.key)
-        with apart(graph):
+        with separate_reads(graph):
             ids = self._complete(context).get(reads.group.key, [])
         return [Artifact(graph.state.versions[id], graph.types, context) for id in ids]
 

@@ -16,7 +16,7 @@ from .._edit.patch import Patch
 from .._errors import WrongType
 from .._log.graph import require_name
 from .._log.records import ArtifactEvent, Version
-from .._log.tracking import apart, reads_of
+from .._log.tracking import reads_of, separate_reads
 from .._log.types import Types
 from .calling import CallFactory, Producers, Role
 from .consume import Consume, KeyedTrigger, Trigger, keyed
@@ -97,10 +97,10 @@ class Reactor:
 
     def _collect(self, consume: Consume, context: Context) -> list[Artifact[Any]]:
         graph = graph_of(context)
-        if not _sifts(consume) or reads_of(graph) is None:
+        if not _has_condition(consume) or reads_of(graph) is None:
             return consume.collect(context)
         graph.query("match", graph.types.query_name(consume.artifact_type), self.name)
-        with apart(graph):
+        with separate_reads(graph):
             return consume.collect(context)
 
     async def execute(self, context: Context, event: ArtifactEvent | None = None) -> Patch | None:
@@ -133,7 +133,7 @@ def _overlap(model: type, other: type | None) -> bool:
     return other is None or issubclass(model, other) or issubclass(other, model)
 
 
-def _sifts(consume: Consume) -> bool:
+def _has_condition(consume: Consume) -> bool:
     return consume.condition is not None and type(consume).collect is Consume.collect
 
 
@@ -155,8 +155,8 @@ def create_reactor(
     return reactor
 
 
-class Wiring:
-    """All that the runtime works out once about a reactor."""
+class BoundReactor:
+    """A reactor prepared for one context. It is also that reactor's `TriggerFilter`."""
 
     def __init__(self, reactor: Reactor, types: Types) -> None:
         if not isinstance(reactor, Reactor):
@@ -175,12 +175,12 @@ class Wiring:
         assert call.event is not None
         return await self.reactor.run(call.event, call.context)
 
-    def sift(self, version: Version) -> list[bool]:
+    def conditions_passed(self, version: Version) -> list[bool]:
         artifact: Artifact[Any] = Artifact(version, self._types)
         return [
             artifact.is_a(consume.artifact_type) and bool(consume.condition(artifact))
             for consume in self.reactor.consumes
-            if consume.condition is not None and _sifts(consume)
+            if consume.condition is not None and _has_condition(consume)
         ]
 
     def subjects(self, version: Version) -> list[str]:

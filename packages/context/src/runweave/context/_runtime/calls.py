@@ -1,4 +1,4 @@
-"""Making the producer calls of one reactor run, each in a quiet child run at a stable address."""
+"""Runs a job's producer calls, each in a child run whose address is the same after a restart."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,18 +10,18 @@ from runweave.effect import EffectGuard, EffectRequest, retry_later
 
 from .._context.context import Context, graph_of
 from .._edit.changes import Changes
-from .._log.records import ArtifactEvent, Call, Notice, Version
+from .._log.records import ArtifactEvent, Call, StoredEvent, Version
 from .._log.tracking import Group
 from .._log.types import codec_of
 from .._reactors.calling import CallFactory, Role, require_key
 from .._reactors.produce import ActiveCall
 from .._reactors.reactor import ACTIVE
-from .checkpoint import Flight, Unfinished
+from .checkpoint import CallCheckpoint, RunningCall
 from .planner import Job
 
 
 @dataclass(slots=True)
-class Made:
+class Finished:
     """A call that has returned and is yet to commit."""
 
     call: Call
@@ -32,20 +32,20 @@ class Made:
 
 @dataclass(slots=True)
 class Caller:
-    """Runs the jobs of one generation."""
+    """Runs the jobs of one generation, and keeps their results until they are committed."""
 
     context: Context
     run: Run
-    unfinished: Unfinished
+    unfinished: CallCheckpoint
     request: Mapping[str, Any]
-    made: dict[Job, list[Made]] = field(default_factory=dict)
+    made: dict[Job, list[Finished]] = field(default_factory=dict)
     superseding: set[Job] = field(default_factory=set)
-    """The jobs that replaced an unfinished call, and so stand for its trigger's later events."""
+    """The jobs that replaced an unfinished call, which also cover its trigger's later events."""
     _numbers: dict[str, int] = field(default_factory=dict)
 
     async def perform(self, job: Job) -> None:
-        work = _Work(self, job)
-        own = job.wiring.own
+        work = _JobCalls(self, job)
+        own = job.bound.own
         if job.after in self.superseding and job.again is None:
             self.superseding.add(job)
         elif own is not None:
@@ -67,18 +67,18 @@ class Caller:
 
 
 async def _nothing() -> None:
-    """Stands for `execute` when an overridden `run` is refreshed: producers are due apart."""
+    """Replaces `execute` when an overridden `run` is rerun. Producers are rerun separately."""
 
 
-class _Work:
+class _JobCalls:
     __slots__ = ("_caller", "_factory", "_job", "made")
 
     def __init__(self, caller: Caller, job: Job) -> None:
         self._caller, self._job = caller, job
-        wiring, collect = job.wiring, job.reactor.collect_inputs
-        group = None if job.key is None else Group(wiring.name, job.key, wiring.correlated)
-        self._factory = CallFactory(caller.context, wiring.producers, job.subject, collect, group)
-        self.made: list[Made] = []
+        bound, collect = job.bound, job.reactor.collect_inputs
+        group = None if job.key is None else Group(bound.name, job.key, bound.correlated)
+        self._factory = CallFactory(caller.context, bound.producers, job.subject, collect, group)
+        self.made: list[Finished] = []
 
     async def produce(self) -> None:
         for role in self._job.roles:
@@ -90,9 +90,9 @@ class _Work:
         number, unfinished = self._caller.unfinished.find(slot, self._caller.next_number(slot))
         if unfinished is not None:
             await self._caller.unfinished.replace(f"{slot}/{number}")
-        call = Call(slot, number, job.wiring.name, role.name, None, {}, retired=True)
+        call = Call(slot, number, job.bound.name, role.name, None, {}, retired=True)
         call.salt = earlier[0].salt
-        self.made.append(Made(call, {}, None, earlier))
+        self.made.append(Finished(call, {}, None, earlier))
 
     async def call(self, role: Role) -> None:
         caller, job, graph = self._caller, self._job, graph_of(self._caller.context)
@@ -101,45 +101,49 @@ class _Work:
         mark = digest([event.artifact_id for event in events])[:16] if folded else None
         number, replaces = caller.next_number(slot), False
         if caller.unfinished.notes:
-            number, replaces = await caller.unfinished.place(slot, number, mark)
+            number, replaces = await caller.unfinished.next_call(slot, number, mark)
         if replaces:
             caller.superseding.add(job)
         prior = graph.state.calls.get(slot)
         replaces = replaces or job.again is not None or (role.derived and prior is not None)
         reads = ActiveCall(graph)
-        flight = Flight(f"{slot}/{number}", reads, mark)
-        guard = EffectGuard(partial(self._guard, flight, replaces))
-        run = caller.run.child(flight.name, grant=job.wiring.grant, policies=(guard,), quiet=True)
-        record = Call(slot, number, job.wiring.name, role.name, None, {}, derived=role.derived)
+        running = RunningCall(f"{slot}/{number}", reads, mark)
+        guard = EffectGuard(partial(self._guard, running, replaces))
+        run = caller.run.child(running.name, grant=job.bound.grant, policies=(guard,), quiet=True)
+        record = Call(slot, number, job.bound.name, role.name, None, {}, derived=role.derived)
         record.under, record.salt = caller.run.path, self._factory.salt(role, prior)
-        record.cause = notice_of(events[-1]) if events else None
+        record.cause = stored_event(events[-1]) if events else None
         call = self._factory.build(role, events, reads, run, again=bool(job.again))
         call.request = caller.request
-        caller.unfinished.flying.add(flight)
+        caller.unfinished.running.add(running)
         try:
             with reads:
                 async with run:
                     await self._factory.invoke(role, call)
         except Waiting:
-            caller.unfinished.note(flight, acted=True)
+            caller.unfinished.note(running, acted=True)
             raise
         except BaseException as error:
             retry_later(run, error)
             raise
         finally:
-            caller.unfinished.flying.discard(flight)
+            caller.unfinished.running.discard(running)
         caller._numbers[slot] = number + 1
         record.reads = {id: seen.number if seen else None for id, seen in reads.seen.items()}
         record.queries, record.named = tuple(reads.queries), tuple(call.changes._named)
-        self.made.append(Made(record, reads.seen, call.changes, (job.again or {}).get(slot, ())))
+        self.made.append(
+            Finished(record, reads.seen, call.changes, (job.again or {}).get(slot, ()))
+        )
 
-    def _guard(self, flight: Flight, replaces: bool, request: EffectRequest, address: str) -> None:
+    def _guard(
+        self, call: RunningCall, replaces: bool, request: EffectRequest, address: str
+    ) -> None:
         if replaces:
             require_key(request, address)
-        self._caller.unfinished.note(flight, acted=True)
+        self._caller.unfinished.note(call, acted=True)
 
 
-def notice_of(event: ArtifactEvent) -> Notice:
+def stored_event(event: ArtifactEvent) -> StoredEvent:
     model = event.artifact_type
     name = model if isinstance(model, str) else codec_of(model).kind.name
-    return Notice(event.type, name, event.artifact_id, event.version)
+    return StoredEvent(event.type, name, event.artifact_id, event.version)

@@ -1,10 +1,10 @@
-"""What a turn keeps in its execution: the reads of calls that have stored something, and the
-questions that it has put in the inbox.
+"""Checkpoints what unfinished calls have read, so that they can be resumed safely. Also lists the
+questions that have been posted to the inbox.
 
-These notes travel in the same commits as the effects that they explain. So whatever became of the
-context, a call is resumed at its address only if all that it had read is still the same.
+The notes are stored in the same commits as the calls' effects. So even if the context was not
+saved, a call is resumed at its address only if all that it had read is still the same.
 
-    {"call": "reactor/producer/subject/0", "reads": {id: print}, "queries": [[query, print]]}
+    {"call": "reactor/producer/subject/0", "reads": {id: hash}, "queries": [[query, hash]]}
     {"call": ..., "acted": true}        it has reached an effect, or waited
     {"call": ..., "replaced": true}
     {"posted": name}, {"unposted": name}
@@ -24,8 +24,8 @@ from .._log.tracking import Reads
 
 
 @dataclass(slots=True)
-class Note:
-    prints: dict[str | Query, str] = field(default_factory=dict)
+class CallNote:
+    fingerprints: dict[str | Query, str] = field(default_factory=dict)
     events: str | None = None
     acted: bool = False
     replaced: bool = False
@@ -34,8 +34,8 @@ class Note:
 
 
 @dataclass(slots=True, eq=False)
-class Flight:
-    """A call that is running, and how much of what it has read is noted."""
+class RunningCall:
+    """A running call, and how many of its reads are already checkpointed."""
 
     name: str
     reads: Reads
@@ -44,11 +44,11 @@ class Flight:
     queries: int = 0
 
 
-class Unfinished:
+class CallCheckpoint:
     def __init__(self, run: Run, graph: Graph, checkpoint: Checkpoint) -> None:
-        self.notes: dict[str, Note] = {}
+        self.notes: dict[str, CallNote] = {}
         self.posted: set[str] = set()
-        self.flying: set[Flight] = set()
+        self.running: set[RunningCall] = set()
         self._run, self._graph, self._checkpoint = run, graph, checkpoint
 
     @classmethod
@@ -70,50 +70,48 @@ class Unfinished:
         elif "unposted" in entry:
             self.posted.discard(entry["unposted"])
         else:
-            note = self.notes.setdefault(entry["call"], Note(events=entry.get("events")))
-            note.prints.update(entry.get("reads", ()))
-            note.prints.update((tuple(query), mark) for query, mark in entry.get("queries", ()))
+            note = self.notes.setdefault(entry["call"], CallNote(events=entry.get("events")))
+            note.fingerprints.update(entry.get("reads", ()))
+            note.fingerprints.update((tuple(q), mark) for q, mark in entry.get("queries", ()))
             for flag in ("acted", "replaced", "stale"):
                 if entry.get(flag):
                     setattr(note, flag, True)
 
-    def gather(self) -> None:
-        """Note what every running call has read, as the execution begins a commit."""
-        for flight in self.flying:
-            self.note(flight)
+    def note_all(self) -> None:
+        """Checkpoint the reads of every running call. Called before each store commit."""
+        for running in self.running:
+            self.note(running)
 
-    def note(self, flight: Flight, *, acted: bool = False) -> None:
-        graph, reads, known = self._graph, flight.reads, self.notes.get(flight.name)
-        prints = known.prints if known else {}
-        seen = list(islice(reads.seen.copy().items(), flight.seen, None))
-        queries = list(islice(reads.queries.copy(), flight.queries, None))
-        flight.seen, flight.queries = flight.seen + len(seen), flight.queries + len(queries)
+    def note(self, running: RunningCall, *, acted: bool = False) -> None:
+        graph, reads, known = self._graph, running.reads, self.notes.get(running.name)
+        old = known.fingerprints if known else {}
+        seen = list(islice(reads.seen.copy().items(), running.seen, None))
+        queries = list(islice(reads.queries.copy(), running.queries, None))
+        running.seen, running.queries = running.seen + len(seen), running.queries + len(queries)
         entry: JsonObject = {
-            "reads": {
-                id: fingerprint(v.value if v else None) for id, v in seen if id not in prints
-            },
-            "queries": [[list(q), graph.fingerprint(q)] for q in queries if q not in prints],
+            "reads": {id: fingerprint(v.value if v else None) for id, v in seen if id not in old},
+            "queries": [[list(q), graph.fingerprint(q)] for q in queries if q not in old],
             "acted": acted and not (known and known.acted),
-            "events": None if known else flight.events,
+            "events": None if known else running.events,
         }
         entry["stale"] = not graph.state.stale.isdisjoint(entry["reads"])
         if entry := {name: part for name, part in entry.items() if part}:
-            self.write({"call": flight.name, **entry})
+            self.write({"call": running.name, **entry})
 
-    def find(self, slot: str, number: int) -> tuple[int, Note | None]:
+    def find(self, slot: str, number: int) -> tuple[int, CallNote | None]:
         """Give the first call of a slot, from `number` on, that has not been replaced."""
         while (note := self.notes.get(f"{slot}/{number}")) is not None and note.replaced:
             number += 1
         return number, note
 
-    def holds(self, note: Note) -> bool:
-        return all(self._graph.fingerprint(key) == mark for key, mark in note.prints.items())
+    def reads_unchanged(self, note: CallNote) -> bool:
+        return all(self._graph.fingerprint(key) == mark for key, mark in note.fingerprints.items())
 
-    async def place(self, slot: str, first: int, events: str | None) -> tuple[int, bool]:
+    async def next_call(self, slot: str, first: int, events: str | None) -> tuple[int, bool]:
         """Give the number of a slot's next call, and whether it replaces one that had acted."""
         while True:
             number, note = self.find(slot, first)
-            if note is None or (note.events == events and self.holds(note)):
+            if note is None or (note.events == events and self.reads_unchanged(note)):
                 return number, any(self.notes[f"{slot}/{n}"].acted for n in range(first, number))
             await self.replace(f"{slot}/{number}")
 
@@ -121,8 +119,8 @@ class Unfinished:
         await withdraw(self._run, name)
         self.write({"call": name, "replaced": True})
 
-    async def sweep(self, wanted: set[tuple[str, str]]) -> None:
-        """Clear the inbox of unfinished calls that no job will resume, by reactor and subject."""
+    async def withdraw_abandoned(self, wanted: set[tuple[str, str]]) -> None:
+        """Withdraw the inbox items of unfinished calls that no job will resume."""
         calls = self._graph.state.calls
         for name, note in self.notes.items():
             reactor, producer, subject, number = name.split("/")

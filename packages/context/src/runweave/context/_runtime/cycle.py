@@ -1,4 +1,4 @@
-"""One turn of a runtime: generation after generation, until nothing can run."""
+"""A cycle runs generations until nothing can run. The public API calls this a turn."""
 
 import inspect
 import logging
@@ -15,13 +15,13 @@ from runweave.effect import effects_of
 
 from .._context.context import Context, graph_of
 from .._log.records import ArtifactEvent, EventType
-from .._reactors.reactor import Reactor, Wiring
+from .._reactors.reactor import BoundReactor, Reactor
 from .._sessions.session import Session
 from . import questions
 from .calls import Caller
-from .checkpoint import Note, Unfinished
+from .checkpoint import CallCheckpoint, CallNote
 from .generation import Generation
-from .planner import Agenda, Job
+from .planner import Job, Planner
 from .scheduler import Schedule
 
 _log = logging.getLogger("runweave.context")
@@ -45,7 +45,6 @@ class TurnStats:
 @dataclass(slots=True)
 class Settings:
     context: Context
-    wirings: dict[str, Wiring]
     concurrency: int
     session: Session | None
     scheduler: Schedule | None
@@ -53,9 +52,10 @@ class Settings:
     on_error: Callable[[Reactor, ArtifactEvent, Exception], object] | None
     per_commit: bool
     retry: bool
+    reactors: dict[str, BoundReactor] = field(default_factory=dict)
 
 
-class Turn:
+class Cycle:
     def __init__(
         self,
         settings: Settings,
@@ -65,7 +65,7 @@ class Turn:
         single: bool = False,
         refresh: bool = False,
     ) -> None:
-        self.stats = TurnStats(by_reactor=dict.fromkeys(settings.wirings, 0))
+        self.stats = TurnStats(by_reactor=dict.fromkeys(settings.reactors, 0))
         self.status = "completed"
         self.firing: tuple[str, ...] = ()
         self.stopping = False
@@ -88,15 +88,15 @@ class Turn:
         )
 
     async def __call__(self, run: Run) -> None:
-        """Do the turn in `run`, raising `Waiting` if all that is left needs a person."""
+        """Run the cycle in `run`. Raises `Waiting` if all that is left needs a person."""
         self.run, session = run, self._settings.session
         lost = run.cancellation.cancel
         async with session._claim(run.policy(Leasing), lost) if session else nullcontext():
-            self._unfinished = unfinished = await Unfinished.open(run, graph_of(self._context))
-            self._parked: dict[tuple[str, str, bool], Job] = {}
+            self._unfinished = unfinished = await CallCheckpoint.open(run, graph_of(self._context))
+            self._blocked: dict[tuple[str, str, bool], Job] = {}
             self._effects: dict[str, list[str]] = {}
             self._records, self._counted = await effects_of(run), 0
-            run.execution.before_commit.append(unfinished.gather)
+            run.execution.before_commit.append(unfinished.note_all)
             try:
                 waiting = await self._loop(run)
             except BaseException:
@@ -104,7 +104,7 @@ class Turn:
                     await self._save(run, last=True)
                 raise
             finally:
-                run.execution.before_commit.remove(unfinished.gather)
+                run.execution.before_commit.remove(unfinished.note_all)
                 self.stats.usage += run.meter.usage
             await self._save(run, last=True)
         if waiting:
@@ -118,41 +118,41 @@ class Turn:
 
     async def _loop(self, run: Run) -> list[InboxItem]:
         context, unfinished = self._context, self._unfinished
-        await questions.deliver(context, run)
+        await questions.deliver_answers(context, run)
         if unfinished.posted:
-            await questions.exchange(context, run, unfinished)
+            await questions.sync_questions(context, run, unfinished)
         await self._save(run)
         while not self.stopping:
-            agenda = Agenda(
-                context, self._settings.wirings, self._is_parked, self._undermined, self._refreshed
-            )
-            ready = agenda.draw_up()
+            checks = self._is_blocked, self._reads_stale_input
+            planner = Planner(context, self._settings.reactors, *checks, self._refreshed)
+            ready = planner.plan()
             if ready and self.stats.generations >= self._generations:
-                self.firing = tuple(dict.fromkeys(job.wiring.name for job in ready))
+                self.firing = tuple(dict.fromkeys(job.bound.name for job in ready))
                 self.status = "completed" if self._single else "iterations_exhausted"
                 return []
             jobs = await self._schedule(ready, run)
             if not (self._single and self.stats.generations):
-                await self._generation(jobs, agenda, run)
-            if not jobs and (waiting := await self._rest(agenda, run)) is not None:
+                await self._generation(jobs, planner, run)
+            if not jobs and (waiting := await self._when_idle(planner, run)) is not None:
                 self.status = "deferred" if ready else "completed"
                 return waiting
         self.status = "stopped"
         return []
 
-    async def _rest(self, agenda: Agenda, run: Run) -> list[InboxItem] | None:
-        """With nothing to run: give what waits for a person, or None if more work has come."""
+    async def _when_idle(self, planner: Planner, run: Run) -> list[InboxItem] | None:
+        """Return the inbox items that block the remaining jobs, or None if there is new work."""
         context, unfinished, state = self._context, self._unfinished, graph_of(self._context).state
-        await unfinished.sweep({(segment(job.wiring.name), job.subject) for job in agenda.jobs})
-        parked = [self._parked.get(job.identity) for job in agenda.jobs]
-        errors = [job.error for job in parked if job is not None]
+        wanted = {(segment(job.bound.name), job.subject) for job in planner.jobs}
+        await unfinished.withdraw_abandoned(wanted)
+        blocked = [self._blocked.get(job.identity) for job in planner.jobs]
+        errors = [job.error for job in blocked if job is not None]
         items = [item for error in errors if isinstance(error, Waiting) for item in error.items]
-        questions.mirror(context, items)
-        own = await questions.exchange(context, run, unfinished)
-        if await questions.deliver(context, run):
-            self._parked.clear()
+        questions.show_inbox_items(context, items)
+        own = await questions.sync_questions(context, run, unfinished)
+        if await questions.deliver_answers(context, run):
+            self._blocked.clear()
             return None
-        return items + own if state.position == agenda.end else None
+        return items + own if state.position == planner.end else None
 
     async def _schedule(self, ready: list[Job], run: Run) -> list[Job]:
         if (scheduler := self._settings.scheduler) is None or not ready:
@@ -164,13 +164,13 @@ class Turn:
             raise InvalidInput("The scheduler gave something that is not one of the runs it got.")
         return [known[job] for job in dict.fromkeys(chosen)]
 
-    async def _generation(self, jobs: Sequence[Job], agenda: Agenda, run: Run) -> None:
+    async def _generation(self, jobs: Sequence[Job], planner: Planner, run: Run) -> None:
         graph, settings = graph_of(self._context), self._settings
-        if graph.state.queue and not agenda.woke and not self.stats.generations:
-            _hint(self._context)
+        if graph.state.queue and not planner.woke and not self.stats.generations:
+            _warn_unconsumed(self._context)
         caller = Caller(self._context, run, self._unfinished, self._request)
         generation = Generation(
-            caller, agenda, jobs, isolate=settings.isolate, stopping=lambda: self.stopping
+            caller, planner, jobs, isolate=settings.isolate, stopping=lambda: self.stopping
         )
         self.stats.generations += bool(jobs)
         graph.touched = set()
@@ -179,7 +179,7 @@ class Turn:
                 await generation.run(settings.concurrency)
             except BaseException as error:
                 if run.cancellation.cancelled or not isinstance(error, Exception):
-                    with suppress(Exception):  # a conflict is met again by the next turn
+                    with suppress(Exception):  # the next cycle meets the conflict again
                         self._commit(generation, run)
                 raise
             self._commit(generation, run)
@@ -206,43 +206,43 @@ class Turn:
         generation.commit(self._effects, self._settings.retry)
         for job in generation.jobs:
             if job.state == "waiting":
-                self._parked[job.identity] = job
+                self._blocked[job.identity] = job
             elif job.state in ("finished", "failed"):
-                self._parked.pop(job.identity, None)
+                self._blocked.pop(job.identity, None)
                 if self._refreshed is not None:
                     self._refreshed.update(job.again or ())
             if job.state == "finished" and (job.roles or job.again is None):
                 self.stats.runs += 1
-                self.stats.by_reactor[job.wiring.name] += 1
+                self.stats.by_reactor[job.bound.name] += 1
         if generation.jobs:
             data = {"runs": len(generation.jobs), "commits": generation.commits}
             run.recorder.record("runweave.context/committed", data)
 
-    def _notes(self, job: Job) -> list[Note]:
+    def _notes(self, job: Job) -> list[CallNote]:
         calls, found = graph_of(self._context).state.calls, []
-        for role in filter(None, (*job.roles, job.wiring.own)):
+        for role in filter(None, (*job.roles, job.bound.own)):
             last = calls.get(slot := role.prefix + job.subject)
             found.append(self._unfinished.find(slot, last.number + 1 if last else 0)[1])
         return [note for note in found if note is not None]
 
-    def _is_parked(self, job: Job) -> bool:
-        if not self._parked or (parked := self._parked.get(job.identity)) is None:
+    def _is_blocked(self, job: Job) -> bool:
+        if not self._blocked or (blocked := self._blocked.get(job.identity)) is None:
             return False
-        if job.retire or (job.subject.startswith("~") and job.positions != parked.positions):
+        if job.retire or (job.subject.startswith("~") and job.positions != blocked.positions):
             return False
-        return all(map(self._unfinished.holds, self._notes(job)))
+        return all(map(self._unfinished.reads_unchanged, self._notes(job)))
 
-    def _undermined(self, job: Job) -> bool:
+    def _reads_stale_input(self, job: Job) -> bool:
         state = graph_of(self._context).state
         if not (state.stale and self._unfinished.notes):
             return False
-        reads = (key for note in self._notes(job) if not note.stale for key in note.prints)
+        reads = (key for note in self._notes(job) if not note.stale for key in note.fingerprints)
         makers = (state.makers.get(id) for id in reads if isinstance(id, str) and id in state.stale)
         return any(maker is not None and maker.derived for maker in makers)
 
 
-def _hint(context: Context) -> None:
-    """Warn of input that woke nothing. A reactor's last results are expected to."""
+def _warn_unconsumed(context: Context) -> None:
+    """Warn about input that triggered no reactor. Reactors' own results are exempt."""
     state = graph_of(context).state
     inputs = (notice for notice in state.queue.values() if notice.id not in state.makers)
     if names := sorted({n.name for n in inputs if n.type is EventType.ARTIFACT_CREATED}):

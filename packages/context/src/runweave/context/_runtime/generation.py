@@ -1,7 +1,7 @@
 """One generation: run its jobs against one state, then commit them in order.
 
 Every job is drafted before any is committed, so a conflict or an invalid value leaves the context
-as it was. Events leave the queue in the generation's last step, but for those still owed.
+as it was. Events leave the queue in the generation's last step, unless a job still needs them.
 """
 
 import asyncio
@@ -15,22 +15,22 @@ from runweave.core import BudgetExceeded, Waiting
 from runweave.core.extend import error_kind, unwrap_lone_error
 
 from .._context.context import graph_of
-from .._edit.draft import Draft, Issued, Round
+from .._edit.draft import Draft, Outputs, Pending
 from .._errors import WriteConflict
 from .._log.records import Call, Failed, Relation, Step
 from .._log.types import Value
-from .calls import Caller, Made, notice_of
-from .planner import Agenda, Job
+from .calls import Caller, Finished, stored_event
+from .planner import Job, Planner
 
-_BREATH = 50
-"""How many jobs may run without giving the event loop a turn."""
+_YIELD_EVERY = 50
+"""How many jobs may run without yielding to the event loop."""
 
 
 class Generation:
     def __init__(
         self,
         caller: Caller,
-        agenda: Agenda,
+        planner: Planner,
         jobs: Sequence[Job],
         *,
         isolate: bool,
@@ -40,14 +40,14 @@ class Generation:
         self.limit: BudgetExceeded | None = None
         self.commits = 0
         self._caller, self._isolate, self._stopping = caller, isolate, stopping
-        self._graph, self._matched = graph_of(caller.context), agenda.jobs
-        self._began, self._end = len(self._graph.state.log), agenda.end
+        self._graph, self._matched = graph_of(caller.context), planner.jobs
+        self._began, self._end = len(self._graph.state.log), planner.end
         self._running = Counter[str]()
         self._freed = asyncio.Event()
         self._started = 0
         last: dict[tuple[str, str], Job] = {}
         for job in jobs:
-            job.after = last.get(key := (job.wiring.name, job.subject))
+            job.after = last.get(key := (job.bound.name, job.subject))
             last[key] = job
 
     async def run(self, concurrency: int) -> None:
@@ -60,16 +60,14 @@ class Generation:
             return
         lanes: dict[str, deque[tuple[int, Job]]] = {}
         for place, job in enumerate(self.jobs):
-            lanes.setdefault(job.wiring.name, deque()).append((place, job))
+            lanes.setdefault(job.bound.name, deque()).append((place, job))
         try:
             with unwrap_lone_error():
                 async with anyio.create_task_group() as workers:
                     for _ in range(min(concurrency, len(self.jobs))):
                         workers.start_soon(self._work, list(lanes.values()))
         except ExceptionGroup:
-            raise next(
-                job.error for job in self.jobs if job.state == "failed" and job.error
-            ) from None
+            raise next(j.error for j in self.jobs if j.state == "failed" and j.error) from None
 
     async def _work(self, lanes: list[deque[tuple[int, Job]]]) -> None:
         while any(lanes) and not (self.limit or self._stopping()):
@@ -77,23 +75,23 @@ class Generation:
                 await self._freed.wait()
                 continue
             job = min(open, key=lambda lane: lane[0][0]).popleft()[1]
-            self._running[job.wiring.name] += 1
+            self._running[job.bound.name] += 1
             try:
                 await self._attempt(job)
             finally:
-                self._running[job.wiring.name] -= 1
+                self._running[job.bound.name] -= 1
                 self._freed.set()
                 self._freed = asyncio.Event()
 
     def _may_start(self, job: Job) -> bool:
         limit = job.reactor.concurrency_limit
-        busy = limit is not None and self._running[job.wiring.name] >= limit
+        busy = limit is not None and self._running[job.bound.name] >= limit
         return not busy and (job.after is None or job.after.state != "running")
 
     async def _attempt(self, job: Job) -> None:
         run = self._caller.run
         if job.after is not None and job.after.state not in ("finished", "failed"):
-            job.state = "put off"
+            job.state = "postponed"
             return
         job.state = "running"
         try:
@@ -104,14 +102,14 @@ class Generation:
         except Waiting as waiting:
             job.state, job.error = "waiting", waiting
         except Exception as error:
-            job.state = "put off"
+            job.state = "postponed"
             run.cancellation.check()
             if isinstance(error, BudgetExceeded) and run.meter.imposes(error):
                 self.limit = self.limit or error
             else:
                 self._fail(job, error)
         self._started += 1
-        if self._started % _BREATH == 0:
+        if self._started % _YIELD_EVERY == 0:
             await asyncio.sleep(0)
 
     def _fail(self, job: Job, error: Exception) -> None:
@@ -119,17 +117,17 @@ class Generation:
         event = job.event
         vars(error).update(reactor=job.reactor, event=event)
         error.add_note(
-            f"In the reactor {job.wiring.name!r}, for {event.artifact_id!r} ({event.type.value})."
+            f"In the reactor {job.bound.name!r}, for {event.artifact_id!r} ({event.type.value})."
         )
         if not self._isolate:
             raise error
 
     def commit(self, effects: Mapping[str, list[str]], retry: bool) -> None:
-        """Commit the finished jobs, and take from the queue what no other job is owed."""
-        state, round = self._graph.state, Round()
+        """Commit the finished jobs, and dequeue the events that no other job still needs."""
+        state, round = self._graph.state, Pending()
         for step in state.log[self._began :]:
             for version in step.writes:
-                round.intrude(version.id, version.before, version.value)
+                round.add_direct_write(version.id, version.before, version.value)
         drafts = deque((job, d) for job in self.jobs if (d := self._draft(job, round, retry)))
         issued = {o for _, (_, parts) in drafts for part in parts for o in _outputs(part)}
         round.claims.clear()
@@ -139,25 +137,25 @@ class Generation:
         owed: dict[int, list[str]] = {}
         for job in self._matched:
             for position in job.positions if job.state not in ("finished", "failed") else ():
-                owed.setdefault(position, []).append(job.wiring.name)
+                owed.setdefault(position, []).append(job.bound.name)
         failed = [_failure(job) for job in self.jobs if job.state == "failed"]
         kept = {p: state.owed.get(p) for p in state.queue if p < self._end}
         if failed or owed != kept or state.done:
             state.apply(Step(taken=(self._end, owed), failed=failed))
 
-    def _draft(self, job: Job, round: Round, retry: bool) -> tuple[Draft, list[Issued]] | None:
-        if job.after is not None and job.after.state == "put off" and job.state == "finished":
-            job.state = "put off"
+    def _draft(self, job: Job, round: Pending, retry: bool) -> tuple[Draft, list[Outputs]] | None:
+        if job.after is not None and job.after.state == "postponed" and job.state == "finished":
+            job.state = "postponed"
         if job.state != "finished":
             return None
-        draft = Draft(self._graph, job.wiring.name, job.subject, round)
+        draft = Draft(self._graph, job.bound.name, job.subject, round)
         try:
             made = self._caller.made[job]
-            parts = [draft.take(m.changes) if m.changes else Issued() for m in made]
+            parts = [draft.take(m.changes) if m.changes else Outputs() for m in made]
             draft.resolve()
         except Exception as error:
             if retry and isinstance(error, WriteConflict):
-                job.state = "put off"
+                job.state = "postponed"
             else:
                 self._fail(job, error)
             return None
@@ -167,7 +165,7 @@ class Generation:
         self,
         job: Job,
         draft: Draft,
-        parts: Sequence[Issued],
+        parts: Sequence[Outputs],
         issued: set[str | Relation],
         effects: Mapping[str, list[str]],
     ) -> None:
@@ -176,23 +174,23 @@ class Generation:
         values = {id: v for id, v in draft.values.items() if id in issued or state.live(id)}
         causes: dict[Any, Call] = {}
         outdated = {m.call for m in made if self._outdated(m)}
-        released, soiled = list[str](), list[Call]()
+        released, dirtied = list[str](), list[Call]()
         for one, part in zip(made, parts, strict=True):
             self._complete(one.call, part, values, effects)
             causes.update(dict.fromkeys((*part.touched, *part.links), one.call))
             for old in one.supersedes:
                 released += [id for id in old.made if state.makers.get(id) is old]
                 for output in old.outputs:
-                    if self._drop(output, one, issued, values, draft.links, soiled):
+                    if self._drop(output, one, issued, values, draft.links, dirtied):
                         causes[output] = one.call
-        step = graph.prepare(job.wiring.name, values, draft.links)
+        step = graph.prepare(job.bound.name, values, draft.links)
         step.calls = [one.call for one in made]
         step.released = [id for id in released if id not in causes]
-        step.done = (job.wiring.name, job.positions) if job.positions else None
-        graph.commit(step, causes=causes, outdated=outdated.__contains__, soiled=soiled)
+        step.done = (job.bound.name, job.positions) if job.positions else None
+        graph.commit(step, causes=causes, outdated=outdated.__contains__, dirtied=dirtied)
         self.commits += step.stamp is not None
 
-    def _outdated(self, made: Made) -> bool:
+    def _outdated(self, made: Finished) -> bool:
         """Say whether an earlier commit of this generation has changed what a call read."""
         live, touched = self._graph.state.live, self._graph.touched or set()
         if any(live(id) is not seen for id, seen in made.seen.items()):
@@ -202,7 +200,7 @@ class Generation:
     def _complete(
         self,
         call: Call,
-        part: Issued,
+        part: Outputs,
         values: Mapping[str, Value | None],
         effects: Mapping[str, list[str]],
     ) -> None:
@@ -221,19 +219,19 @@ class Generation:
     def _drop(
         self,
         output: str | Relation,
-        by: Made,
+        by: Finished,
         issued: set[str | Relation],
         values: dict[str, Value | None],
         links: dict[Relation, bool],
-        soiled: list[Call],
+        dirtied: list[Call],
     ) -> bool:
-        """Remove an earlier call's output unless some call still issues it; say if it goes."""
+        """Remove an earlier call's output unless another produces it. Return True if removed."""
         state = self._graph.state
         if output in issued:
             return False
         if others := [c for c in state.issuers.get(output, ()) if c.slot != by.call.slot]:
             if isinstance(output, str) and state.makers.get(output) in by.supersedes:
-                soiled.append(others[-1])  # its value may have been another
+                dirtied.append(others[-1])  # its value may have been another
             return False
         if isinstance(output, str):
             values[output] = None
@@ -242,11 +240,11 @@ class Generation:
         return True
 
 
-def _outputs(part: Issued) -> list[str | Relation]:
+def _outputs(part: Outputs) -> list[str | Relation]:
     return [*part.created, *(link for link, on in part.links.items() if on)]
 
 
 def _failure(job: Job) -> Failed:
-    notices = [notice_of(event) for event in job.events] if job.again is None else []
+    notices = [stored_event(event) for event in job.events] if job.again is None else []
     assert job.error is not None
-    return Failed(job.wiring.name, notices, list(job.again or ()), error_kind(job.error))
+    return Failed(job.bound.name, notices, list(job.again or ()), error_kind(job.error))

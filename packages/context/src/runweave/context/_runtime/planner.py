@@ -1,7 +1,7 @@
-"""Deciding what a generation runs. Nothing here waits or writes.
+"""Decides which jobs a generation runs. It does no I/O and changes no state.
 
-An event makes the first call of a derived producer. Every later one is made because its slot is
-due, and only once what it read is settled, so that it runs once however the change reaches it.
+An event triggers a derived producer's first call. After that it is rerun when its reads change,
+and only once they are up to date, so that one change causes one rerun.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -11,11 +11,11 @@ from typing import Literal
 from runweave.core.extend import segment
 
 from .._context.context import Context, graph_of
-from .._log.records import ArtifactEvent, Call, EventType, Notice
+from .._log.records import ArtifactEvent, Call, EventType, StoredEvent
 from .._log.state import QUESTION
 from .._reactors.calling import ALL, Role
 from .._reactors.consume import KEY, KeyedTrigger, Trigger, concerns, keyed
-from .._reactors.reactor import Reactor, Wiring
+from .._reactors.reactor import BoundReactor, Reactor
 
 _DELETED = EventType.ARTIFACT_DELETED
 
@@ -48,7 +48,7 @@ class ReactorRun:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Job(ReactorRun):
-    wiring: Wiring
+    bound: BoundReactor
     subject: str
     positions: list[int]
     """Its events' places in the queue; none for calls that are due."""
@@ -59,27 +59,27 @@ class Job(ReactorRun):
     retire: Sequence[Role] = ()
     after: "Job | None" = None
     """An earlier job of this generation with the same reactor and subject."""
-    state: Literal["ready", "running", "finished", "waiting", "failed", "put off"] = "ready"
+    state: Literal["ready", "running", "finished", "waiting", "failed", "postponed"] = "ready"
     error: Exception | None = None
 
     @property
     def identity(self) -> tuple[str, str, bool]:
-        return self.wiring.name, self.subject, self.again is None
+        return self.bound.name, self.subject, self.again is None
 
     def events_for(self, role: Role, context: Context) -> list[ArtifactEvent]:
         return role.select(self.events, context) if self.again is None else self.events
 
 
 @dataclass(slots=True)
-class Agenda:
+class Planner:
     context: Context
-    wirings: Mapping[str, Wiring]
-    parked: Callable[[Job], bool]
-    """Says that a job has waited in this turn, and that nothing it read has changed since."""
-    undermined: Callable[[Job], bool]
-    """Says that a job would resume on top of something that is about to be computed again."""
+    reactors: Mapping[str, BoundReactor]
+    blocked: Callable[[Job], bool]
+    """Whether a job is waiting for a person, and nothing that it read has changed since."""
+    reads_stale_input: Callable[[Job], bool]
+    """Whether an unfinished job read something that is about to be computed again."""
     refreshed: set[str] | None = None
-    """While refreshing: the slots that have had their turn."""
+    """While refreshing: the slots that have already been rerun."""
     jobs: list[Job] = field(default_factory=list)
     """Every match, whether or not it is to run now."""
     end: int = 0
@@ -91,28 +91,28 @@ class Agenda:
     """By reactor: its complete keys, by subject."""
     _latest: dict[str, ArtifactEvent] = field(default_factory=dict)
 
-    def draw_up(self) -> list[Job]:
+    def plan(self) -> list[Job]:
         """Give the jobs to run now, in order. One whose condition raised has that as its error."""
         due, self.end = self._due(), graph_of(self.context).state.position
         matches = self._match()
-        self.jobs = [job for job in matches if self._cast(job, due)]
+        self.jobs = [job for job in matches if self._choose_producers(job, due)]
         self.jobs += self._reruns(due)
         self.woke = bool(matches or self.jobs)
         tiers: dict[int, list[Job]] = {}
         for job in self.jobs:
-            if not self.parked(job):
+            if not self.blocked(job):
                 tiers.setdefault(self._tier(job), []).append(job)
         return sorted(tiers[min(tiers)], key=lambda job: job.reactor.priority) if tiers else []
 
     def _tier(self, job: Job) -> int:
-        """Rank by how likely other work is to change what a job reads. The lowest rank runs."""
+        """Rank a job by how likely other jobs are to change its inputs. The lowest runs."""
         if job.again is None or not job.roles:
-            return 3 if self.undermined(job) else 0
+            return 3 if self.reads_stale_input(job) else 0
         state, only = graph_of(self.context).state, self.refreshed is None
         calls = [call for calls in job.again.values() for call in calls]
         if any(state.reads_stale(call, only_derived=only) for call in calls):
             return 2
-        return 3 if self.undermined(job) else int(any(call.queries for call in calls))
+        return 3 if self.reads_stale_input(job) else int(any(call.queries for call in calls))
 
     def _match(self) -> list[Job]:
         graph, folded = graph_of(self.context), dict[tuple[str, str], Job]()
@@ -121,10 +121,10 @@ class Agenda:
             event, owed = notice.event(graph.types), state.owed.get(position)
             if state.due and event.type is not EventType.ARTIFACT_STALE:
                 self._latest[notice.id] = event
-            for name, wiring in self.wirings.items():
+            for name, bound in self.reactors.items():
                 if (owed is not None and name not in owed) or (name, position) in state.done:
                     continue
-                for job in self._woken(wiring, event, position):
+                for job in self._woken(bound, event, position):
                     folds = job.subject.startswith("~")
                     first = folded.setdefault((name, job.subject), job) if folds else job
                     if first is job:
@@ -134,8 +134,8 @@ class Agenda:
                         first.positions.append(position)
         return jobs
 
-    def _woken(self, wiring: Wiring, event: ArtifactEvent, position: int) -> list[Job]:
-        reactor, error = wiring.reactor, None
+    def _woken(self, bound: BoundReactor, event: ArtifactEvent, position: int) -> list[Job]:
+        reactor, error = bound.reactor, None
         try:
             if not (triggers := reactor.matching_triggers(event, self.context)):
                 return []
@@ -143,7 +143,7 @@ class Agenda:
         except Exception as raised:
             subjects, error = {segment(event.artifact_id): None}, raised
         return [
-            Job(reactor, [event], wiring, subject, [position], key=key, error=error)
+            Job(reactor, [event], bound, subject, [position], key=key, error=error)
             for subject, key in subjects.items()
         ]
 
@@ -153,10 +153,10 @@ class Agenda:
         keys = [t.key(event, self.context) for t in triggers if isinstance(t, KeyedTrigger)]
         return {keyed(key): key for key in keys} or {ALL: None}
 
-    def _cast(self, job: Job, due: Mapping[str, Sequence[Call]]) -> bool:
+    def _choose_producers(self, job: Job, due: Mapping[str, Sequence[Call]]) -> bool:
         """Choose the producers for a match, and say whether there is anything to run."""
         calls, roles = graph_of(self.context).state.calls, list[Role]()
-        for role in job.wiring.producers.roles.values():
+        for role in job.bound.producers.roles.values():
             events, slot = job.events_for(role, self.context), role.prefix + job.subject
             if role.derived:
                 prior = calls.get(slot)
@@ -166,7 +166,7 @@ class Agenda:
                 self._begun.update([slot] if events else ())
             if events and (slot not in due or events[-1].type is _DELETED):
                 roles.append(role)
-        job.roles, own = roles, job.wiring.own
+        job.roles, own = roles, job.bound.own
         overridden = own is not None and (bool(roles) or own.prefix + job.subject not in due)
         return bool(roles) or overridden or job.error is not None
 
@@ -190,47 +190,47 @@ class Agenda:
     def _reruns(self, due: Mapping[str, Sequence[Call]]) -> Iterable[Job]:
         jobs: dict[tuple[str, str], Job] = {}
         for slot, calls in due.items():
-            call, wiring = calls[0], self.wirings.get(calls[0].reactor)
-            if wiring is None or call.cause is None:
+            call, bound = calls[0], self.reactors.get(calls[0].reactor)
+            if bound is None or call.cause is None:
                 continue
-            if (role := wiring.producers.roles.get(call.producer, wiring.own)) is None:
+            if (role := bound.producers.roles.get(call.producer, bound.own)) is None:
                 continue
             if role.name != call.producer:
                 continue
-            if (job := jobs.get((wiring.name, call.subject))) is None:
-                job = Job(wiring.reactor, [self._event(call.cause)], wiring, call.subject, [])
-                jobs[wiring.name, call.subject] = job
+            if (job := jobs.get((bound.name, call.subject))) is None:
+                job = Job(bound.reactor, [self._event(call.cause)], bound, call.subject, [])
+                jobs[bound.name, call.subject] = job
             job.again = {**(job.again or {}), slot: calls}
             try:
-                stands = self._stands(job, role, call.cause)
+                stands = self._still_triggered(job, role, call.cause)
             except Exception as error:
                 stands, job.error = True, error
             if stands:
                 job.roles = [
                     r
-                    for r in (*wiring.producers.roles.values(), wiring.own)
+                    for r in (*bound.producers.roles.values(), bound.own)
                     if r in (*job.roles, role)
                 ]
             else:
                 job.retire = [*job.retire, role]
         return jobs.values()
 
-    def _event(self, cause: Notice) -> ArtifactEvent:
-        """Give the event for a call that is made again: its trigger's own, or else a stale one."""
+    def _event(self, cause: StoredEvent) -> ArtifactEvent:
+        """Choose the event for a rerun: the trigger's latest, or else a stale event."""
         graph = graph_of(self.context)
         if (version := graph.state.live(cause.id)) is None:
             return cause._replace(type=_DELETED).event(graph.types)
-        stale = Notice(EventType.ARTIFACT_STALE, version.last.kind.name, cause.id, version.number)
+        stale = version.event(EventType.ARTIFACT_STALE)
         return self._latest.get(cause.id) or stale.event(graph.types)
 
-    def _stands(self, job: Job, role: Role, cause: Notice) -> bool:
+    def _still_triggered(self, job: Job, role: Role, cause: StoredEvent) -> bool:
         """Say whether a run from scratch would still make this call."""
         triggers = job.reactor.triggers
         if job.subject == ALL:
             return True
         if job.subject.startswith(KEY):
-            if (name := job.wiring.name) not in self._keys:
-                keys = (key for c in job.wiring.correlated for key in c._complete(self.context))
+            if (name := job.bound.name) not in self._keys:
+                keys = (key for c in job.bound.correlated for key in c._complete(self.context))
                 self._keys[name] = {keyed(key): key for key in keys}
             job.key = self._keys[name].get(job.subject)
             return job.key is not None

@@ -1,4 +1,4 @@
-"""Keeping a context's questions and its execution's inbox in step."""
+"""Keeps a context's questions in sync with its execution's inbox."""
 
 from collections.abc import Iterable
 
@@ -9,16 +9,15 @@ from runweave.effect import Inbox, post, withdraw
 from .._context.context import Context, graph_of
 from .._log.graph import fingerprint
 from .._log.records import Step
-from .checkpoint import Unfinished
+from .checkpoint import CallCheckpoint
 
 
-async def exchange(context: Context, run: Run, unfinished: Unfinished) -> list[InboxItem]:
-    """List the context's open questions in the inbox, take up answers, and give what waits."""
+async def sync_questions(context: Context, run: Run, unfinished: CallCheckpoint) -> list[InboxItem]:
+    """Post open questions to the inbox, apply their answers, and return those still open."""
     state, waiting, names = graph_of(context).state, list[InboxItem](), set[str]()
     for question in list(state.questions.values()):
-        name = (
-            f"~question/{segment(question.id)}/{question.number}-{fingerprint(question.value)[-8:]}"
-        )
+        mark = fingerprint(question.value)[-8:]
+        name = f"~question/{segment(question.id)}/{question.number}-{mark}"
         if name not in unfinished.posted:
             unfinished.write({"posted": name})
         data = question.last.plain()
@@ -34,8 +33,8 @@ async def exchange(context: Context, run: Run, unfinished: Unfinished) -> list[I
     return waiting
 
 
-async def deliver(context: Context, run: Run) -> bool:
-    """Pass on to the inbox what `Context.answer` was told about waiting calls; say if any."""
+async def deliver_answers(context: Context, run: Run) -> bool:
+    """Send answers from `Context.answer` to the inbox. Return True if there were any."""
     views = graph_of(context).state.notes.get("inbox", {})
     answered = {id: data for id, (_, data) in views.items() if data.get("answered")}
     for id, data in answered.items():
@@ -53,7 +52,7 @@ async def deliver(context: Context, run: Run) -> bool:
     return bool(answered)
 
 
-def mirror(context: Context, items: Iterable[InboxItem]) -> None:
+def show_inbox_items(context: Context, items: Iterable[InboxItem]) -> None:
     """Show what waiting calls have asked among the context's pending questions."""
     old, views = graph_of(context).state.notes.get("inbox", {}), dict[str, object]()
     for item in items:

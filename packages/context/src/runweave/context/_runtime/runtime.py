@@ -1,4 +1,4 @@
-"""The runtime: it wakes reactors until the context is at rest."""
+"""`Runtime`: runs reactors until none has work left."""
 
 import asyncio
 import threading
@@ -34,9 +34,9 @@ from .._context.progress import ProgressEvent
 from .._errors import InvalidUse
 from .._log.records import ArtifactEvent, Step
 from .._reactors.calling import NO_REQUEST
-from .._reactors.reactor import Reactor, Wiring
+from .._reactors.reactor import BoundReactor, Reactor
 from .._sessions.session import RunSession, Session
-from .cycle import Settings, Turn, TurnStats
+from .cycle import Cycle, Settings, TurnStats
 from .scheduler import Schedule
 from .tracing import Tracers
 
@@ -105,30 +105,23 @@ class Runtime:
         self._budget = budget
         tracers = tracer if isinstance(tracer, list | tuple) else [tracer] if tracer else []
         self._tracers = cast(list[Journal], list(tracers))
-        self._turn: Turn | None = None
+        self._cycle: Cycle | None = None
         per_commit, retry = session_save_policy == "per_commit", on_conflict == "retry"
+        on_error, isolate = on_reactor_error, isolate_errors
         self._settings = Settings(
-            context,
-            {},
-            concurrency,
-            session,
-            scheduler,
-            isolate_errors,
-            on_reactor_error,
-            per_commit,
-            retry,
+            context, concurrency, session, scheduler, isolate, on_error, per_commit, retry
         )
         for reactor in reactors:
             self.register(reactor)
 
     def register(self, reactor: Reactor) -> None:
         """Add a reactor, whose name must be new. It sees only the events still pending."""
-        graph, wirings = graph_of(self.context), self._settings.wirings
-        if (wiring := Wiring(reactor, graph.types)).name in wirings:
-            raise InvalidInput(f"Two reactors are named {wiring.name!r}. Rename one.")
-        wirings[wiring.name] = graph.sieves[wiring.name] = wiring
-        if self._turn is not None:
-            self._turn.stats.by_reactor[wiring.name] = 0
+        graph, reactors = graph_of(self.context), self._settings.reactors
+        if (bound := BoundReactor(reactor, graph.types)).name in reactors:
+            raise InvalidInput(f"Two reactors are named {bound.name!r}. Rename one.")
+        reactors[bound.name] = graph.filters[bound.name] = bound
+        if self._cycle is not None:
+            self._cycle.stats.by_reactor[bound.name] = 0
 
     @property
     def failures(self) -> list[Failure]:
@@ -141,8 +134,8 @@ class Runtime:
 
     def request_stop(self) -> None:
         """End the current turn as `stopped`, once the calls that are running have finished."""
-        if self._turn is not None:
-            self._turn.stopping = True
+        if self._cycle is not None:
+            self._cycle.stopping = True
 
     async def run(
         self, *, request: Request = None, max_iterations: int = 1000, **options: Unpack[RunOptions]
@@ -153,7 +146,7 @@ class Runtime:
         the caller, with `reactor` and `event` attached. Under a parent run, `Waiting` is raised
         once all other work is done, and so is a limit that is the parent's.
         """
-        return await self._take(self._new(request, max_iterations), options)
+        return await self._run(self._new_cycle(request, max_iterations), options)
 
     def run_sync(
         self, *, request: Request = None, max_iterations: int = 1000, **options: Unpack[RunOptions]
@@ -167,22 +160,22 @@ class Runtime:
 
     async def step(self, *, request: Request = None, **options: Unpack[RunOptions]) -> TurnOutcome:
         """Run one generation. The outcome's `firing` names the reactors that have more to do."""
-        return await self._take(self._new(request, 1, single=True), options)
+        return await self._run(self._new_cycle(request, 1, single=True), options)
 
     async def refresh(
         self, *, request: Request = None, max_iterations: int = 1000, **options: Unpack[RunOptions]
     ) -> TurnOutcome:
         """Do `run`, also computing again, once each, the stale results that are not derived."""
-        return await self._take(self._new(request, max_iterations, refresh=True), options)
+        return await self._run(self._new_cycle(request, max_iterations, refresh=True), options)
 
     async def retry_failed(
         self, *, request: Request = None, max_iterations: int = 1000, **options: Unpack[RunOptions]
     ) -> TurnOutcome:
         """Do `run`, with the isolated failures pending again for the reactors that raised."""
-        turn, state = self._new(request, max_iterations), graph_of(self.context).state
+        cycle, state = self._new_cycle(request, max_iterations), graph_of(self.context).state
         if state.failures:
             state.apply(Step(retried=True))
-        return await self._take(turn, options)
+        return await self._run(cycle, options)
 
     def stream(
         self, *, request: Request = None, max_iterations: int = 1000, **options: Unpack[RunOptions]
@@ -193,65 +186,65 @@ class Runtime:
         """
 
         async def work(send: Send[ProgressEvent]) -> ProgressEvent:
-            turn = self._new(request, max_iterations)
+            cycle = self._new_cycle(request, max_iterations)
             await send(ProgressEvent("run_start"))
             relay = _Relay(send)
             self.context._listeners[relay] = relay.put
             try:
-                outcome = await relay.during(lambda: self._take(turn, options))
+                outcome = await relay.during(lambda: self._run(cycle, options))
             finally:
                 del self.context._listeners[relay]
-            data = {"outcome": outcome, "runs": turn.stats.runs, "duration": turn.stats.duration}
+            data = {"outcome": outcome, "runs": cycle.stats.runs, "duration": cycle.stats.duration}
             return ProgressEvent("run_end", outcome.status, data)
 
         return EventStream(work)
 
-    def _new(self, request: Request, generations: int, **mode: bool) -> Turn:
+    def _new_cycle(self, request: Request, generations: int, **mode: bool) -> Cycle:
         self._require_idle()
         if generations < 1:
             raise InvalidInput(f"`max_iterations` must be one or more, unlike {generations}.")
         frozen = MappingProxyType(dict(request)) if request else NO_REQUEST
-        return Turn(self._settings, frozen, generations, **mode)
+        return Cycle(self._settings, frozen, generations, **mode)
 
     def _require_idle(self) -> None:
-        if graph_of(self.context).in_turn:
+        if graph_of(self.context).busy:
             raise InvalidUse("This context is in a turn already. Wait for it to end.")
 
-    async def _take(self, turn: Turn, given: RunOptions) -> TurnOutcome:
+    async def _run(self, cycle: Cycle, given: RunOptions) -> TurnOutcome:
         self._require_idle()
         if unknown := given.keys() - RunOptions.__optional_keys__:
             raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
         options = self._options(given)
         began, graph = time.monotonic(), graph_of(self.context)
-        graph.in_turn, self._turn = True, turn
+        graph.busy, self._cycle = True, cycle
         status, inbox, limit = "failed", tuple[InboxItem, ...](), None
         try:
-            status, inbox = await self._execute(turn, options)
+            status, inbox = await self._execute(cycle, options)
         except Waiting as waiting:
             status, inbox = "waiting", waiting.items
             raise
         except (BudgetExceeded, DeadlineExceeded) as error:
-            if error in turn.errors or not _ends_only_the_turn(error, options):
+            if error in cycle.errors or not _ends_only_the_cycle(error, options):
                 raise
             status, limit = error.kind, getattr(error, "resource", None)
         finally:
-            graph.in_turn, self._turn = False, None
-            turn.stats.duration = time.monotonic() - began
-            parent, run = options.get("run"), turn.run
+            graph.busy, self._cycle = False, None
+            cycle.stats.duration = time.monotonic() - began
+            parent, run = options.get("run"), cycle.run
             self.outcome = outcome = TurnOutcome(
                 id=parent.execution.id if parent else options["id"],
                 status=status,
                 usage=run.usage if run else parent.usage if parent else Usage(),
                 inbox=inbox,
-                stats=turn.stats,
+                stats=cycle.stats,
                 limit=limit,
-                firing=turn.firing,
+                firing=cycle.firing,
                 _output=self.context,
             )
         return outcome
 
     def _options(self, given: RunOptions) -> dict[str, Any]:
-        """Fill in where the turn runs: under its session's run, or as a root on some store."""
+        """Choose where the cycle runs: under its session's run, or as a root run in a store."""
         options = {name: value for name, value in given.items() if value is not None}
         session, redactor = self._settings.session, self.context.resources.redactor
         if isinstance(session, RunSession):
@@ -270,37 +263,37 @@ class Runtime:
         return options
 
     async def _execute(
-        self, turn: Turn, options: dict[str, Any]
+        self, cycle: Cycle, options: dict[str, Any]
     ) -> tuple[str, tuple[InboxItem, ...]]:
-        if not turn.has_work():
+        if not cycle.has_work():
             return "completed", ()
         if (parent := options.get("run")) is not None:
             attached: Any = {"id": self._name(parent), "budget": Budget()} | options
-            await execute(turn, "context", **attached)
-        elif (outcome := await self._as_root(turn, options)).status == "waiting":
+            await execute(cycle, "context", **attached)
+        elif (outcome := await self._as_root(cycle, options)).status == "waiting":
             return "waiting", outcome.inbox
-        errors = turn.status == "completed" and turn.stats.errors
-        return "completed_with_errors" if errors else turn.status, ()
+        errors = cycle.status == "completed" and cycle.stats.errors
+        return "completed_with_errors" if errors else cycle.status, ()
 
-    async def _as_root(self, turn: Turn, options: Mapping[str, Any]) -> Outcome[Any]:
-        """The root lasts from turn to turn, so the turn's own limits go on a child of it."""
+    async def _as_root(self, cycle: Cycle, options: Mapping[str, Any]) -> Outcome[Any]:
+        """Put the cycle's limits on a child run, because every cycle shares the root."""
         root: Any = dict(options)
         limits: Any = {name: root.pop(name, None) for name in ("budget", "timeout")}
         limits["budget"] = limits["budget"] or Budget()  # or the last turn's would be kept
-        needs = [need for wiring in self._settings.wirings.values() for need in wiring.grant]
+        needs = [need for bound in self._settings.reactors.values() for need in bound.grant]
 
         async def work(run: Run) -> None:
-            await execute(turn, run=run, id=self._name(run), **limits)
+            await execute(cycle, run=run, id=self._name(run), **limits)
 
         try:
             return await execute(work, "context", needs, **root)
         except InProgress as error:
-            if (session := self._settings.session) is None or turn.run is not None:
+            if (session := self._settings.session) is None or cycle.run is not None:
                 raise
             raise await session._cursor.conflict(busy=True) from error
 
     def _name(self, parent: Run) -> str:
-        """Give every turn of this context one name, so that its calls are found again."""
+        """Name the cycle's run. The name never changes, so that stored calls are found again."""
         if (session := self._settings.session) is not None:
             return session.id
         key = (Runtime, parent.path)
@@ -308,7 +301,7 @@ class Runtime:
         return names.setdefault(self.context, f"context-{len(names) + 1}")
 
 
-def _ends_only_the_turn(error: Exception, options: Mapping[str, Any]) -> bool:
+def _ends_only_the_cycle(error: Exception, options: Mapping[str, Any]) -> bool:
     """Say whether a limit is this cycle's own, and not that of the run above it."""
     if (parent := options.get("run")) is None:
         return True
@@ -323,7 +316,7 @@ def _choose(option: str, value: str, *choices: str) -> None:
 
 
 class _Relay:
-    """Carries announcements to a stream's reader, without ever holding up the turn."""
+    """Forwards progress events to a stream's reader without blocking the reactors."""
 
     def __init__(self, send: Send[ProgressEvent]) -> None:
         self._send = send

@@ -1,4 +1,4 @@
-"""Handing a turn's journal to its tracers, through the redactor."""
+"""Sends journal events to the runtime's tracers, after redacting them."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ _CONTENT = ("input", "output", "message")
 
 
 class Tracers:
-    """One journal that stands for several. Content is redacted, and ids are left alone."""
+    """Forwards each event to several journals. Content is redacted, and ids are not."""
 
     def __init__(self, journals: Sequence[Journal], redactor: Any) -> None:
         self._journals = journals

@@ -1,4 +1,4 @@
-"""Finds and deletes the execution that holds the effects of a session's turns.
+"""Finds and deletes the execution that holds a session's effects.
 
 It is `session-ID`, unless a run of the user's has that id: the session then takes a spare one. A
 user's run that is given the id later adds to the session's execution, and so keeps it from being
@@ -25,7 +25,7 @@ from runweave.core.store import Append, Lease
 from .._log.streams import require_id, session_stream
 
 _PREFIX = "session-"
-_ROOT_NAME = "context"  # of the root run of every turn
+_ROOT_NAME = "context"  # of the root run of every cycle
 _LEFT = "session-left"  # the kind of an empty stream that keeps later sessions out of an execution
 
 
@@ -38,7 +38,7 @@ def _spare_execution(session_id: str) -> str:
 
 
 async def execution_of(store: Store, session_id: str) -> str:
-    """Give the id of the execution in which a session's turns run."""
+    """Return the id of the execution that a session runs in."""
     usual, spare = usual_execution(session_id), _spare_execution(session_id)
     kinds = {header.kind for header in await store.headers(root=usual)}
     if _LEFT in kinds or await store.headers(root=spare, limit=1):
@@ -52,7 +52,7 @@ async def execution_of(store: Store, session_id: str) -> str:
 
 
 async def session_of(store: Store, execution_id: str) -> str | None:
-    """Give the id of the session whose turns run in an execution, if there is one."""
+    """Return the id of the session that runs in an execution, if there is one."""
     name = execution_id.removeprefix(_PREFIX)
     for id in (name.rpartition("~")[0], name):
         if execution_id in (usual_execution(id), _spare_execution(id)):
@@ -61,7 +61,7 @@ async def session_of(store: Store, execution_id: str) -> str | None:
     return None
 
 
-async def delete_with_turns(store: Store, session_id: str, lease: Lease) -> None:
+async def delete_with_execution(store: Store, session_id: str, lease: Lease) -> None:
     """Delete a session, and its execution unless that holds a user's run too.
 
     Raises `InProgress`, having deleted nothing, while the execution is live.
@@ -71,11 +71,11 @@ async def delete_with_turns(store: Store, session_id: str, lease: Lease) -> None
         raise InProgress("Its execution is live.")
     headers = await store.headers(root=id)
     journal = next((header for header in headers if header.kind == "run"), None)
-    turns = await _invocations(store, id, session_id) if journal else []
+    cycles = await _invocations(store, id, session_id) if journal else []
     await store.delete([session_stream(session_id)], lease=lease)
     if journal is None:
         return
-    if all(turns) and not any(header.kind == "job" for header in headers):
+    if all(cycles) and not any(header.kind == "job" for header in headers):
         with suppress(NotFound):
             await delete_execution(store, id, updated=datetime.fromtimestamp(journal.updated, UTC))
     else:
@@ -84,7 +84,7 @@ async def delete_with_turns(store: Store, session_id: str, lease: Lease) -> None
 
 
 async def _invocations(store: Store, execution_id: str, session_id: str) -> list[bool]:
-    """Say of each invocation whether it was a turn: a root whose only work is the session's."""
+    """For each invocation of the execution, say whether it ran only this session."""
     roots: dict[str, str] = {}
     ours, foreign = set[str](), set[str]()
     for event in await read_journal(store, execution_id):
@@ -98,5 +98,5 @@ async def _invocations(store: Store, execution_id: str, session_id: str) -> list
             ours.add(parent)
         else:
             foreign.add(parent)
-    turns = ours - foreign
-    return [name == _ROOT_NAME and run in turns for run, name in roots.items()]
+    cycles = ours - foreign
+    return [name == _ROOT_NAME and run in cycles for run, name in roots.items()]

@@ -1,4 +1,4 @@
-"""Sessions: contexts that outlive their process."""
+"""Sessions and branches, which save a context to a store and load it again."""
 
 import re
 from collections.abc import AsyncIterator, Callable
@@ -13,7 +13,7 @@ from .._context.context import Context, graph_of
 from .._context.resources import RuntimeResources
 from .._errors import InvalidUse, SessionConflict
 from .._log.streams import Cursor, require_id, session_stream
-from .executions import delete_with_turns, execution_of, session_of, usual_execution
+from .executions import delete_with_execution, execution_of, session_of, usual_execution
 
 
 class Session:
@@ -62,7 +62,7 @@ class Session:
         self._execution_id = await execution_of(self.store, self.id)
 
     async def _save_after(self, run: Run) -> None:
-        """Save, but only once the effects that the new commits rest on are durable."""
+        """Flush the run's effects first, because the new commits depend on them."""
         await run.flush()
         await self.save()
 
@@ -172,7 +172,7 @@ class SessionStore:
         A run that is not the session's is never deleted, whatever its id.
         """
         async with _deleting(self._store, session_stream(id)) as lease:
-            await delete_with_turns(self._store, id, lease)
+            await delete_with_execution(self._store, id, lease)
 
 
 class BranchStore:

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Self
 
-import chardet
-
 from runweave.core import InvalidInput, JsonObject, digest
 from runweave.core.extend import Fact, copy_json
 
@@ -119,6 +117,8 @@ class Dataset:
 
 
 def _lines(path: StrPath) -> Iterator[str]:
+    import chardet  # slow to import
+
     with accessing(path), open(path, "rb") as file:
         # JSON Lines is Unicode. Windows PowerShell redirects to UTF-16.
         found = chardet.detect(file.peek(), include_encodings=_UNICODE, no_match_encoding="utf-8")

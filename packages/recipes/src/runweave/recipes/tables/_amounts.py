@@ -1,4 +1,4 @@
-"""The ways in which a cell can be read as an amount: one for each decimal mark that fits it."""
+"""Parses a cell as an amount, once for each decimal mark that fits it."""
 
 import re
 import unicodedata
@@ -32,7 +32,7 @@ def _patterns() -> tuple[re.Pattern[str], re.Pattern[str], dict[str, re.Pattern[
 def read_amount(cell: str) -> tuple[dict[str, Decimal], str]:
     """Give a cell's value under each decimal mark that fits it, and its currency if it has one."""
     whole, currency, numbers = _patterns()
-    text = cell if cell.isascii() else _ordinary(cell)
+    text = cell if cell.isascii() else _normalize(cell)
     if len(text) > 40 or (parts := whole.fullmatch(text)) is None:
         return {}, ""
     before, digits, exponent, after = parts.groups("")
@@ -53,7 +53,7 @@ def read_amount(cell: str) -> tuple[dict[str, Decimal], str]:
     return values, _SAME.get(name, name)
 
 
-def _ordinary(cell: str) -> str:
+def _normalize(cell: str) -> str:
     """Replace typographic signs and full-width digits. A footnote mark must not become a digit."""
     if any(unicodedata.category(character) == "No" for character in cell):
         return ""

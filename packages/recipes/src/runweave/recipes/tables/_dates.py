@@ -1,4 +1,4 @@
-"""The ways in which a cell can be read as a date: one for each order of its parts that fits."""
+"""Parses a cell as a date, once for each order of day, month and year that fits it."""
 
 import re
 import unicodedata

@@ -23,8 +23,8 @@ class AmbiguousTable(TableError):
 
 
 @dataclass(frozen=True, slots=True)
-class Wording:
-    """Words errors for one file. With `flags`, options are spelled for a command line."""
+class Messages:
+    """Builds the errors for one file. With `flags`, options are shown as command flags."""
 
     file: str
     flags: bool = False

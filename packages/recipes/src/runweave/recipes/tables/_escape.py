@@ -1,4 +1,4 @@
-"""Writing other people's text so that it stays text."""
+"""Escapes untrusted text for Markdown and CSV."""
 
 import re
 

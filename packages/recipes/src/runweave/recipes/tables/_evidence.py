@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ._errors import Wording, quoted
+from ._errors import Messages, quoted
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ class Evidence(Generic[T]):
     cells: Sequence[str]
     readings: Mapping[str, Mapping[str, T]]
 
-    def decide(self, conventions: Sequence[str], option: str, words: Wording) -> str:
+    def decide(self, conventions: Sequence[str], option: str, words: Messages) -> str:
         """Give the convention, or raise `AmbiguousTable` naming `option`."""
         fits = {c: sum(c in self.readings[cell] for cell in self.cells) for c in conventions}
         best = max(conventions, key=fits.__getitem__)
@@ -48,7 +48,7 @@ class Evidence(Generic[T]):
         odd = {cell for cell, ways in self.readings.items() if this in ways and that not in ways}
         return [at for at, cell in enumerate(self.cells) if cell in odd] if odd else []
 
-    def _require_agreement(self, this: str, that: str, option: str, words: Wording) -> None:
+    def _require_agreement(self, this: str, that: str, option: str, words: Messages) -> None:
         for line, cell in zip(self.lines, self.cells, strict=True):
             if (ways := self.readings[cell]).get(this) != ways.get(that):
                 raise words.ambiguous(

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from ._amounts import read_amount
 from ._columns import AMOUNT_NAMES, DATE_NAMES, matching
 from ._dates import ORDERS, read_date
-from ._errors import Wording, quoted
+from ._errors import Messages, quoted
 from ._evidence import Evidence
 from ._statements import CREDITS, DEBITS, SIDES, Summaries, are_sides, net, signed
 from ._table import Row, Sheet, Table, Unreadable
@@ -41,7 +41,7 @@ class Texts:
     def _find(self, columns: Sequence[str]) -> list[tuple[int, ...]]:
         return [(at,) for at in matching(columns, self.column)]
 
-    def _read(self, name: str, lines: list[int], cells: list[str], words: Wording) -> _Column:
+    def _read(self, name: str, lines: list[int], cells: list[str], words: Messages) -> _Column:
         tidy = {c: unicodedata.normalize("NFC", c).replace("\xa0", " ") for c in set(cells)}
         return _Column(tidy, "text")
 
@@ -57,7 +57,7 @@ class Dates:
     def _find(self, columns: Sequence[str]) -> list[tuple[int, ...]]:
         return [(at,) for at in matching(columns, self.column or DATE_NAMES)]
 
-    def _read(self, name: str, lines: list[int], cells: list[str], words: Wording) -> _Column:
+    def _read(self, name: str, lines: list[int], cells: list[str], words: Messages) -> _Column:
         if self.order not in (None, *ORDERS):
             raise words.error(None, f"the order of {name} must be dmy, mdy or ymd.")
         readings = {cell: read_date(cell) for cell in set(cells)}
@@ -96,7 +96,7 @@ class Amounts:
         credits = matching(columns, CREDITS)
         return [(d, c) for d in matching(columns, DEBITS) for c in credits if c != d]
 
-    def _read(self, name: str, lines: list[int], cells: list[str], words: Wording) -> _Column:
+    def _read(self, name: str, lines: list[int], cells: list[str], words: Messages) -> _Column:
         if self.decimal not in (None, *_MARKS):
             raise words.error(None, f"the decimal mark of {name} must be '.' or ','.")
         readings, currencies = {}, {}
@@ -160,7 +160,7 @@ def read_records(
     return _records(_sheet(path, fields, encoding, delimiter, flags), fields)
 
 
-def read_plainly(path: Path, fields: Mapping[str, Field], encoding: str | None) -> Table:
+def read_normalized(path: Path, fields: Mapping[str, Field], encoding: str | None) -> Table:
     """Give `read_records` as text, with every date and every amount spelled in one way."""
     records = _records(sheet := _sheet(path, fields, encoding, None, False), fields)
     rows = [Row(row.line, tuple(map(_plain, row.values.values()))) for row in records.rows]
@@ -183,13 +183,13 @@ def _sheet(
         found = [field._find(cells) for field in fields.values()] if len(cells) > 1 else [[]]
         return all(found) and len({at for each in found for at in each}) >= len(fields)
 
-    return Sheet(path, encoding, delimiter, Wording(os.fspath(path), flags), is_header)
+    return Sheet(path, encoding, delimiter, Messages(os.fspath(path), flags), is_header)
 
 
 def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
     words = sheet.words
     places = {name: _place(sheet, name, field) for name, field in fields.items()}
-    lines, cells, unreadable = _gather(sheet, places | _beside(sheet))
+    lines, cells, unreadable = _gather(sheet, places | _related_columns(sheet))
     sides, currencies = cells.pop(_SIDE, []), {*cells.pop(_CURRENCY, ())} - {""}
     if are_sides(kinds := cells.pop(_KIND, [])):
         sides = sides or kinds
@@ -215,8 +215,8 @@ def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
     return Records(rows, sorted(unreadable), notes)
 
 
-def _beside(sheet: Sheet) -> dict[str, tuple[int, ...]]:
-    """Find the columns that say more about an amount."""
+def _related_columns(sheet: Sheet) -> dict[str, tuple[int, ...]]:
+    """Find the columns that qualify an amount, such as its currency."""
     usual = {_SIDE: SIDES, _KIND: ("transaction type",), _CURRENCY: _CURRENCIES}
     return {
         key: (found[0],)

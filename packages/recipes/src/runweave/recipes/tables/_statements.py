@@ -1,4 +1,4 @@
-"""What statements do with money: debits beside credits, and rows that only sum up others."""
+"""Handles bank statements: separate debit and credit columns, and rows of totals."""
 
 import re
 from decimal import Decimal
@@ -24,15 +24,15 @@ def net(debits: list[str], credits: list[str]) -> list[str]:
     filled = [cell for cell in debits if re.search("[1-9]", cell)]
     if 2 * sum(bool(re.search(_MINUS, cell)) for cell in filled) > len(filled):
         debits = [_opposite(cell) if re.search("[1-9]", cell) else cell for cell in debits]
-    return list(map(_less, debits, credits))
+    return list(map(_net_cell, debits, credits))
 
 
 def _opposite(cell: str) -> str:
     return re.sub(_MINUS, "", cell) if re.search(_MINUS, cell) else f"{cell.lstrip('+')} CR"
 
 
-def _less(debit: str, credit: str) -> str:
-    """Make one cell of a debit and a credit. If both are filled, it is one that cannot be read."""
+def _net_cell(debit: str, credit: str) -> str:
+    """Combine a debit and a credit cell. If both are filled, the result is unreadable."""
     if not credit.strip("0.,-") and debit.strip("-"):
         return debit
     if not debit.strip("0.,-"):
@@ -55,7 +55,7 @@ def signed(cells: list[str], sides: list[str]) -> list[str]:
 
 
 class Summaries:
-    """Knows totals and balances among rows that it is shown in order.
+    """Recognises rows of totals and balances. Pass it the rows in order.
 
     `Total` also sells fuel, so that word counts only beside the sum of several rows above.
     """

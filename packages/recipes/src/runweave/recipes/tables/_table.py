@@ -11,7 +11,7 @@ from itertools import groupby, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from ._errors import TableError, Wording
+from ._errors import Messages, TableError
 from ._text import Text
 
 MAX_ROWS = 2_000_000
@@ -64,7 +64,7 @@ def read_table(
     is never closed, or a file over 256 MiB, 2,000,000 rows, 16,384 columns or 50,000,000 cells.
     Raises `AmbiguousTable` if two lines could be the header.
     """
-    sheet = Sheet(path, encoding, delimiter, Wording(os.fspath(path)), header_line=header_line)
+    sheet = Sheet(path, encoding, delimiter, Messages(os.fspath(path)), header_line=header_line)
     if sheet.rival_line is not None:
         lines = sorted((sheet.header_line, sheet.rival_line))
         problem = f"either this line or line {lines[1]} could be the header."
@@ -78,14 +78,14 @@ def read_table(
 
 
 class Sheet:
-    """A file whose header has been found. `is_header` knows it by its names, if anything does."""
+    """A file and its header row. `is_header`, if given, recognises the header by its names."""
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         encoding: str | None,
         delimiter: str | None,
-        words: Wording,
+        words: Messages,
         is_header: Callable[[Sequence[str]], bool] = lambda cells: False,
         header_line: int | None = None,
     ) -> None:
@@ -113,7 +113,7 @@ class Sheet:
                     None, f"no row starts on line {header_line}. Check `header_line`."
                 )
         elif (at := named[self.delimiter]) is None:
-            at, self.rival_line = _weigh(sample, _header_by_shape(sample))
+            at, self.rival_line = _choose_header(sample, _header_by_shape(sample))
         self.title, self.header_line = sample[:at], sample[at].line
         self.columns = _columns(sample[at].cells, sample[at + 1 :])
         self._usual = max(len(sample[at].cells), _usual_length(sample[at:]))
@@ -229,8 +229,8 @@ def _header_by_shape(rows: Sequence[Row]) -> int:
     return 0
 
 
-def _weigh(rows: Sequence[Row], at: int) -> tuple[int, int | None]:
-    """Give the header's place, and the line of a rival that the file does not rule out."""
+def _choose_header(rows: Sequence[Row], at: int) -> tuple[int, int | None]:
+    """Return the header's position, and the line of another possible header, if any."""
     data = next((n for n in range(at + 1, len(rows)) if _has_figures(rows[n].cells)), 0)
     if (last := data - 1) > at and _names_figures(rows, last) and all(rows[last].cells[1:]):
         gap = rows[last].line - rows[last - 1].line > rows[data].line - rows[last].line

@@ -4,9 +4,7 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-import chardet
-
-from ._errors import Wording
+from ._errors import Messages
 
 MAX_BYTES = 256 * 2**20
 
@@ -24,6 +22,8 @@ _LEGACY = [*(f"cp{page}" for page in range(1250, 1257)), "koi8-r"]
 
 def detect_encoding(data: bytes, given: str | None) -> str:
     """Name the encoding of `data`. Only evident Unicode outranks `given`."""
+    import chardet  # slow to import
+
     name = chardet.detect(
         data,
         max_bytes=len(data) or 1,
@@ -41,7 +41,7 @@ class Text:
     So one `encoding` can serve a folder in which only some files need it.
     """
 
-    def __init__(self, path: Path, encoding: str | None, words: Wording) -> None:
+    def __init__(self, path: Path, encoding: str | None, words: Messages) -> None:
         self._data, self._words = _read(path, words), words
         self.encoding = detect_encoding(self._data, encoding)
         try:
@@ -60,7 +60,7 @@ class Text:
         return (line.lstrip("\ufeff\x1a").replace("\0", "") for line in stream)
 
 
-def _read(path: Path, words: Wording) -> bytes:
+def _read(path: Path, words: Messages) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
