@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from runweave import Agent, Inbox, MemoryStore, Run, ToolError, execute, tool
-from runweave.core import IdempotencyConflict
+from runweave import Agent, Inbox, MemoryStore, Run, ToolContext, ToolError, execute, tool
+from runweave.core import Conflict, IdempotencyConflict
 from runweave.effect import Recovery
 from runweave.model import ToolCall
-from runweave.testkit import ScriptedModel
+from runweave.testkit import ManualClock, ScriptedModel
 from runweave.workflow import Workflow, step
 
 
@@ -104,3 +104,43 @@ class Bank:
             await self.run(work, **options)
         assert self.tried == before
         return await self.inbox.get(caught.value.metadata["conflict.question"])
+
+
+def closing(bank, body):
+    """Give a program whose one tool does `body`, and the list of that tool's entries."""
+    entries = []
+
+    @bank.granted
+    @tool(effect="non_idempotent_write")
+    async def close(context: ToolContext) -> str:
+        """Close an account."""
+        entries.append(context.attempt)
+        return await body(context)
+
+    async def work(run):
+        return (await close.run(run=run)).output
+
+    return work, entries
+
+
+async def overtaken(effect="non_idempotent_write", **options):
+    """Give a bank and a program, whose one call ended after a person had settled it."""
+    clock = ManualClock()
+    bank = Bank(MemoryStore(clock=clock))
+
+    @bank.granted
+    @tool(effect=effect, **options)
+    async def wire(to: str) -> str:
+        """Wire money, slowly."""
+        clock.advance(31)
+        [item] = await bank.inbox.items()
+        await bank.inbox.resolve(item.id, "completed", output="by hand")
+        bank.paid.append(to)
+        return "late"
+
+    async def work(run):
+        return (await wire.run({"to": "a"}, run=run)).output
+
+    with pytest.raises(Conflict, match="another owner"):
+        await bank.run(work)
+    return bank, work

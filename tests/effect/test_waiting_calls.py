@@ -5,28 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from runweave import Completed, MemoryStore, ToolContext, Waiting, execute, tool
-from runweave.core import Cancelled, Conflict, IdempotencyConflict, request_cancel
+from runweave import Completed, Waiting, execute, tool
+from runweave.core import Cancelled, IdempotencyConflict, request_cancel
 from runweave.effect import DetachedRunWarning, ask
-from runweave.testkit import ManualClock
-from tests.effect.bank import Bank
-
-
-def closing(bank, body):
-    """Give a program whose one tool does `body`, and the list of that tool's entries."""
-    entries = []
-
-    @bank.granted
-    @tool(effect="non_idempotent_write")
-    async def close(context: ToolContext) -> str:
-        """Close an account."""
-        entries.append(context.attempt)
-        return await body(context)
-
-    async def work(run):
-        return (await close.run(run=run)).output
-
-    return work, entries
+from tests.effect.bank import closing, overtaken
 
 
 @pytest.mark.contract("K115")
@@ -208,29 +190,6 @@ async def test_a_doubt_under_a_store_wide_key_is_listed_for_each_run_that_used_i
     ]
     await bank.inbox.resolve(item.id, "completed", output="paid")
     assert await bank.inbox.items("second") == []
-
-
-async def overtaken(effect="non_idempotent_write", **options):
-    """Give a bank and a program, whose one call ended after a person had settled it."""
-    clock = ManualClock()
-    bank = Bank(MemoryStore(clock=clock))
-
-    @bank.granted
-    @tool(effect=effect, **options)
-    async def wire(to: str) -> str:
-        """Wire money, slowly."""
-        clock.advance(31)
-        [item] = await bank.inbox.items()
-        await bank.inbox.resolve(item.id, "completed", output="by hand")
-        bank.paid.append(to)
-        return "late"
-
-    async def work(run):
-        return (await wire.run({"to": "a"}, run=run)).output
-
-    with pytest.raises(Conflict, match="another owner"):
-        await bank.run(work)
-    return bank, work
 
 
 @pytest.mark.contract("K118")

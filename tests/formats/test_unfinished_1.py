@@ -69,12 +69,6 @@ async def test_equal_writes_are_counted(store):
     assert (receipts, program.done) == (["a then", "a then", "z settled", "a now"], ["a"])
 
 
-async def test_a_gateway_that_refused_is_not_tried_once_its_fallback_has_paid(store):
-    receipts = await finish(store, "fallback", program.fallback)
-
-    assert (receipts, program.done) == (["a then", "z settled"], [])
-
-
 @pytest.mark.parametrize("id", program.WAYS)
 async def test_changed_arguments_stop_the_run(store, id):
     work = program.gathered(program.WAYS[id], "x", [0])

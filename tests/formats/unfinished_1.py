@@ -25,7 +25,7 @@ done = []
 
 @tool(effect="non_idempotent_write")
 async def pay(to: str) -> str:
-    """Pay someone. The first invocation dies as it pays `z`."""
+    """Pay someone."""
     done.append(to)
     return f"{to} {'then' if FIRST else 'now'}"
 
@@ -88,7 +88,9 @@ async def book(amount: Decimal) -> str:
 
 def respond(request):
     last = request.messages[-1]
-    return last.content[0].text if last.role == "tool" else ToolCall.of("1", "pay", {"to": last.text})
+    return (
+        last.content[0].text if last.role == "tool" else ToolCall.of("1", "pay", {"to": last.text})
+    )
 
 
 async def send(to: str, run: Run) -> str:
@@ -100,7 +102,7 @@ async def count(names: set[str], run: Run) -> str:
 
 
 clerk = Agent("clerk", ScriptedModel(respond=respond), tools=[pay])
-billing = Workflow("billing", step(send, grant=[pay]))
+billing = Workflow("billing", step(send, grant=[pay], resumable=True))
 counting = Workflow("counting", step(count, grant=[pay]))
 NAMES = {"north", "south", "east", "west"}
 
@@ -179,6 +181,7 @@ async def go(store, id, work, **options):
 
 
 async def make(path):
+    """Leave each program waiting, or dead just after it has paid `z`."""
     programs = {id: gathered(way, "abzc", range(4)) for id, way in WAYS.items()}
     programs |= {id: gathered(way, "ab", range(2)) for id, way in ASKING.items()}
     programs |= {id: with_value(call) for id, call in VALUES.items()}

@@ -109,7 +109,14 @@ class Workflow(Generic[In_contra, Out_co]):
         outputs: dict[str, Any] = {}
         work = partial(self._run_nodes, value := to_input(input), send=send, outputs=outputs)
         start = {"input": digest(plain(value))}
-        ended = await execute_call(work, self.name, self.capabilities, start, **options)
+        ended = await execute_call(
+            work,
+            self.name,
+            self.capabilities,
+            start,
+            lambda stored: began_with(value, stored.get("input", "")),
+            **options,
+        )
         return WorkflowOutcome(**vars(ended), outputs=plain(outputs))
 
     async def _run_nodes(

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from traceback import walk_stack
@@ -24,18 +25,34 @@ class DetachedRunWarning(UserWarning):
     """Work was started inside a durable run without `run=`, so it is no part of that run."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Start:
+    """A child's input, as the `Arguments` of its call."""
+
+    input: JsonObject
+    recognises: Callable[[JsonObject], bool]
+
+    def validated(self) -> JsonObject:
+        return self.input
+
+    def stored_in_format_1(self, input: Any) -> bool:
+        return self.recognises(input)
+
+
 async def execute_call(
     work: Callable[[Run], Awaitable[T]],
     /,
     name: str,
     needs: Iterable[Grantable],
     start: JsonObject,
+    stored_in_format_1: Callable[[JsonObject], bool] | None = None,
     **options: Unpack[RunOptions],
 ) -> Outcome[T]:
     """Do as `execute` does, for work that keeps a checkpoint.
 
     Below a run and without an `id`, it is found again by `name` and `start`, which has the parts
-    of its checkpoint's first payload that say what it was asked.
+    of its checkpoint's first payload that say what it was asked. `stored_in_format_1` says whether
+    format 1 may have had these other parts for the same input.
     """
     if (parent := options.get("run")) is None:
         if "run" not in options and (around := Run.durable_around()) is not None:
@@ -54,6 +71,7 @@ async def execute_call(
     if id:
         call.name, call.by_content = segment(id), False
     else:
+        call.arguments = _Start(call.input, stored_in_format_1) if stored_in_format_1 else None
         await _read_format_1(parent, invocation, name, list(start))
     run_at = partial(execute, work, name, needs, **options)
     return await invocation.make(parent, call, partial(_make, invocation, run_at))

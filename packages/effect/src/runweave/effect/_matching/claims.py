@@ -88,10 +88,11 @@ class Claims:
 
     def rescope(self, path: str, scope: str) -> None:
         """Move the calls that format 1 stored under an order-named run to that run's scope."""
-        for call in list(self.in_scope(path)):
-            if call.task == UNKNOWN_TASK:
+        for call in list(self.unclaimed.values()) if self.ledger.has_format_1 else ():
+            named = not call.by_content and call.key is None
+            if call.scope == path and (named or call.task == UNKNOWN_TASK):
                 self.notice(call.path)
-                call.scope = scope
+                call.scope, call.by_content, call.task = scope, True, UNKNOWN_TASK
                 self.offer(call)
 
     def equal_to(self, asked: Call, name: str | None) -> list[Call]:
