@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 PAY = '''
-from runweave import Run, tool
+from runweave import Run, needs, tool
 
 @tool(effect="non_idempotent_write"{options})
 async def pay(invoice: str, amount: int) -> str:
@@ -16,6 +16,7 @@ async def pay(invoice: str, amount: int) -> str:
         raise TimeoutError
     return f"paid {{amount}}"
 
+@needs(pay)
 async def main(run: Run) -> str:
     return (await pay.run({{"invoice": "A-7", "amount": {amount}}}, run=run)).output
 '''

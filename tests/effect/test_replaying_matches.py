@@ -7,7 +7,7 @@ import pytest
 
 from runweave import ToolError, execute
 from runweave.core import verify_store
-from runweave.effect import Diverged, fork, replay
+from runweave.effect import Diverged, fork, list_effects, replay
 from tests.effect.bank import closing, overtaken, refusal
 
 
@@ -82,7 +82,7 @@ async def test_a_replay_does_no_step_of_a_tool(bank, stepped):
 
 @pytest.mark.contract("K90", "K115")
 async def test_a_fork_between_two_steps_has_the_first_and_names_the_second(bank, stepped):
-    copy = await fork(bank.store, "t", at="tell", to="copy")
+    copy = await fork(bank.store, "t", at="step-tell", to="copy")
     [item] = (await bank.run(stepped, id="copy")).inbox
     assert (item.kind, item.address) == ("in_doubt", "copy/close")  # it was in flight
 
@@ -90,7 +90,7 @@ async def test_a_fork_between_two_steps_has_the_first_and_names_the_second(bank,
 
     assert (await bank.run(stepped, id="copy")).output == "sales"
     assert bank.tried == ["bill", "sales", "sales"]
-    assert [record.path.rpartition("/")[2] for record in copy.undone] == ["tell"]
+    assert [record.path for record in copy.undone] == ["close/step-tell"]
     assert not (await verify_store(bank.store)).damage
 
 
@@ -120,16 +120,17 @@ async def test_a_replay_finds_gathered_calls_in_another_order(bank):
     assert await replayed(bank, work("cab")) == ["c#3", "a#1", "b#2"]
 
 
-@pytest.mark.contract("K88", "K90", "K110")
+@pytest.mark.contract("K90", "K110")
 @pytest.mark.parametrize("choice", ["same", "new"])
 async def test_a_fork_keeps_the_answer_about_a_changed_call(bank, choice):
     async def changed(run):
-        return [await bank.send(run, "a", amount=2), await bank.send(run, "b", name="last")]
+        return [await bank.send(run, to, amount=2) for to in "ab"]
 
     await bank.stop_after(lambda run: bank.send(run, "a"))
     await bank.inbox.answer((await bank.conflict(changed)).id, choice)
     receipt, _ = (await bank.run(changed)).output
     bank.tried.clear()
-    await fork(bank.store, "t", at="last", to="copy")
+    last = (await list_effects(bank.store, "t"))[-1]
+    await fork(bank.store, "t", at=last.path, to="copy")
 
     assert ((await bank.run(changed, id="copy")).output[0], bank.tried) == (receipt, ["b"])

@@ -25,6 +25,8 @@ class Claim:
     task: "asyncio.Task[Any] | None" = None
     state: Literal["active", "done", "released"] = "active"
     """A released call did not finish, and leaves its address to its retry."""
+    ask: int = 0
+    """How often this invocation had asked for the call before."""
     same_as: Call | None = None
     """The stored call that a person said it is, though the two differ."""
     error: BaseException | None = None

@@ -79,10 +79,10 @@ class Invocation:
         self, run: Run, claim: Claim, work: Callable[[Claim], Awaitable[T]], began: float
     ) -> T:
         call, failures = claim.call, self.failures
-        ask, reached = failures.count(call.path), False
+        claim.ask, reached = failures.count(call.path), False
         try:
             if call.path in self.ledger.failures:
-                await failures.replay(call, ask, recovery_of(run))
+                await failures.replay(call, claim.ask, recovery_of(run))
             reached = True
             result = await work(claim)
         except BaseException as error:
@@ -91,7 +91,7 @@ class Invocation:
                 await self._return(run, claim, began)
                 raise
             leaving = self._fail(run, claim, error)
-            failures.note(call, ask, leaving, began)
+            failures.note(call, claim.ask, leaving, began)
             if leaving is error:
                 raise
             raise leaving from error.__cause__

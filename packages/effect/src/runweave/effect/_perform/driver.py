@@ -239,7 +239,9 @@ class _Driver:
         if prepare is not None:
             await prepare()
         if (recording := run.policy(Recording)) is not None:
-            recorded = await recording.handler(run, call, resumable=request.resumable)
+            recorded = await recording.handler(
+                run, call, self.claim.ask, resumable=request.resumable
+            )
             return handler if request.resumable else recorded
         return handler
 

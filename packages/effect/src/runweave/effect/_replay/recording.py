@@ -4,7 +4,6 @@ A replay is an ordinary run on a store of its own, with a `Recording` among its 
 `perform` and `post` ask it in place of a handler and a person.
 """
 
-from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -65,7 +64,6 @@ class Recording:
         self._keyed: dict[tuple[str, str | None], list[EffectRecord]] = {}
         self._asked: set[str] = set()
         self._by_content: dict[tuple[str, str | None, str], dict[str, Call]] = {}
-        self._failed: Counter[str] = Counter()
         self._stood_in: set[str] = set()
 
     def extend(self, entries: Sequence[JsonObject], *, whole: bool) -> None:
@@ -90,7 +88,7 @@ class Recording:
         free = (call for path, call in alike.items() if path not in taken)
         return next((call.path for call in free if means_the_same(call, asked)), None)
 
-    async def handler(self, run: Run, call: Call, *, resumable: bool) -> Handler:
+    async def handler(self, run: Run, call: Call, ask: int, *, resumable: bool) -> Handler:
         """Give what stands for an effect's handler, or stop the run."""
         name, place, ledger = call.subject, call.path, self.ledger
         if call.key_execution is not None:
@@ -108,7 +106,7 @@ class Recording:
             self.reached.add(record.number)
         if not resumable:
             self._stood_in.add(place)
-        return partial(self._answer, run, record)
+        return partial(self._answer, run, record, ask)
 
     def _find(self, call: Call) -> EffectRecord | None:
         if call.path in self.ledger.by_path:
@@ -118,12 +116,10 @@ class Recording:
             (r for r in tries if r.number not in self.reached), tries[-1] if tries else None
         )
 
-    async def _answer(self, run: Run, record: EffectRecord, call: EffectCall) -> Any:
-        failures = (entry.get("error", {}) for entry in self.ledger.failures.get(call.path, ()))
-        safe = [error for error in failures if error.get("retry") == "safe"]
-        if self._failed[call.path] < len(safe):
-            self._failed[call.path] += 1
-            raise RunweaveError.from_json(safe[self._failed[call.path] - 1])
+    async def _answer(self, run: Run, record: EffectRecord, ask: int, call: EffectCall) -> Any:
+        for failure in self.ledger.failures.get(call.path, ()):
+            if failure["ask"] >= ask and failure.get("error", {}).get("retry") == "safe":
+                raise RunweaveError.from_json(failure["error"])
         if record.state == "completed":
             return copy_json(record.output)
         if record.error is None:
