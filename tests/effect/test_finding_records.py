@@ -147,6 +147,20 @@ async def test_a_new_write_waits_until_another_task_has_claimed_its_record(bank)
 
 
 @pytest.mark.contract("K109")
+async def test_it_also_waits_for_the_time_that_the_other_task_had_spent_on_its_own(bank):
+    async def old(run, seconds):
+        await asyncio.sleep(seconds)
+        return await bank.send(run, "a")
+
+    await bank.stop_after(lambda run: asyncio.gather(old(run, 1)))
+    outcome = await bank.run(
+        lambda run: asyncio.gather(old(run, 0.1), bank.send(run, "b")), patience=0.01
+    )
+
+    assert outcome.output == ["a#1", "b#2"]
+
+
+@pytest.mark.contract("K109")
 async def test_it_does_not_wait_for_a_task_that_waits_for_it(bank):
     async def work(run, order, payees):
         one_at_a_time = asyncio.Semaphore()

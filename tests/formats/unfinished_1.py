@@ -11,7 +11,7 @@ from decimal import Decimal
 
 from pydantic import BaseModel, SecretStr
 
-from runweave import Agent, Run, ToolContext, ToolError, execute, tool
+from runweave import Agent, Run, ToolContext, execute, tool
 from runweave.model import ToolCall
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import Crash, CrashingStore, ScriptedModel
@@ -28,15 +28,6 @@ async def pay(to: str) -> str:
     """Pay someone."""
     done.append(to)
     return f"{to} {'then' if FIRST else 'now'}"
-
-
-@tool(effect="non_idempotent_write")
-async def card(to: str) -> str:
-    """Pay by card, which the first invocation is refused."""
-    if FIRST:
-        raise ToolError("The gateway is closed.", retry="safe")
-    done.append(f"card {to}")
-    return "by card"
 
 
 @tool(effect="destructive")
@@ -167,16 +158,8 @@ async def twins(run):
     return [await send(to, run) for to in "aaza"]
 
 
-async def fallback(run):
-    try:
-        receipt = (await card.run({"to": "a"}, run=run)).output
-    except ToolError:
-        receipt = await send("a", run)
-    return [receipt, await send("z", run)]
-
-
 async def go(store, id, work, **options):
-    grant = [pay, card, close, rename, tag, enrol, record, book]
+    grant = [pay, close, rename, tag, enrol, record, book]
     return await execute(work, store=store, id=id, grant=grant, **options)
 
 
@@ -186,7 +169,7 @@ async def make(path):
     programs |= {id: gathered(way, "ab", range(2)) for id, way in ASKING.items()}
     programs |= {id: with_value(call) for id, call in VALUES.items()}
     async with SqliteStore(path) as store:
-        for id, work in (programs | {"twins": twins, "fallback": fallback}).items():
+        for id, work in (programs | {"twins": twins}).items():
             done.clear()
             with suppress(Crash):
                 await go(CrashingStore(store, at=lambda _: "z" in done), id, work)

@@ -29,6 +29,12 @@ def at_stake(item: InboxItem) -> object:
     facts = item.details
     if item.kind == "in_doubt":
         return None if is_digest(facts["kind"], facts["input"]) else facts["input"]
+    sides = {side: facts.get(side) for side in ("was", "now")}
+    if item.subject == "changed_call" and all(isinstance(call, dict) for call in sides.values()):
+        return {
+            side: {part: fact for part, fact in facts[side].items() if fact and part != "path"}
+            for side in sides
+        }
     return facts["input"] if facts.keys() == {"capability", "version", "input"} else facts
 
 
