@@ -114,7 +114,7 @@ class Workflow(Generic[In_contra, Out_co]):
             self.name,
             self.capabilities,
             start,
-            lambda stored: began_with(value, stored.get("input", "")),
+            lambda stored: matches_stored_input(value, stored.get("input", "")),
             **options,
         )
         return WorkflowOutcome(**vars(ended), outputs=plain(outputs))

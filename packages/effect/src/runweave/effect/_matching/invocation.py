@@ -33,14 +33,14 @@ _ASK_A_PERSON = Recovery()
 class Invocation:
     """Matches each call with its record. The execution calls it back as its `Watcher`."""
 
-    def __init__(self, ledger: LedgerWriter) -> None:
+    def __init__(self, ledger: LedgerWriter, elapsed: float) -> None:
         self.ledger, self.claims, self.failures = ledger, Claims(ledger), Failures(ledger)
         self.recoverable: set[str] = set()
         """The doubts that a reconciler or policy may settle, once their calls are asked again."""
         self._patience = Patience()
         self.matcher = Matcher(ledger, self.claims, self._patience)
         self._ended = [call for call in ledger.calls.values() if call.ended is not None]
-        self._began = time.monotonic()
+        self._began = time.monotonic() - elapsed
 
     @classmethod
     async def of(cls, run: Run) -> Self:
@@ -48,7 +48,10 @@ class Invocation:
         if execution.watcher is None:
             ledger = await LedgerWriter.read(execution)
             if execution.watcher is None:  # unless another task was faster
-                execution.watcher = cls(ledger)  # only now: a half-read ledger would repeat effects
+                # A resume gets here as it starts, and a first invocation only at its first call.
+                elapsed = 0 if execution.continues else run.root.usage.duration
+                # Only now: a half-read ledger would repeat effects.
+                execution.watcher = cls(ledger, elapsed)
                 ledger.take_over()
         assert isinstance(execution.watcher, cls)
         return execution.watcher
