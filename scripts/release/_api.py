@@ -84,12 +84,37 @@ def _lost_names(package: Package, old: griffe.Module, new: griffe.Module) -> Ite
             yield f"{package.module}.{name} was removed from __all__"
     for breakage in griffe.find_breaking_changes(old[module], new[module]):
         harmless = _only_computed_otherwise(breakage) or _only_moved(breakage)
-        if not harmless and not _only_renamed(breakage, old, new):
+        internal = breakage.obj.name == "__slots__" or _was_uncallable(breakage, old[module])
+        if not (harmless or internal or _only_renamed(breakage, old, new)):
             yield breakage.explain(griffe.ExplanationStyle.MARKDOWN).removeprefix("- ")
 
 
 def _unexported(old: griffe.Module, new: griffe.Module) -> list[str]:
     return sorted(set(map(str, old.exports or ())) - set(map(str, new.exports or ())))
+
+
+def _was_uncallable(breakage: griffe.Breakage, old: griffe.Module) -> bool:
+    """No user could call a constructor that needed an object of the package's private classes."""
+    if breakage.obj.name != "__init__" or not breakage.kind.name.startswith("PARAMETER"):
+        return False
+    assert breakage.obj.parent is not None
+    if (owner := old.members.get(breakage.obj.parent.name)) is None:
+        return False
+    needed = (each.annotation for each in owner["__init__"].parameters if each.required)
+    return any(
+        each.canonical_path.startswith(f"{old.path}._") and each.canonical_name not in old.members
+        for each in needed
+        if isinstance(each, griffe.ExprName | griffe.ExprSubscript)
+        if _is_plain_class(each.canonical_path, old)
+    )
+
+
+def _is_plain_class(path: str, tree: griffe.Module) -> bool:
+    """A type alias or a protocol may be private, and still describe what a user passes."""
+    with suppress(KeyError, griffe.AliasResolutionError):
+        found = tree.modules_collection[path]
+        return bool(found.is_class) and not any("Protocol" in str(base) for base in found.bases)
+    return False
 
 
 def _only_moved(breakage: griffe.Breakage) -> bool:

@@ -149,6 +149,20 @@ def test_a_move_between_private_modules_is_no_break(repository, start, found):
 
 
 @pytest.mark.contract("R3")
+@pytest.mark.parametrize(("needed", "found"), [("Engine", 0), ("Sink", 1), ("str", 1)])
+def test_a_constructor_is_public_unless_it_needed_a_private_class(repository, needed, found):
+    classes = (
+        'class Engine: ...\nclass Sink(Protocol): ...\nclass Store:\n    __slots__ = ("path",)'
+    )
+    repository.replace(CODE, "class Store:", classes)
+    repository.replace(CODE, "self, path)", f"self, path: {needed})")
+    repository.commit(TAG)
+    repository.replace(CODE, f"path: {needed})", f"path: {needed}, mode)")
+    repository.replace(CODE, '__slots__ = ("path",)', "")
+    assert len(api_breaks(repository)) == found
+
+
+@pytest.mark.contract("R3")
 def test_a_shallow_clone_cannot_pass_for_a_first_release(repository, tmp_path):
     repository.commit()
     repository.git("clone", "--depth=1", repository.root.as_uri(), tmp_path / "shallow")
