@@ -18,8 +18,8 @@ from runweave.core import (
     request_cancel,
 )
 from runweave.effect import Inbox
+from runweave.ops import Status, find_runs, get_run, run_json
 
-from .._listing import Status, find_runs, get_run, run_json
 from .._stores import DEFAULT_STORE, open_store
 from .._terminal._errors import UsageError
 from .._terminal._output import note, one_line, say, say_json, say_table

@@ -8,10 +8,8 @@ from decimal import Decimal
 
 from runweave.core import Event, JsonObject, Store, StoredExecution, Usage
 from runweave.effect import EffectRecord
+from runweave.ops import Record, Span, Spent, get_run, spent
 
-from .._listing import Spent, get_run, spent
-from .._record import Record
-from .._spans import Span
 from .._stores import DEFAULT_STORE, open_store
 from .._terminal._asking import describe, headline
 from .._terminal._output import console, one_line, say, say_json, say_table

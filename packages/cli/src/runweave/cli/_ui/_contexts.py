@@ -10,12 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runweave.context import Artifact, BranchStore, Context, Diff, SessionStore
-from runweave.core import InvalidInput, NotFound, Store, StoredExecution
-from runweave.core.store import Header
+from runweave.core import Header, InvalidInput, NotFound, Store, StoredExecution
+from runweave.ops import get_run
 
 from .._commands._diff import Comparison, at_version, contexts_of
 from .._commands._why import Chain
-from .._listing import get_run
 from ._graph import draw
 from ._page import gist, number, paged, render, store_of, text, url
 

@@ -6,9 +6,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runweave.core import InvalidInput
+from runweave.ops import Record, Status, find_runs, spent
 
-from .._listing import Status, find_runs, spent
-from .._record import Record
 from ._page import number, paged, render, store_of, text
 from ._timeline import Timeline
 
