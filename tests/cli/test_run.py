@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runweave.cli._program import Program, recorded_call
+from runweave.ops import Program, RecordedCall
 from runweave.store_sqlite import SqliteStore
 from tests.cli.programs import REFUND, program
 
@@ -220,7 +220,7 @@ def test_a_stored_call_can_be_made_again_without_flags(cli, job):
 
     async def again():
         async with SqliteStore(".runweave/store.db") as store:
-            call = await recorded_call(store, first["id"])
+            call = await RecordedCall.read(store, first["id"])
         loaded = Program.load(call.path)
         return await loaded.execute(loaded.decode(call.arguments))
 

@@ -2,60 +2,43 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
-from typing import NamedTuple
 
-from ._terminal._errors import FAILED, INTERRUPTED, OK, UsageError, complain
-from ._terminal._output import note, say
+from cyclopts import App
 
+from ._terminal._errors import FAILED, INTERRUPTED, OK, UsageError, complain, usage_errors
+from ._terminal._output import note
 
-class Entry(NamedTuple):
-    """A command: `target` is `module:function`, which takes arguments and gives an exit code."""
-
-    target: str
-    summary: str
-    extra: str | None = None
-    """The package, beyond the command line's own needs, that it cannot start without."""
-    keywords: Mapping[str, str] = {}
-
-
+# Each command's name, its app in `_commands/`, and its summary. Only the one in use is imported.
 COMMANDS = {
-    "run": Entry("._commands._run:main", "Run a program, or resume it."),
-    "runs": Entry("._commands._runs:runs", "List runs."),
-    "show": Entry("._commands._show:show", "Show what a run did, or follow it."),
-    "cancel": Entry("._commands._runs:cancel", "Cancel a run in any process."),
-    "inbox": Entry("._commands._inbox:inbox", "List all that waits for a person."),
-    "answer": Entry("._commands._inbox:answer", "Answer an approval or a question."),
-    "resolve": Entry(
-        "runweave.cli._commands._inbox:resolve", "Say what became of an effect in doubt."
-    ),
-    "ui": Entry("._commands._ui:ui", "See and steer runs in a browser."),
-    "why": Entry("._commands._why:why", "Trace a result back to where it came from."),
-    "replay": Entry(
-        "runweave.cli._commands._replay:replay", "Check a program against a run's record."
-    ),
-    "fork": Entry(
-        "runweave.cli._commands._fork:fork", "Continue a copy of a run from an earlier point."
-    ),
-    "diff": Entry(
-        "runweave.cli._commands._diff:diff", "Compare two versions or branches of a context."
-    ),
-    "export": Entry(
-        "runweave.cli._commands._show:export", "Print all that is stored of a run, as JSON."
-    ),
-    "prune": Entry("._commands._runs:prune", "Delete old runs that have ended."),
-    "copy": Entry("._commands._copy:copy", "Copy every run to another store."),
-    "verify": Entry("._commands._verify:verify", "Check a store for damage."),
-    "worker": Entry(
-        "runweave.cli._commands._worker:worker", "Serve a program on Temporal.", "temporal"
-    ),
-    "mcp": Entry(
-        "runweave.cli._commands._mcp:main", "Serve tools over MCP, or list a server's.", "mcp"
-    ),
-    "eval": Entry("runweave.eval:main", "Evaluate a program.", "eval", {"prog": "runweave eval"}),
+    "run": ("_run:run", "Run a program, or resume it."),
+    "runs": ("_runs:runs", "List runs."),
+    "show": ("_show:show", "Show what a run did, or follow it."),
+    "cancel": ("_runs:cancel", "Cancel a run in any process."),
+    "inbox": ("_inbox:inbox", "List all that waits for a person."),
+    "answer": ("_inbox:answer", "Answer an approval or a question."),
+    "resolve": ("_inbox:resolve", "Say what became of an effect in doubt."),
+    "ui": ("_ui:ui", "See and steer runs in a browser."),
+    "why": ("_why:why", "Trace a result back to where it came from."),
+    "replay": ("_replay:replay", "Check a program against a run's record."),
+    "fork": ("_fork:fork", "Continue a copy of a run from an earlier point."),
+    "diff": ("_diff:diff", "Compare two versions or branches of a context."),
+    "export": ("_show:export", "Print all that is stored of a run, as JSON."),
+    "prune": ("_runs:prune", "Delete old runs that have ended."),
+    "copy": ("_copy:copy", "Copy every run to another store."),
+    "verify": ("_verify:verify", "Check a store for damage."),
+    "worker": ("_worker:worker", "Serve a program on Temporal."),
+    "mcp": ("_mcp:mcp", "Serve tools over MCP, or list a server's."),
+    "eval": ("_eval:evaluate", "Evaluate a program."),
 }
+_EXTRAS = {"worker": "temporal", "mcp": "mcp", "eval": "eval"}  # what a command needs installed
+_EPILOGUE = """Each command has its own --help.
+Exit codes: 0 completed, 1 failed, 2 wrong usage, 3 waiting for a person.
+
+Example:
+  runweave run examples/expense_audit.py --yes"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -78,44 +61,33 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: Sequence[str]) -> int:
-    match list(argv):
-        case [] | ["--help" | "-h" | "help"]:
-            say(_help())
-        case ["--version"]:
-            say(f"runweave {_version()}")
-        case ["help", name]:
-            return _dispatch([name, "--help"])
-        case [name, *rest] if name in COMMANDS:
-            return _load(COMMANDS[name])(rest, **COMMANDS[name].keywords)
-        case [name, *_]:
-            close = [f"run {name}"] if name.endswith(".py") else get_close_matches(name, COMMANDS)
-            advice = f"Did you mean `runweave {close[0]}`?" if close else "See `runweave --help`."
-            raise UsageError(f"There is no command {name!r}. {advice}")
-    return OK
-
-
-def _load(entry: Entry) -> Callable[..., int]:
-    if entry.extra:
-        import_module(f"runweave.{entry.extra}")
-    module, _, function = entry.target.partition(":")
-    command: Callable[..., int] = getattr(import_module(module, __package__), function)
-    return command
+    words = [*argv[1:], "--help"] if argv and argv[0] == "help" else list(argv)
+    chosen = words[0] if words else "--help"
+    if chosen not in (*COMMANDS, "--help", "-h", "--version"):
+        # Cyclopts would import every command to word this.
+        close = [f"run {chosen}"] if chosen.endswith(".py") else get_close_matches(chosen, COMMANDS)
+        advice = f"Did you mean `runweave {close[0]}`?" if close else "See `runweave --help`."
+        raise UsageError(f"There is no command {chosen!r}. {advice}")
+    if chosen in _EXTRAS:
+        import_module(f"runweave.{_EXTRAS[chosen]}")
+    app = App(
+        name="runweave",
+        help="Run LLM agents that act on the world, and see and steer what they do.",
+        help_epilogue=_EPILOGUE,
+        help_format="plaintext",
+        version=_version,
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for place, (name, (target, summary)) in enumerate(COMMANDS.items()):
+        help = None if name == chosen else summary  # a summary would replace the command's own help
+        app.command(f"runweave.cli._commands.{target}", name, help=help, sort_key=place)
+    with usage_errors("runweave"):
+        return app(words, exit_on_error=False, print_error=False) or OK
 
 
 def _version() -> str:
     from importlib.metadata import distributions
 
     found = (d for name in ("runweave-cli", "runweave-bundle") for d in distributions(name=name))
-    return next((distribution.version for distribution in found), "unknown")
-
-
-def _help() -> str:
-    commands = "\n".join(f"  {name:<9}{entry.summary}" for name, entry in COMMANDS.items())
-    return (
-        "Usage: runweave COMMAND [OPTIONS]\n\n"
-        "Run LLM agents that act on the world, and see and steer what they do.\n\n"
-        f"{commands}\n\n"
-        "Each command has its own --help.\n"
-        "Exit codes: 0 completed, 1 failed, 2 wrong usage, 3 waiting for a person.\n\n"
-        "Example:\n  runweave run examples/expense_audit.py --yes"
-    )
+    return f"runweave {next((distribution.version for distribution in found), 'unknown')}"

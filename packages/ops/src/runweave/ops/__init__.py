@@ -1,7 +1,34 @@
-"""Operating runs from Python: all that the `runweave` command does, without flags or printing."""
+"""Operating runs from Python: what the `runweave` command does, without flags or printing."""
 
-from ._listing import Spent, Status, find_runs, get_run, run_json, spent
-from ._record import Record
+from ._diff import Comparison, Difference, diff, load_contexts
+from ._listing import RunStatus, get_run, list_runs, run_to_json
+from ._manage import cancel_run, prune, start_over
+from ._program import InvalidProgram, Program, RecordedCall, import_file
+from ._record import RunRecord, export_run
 from ._spans import Span
+from ._stores import open_store
+from ._why import Chain, why
 
-__all__ = ["Record", "Span", "Spent", "Status", "find_runs", "get_run", "run_json", "spent"]
+__all__ = [
+    "Chain",
+    "Comparison",
+    "Difference",
+    "InvalidProgram",
+    "Program",
+    "RecordedCall",
+    "RunRecord",
+    "RunStatus",
+    "Span",
+    "cancel_run",
+    "diff",
+    "export_run",
+    "get_run",
+    "import_file",
+    "list_runs",
+    "load_contexts",
+    "open_store",
+    "prune",
+    "run_to_json",
+    "start_over",
+    "why",
+]

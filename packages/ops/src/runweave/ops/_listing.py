@@ -2,38 +2,41 @@
 
 from dataclasses import replace
 from datetime import datetime
-from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from runweave.core import JsonObject, Store, StoredExecution, get_execution, list_executions
 
-Status = Literal["running", "waiting", "interrupted", "completed", "failed", "cancelled"]
+RunStatus = Literal["running", "waiting", "interrupted", "completed", "failed", "cancelled"]
+"""What a run is doing. `interrupted` means that its process died."""
 
 _PAGE = 1000
 
 
 async def get_run(store: Store, id: str) -> StoredExecution:
-    """Describe a run. One that is stored as running, but that nobody holds, is `interrupted`."""
-    return await _checked(store, await get_execution(store, id))
+    """Describe a run. If it is stored as running but its lease has ended, it is `interrupted`."""
+    return await _with_true_status(store, await get_execution(store, id))
 
 
-async def _checked(store: Store, run: StoredExecution) -> StoredExecution:
+async def _with_true_status(store: Store, run: StoredExecution) -> StoredExecution:
     if run.status != "running" or await store.leased_until(run.id) is not None:
         return run
     now = await get_execution(store, run.id)  # it may have ended, or been resumed, meanwhile
     return replace(run, status="interrupted") if now == run else now
 
 
-async def find_runs(
+async def list_runs(
     store: Store,
     *,
-    limit: int,
+    limit: int = 50,
     status: str | None = None,
     updated_after: datetime | None = None,
     updated_before: datetime | None = None,
     before: int | None = None,
 ) -> list[StoredExecution]:
-    """Give up to `limit` runs as `get_run` describes them, newest first."""
+    """Give up to `limit` runs as `get_run` describes them, newest first.
+
+    For the next page, pass the `position` of the last run as `before`.
+    """
     found: list[StoredExecution] = []
     size = min(limit, _PAGE)
     while len(found) < limit:
@@ -45,7 +48,7 @@ async def find_runs(
             before=before,
             limit=size,
         )
-        checked = [await _checked(store, run) for run in page]
+        checked = [await _with_true_status(store, run) for run in page]
         found += (run for run in checked if status in (None, run.status))
         if len(page) < size:
             break
@@ -53,7 +56,8 @@ async def find_runs(
     return found[:limit]
 
 
-def run_json(run: StoredExecution) -> JsonObject:
+def run_to_json(run: StoredExecution) -> JsonObject:
+    """Give a run as `runweave runs --json` prints it."""
     held = {"reserved": run.reserved.to_json(), "forfeited": run.forfeited.to_json()}
     return {
         "id": run.id,
@@ -64,26 +68,3 @@ def run_json(run: StoredExecution) -> JsonObject:
         "usage": run.usage.to_json(),
         "budget": run.budget.to_json(),
     } | {name: amounts for name, amounts in held.items() if amounts}
-
-
-class Spent(NamedTuple):
-    """How much of one resource a run has used, and its limit if it has one."""
-
-    resource: str
-    used: Decimal
-    limit: Decimal | None
-
-    @property
-    def label(self) -> str:
-        name = self.resource.removeprefix("runweave.").replace("_", " ")
-        return "time" if name == "duration" else name
-
-
-def spent(run: StoredExecution) -> list[Spent]:
-    """Give time, tokens and cost, then whatever else the run has used or has a limit on."""
-    used, limits = run.usage.to_json(), run.budget.to_json()
-    others = [resource for resource in used | limits if used.get(resource) or resource in limits]
-    return [
-        Spent(r, Decimal(str(used.get(r, 0))), Decimal(str(limits[r])) if r in limits else None)
-        for r in dict.fromkeys(["duration", "tokens", "cost", *others])
-    ]

@@ -1,7 +1,7 @@
-"""The tree of what a run did: a pure fold of its journal, its effects and its inbox.
+"""The tree of what a run did: built from its journal, effects and inbox with no I/O.
 
-A span is known by its address, so work that is resumed stays one span, with a stretch of time for
-each attempt. Spending is the rise in the root's usage, given to whatever was charged for it.
+A span is identified by its address, so resumed work stays one span, with an interval for each
+attempt. Each rise in the root's usage is added to the span that caused it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,13 +26,13 @@ class Span:
     """One agent, turn, call, step or question."""
 
     key: str
-    """Tells it from every other span of the execution, and stays the same as that goes on."""
+    """Unique within the execution, and the same each time the run is read."""
     path: str
     kind: str
     name: str
     status: str = "running"
-    stretches: list[tuple[float, float]] = field(default_factory=list)
-    """The Unix times between which it was at work, or for a question, was open."""
+    intervals: list[tuple[float, float]] = field(default_factory=list)
+    """The start and end of each attempt, in Unix time. For a question, when it was open."""
     tokens: int = 0
     cost: Decimal = Decimal(0)
     error: str | None = None
@@ -47,18 +47,18 @@ class Span:
 
     @property
     def start(self) -> float:
-        return self.stretches[0][0]
+        return self.intervals[0][0]
 
     @property
     def seconds(self) -> float:
-        return sum(end - start for start, end in self.stretches)
+        return sum(end - start for start, end in self.intervals)
 
     @property
     def started(self) -> datetime:
         return datetime.fromtimestamp(self.start, UTC)
 
     @property
-    def problem(self) -> str:
+    def error_text(self) -> str:
         """Its error in words: the message if that is stored, or else the kind."""
         return self.message or (f"error: {self.error.replace('_', ' ')}" if self.error else "")
 
@@ -76,7 +76,7 @@ class Span:
         for child in self.children:
             yield from child.walk(depth + 1)
 
-    def facts(self) -> JsonObject:
+    def summary(self) -> JsonObject:
         """Give it as JSON, without its children or any content."""
         return {
             "path": self.path,
@@ -92,10 +92,10 @@ class Span:
         }
 
     def to_json(self) -> JsonObject:
-        return self.facts() | {"children": [child.to_json() for child in self.children]}
+        return self.summary() | {"children": [child.to_json() for child in self.children]}
 
 
-def fold(
+def build_tree(
     name: str,
     events: Sequence[Event],
     effects: Iterable[EffectRecord],
@@ -106,14 +106,14 @@ def fold(
     """Give the root span. `live_at` is the time now, or None if no process holds the run."""
     tree = _Tree(name, effects)
     for event in events:
-        tree.take(event)
+        tree.add_event(event)
     if live_at is None:
         tree.end_all("interrupted")
     else:
         tree.now = max(tree.now, live_at)
         tree.end_all("running")
     for item, answer in asked:
-        tree.ask(item, answer)
+        tree.add_inbox_item(item, answer)
     _total(tree.root)
     return tree.root
 
@@ -124,15 +124,15 @@ class _Tree:
         self.root = Span("", "", "run", name)
         self._spans = {"": self.root}
         self._effects = {record.id: record for record in effects}
-        self._open: dict[str, tuple[Span, int]] = {}  # with how many beginnings await their ends
-        self._begun: dict[tuple[str, int], Span] = {}  # by the event that an ending names
+        self._open: dict[str, tuple[Span, int]] = {}  # with the number of starts not yet ended
+        self._by_start_event: dict[tuple[str, int], Span] = {}  # an end event's `cause`
         self._by_effect: dict[str, Span] = {}
         self._runs: dict[str, Span] = {}
         self._turns: dict[str, Span] = {}
-        self._payers: dict[str, Span] = {}  # each run's latest model call, or group of steps
+        self._charged_to: dict[str, Span] = {}  # each run's latest model call, or group of steps
         self._usage = Usage()
 
-    def take(self, event: Event) -> None:
+    def add_event(self, event: Event) -> None:
         if event.type == "run.started" and event.parent_run_id is None:
             self.end_all("interrupted")
         self.now = max(self.now, event.micros / 1e6)
@@ -160,19 +160,21 @@ class _Tree:
             case "workflow/step.started":
                 name = event.data["step"]
                 step = self._span(_join(run.path, name), "step", name)
-                self._payers[event.run_id] = self._begin(step, event)
+                self._charged_to[event.run_id] = self._begin(step, event)
             case "context/called":
                 run.kind, run.name = "reactor", event.data["reactor"]
             case "budget.updated":
                 self._spend(event, run)
             case _ if event.cause and event.type.endswith(_ENDINGS):
-                if span := self._begun.pop((event.cause.run_id, event.cause.sequence), None):
+                if span := self._by_start_event.pop(
+                    (event.cause.run_id, event.cause.sequence), None
+                ):
                     self._end(span, _status(event), event)
 
     def _span(
         self, path: str, kind: str, name: str, key: str | None = None, *, below: str | None = None
     ) -> Span:
-        """Give the span at a path, or one more with a `key` of its own, below the nearest there."""
+        """Find or add the span for `key`, by default `path`, under its nearest ancestor."""
         if (span := self._spans.get(key or path)) is None:
             above = path if below is None else below
             while above not in self._spans:
@@ -206,10 +208,10 @@ class _Tree:
         self._by_effect[id], span.effect = span, record
         self._begin(span, event)
         if kind == "model":
-            self._payers[event.run_id] = span
+            self._charged_to[event.run_id] = span
 
     def _open_call(self, run_id: str, name: str) -> Span | None:
-        """Give a call of this tool that the run's turn has begun, and whose effect has not."""
+        """Find a call of this tool in the current turn whose effect has not started yet."""
         calls = turn.children if (turn := self._turns.get(run_id)) else []
         fresh = (call for call in calls if self._open.get(call.key, (call, 0))[1] == 1)
         return next((call for call in fresh if call.call and call.name == name), None)
@@ -227,25 +229,25 @@ class _Tree:
 
     def _spend(self, event: Event, run: Span) -> None:
         before, self._usage = self._usage, Usage.from_json(event.data)
-        latest = self._payers.get(event.run_id)
-        payer = latest if latest and latest.key in self._open else run
-        payer.tokens += self._usage.tokens - before.tokens
-        payer.cost += self._usage.cost - before.cost
+        latest = self._charged_to.get(event.run_id)
+        charged = latest if latest and latest.key in self._open else run
+        charged.tokens += self._usage.tokens - before.tokens
+        charged.cost += self._usage.cost - before.cost
 
     def _begin(self, span: Span, event: Event) -> Span:
         _, count = self._open.get(span.key, (span, 0))
         if not count:
-            span.stretches.append((self.now, self.now))
+            span.intervals.append((self.now, self.now))
             span.error = span.message = None
         self._open[span.key] = span, count + 1
-        self._begun[event.run_id, event.sequence] = span
+        self._by_start_event[event.run_id, event.sequence] = span
         return span
 
     def _end(self, span: Span, status: str, event: Event | None = None) -> None:
         _, count = self._open.pop(span.key, (span, 1))
         if count > 1:
             self._open[span.key] = span, count - 1
-        span.status, span.stretches[-1] = status, (span.stretches[-1][0], self.now)
+        span.status, span.intervals[-1] = status, (span.intervals[-1][0], self.now)
         if status == "failed" and event is not None:
             stored = (span.effect.error if span.effect else None) or {}
             span.error = span.error or stored.get("kind") or event.data.get("error")
@@ -261,14 +263,14 @@ class _Tree:
         self._open.clear()
         self._turns.clear()
 
-    def ask(self, item: InboxItem, answer: Answer | None) -> None:
+    def add_inbox_item(self, item: InboxItem, answer: Answer | None) -> None:
         if item.kind == "in_doubt" and (span := self._by_effect.get(item.details["effect_id"])):
             span.status, span.asked = "in_doubt", (item, None)
             return
         span = self._span(item.address.partition("/")[2], item.kind, item.prompt, f"/ask/{item.id}")
         began = item.created.timestamp()
         span.asked = item, answer
-        span.stretches = [(began, max(began, answer.time.timestamp() if answer else self.now))]
+        span.intervals = [(began, max(began, answer.time.timestamp() if answer else self.now))]
         if answer is None:
             span.status = "waiting"
         elif item.kind == "approval":

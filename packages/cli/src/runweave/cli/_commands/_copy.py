@@ -4,10 +4,9 @@ from pathlib import Path
 
 from runweave.core import copy_store
 
-from .._stores import open_store
 from .._terminal._errors import UsageError
 from .._terminal._output import say
-from ._shared._command import command
+from ._shared._command import command, open_store
 
 
 @command("copy", example="runweave copy .runweave/store.db postgresql://app@db.example/runs")

@@ -10,19 +10,19 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from runweave.effect import fork as fork_execution
+from runweave.ops import Program, RecordedCall
 
-from .._program import Program, RecordedCall, flag, recorded_call
-from .._stores import DEFAULT_STORE, open_store
-from .._terminal._errors import OK, UsageError
+from .._terminal._errors import UsageError
 from .._terminal._output import note
-from . import _run
-from ._shared._command import StoreFlag, parse
+from ._run import run_program
+from ._shared._command import DEFAULT_STORE, StoreFlag, command, open_store
+from ._shared._running import flag
 
-_EXAMPLE = "runweave fork ticket-77 --at turn-3 --model ollama:qwen3"
 _MASKED = "**********"
 
 
-def _usage(
+@command("fork", example="runweave fork ticket-77 --at turn-3 --model ollama:qwen3")
+def fork(
     run: str,
     /,
     *flags: Annotated[str, Parameter(allow_leading_hyphen=True)],
@@ -30,7 +30,7 @@ def _usage(
     id: str | None = None,
     program: Path | None = None,
     store: StoreFlag = DEFAULT_STORE,
-) -> None:
+) -> int:
     """Copy a run as it was at an earlier point, and continue the copy. The original is unchanged.
 
     The copy really acts: it makes its own model calls and writes, and asks for approvals anew.
@@ -43,25 +43,15 @@ def _usage(
         id: The copy's id. By default it is the original's, with -fork-1 or the next free number.
         program: The file to continue with, if not the one that was run.
     """
-
-
-def fork(argv: Sequence[str]) -> int:
-    """Copy a run as it was at an earlier point, and continue the copy."""
-    if (bound := parse(_usage, argv, name="fork", example=_EXAMPLE)) is None:
-        return OK
-    bound.apply_defaults()
-    given = bound.arguments
-    if "--fresh" in given["flags"]:
+    if "--fresh" in flags:
         raise UsageError("--fresh would forget the copy. Leave it out.")
-    call, to = asyncio.run(_plan(given["store"], given["run"], given["id"]))
-    file = str(given["program"] or call.path)
-    program = Program.load(file)
-    where = [] if given["store"] == DEFAULT_STORE else ["--store", given["store"]]
-    flags = [*_recorded(program, call, given["flags"]), *given["flags"], f"--id={to}", *where]
-    return _run.main(
-        [file, *flags],
-        program=program,
-        prepare=lambda: asyncio.run(_copy(given["store"], given["run"], given["at"], to)),
+    call, to = asyncio.run(_plan(store, run, id))
+    file = str(program or call.path)
+    loaded = Program.load(file)
+    where = [] if store == DEFAULT_STORE else ["--store", store]
+    words = [file, *_recorded(loaded, call, flags), *flags, f"--id={to}", *where]
+    return run_program(
+        words, program=loaded, prepare=lambda: asyncio.run(_copy(store, run, at, to))
     )
 
 
@@ -70,7 +60,7 @@ async def _plan(location: str, id: str, to: str | None) -> tuple[RecordedCall, s
         number = 1
         while to is None and await store.headers(root=f"{id}-fork-{number}", limit=1):
             number += 1
-        return await recorded_call(store, id), to or f"{id}-fork-{number}"
+        return await RecordedCall.read(store, id), to or f"{id}-fork-{number}"
 
 
 async def _copy(location: str, id: str, at: str, to: str) -> None:

@@ -12,19 +12,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
-from cyclopts import Parameter
+from cyclopts import App, Parameter
 
 from runweave.agent import Agent, Route
 from runweave.core import Cancelled, InboxItem, JsonObject, Run, RunweaveError
 from runweave.effect import Approver
 from runweave.mcp import Client, Http, Prompt, RemoteError, Resource, Server, Stdio, read_config
+from runweave.ops import import_file
 from runweave.tool import Tool
 
-from .._program import import_file
-from .._stores import DEFAULT_STORE, open_store
 from .._terminal._errors import FAILED, OK, CommandError, UsageError, complain
 from .._terminal._output import note, say_json, say_table, stdout_to_stderr
-from ._shared._command import JsonFlag, StoreFlag, Switch, command, group
+from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 from ._shared._limits import Unlimited, stored_budget, with_flags
 
 _Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
@@ -65,7 +64,7 @@ class _Serving:
     """The most tokens that served agents may use."""
 
 
-@command("mcp serve", example="runweave mcp serve examples/mcp_server.py --http --port 8000")
+@command("serve", example="runweave mcp serve examples/mcp_server.py --http --port 8000")
 def serve(file: Path, /, *names: str, options: _Serving | None = None) -> int:
     """Serve a program's tools, resources and prompts.
 
@@ -103,10 +102,10 @@ def _offers(file: Path, variables: Mapping[str, Any], names: tuple[str, ...]) ->
     )
     if not names:
         raise UsageError(f"{file} has nothing to serve. Add a @tool, or name an agent after it.")
-    return [_routed(variables[name]) for name in dict.fromkeys(names)]
+    return [_as_route(variables[name]) for name in dict.fromkeys(names)]
 
 
-def _routed(offer: Any) -> Any:
+def _as_route(offer: Any) -> Any:
     if isinstance(offer, Agent):
         return Route(offer, description=f"Ask the agent {offer.name}.", grant=[offer])
     return offer
@@ -160,7 +159,7 @@ def _token(variable: str) -> str:
 
 
 @command(
-    "mcp list",
+    "list",
     example="runweave mcp list -- runweave mcp serve examples/mcp_server.py\n"
     "runweave mcp list http://127.0.0.1:8000/mcp\n"
     "runweave mcp list .mcp.json files",
@@ -184,7 +183,7 @@ async def list_(
         client = None
         try:
             async with (client := Client(name, servers[name], timeout=timeout)):
-                found[name] = await _survey(client)
+                found[name] = await _read_offers(client)
         except RunweaveError as error:
             complain(error)
             if client is not None and client.stderr.strip():
@@ -218,7 +217,7 @@ def _servers(
     return {(name := Path(first).name or first): Stdio(first, rest)}, [name]
 
 
-async def _survey(client: Client) -> JsonObject:
+async def _read_offers(client: Client) -> JsonObject:
     survey: JsonObject = {"revision": client.revision, "instructions": client.instructions}
     for listing in _LISTS:
         offered = listing.replace("_template", "") in client.features
@@ -243,4 +242,11 @@ def _rows(found: Mapping[str, JsonObject]) -> Iterator[tuple[str, ...]]:
                 yield server, kind, name, text if len(text) <= 100 else f"{text[:97]}..."
 
 
-main = group("mcp", serve=serve, list=list_)
+mcp = App(
+    name="mcp",
+    help="Serve tools over MCP, or list a server's.",
+    help_epilogue="Example:\n  runweave mcp serve --help",
+    version_flags=(),
+)
+mcp.command(serve)
+mcp.command(list_)

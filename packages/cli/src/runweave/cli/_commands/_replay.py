@@ -5,17 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from runweave.agent import AllowChanges
-from runweave.core import Outcome, Store
-from runweave.core.extend import Codec
+from runweave.core import Codec, History, Outcome, Store
 from runweave.effect import Diverged, Replayed
 from runweave.effect import replay as replay_execution
+from runweave.ops import Program, RecordedCall
 
-from .._program import Program, RecordedCall, flag, is_fork, recorded_call
-from .._stores import DEFAULT_STORE, open_store
 from .._terminal._errors import FAILED, OK, CommandError, complain
 from .._terminal._output import command_line, note, outline, say, say_json, stdout_to_stderr
-from ._shared._command import JsonFlag, StoreFlag, Switch, command
+from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 from ._shared._fence import Fence, fenced
+from ._shared._running import flag
 
 
 @command("replay", example="runweave replay ticket-77")
@@ -39,7 +38,7 @@ async def replay(
         allow_io: Let code outside tools write files, connect and start processes.
     """
     async with open_store(store) as opened:
-        file = (program or (await recorded_call(opened, id)).path).resolve()
+        file = (program or (await RecordedCall.read(opened, id)).path).resolve()
         with stdout_to_stderr(), nullcontext(Fence()) if allow_io else fenced() as fence:
             ending = await _attempt(opened, id, file, fence)
     for path in fence.skipped:
@@ -56,8 +55,7 @@ async def _attempt(
 ) -> Replayed[Outcome[Any]] | Diverged:
     try:
         program = Program.load(file)
-
-        forked = await is_fork(store, id)
+        forked = bool(await History.forked_from(store, id))
 
         async def again(**options: Any) -> Outcome[Any]:
             options["policies"] = [*options["policies"], *[AllowChanges()] * forked]

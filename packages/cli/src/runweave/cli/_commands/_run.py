@@ -2,18 +2,16 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, fields, replace
-from decimal import Decimal
-from functools import wraps
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Group, Parameter
+from cyclopts import App, Group, Parameter
 
+from runweave import ops
 from runweave.core import (
-    Budget,
     BudgetExceeded,
     Cancelled,
     CapabilityDenied,
@@ -21,18 +19,12 @@ from runweave.core import (
     InboxItem,
     InvalidInput,
     JsonObject,
-    NotFound,
     Outcome,
-    RunweaveError,
-    Store,
     Usage,
-    delete_execution,
+    error_kind,
 )
-from runweave.core.extend import HARMLESS, error_kind
-from runweave.effect import EffectInDoubt, Inbox
+from runweave.ops import Program
 
-from .._program import Program, Values, flag
-from .._stores import DEFAULT_STORE, open_store
 from .._terminal._asking import describe, headline
 from .._terminal._errors import (
     FAILED,
@@ -43,60 +35,18 @@ from .._terminal._errors import (
     complain,
     explain,
     require_extra,
+    usage_errors,
 )
 from .._terminal._output import command_line, note, outline, plain, say, say_json, stdout_to_stderr
 from .._terminal._progress import Person, Progress, spending
-from ._shared._command import JsonFlag, StoreFlag, Switch, parse
-from ._shared._limits import Unlimited, stored_budget, with_flags
+from ._shared._command import command, open_store
+from ._shared._limits import stored_budget
 from ._shared._otel import traced
+from ._shared._running import Options, flag, reporting_causes
 
 _EXAMPLE = "runweave run examples/expense_audit.py --limit 250 --yes"
 _SHOWN = 5
 _LIMITS = {"cost": "--max-cost", "tokens": "--max-tokens"}
-
-
-@Parameter(name="*", group=Group("Options of runweave run", sort_key=2))
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    store: StoreFlag = DEFAULT_STORE
-    id: str | None = None
-    """The run to start or resume. By default it is derived from the file and its flags."""
-    fresh: Switch = False
-    """Forget this run and start over. Refused while an effect is in doubt."""
-    yes: Switch = False
-    """Approve all that asks for approval."""
-    max_cost: Decimal | Unlimited | None = None
-    """The most US dollars that the run may spend, over all its resumes, or `unlimited`. A resume
-    keeps the last limit given."""
-    max_tokens: int | Unlimited | None = None
-    """The most tokens that the run may use, over all its resumes, or `unlimited`. A resume keeps
-    the last limit given."""
-    timeout: float | None = None
-    """The most seconds that this invocation may take."""
-    otel: Switch = False
-    """Export traces and metrics by OTLP, as the OTEL_* variables say."""
-    temporal: str | None = None
-    """Have a `runweave worker` run it, through the Temporal server at this HOST:PORT."""
-    task_queue: str | None = None
-    """With --temporal, the workers' task queue. By default the file's name without `.py`."""
-    detach: Switch = False
-    """With --temporal, return as soon as the run is submitted."""
-    json: JsonFlag = False
-
-    def __post_init__(self) -> None:
-        if self.temporal is None and (self.detach or self.task_queue is not None):
-            raise UsageError("--detach and --task-queue need --temporal.")
-        if self.temporal is not None and self.otel:
-            raise UsageError("With --temporal, give --otel to `runweave worker`.")
-        for name in ("max_cost", "max_tokens", "timeout"):
-            limit = getattr(self, name)
-            if limit not in (None, "unlimited") and not 0 <= float(limit) < float("inf"):
-                raise UsageError(f"{flag(name)} takes a number, zero or more.")
-        if (id := self.id) is not None and not (id.strip() and id.isprintable() and len(id) <= 256):
-            raise UsageError("--id takes printable text of 1 to 256 characters.")
-
-    def budget(self, stored: Budget) -> Budget | None:
-        return with_flags(stored, cost=self.max_cost, tokens=self.max_tokens)
 
 
 @dataclass
@@ -109,7 +59,16 @@ class _Report:
     more: JsonObject = field(default_factory=dict)
 
 
-def main(
+# The flags depend on the program, so they are parsed only once it is loaded.
+run = App(name="run", help_flags=(), version_flags=(), end_of_options_delimiter="")
+
+
+@run.default
+def _run(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> int:
+    return run_program(words)
+
+
+def run_program(
     argv: Sequence[str],
     *,
     program: Program | None = None,
@@ -159,11 +118,11 @@ def _invoke(
     prepare: Callable[[], None] | None,
 ) -> int:
     if file is None:
-        parse(_usage, flags, name="run", example=_EXAMPLE)
+        _parse(_usage, flags, "runweave run", _EXAMPLE)
         return OK
     program = program or Program.load(file)
     example = f"runweave run {file} --yes --max-cost 0.50"
-    if (bound := parse(_signature(program), flags, name=f"run {file}", example=example)) is None:
+    if (bound := _parse(_signature(program), flags, f"runweave run {file}", example)) is None:
         return OK
     options = bound.arguments.pop("runweave_options", None) or Options()
     values = program.check(bound.arguments)
@@ -192,6 +151,19 @@ def _invoke(
     return OK
 
 
+def _parse(
+    function: Any, flags: list[str], name: str, example: str
+) -> inspect.BoundArguments | None:
+    """Bind flags to a function's parameters, or print the help and give None."""
+    app = command(name, example=example)(function)
+    with usage_errors(name):
+        chosen, bound, _ = app.parse_args(flags, exit_on_error=False, print_error=False)
+    if chosen is function:
+        return bound
+    chosen(*bound.args, **bound.kwargs)
+    return None
+
+
 def _signature(program: Program) -> Any:
     """Give a stand-in for `main` that has the program's flags and the command's."""
     own = {flag(option.name) for option in fields(Options)} | {"--help"}
@@ -218,21 +190,23 @@ def _signature(program: Program) -> Any:
     return stand_in
 
 
-async def _execute(program: Program, values: Values, options: Options, id: str) -> Outcome[Any]:
+async def _execute(
+    program: Program, values: Mapping[str, Any], options: Options, id: str
+) -> Outcome[Any]:
     async with open_store(options.store, create=True) as store:
-        if options.fresh and (doubts := await _start_over(store, id)):
+        if options.fresh and (doubts := await ops.start_over(store, id)):
             note("--fresh is refused: it would forget an effect that may have happened.")
             return _Refused(id=id, status="waiting", usage=Usage(), inbox=doubts)
         progress = Progress(program.path.stem)
         if options.temporal is not None:
             require_extra("temporal", "runweave.temporal", "temporalio")
-            from ._worker import submit
+            from ._shared._temporal import submit
 
             by = Person(progress, yes=options.yes).approver.by
             return await submit(program, values, options, id, store, by)
         stored = await stored_budget(store, id)
         with progress.shown():
-            return await _telling_causes(program).execute(
+            return await reporting_causes(program).execute(
                 values,
                 id=id,
                 store=store,
@@ -243,44 +217,8 @@ async def _execute(program: Program, values: Values, options: Options, id: str) 
             )
 
 
-def _telling_causes(program: Program) -> Program:
-    """Have the program say what exception left an effect in doubt, since no record keeps it."""
-
-    @wraps(program.main)
-    async def main(*arguments: Any, **values: Any) -> Any:
-        try:
-            return await program.main(*arguments, **values)
-        except EffectInDoubt as doubt:
-            cause = doubt.__cause__
-            while isinstance(cause, RunweaveError):
-                cause = cause.__cause__
-            if isinstance(cause, Exception):
-                complain(cause, program.path)
-            raise
-
-    return replace(program, main=main)
-
-
 class _Refused(Outcome[None]):
     """`--fresh` was not carried out, so the command to type next still has it."""
-
-
-async def _start_over(store: Store, id: str) -> tuple[InboxItem, ...]:
-    """Delete the execution, or else give the effects in doubt that forbid it.
-
-    An interrupted read or model call changed nothing outside, and forbids nothing.
-    """
-    doubts = tuple(
-        item
-        for item in await Inbox(store).items(id)
-        if item.kind == "in_doubt"
-        and item.details["kind"] != "model"
-        and item.details["effect"] not in HARMLESS
-    )
-    if not doubts:
-        with suppress(NotFound):
-            await delete_execution(store, id)
-    return doubts
 
 
 def _waiting(items: Sequence[InboxItem], store: str, again: str) -> None:

@@ -1,47 +1,24 @@
 """`runweave runs`, `cancel` and `prune`."""
 
-import asyncio
 import sys
 from collections import Counter
-from collections.abc import Collection
-from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
-from runweave.core import (
-    Conflict,
-    InProgress,
-    NotFound,
-    Store,
-    StoredExecution,
-    delete_execution,
-    request_cancel,
-)
+from runweave import ops
+from runweave.core import StoredExecution
 from runweave.effect import Inbox
-from runweave.ops import Status, find_runs, get_run, run_json
+from runweave.ops import RunStatus, list_runs, run_to_json
 
-from .._stores import DEFAULT_STORE, open_store
 from .._terminal._errors import UsageError
 from .._terminal._output import note, one_line, say, say_json, say_table
 from .._terminal._words import ago, counted, dollars, duration, time_before
-from ._shared._command import JsonFlag, StoreFlag, Switch, command
-
-COLOURS = {
-    **dict.fromkeys(["completed", "approved", "answered"], "green"),
-    **dict.fromkeys(["waiting", "in_doubt", "interrupted"], "yellow"),
-    **dict.fromkeys(["failed", "refused"], "red"),
-    "running": "cyan",
-}
-ENDED = ("completed", "failed", "cancelled")
-
-_PATIENCE = 10.0
-_BATCH = 100
+from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 
 
 @command("runs", example="runweave runs --status failed --newer-than 2d")
 async def runs(
     *,
-    status: Status | None = None,
+    status: RunStatus | None = None,
     newer_than: str | None = None,
     older_than: str | None = None,
     limit: int = 50,
@@ -63,11 +40,11 @@ async def runs(
     found, most = list[StoredExecution](), limit or sys.maxsize
     if store != DEFAULT_STORE or Path(store).exists():
         async with open_store(store) as opened:
-            found = await find_runs(
+            found = await list_runs(
                 opened, limit=most + 1, status=status, updated_after=after, updated_before=before
             )
     if json:
-        say_json([run_json(run) for run in found[:most]])
+        say_json([run_to_json(run) for run in found[:most]])
     elif found:
         headers = ["ID", "NAME", "STATUS", "UPDATED", "TIME", "TOKENS", "COST"]
         say_table(headers, map(_row, found[:most]))
@@ -87,12 +64,6 @@ def _row(run: StoredExecution) -> list[object]:
     return [*names, ago(run.updated), duration(usage.duration), *spent]
 
 
-async def _is_queued(store: Store, id: str) -> bool:
-    """Tell whether `run --temporal` has submitted a run that no worker holds."""
-    submitted = await store.headers(kind="job", root=id, status="submitted")
-    return bool(submitted) and await store.leased_until(id) is None
-
-
 @command("cancel", example="runweave cancel ticket-77")
 async def cancel(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag = False) -> None:
     """Cancel a run in any process, and wait up to ten seconds for it to stop.
@@ -103,33 +74,22 @@ async def cancel(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag
         id: The run's id, from `runweave runs`.
     """
     async with open_store(store) as opened:
-        if await _is_queued(opened, id):
-            await request_cancel(opened, id)
-            if json:
-                say_json({"id": id, "requested": True, "status": "submitted"})
-            else:
-                say(f"{one_line(id)} is queued, and will be cancelled when a worker takes it.")
-            return
-        run = await get_run(opened, id)
-        if requested := run.status not in ENDED:
-            await request_cancel(opened, id)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                while (run := await get_run(opened, id)).status == "running":
-                    await asyncio.sleep(0.1)
+        requested, status = await ops.cancel_run(opened, id)
         doubts = [item for item in await Inbox(opened).items(id) if item.kind == "in_doubt"]
     name = one_line(id)
     if json:
-        say_json({"id": id, "requested": requested, "status": run.status})
-    elif requested and run.status == "cancelled":
+        say_json({"id": id, "requested": requested, "status": status})
+    elif status == "submitted":
+        say(f"{name} is queued, and will be cancelled when a worker takes it.")
+    elif requested and status == "cancelled":
         say(f"Cancelled {name}.")
-    elif run.status in ENDED:
-        say(f"Nothing to cancel: {name} has already ended as {run.status}.")
-    elif run.status == "running":
+    elif status in ("completed", "failed", "cancelled"):
+        say(f"Nothing to cancel: {name} has already ended as {status}.")
+    elif status == "running":
         say(f"Asked {name} to stop. It has not yet: its process is busy, or has just died.")
     else:
-        say(f"{name} is {run.status}, and will be cancelled when it is next run.")
-    if doubts and requested:
+        say(f"{name} is {status}, and will be cancelled when it is next run.")
+    if doubts and requested and status != "submitted":
         note(f"It has {counted(len(doubts), 'effect')} in doubt. See `runweave inbox`.")
 
 
@@ -152,9 +112,9 @@ async def prune(
     """
     cutoff = time_before(older_than, "--older-than")
     async with open_store(store) as opened:
-        fates = await _prune(opened, cutoff, dry_run)
-    gone = [id for id, reason in fates.items() if reason is None]
-    kept = {id: reason for id, reason in fates.items() if reason is not None}
+        reasons = await ops.prune(opened, cutoff, dry_run=dry_run)
+    gone = [id for id, reason in reasons.items() if reason is None]
+    kept = {id: reason for id, reason in reasons.items() if reason is not None}
     if json:
         say_json({"dry_run": dry_run, "deleted": gone, "kept": kept})
         return
@@ -164,44 +124,3 @@ async def prune(
     tell(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(gone), 'run')}.")
     for reason, number in Counter(kept.values()).items():
         tell(f"Kept {number:,}: {reason.replace('_', ' ')}.")
-
-
-async def _prune(store: Store, cutoff: datetime, dry_run: bool) -> dict[str, str | None]:
-    """Give each old run's id, with the reason that it stays, if there is one."""
-    from runweave.context import SessionStore
-
-    sessions, saved = set[str](), SessionStore(store)
-    for id in await saved.list_sessions():
-        sessions |= {f"session-{id}", await saved.execution_of(id)}
-
-    async def judge(run: StoredExecution) -> str | None:
-        reason = await _reason_to_keep(store, run, sessions)
-        if reason is None and not dry_run:
-            try:
-                await delete_execution(store, run.id, updated=run.updated)
-            except (InProgress, Conflict):
-                return "running"
-            except NotFound:
-                pass  # someone else was pruning too
-        return reason
-
-    fates, before = dict[str, str | None](), None
-    while page := await find_runs(store, limit=_BATCH, updated_before=cutoff, before=before):
-        reasons = await asyncio.gather(*map(judge, page))  # together, so that they share commits
-        fates.update(zip((run.id for run in page), reasons, strict=True))
-        before = page[-1].position
-    return fates
-
-
-async def _reason_to_keep(
-    store: Store, run: StoredExecution, sessions: Collection[str]
-) -> str | None:
-    if await store.leased_until(run.id) is not None:
-        return "running"
-    if items := await Inbox(store).items(run.id):
-        return "in_doubt" if any(item.kind == "in_doubt" for item in items) else "waiting"
-    if run.status not in ENDED:
-        return run.status
-    if await _is_queued(store, run.id):
-        return "queued"
-    return "session" if run.id in sessions else None

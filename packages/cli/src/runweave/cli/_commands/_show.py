@@ -6,24 +6,24 @@ import sys
 from collections.abc import Iterator
 from decimal import Decimal
 
-from runweave.core import Event, JsonObject, Store, StoredExecution, Usage
-from runweave.effect import EffectRecord
-from runweave.ops import Record, Span, Spent, get_run, spent
+from runweave import ops
+from runweave.core import Store, StoredExecution, Usage
+from runweave.ops import RunRecord, Span, get_run
 
-from .._stores import DEFAULT_STORE, open_store
 from .._terminal._asking import describe, headline
 from .._terminal._output import console, one_line, say, say_json, say_table
-from .._terminal._words import amount, dollars, duration
-from ._runs import COLOURS
-from ._shared._command import JsonFlag, StoreFlag, Switch, command
+from .._terminal._words import Spent, amount, dollars, duration, spent
+from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 
+_COLOURS = {
+    **dict.fromkeys(["completed", "approved", "answered"], "green"),
+    **dict.fromkeys(["waiting", "in_doubt", "interrupted"], "yellow"),
+    **dict.fromkeys(["failed", "refused"], "red"),
+    "running": "cyan",
+}
 _POLL = 0.25
 _NAME = 60
 _HEADERS = ["WHAT", "STATUS", "TIME", "TOKENS", "COST"]
-_EFFECT = (
-    *("id", "path", "kind", "capability", "effect", "key"),
-    *("state", "attempts", "input", "output", "error", "note"),
-)
 
 
 @command("show", example="runweave show ticket-77 --follow")
@@ -37,12 +37,12 @@ async def show(
         follow: Print a line as each part starts and ends, until the run stops.
     """
     async with open_store(store) as opened:
-        record = await (_follow(opened, id, json) if follow else Record.read(opened, id))
+        record = await (_follow(opened, id, json) if follow else RunRecord.read(opened, id))
     if json:
         if not follow:
             say_json(record.to_json())
         return
-    say("\n" * follow + _headline(record.run), style=f"bold {COLOURS.get(record.run.status, '')}")
+    say("\n" * follow + _headline(record.run), style=f"bold {_COLOURS.get(record.run.status, '')}")
     say(", ".join(_spending(record.run)))
     for line in _reservations(record.run):
         say(line, style="yellow")
@@ -96,7 +96,9 @@ def _say_plain_tree(root: Span) -> None:
     rows = []
     for depth, span in root.walk():
         figures = [f"{span.seconds:.3f}", span.tokens, f"{span.cost:f}"]
-        rows.append(["  " * depth + _label(span), span.status, *figures, span.path, span.problem])
+        rows.append(
+            ["  " * depth + _label(span), span.status, *figures, span.path, span.error_text]
+        )
     say_table([*_HEADERS, "AT", "ERROR"], rows)
 
 
@@ -111,12 +113,12 @@ def _say_tree(root: Span) -> None:
     room = screen.width - sum(widths) - 2 * len(widths)
     for (depth, span), row in zip([(0, None), *spans], [_HEADERS, *rows], strict=True):
         line = Text(set_cell_size(row[0], widths[0] + 2), style="" if span else "bold")
-        line.append(row[1].ljust(widths[1]), COLOURS.get(row[1], ""))
+        line.append(row[1].ljust(widths[1]), _COLOURS.get(row[1], ""))
         line.append("".join(f"  {c:>{w}}" for c, w in zip(row[2:], widths[2:], strict=True)))
         at = _end_of(one_line(span.path), room) if span else "AT"
         line.append(f"  {at}", "dim" if span else "")
         if span and span.error:
-            line.append(f"\n{'  ' * depth}  {one_line(span.problem)}", "red")
+            line.append(f"\n{'  ' * depth}  {one_line(span.error_text)}", "red")
         screen.print(line, soft_wrap=True)
 
 
@@ -126,23 +128,23 @@ def _end_of(path: str, room: int) -> str:
     return path
 
 
-async def _follow(store: Store, id: str, json: bool) -> Record:
+async def _follow(store: Store, id: str, json: bool) -> RunRecord:
     told: dict[str, str] = {}
-    record = await Record.read(store, id)
+    record = await RunRecord.read(store, id)
     while True:
         news = [span for _, span in record.root.walk() if told.get(span.key) != span.status]
         for span in sorted(news, key=lambda span: (span is record.root and _over(span), _at(span))):
             told[span.key] = span.status
             if json:
-                print(jsonlib.dumps(span.facts()))
+                print(jsonlib.dumps(span.summary()))
             else:
-                say(_line(span), style=COLOURS.get(span.status))
+                say(_line(span), style=_COLOURS.get(span.status))
         sys.stdout.flush()
         if record.run.status != "running":
             return record
         while await get_run(store, id) == record.run:
             await asyncio.sleep(_POLL)
-        record = await Record.read(store, id, record)
+        record = await RunRecord.read(store, id, record)
 
 
 def _over(span: Span) -> bool:
@@ -150,12 +152,12 @@ def _over(span: Span) -> bool:
 
 
 def _at(span: Span) -> float:
-    return span.stretches[-1][_over(span)]
+    return span.intervals[-1][_over(span)]
 
 
 def _line(span: Span) -> str:
     time, tokens, cost = _figures(span)
-    facts = [time, tokens and f"{tokens} tokens", cost, span.problem] if _over(span) else []
+    facts = [time, tokens and f"{tokens} tokens", cost, span.error_text] if _over(span) else []
     where = f" at {span.path}" if span.path else ""
     return one_line(f"{span.status:<11} " + ", ".join([_label(span) + where, *filter(None, facts)]))
 
@@ -168,44 +170,5 @@ async def export(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag
         id: The run's id, from `runweave runs`.
         json: Changes nothing: an export is always JSON.
     """
-    from runweave.context import SessionStore
-
     async with open_store(store) as opened:
-        record = await Record.read(opened, id)
-        said = [(agent, await record.transcript(agent)) for agent in record.agents]
-        contexts = await SessionStore(opened).of_execution(id)
-    answers = [
-        {"item": item.to_json(), "text": given.text, "by": given.by, "time": given.time.isoformat()}
-        for item, given in record.answers
-    ]
-    transcripts = [
-        {"path": span.path, "agent": span.agent, "messages": [m.to_json() for m in messages]}
-        for span, messages in said
-    ]
-    say_json(
-        {
-            "v": 1,
-            **record.to_json(),
-            "answers": answers,
-            "effects": [_effect_json(effect) for effect in record.effects],
-            "transcripts": transcripts,
-            "contexts": {name: context.to_dict() for name, context in contexts.items()},
-            "events": [_event_json(event) for event in record.events],
-        }
-    )
-
-
-def _effect_json(effect: EffectRecord) -> JsonObject:
-    return {name: getattr(effect, name) for name in _EFFECT}
-
-
-def _event_json(event: Event) -> JsonObject:
-    return {
-        "id": event.id,
-        "time": event.time.isoformat(),
-        "type": event.type,
-        "run": event.run_id,
-        "parent": event.parent_run_id,
-        "cause": event.cause_id,
-        "data": dict(event.data),
-    }
+        say_json(await ops.export_run(opened, id))

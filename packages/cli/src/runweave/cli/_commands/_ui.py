@@ -5,10 +5,9 @@ import secrets
 import socket
 import sys
 
-from .._stores import DEFAULT_STORE, open_store
 from .._terminal._errors import CommandError, UsageError, require_extra
 from .._terminal._output import note, say
-from ._shared._command import StoreFlag, command
+from ._shared._command import DEFAULT_STORE, StoreFlag, command, open_store
 
 _LOOPBACK = "127.0.0.1"
 

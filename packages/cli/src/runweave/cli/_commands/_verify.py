@@ -4,11 +4,10 @@ from dataclasses import asdict
 
 from runweave.core import verify_store
 
-from .._stores import DEFAULT_STORE, open_store
 from .._terminal._errors import CommandError
 from .._terminal._output import one_line, say, say_json
 from .._terminal._words import counted
-from ._shared._command import JsonFlag, StoreFlag, command
+from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, command, open_store
 
 
 @command("verify", example="runweave verify --store runs.db")

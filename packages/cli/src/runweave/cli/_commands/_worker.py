@@ -1,35 +1,22 @@
-"""`runweave worker`, and the half of `runweave run --temporal` that submits."""
+"""`runweave worker`."""
 
 import asyncio
 import logging
 import os
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
-from temporalio.client import Client
-from temporalio.envconfig import ClientConfig
+from runweave.core import JsonObject, Outcome, RunOptions, RunweaveError
+from runweave.ops import InvalidProgram, Program
+from runweave.temporal import Worker
 
-from runweave.core import (
-    JsonObject,
-    Outcome,
-    RunOptions,
-    RunweaveError,
-    Store,
-    Usage,
-)
-from runweave.temporal import Remote, SubmitOptions, Worker
-
-from .._program import Program, Values, flag
-from .._stores import DEFAULT_STORE, open_store
-from .._terminal._errors import CommandError, UsageError, explain
+from .._terminal._errors import UsageError, explain
 from .._terminal._output import note
-from ._run import _telling_causes
-from ._shared._command import StoreFlag, Switch, command
+from ._shared._command import DEFAULT_STORE, StoreFlag, Switch, command, open_store
 from ._shared._otel import traced
-
-if TYPE_CHECKING:
-    from ._run import Options
+from ._shared._running import reporting_causes
+from ._shared._temporal import connect
 
 
 @command("worker", example="runweave worker refund.py --temporal localhost:7233")
@@ -60,7 +47,7 @@ def worker(
         raise UsageError("--concurrency takes 1 or more, --lease 1 to 86400, --grace 0 to 86400.")
 
     async def serve(program: Program) -> None:
-        client = await _connect(temporal)
+        client = await connect(temporal)
         async with (
             open_store(store, create=True) as opened,
             Worker(
@@ -76,7 +63,7 @@ def worker(
             await _until_stopped(f"Serving {file.name} on the task queue {serving.task_queue}.")
 
     log = logging.getLogger("runweave.temporal")
-    log.handlers, log.propagate = [_Notes()], False
+    log.handlers, log.propagate = [_LogToStderr()], False
     log.setLevel(logging.INFO)
     with traced(Program.load(file), otel) as program:
         asyncio.run(serve(program))
@@ -97,17 +84,17 @@ async def _until_stopped(ready: str) -> None:
     note("Stopping, once the runs under way have ended. Ctrl-C stops at once.")
 
 
-class _Notes(logging.Handler):
+class _LogToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(self.format(record))
 
 
 class _Served:
-    """A program in the shape of an agent, whose errors are worded as `runweave run` words them."""
+    """Lets a worker run a program, with the error messages of `runweave run`."""
 
     def __init__(self, program: Program) -> None:
         self.name = program.path.stem
-        self._program = _telling_causes(program)
+        self._program = reporting_causes(program)
 
     async def run(self, input: JsonObject | None, /, **options: Unpack[RunOptions]) -> Outcome[Any]:
         program = self._program
@@ -115,64 +102,11 @@ class _Served:
             if not isinstance(input, dict | None):
                 raise UsageError(f"{program.path.name} takes an object, of its arguments by name.")
             return await program.execute(program.decode(input or {}), **options)
-        except (RunweaveError, ExceptionGroup):
-            raise
         except Exception as error:
+            if isinstance(error, RunweaveError | ExceptionGroup) and not isinstance(
+                error, InvalidProgram
+            ):
+                raise
             if os.environ.get("RUNWEAVE_TRACEBACK"):
                 logging.getLogger("runweave.temporal").exception("The program raised")
             raise RunweaveError(explain(error, program.path)) from error
-
-
-async def submit(
-    program: Program, values: Values, options: "Options", id: str, store: Store, by: str
-) -> Outcome[Any]:
-    """Have a worker run the program; with `--detach` the outcome's status is `submitted`."""
-    arguments = _arguments(program, values)
-    queue = options.task_queue or program.path.stem
-    remote = Remote(await _connect(options.temporal or ""), store, task_queue=queue)
-    asked = SubmitOptions(
-        id=id,
-        budget=options.budget(await remote.budget(id)),
-        timeout=options.timeout,
-        approved_by=by if options.yes else None,
-    )
-    if options.detach:
-        return Outcome(
-            id=await remote.submit(arguments, **asked), status="submitted", usage=Usage()
-        )
-    note(f"Handing {id} to a worker of the task queue {queue}.")
-    return await remote.run(arguments, **asked)
-
-
-def _arguments(program: Program, values: Values) -> JsonObject:
-    """Give the values as JSON that means the same to a worker in another folder."""
-    values = {name: _anchored(value) for name, value in values.items()}
-    arguments = program.encode(values)
-    for name, value in program.decode(arguments).items():
-        if value != values[name]:
-            raise UsageError(
-                f"{flag(name)} cannot reach a worker, since it is not stored as it is given. "
-                "Have the program read a secret from the worker's environment."
-            )
-    return arguments
-
-
-def _anchored(value: Any) -> Any:
-    if isinstance(value, list | tuple | set | frozenset):
-        return type(value)(map(_anchored, value))
-    return value.absolute() if isinstance(value, Path) else value
-
-
-async def _connect(address: str) -> Client:
-    """Connect, with the namespace, key and TLS settings that Temporal's own tools would use."""
-    if "/" in address or "@" in address or not address.strip():
-        raise UsageError("--temporal takes HOST:PORT, such as localhost:7233.")
-    try:
-        config = ClientConfig.load_client_connect_config()
-        config["target_host"] = address
-        return await Client.connect(**config)
-    except (RuntimeError, ValueError) as error:
-        raise CommandError(
-            f"Temporal cannot be reached at {address}. Check the address, the TEMPORAL_* variables "
-            "and that the server is up."
-        ) from error

@@ -1,13 +1,19 @@
 """Exit codes, and errors as sentences."""
 
 import os
+import re
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+
+from cyclopts import CycloptsError, MissingArgumentError
 
 from ._output import note
 
 OK, FAILED, USAGE, WAITING, INTERRUPTED = 0, 1, 2, 3, 130
+_GIVE = r"Give a value for \1"
 
 
 class UsageError(Exception):
@@ -23,15 +29,36 @@ def complain(error: BaseException, program: Path | None = None) -> int:
     if os.environ.get("RUNWEAVE_TRACEBACK"):
         note("".join(traceback.format_exception(error)))
     note(f"Error: {explain(error, program)}", style="red")
-    return USAGE if isinstance(error, UsageError) else FAILED
+    from runweave.ops import InvalidProgram
+
+    return USAGE if isinstance(error, UsageError | InvalidProgram) else FAILED
+
+
+@contextmanager
+def usage_errors(app_name: str) -> Iterator[None]:
+    """Turn the errors of Cyclopts into a `UsageError` of one line."""
+    try:
+        yield
+    except CycloptsError as error:
+        error.verbose = False
+        text = str(error)
+        # Pydantic's own text runs to several lines, and quotes the value, which may be secret.
+        if error.argument is not None and (problems := getattr(error.__cause__, "errors", None)):
+            text = f"Invalid value for {error.argument.name}: {problems()[0]['msg']}."
+        elif isinstance(error, MissingArgumentError):
+            text = re.sub(r"(?:Command \S.*? p|P)arameter (\S+) requires an argument", _GIVE, text)
+        command = " ".join([app_name, *(error.command_chain or ())])
+        raise UsageError(f"{text} See `{command} --help`.") from error
 
 
 def explain(error: BaseException, program: Path | None = None) -> str:
-    """Word any exception. One that runweave did not word gets its last line in `program`."""
+    """Describe any exception. One that is not runweave's also gets its line in `program`."""
     if isinstance(error, UsageError | CommandError):
         return str(error)
     if isinstance(error, BaseExceptionGroup):
         return " ".join(dict.fromkeys(explain(each, program) for each in error.exceptions[:5]))
+    if type(error) is ImportError and isinstance(error.__cause__, ImportError) and not program:
+        return explain(error.__cause__)  # Cyclopts wraps what a command fails to import
     if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("runweave."):
         return _missing(str(error.name).split(".")[1].removeprefix("store_"))
 
@@ -39,7 +66,8 @@ def explain(error: BaseException, program: Path | None = None) -> str:
 
     if isinstance(error, RunweaveError):
         cause = error.__cause__
-        if cause is None or isinstance(cause, RunweaveError) or not _place(cause, program):
+        foreign = isinstance(cause, Exception) and not isinstance(cause, RunweaveError)
+        if cause is None or not foreign or not _place(cause, program):
             return error.message
         return f"{error.message} {explain(cause, program)}"
     text = f"{type(error).__name__}{_place(error, program)}: {error}".removesuffix(": ")

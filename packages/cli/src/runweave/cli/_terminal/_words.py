@@ -3,6 +3,9 @@
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import NamedTuple
+
+from runweave.core import StoredExecution
 
 from ._errors import UsageError
 
@@ -56,3 +59,26 @@ def time_before(age: str, flag: str) -> datetime:
         raise UsageError(f"{flag} takes a number and one of s, m, h, d or w, such as 30d.")
     seconds = float(found[1]) * _UNITS[found[2]]
     return datetime.fromtimestamp(max(datetime.now(UTC).timestamp() - seconds, 0), UTC)
+
+
+class Spent(NamedTuple):
+    """How much of one resource a run has used, and its limit if it has one."""
+
+    resource: str
+    used: Decimal
+    limit: Decimal | None
+
+    @property
+    def label(self) -> str:
+        name = self.resource.removeprefix("runweave.").replace("_", " ")
+        return "time" if name == "duration" else name
+
+
+def spent(run: StoredExecution) -> list[Spent]:
+    """Give time, tokens and cost, then whatever else the run has used or has a limit on."""
+    used, limits = run.usage.to_json(), run.budget.to_json()
+    others = [resource for resource in used | limits if used.get(resource) or resource in limits]
+    return [
+        Spent(r, Decimal(str(used.get(r, 0))), Decimal(str(limits[r])) if r in limits else None)
+        for r in dict.fromkeys(["duration", "tokens", "cost", *others])
+    ]

@@ -11,10 +11,8 @@ from starlette.responses import Response
 
 from runweave.context import Artifact, BranchStore, Context, Diff, SessionStore
 from runweave.core import Header, InvalidInput, NotFound, Store, StoredExecution
-from runweave.ops import get_run
+from runweave.ops import Chain, Comparison, get_run, load_contexts
 
-from .._commands._diff import Comparison, at_version, contexts_of
-from .._commands._why import Chain
 from ._graph import draw
 from ._page import gist, number, paged, render, store_of, text, url
 
@@ -31,9 +29,9 @@ class Loader:
     async def load(self, id: str) -> Mapping[str, Context]:
         headers = await self._store.headers(kind="context", root=id)
         if not headers or id.startswith("session-"):  # a session changes apart from any run
-            return await contexts_of(self._store, id)
+            return await load_contexts(self._store, id)
         if headers != self._last[0]:
-            self._last = headers, await contexts_of(self._store, id)
+            self._last = headers, await load_contexts(self._store, id)
         return self._last[1]
 
 
@@ -106,7 +104,7 @@ async def history(request: Request) -> Response:
     place, version = await _place(request), number(request, "version")
     context, comparison = place.context, None
     if version is not None:
-        comparison = Comparison.of(at_version(context, version - 1), at_version(context, version))
+        comparison = Comparison.of_commit(context, version)
     commits = paged(
         request, context.history()[::-1], _ROWS, showing=context.version - version if version else 0
     )

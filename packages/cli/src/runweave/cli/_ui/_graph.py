@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runweave.context import Context, ProvenanceEntry
+from runweave.ops import Chain
 
-from .._commands._why import Chain
 from ._page import gist
 
 WIDTH, HEIGHT = 236, 68

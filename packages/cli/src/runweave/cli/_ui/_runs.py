@@ -6,8 +6,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runweave.core import InvalidInput
-from runweave.ops import Record, Status, find_runs, spent
+from runweave.ops import RunRecord, RunStatus, list_runs
 
+from .._terminal._words import spent
 from ._page import number, paged, render, store_of, text
 from ._timeline import Timeline
 
@@ -16,9 +17,9 @@ _RUNS, _SPANS, _MESSAGES = 50, 200, 100
 
 async def runs(request: Request) -> Response:
     status, before = request.query_params.get("status"), number(request, "before")
-    if status not in (None, *get_args(Status)):
-        raise InvalidInput(f"A run's status is one of {', '.join(get_args(Status))}.")
-    found = await find_runs(store_of(request), limit=_RUNS + 1, status=status, before=before)
+    if status not in (None, *get_args(RunStatus)):
+        raise InvalidInput(f"A run's status is one of {', '.join(get_args(RunStatus))}.")
+    found = await list_runs(store_of(request), limit=_RUNS + 1, status=status, before=before)
     return render(
         request,
         "runs",
@@ -26,12 +27,12 @@ async def runs(request: Request) -> Response:
         older=found[_RUNS - 1].position if len(found) > _RUNS else None,
         before=before,
         status=status,
-        statuses=get_args(Status),
+        statuses=get_args(RunStatus),
     )
 
 
 async def run(request: Request) -> Response:
-    record = await Record.read(store_of(request), text(request, "id"))
+    record = await RunRecord.read(store_of(request), text(request, "id"))
     rows, key = list(record.root.walk()), request.query_params.get("span")
     effect = request.query_params.get("effect")
     chosen = (
@@ -51,12 +52,12 @@ async def run(request: Request) -> Response:
         rows=paged(request, rows, _SPANS, showing=index or 0),
         chosen=span,
         speaker=next((agent for agent in record.agents if agent.path == above), None),
-        timeline=Timeline(record.root.stretches),
+        timeline=Timeline(record.root.intervals),
     )
 
 
 async def transcript(request: Request) -> Response:
-    record = await Record.read(store_of(request), text(request, "id"))
+    record = await RunRecord.read(store_of(request), text(request, "id"))
     agents, path = record.agents, request.query_params.get("agent")
     index = next((index for index, span in enumerate(agents) if span.path == path), 0)
     messages = await record.transcript(agents[index]) if agents else ()

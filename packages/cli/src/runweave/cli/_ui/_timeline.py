@@ -15,11 +15,11 @@ Bar = tuple[float, float]
 
 
 class Timeline:
-    def __init__(self, stretches: Sequence[tuple[float, float]]) -> None:
-        self._stretches = stretches
-        self._starts = [start for start, _ in stretches]
-        self._worked = [0.0, *accumulate(end - start for start, end in stretches)]
-        pauses = len(stretches) - 1
+    def __init__(self, intervals: Sequence[tuple[float, float]]) -> None:
+        self._intervals = intervals
+        self._starts = [start for start, _ in intervals]
+        self._worked = [0.0, *accumulate(end - start for start, end in intervals)]
+        pauses = len(intervals) - 1
         self._pause = min(_PAUSE, _ALL_PAUSES / max(pauses, 1))
         self._scale = (100 - pauses * self._pause) / max(self._worked[-1], 1e-6)
 
@@ -31,7 +31,7 @@ class Timeline:
         """Give the pauses, unless they are too many to tell apart."""
         if self._pause < 1:
             return []
-        return [(round(self._place(end), 2), self._pause) for _, end in self._stretches[:-1]]
+        return [(round(self._place(end), 2), self._pause) for _, end in self._intervals[:-1]]
 
     def ticks(self) -> Iterator[tuple[float, float]]:
         """Give a few round numbers of seconds at work, each with its place."""
@@ -40,12 +40,12 @@ class Timeline:
         unit = clock * 10 ** floor(log10(least / clock))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
         for seconds in (step * count for count in range(5)):
-            stretch = bisect_right(self._worked, seconds, hi=len(self._starts)) - 1
-            if (place := seconds * self._scale + stretch * self._pause) < 90:
+            interval = bisect_right(self._worked, seconds, hi=len(self._starts)) - 1
+            if (place := seconds * self._scale + interval * self._pause) < 90:
                 yield seconds, round(place, 2)
 
     def _place(self, time: float) -> float:
-        stretch = max(bisect_right(self._starts, time) - 1, 0)
-        start, end = self._stretches[stretch]
-        worked = self._worked[stretch] + min(max(time, start), end) - start
-        return min(worked * self._scale + (stretch + (time > end)) * self._pause, 100)
+        interval = max(bisect_right(self._starts, time) - 1, 0)
+        start, end = self._intervals[interval]
+        worked = self._worked[interval] + min(max(time, start), end) - start
+        return min(worked * self._scale + (interval + (time > end)) * self._pause, 100)

@@ -1,13 +1,13 @@
 """`runweave run --otel`. Without the flag, nothing of OpenTelemetry is imported."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Unpack
 
 from runweave.core import Outcome, RunOptions
+from runweave.ops import Program
 
-from ..._program import Program, Values
 from ..._terminal._errors import require_extra
 
 if TYPE_CHECKING:
@@ -32,7 +32,9 @@ def traced(program: Program, wanted: bool) -> Iterator[Program]:
 class _Traced(Program):
     telemetry: "Telemetry"
 
-    async def execute(self, values: Values, **options: Unpack[RunOptions]) -> Outcome[Any]:
+    async def execute(
+        self, values: Mapping[str, Any], **options: Unpack[RunOptions]
+    ) -> Outcome[Any]:
         journal, telemetry = options.get("journal"), self.telemetry
         options["journal"] = telemetry if journal is None else telemetry.journal(journal)
         options["policies"] = (*options.get("policies", ()), telemetry)

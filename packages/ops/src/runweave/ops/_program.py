@@ -1,4 +1,4 @@
-"""A program: a Python file with a typed async `main`. Nothing here parses flags or prints."""
+"""A program: a Python file with a typed async `main`."""
 
 import inspect
 import re
@@ -14,16 +14,37 @@ from typing import Any, Self, Unpack
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
 from runweave.agent import AllowChanges
-from runweave.core import Capability, JsonObject, Outcome, Run, RunOptions, Store, digest, execute
-from runweave.core.extend import Codec, History, dump_json, parsing, require_format
+from runweave.core import (
+    Capability,
+    Codec,
+    History,
+    InvalidInput,
+    JsonObject,
+    Outcome,
+    Run,
+    RunOptions,
+    RunweaveError,
+    Store,
+    digest,
+    dump_json,
+    execute,
+    parsing,
+    require_format,
+)
 from runweave.effect import Recovery
-
-from ._terminal._errors import CommandError, UsageError
 
 Values = Mapping[str, Any]
 """Arguments for `main` by parameter name, as Python values. Those left out take their defaults."""
 
 _SHAPE = "`async def main(run: Run, ...)`"
+
+
+class InvalidProgram(InvalidInput):
+    """A file is not a program, or the arguments do not fit its `main`. Nothing was run."""
+
+
+class _Exited(Exception):
+    """Replaces `SystemExit` inside a run. It is no `RunweaveError`, so its text is not stored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,14 +62,14 @@ class Program:
         module = import_file(file)
         main = getattr(module, "main", None)
         if not inspect.iscoroutinefunction(main):
-            raise UsageError(f"{file} is not a program: it needs {_SHAPE}.")
+            raise InvalidProgram(f"{file} is not a program: it needs {_SHAPE}.")
         parameters = list(inspect.signature(main, eval_str=True).parameters.values())
         first = parameters.pop(0) if parameters else None
         if first is None or first.annotation not in (Run, first.empty):
-            raise UsageError(f"`main` in {file} must take the run first, as in {_SHAPE}.")
+            raise InvalidProgram(f"`main` in {file} must take the run first, as in {_SHAPE}.")
         for parameter in parameters:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise UsageError(
+                raise InvalidProgram(
                     f"`{parameter.name}` of `main` in {file} cannot be a flag. Make it an ordinary "
                     "parameter, with no `*` or `/`."
                 )
@@ -59,8 +80,13 @@ class Program:
         """What `main` declared with `needs`, which is the root run's grant."""
         return tuple(getattr(self.main, "capabilities", ()))
 
+    @staticmethod
+    def flag(name: str) -> str:
+        """Give the command-line flag for a parameter of `main`."""
+        return "--" + name.strip("_").lower().replace("_", "-")
+
     def check(self, values: Values) -> dict[str, Any]:
-        """Hold values to the constraints in their annotations, raising `UsageError`."""
+        """Validate values against their annotations, raising `InvalidProgram`."""
         return {name: self._validate(name, value) for name, value in values.items()}
 
     def encode(self, values: Values) -> JsonObject:
@@ -69,12 +95,14 @@ class Program:
         return {name: Codec.to_json(part) for name, part in data.items()}
 
     def decode(self, arguments: JsonObject) -> dict[str, Any]:
-        """Give the values for JSON arguments, raising `UsageError` unless they fit `main`."""
+        """Give the values for JSON arguments, raising `InvalidProgram` unless they fit `main`."""
         if unknown := arguments.keys() - self.parameters.keys():
-            raise UsageError(f"`main` in {self.path.name} has no parameter {min(unknown)!r}.")
+            raise InvalidProgram(f"`main` in {self.path.name} has no parameter {min(unknown)!r}.")
         for name, parameter in self.parameters.items():
             if parameter.default is parameter.empty and name not in arguments:
-                raise UsageError(f"`main` in {self.path.name} needs a value for {flag(name)}.")
+                raise InvalidProgram(
+                    f"`main` in {self.path.name} needs a value for {self.flag(name)}."
+                )
         return {name: self._validate(name, value, json=True) for name, value in arguments.items()}
 
     def default_id(self, values: Values) -> str:
@@ -95,7 +123,7 @@ class Program:
                 result = await self.main(run, **values)
             except SystemExit as exit:
                 if exit.code:
-                    raise CommandError(f"{self.path.name} exited with {exit.code!r}.") from exit
+                    raise _Exited(f"{self.path.name} exited with {exit.code!r}.") from exit
                 return None
             result = result.output if isinstance(result, Outcome) else result
             return Codec.to_json(result, fallback=str)
@@ -106,9 +134,14 @@ class Program:
             **(options.get("metadata") or {}),
         }
         recovery = Recovery(retry_safe=True, retry_models=True)
-        changes = [AllowChanges()] if await is_fork(options.get("store"), options.get("id")) else []
+        store, id = options.get("store"), options.get("id")
+        # The agents of a fork may go on with another model or prompt.
+        changes = [AllowChanges()] if store and id and await History.forked_from(store, id) else []
         options["policies"] = (*options.get("policies", ()), recovery, *changes)
-        return await execute(work, self.path.stem, self.capabilities, **options)
+        try:
+            return await execute(work, self.path.stem, self.capabilities, **options)
+        except _Exited as exited:
+            raise RunweaveError(str(exited)) from exited.__cause__
 
     def _type(self, name: str) -> TypeAdapter[Any]:
         parameter = self.parameters[name]
@@ -116,7 +149,7 @@ class Program:
             untyped = parameter.annotation is parameter.empty
             return TypeAdapter(Any if untyped else parameter.annotation)
         except PydanticSchemaGenerationError:
-            raise UsageError(
+            raise InvalidProgram(
                 f"`{name}` of `main` in {self.path.name} has a type that cannot be stored as JSON. "
                 "Take text or a number, and build the object inside `main`."
             ) from None
@@ -126,19 +159,9 @@ class Program:
         try:
             return kind.validate_json(dump_json(value)) if json else kind.validate_python(value)
         except ValidationError as error:
-            raise UsageError(
-                f"Invalid value for {flag(name)}: {error.errors()[0]['msg']}."
+            raise InvalidProgram(
+                f"Invalid value for {self.flag(name)}: {error.errors()[0]['msg']}."
             ) from None
-
-
-async def is_fork(store: Store | None, id: str | None) -> bool:
-    """Say whether an execution is a fork, whose agents may go on with another model or prompt."""
-    return bool(store and id and await History.forked_from(store, id))
-
-
-def flag(name: str) -> str:
-    """Give the flag for a parameter of `main`."""
-    return "--" + name.strip("_").lower().replace("_", "-")
 
 
 def _identity(value: Any) -> Any:
@@ -158,7 +181,7 @@ def import_file(file: str | Path) -> ModuleType:
     """Import a file, with its folder last on the path so that it can import its neighbours."""
     path = Path(file).resolve()
     if not path.is_file():
-        raise UsageError(f"There is no file {file}. Name a Python file with {_SHAPE}.")
+        raise InvalidProgram(f"There is no file {file}. Name a Python file with {_SHAPE}.")
     # Under its own name, so that a neighbour that imports it gets this copy; but a program called
     # `email.py` must not stand in for the library of that name.
     shadows = path.stem in sys.modules or path.stem in sys.stdlib_module_names
@@ -171,7 +194,7 @@ def import_file(file: str | Path) -> ModuleType:
     try:
         exec(code, module.__dict__)
     except SystemExit as exit:
-        raise CommandError(f"{path.name} exited with {exit.code!r} as it was loaded.") from exit
+        raise RunweaveError(f"{path.name} exited with {exit.code!r} as it was loaded.") from exit
     return module
 
 
@@ -184,20 +207,20 @@ class RecordedCall:
     arguments: JsonObject
 
     @classmethod
+    async def read(cls, store: Store, id: str) -> Self:
+        """Find the program and arguments of a stored execution."""
+        history = await History.read(store, id)
+        found = reversed([invocation.metadata for invocation in history.invocations()])
+        return cls.of(next((each for each in found if "program" in each), {}), id)
+
+    @classmethod
     def of(cls, metadata: JsonObject, id: str) -> Self:
         """Read the call from the metadata of a root run."""
         what = f"The execution {id!r}"
         if not (call := metadata.get("program")):
-            raise CommandError(
+            raise RunweaveError(
                 f"{what} was not started by `runweave run`, so its program is unknown."
             )
         with parsing(what):
             require_format(call, what)
             return cls(Path(call["path"]), Path(call["cwd"]), call["arguments"])
-
-
-async def recorded_call(store: Store, id: str) -> RecordedCall:
-    """Find the program and arguments of a stored execution."""
-    history = await History.read(store, id)
-    found = reversed([invocation.metadata for invocation in history.invocations()])
-    return RecordedCall.of(next((each for each in found if "program" in each), {}), id)

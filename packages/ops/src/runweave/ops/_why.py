@@ -1,0 +1,116 @@
+"""Tracing an artifact back to its sources, effects and decisions."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from runweave.context import AuditReport, Context, ProvenanceEntry, SessionStore, build_report
+from runweave.core import InboxItem, JsonObject, NotFound, Store, get_execution, segment
+from runweave.effect import Answer, EffectRecord, Inbox, list_effects
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    """Where an artifact came from: its audit report, with the run's effects and inbox items."""
+
+    report: AuditReport
+    effects: Mapping[str, EffectRecord]
+    asked: list[tuple[InboxItem, Answer | None]]
+
+    @classmethod
+    async def of(cls, store: Store, run_id: str, context: Context, artifact_id: str) -> "Chain":
+        """As `why`, for a context that is already loaded."""
+        inbox = Inbox(store)
+        waiting = [(item, None) for item in await inbox.items(run_id) if item.kind != "in_doubt"]
+        return cls(
+            build_report(context, artifact_id, session_id=run_id),
+            {effect.id: effect for effect in await list_effects(store, run_id)},
+            [*await inbox.answers(run_id), *waiting],
+        )
+
+    def effects_of(self, entry: ProvenanceEntry) -> list[EffectRecord]:
+        """Give the effects that made an entry. For the traced one, add tool calls naming it."""
+        found = {id: self.effects[id] for id in entry.effects if id in self.effects}
+        if entry is self.report.answer:
+            tools = (e for e in self.effects.values() if e.kind == "tool")
+            found |= {e.id: e for e in tools if _mentions([e.key, e.input], entry.id)}
+        return list(found.values())
+
+    def asked_about(self, entry: ProvenanceEntry) -> list[tuple[InboxItem, Answer | None]]:
+        """Give the inbox items behind an entry. For the traced one, add items naming it."""
+        below = f"{segment(self.report.session_id)}/{entry.call}/"
+        return [
+            (item, answer)
+            for item, answer in self.asked
+            if (entry.call and item.address.startswith(below))
+            or (entry is self.report.answer and _mentions(item.details, entry.id))
+        ]
+
+    def to_json(self) -> JsonObject:
+        """Give the chain as `runweave why --json` prints it."""
+        report = self.report
+        return {
+            "id": report.session_id,
+            "artifact": report.answer.id,
+            "hash": report.context_sha256,
+            "sources": report.sources,
+            "relations": [link._asdict() for link in report.relations],
+            "chain": [
+                asdict(entry)
+                | {"effects": [_effect_json(effect) for effect in self.effects_of(entry)]}
+                | {"decisions": [_decision_json(*asked) for asked in self.asked_about(entry)]}
+                for entry in (report.answer, *report.provenance)
+            ],
+        }
+
+    def tree(self) -> dict[str, list[tuple[str, ProvenanceEntry]]]:
+        """Map each artifact's id to its direct sources, each with its relation."""
+        report, links = self.report, dict[str, dict[str, str]]()
+        for link in report.relations:
+            links.setdefault(link.source_id, {})[link.target_id] = link.relation
+        unplaced, below = {entry.id: entry for entry in report.provenance}, {}
+        for entry in (report.answer, *report.provenance):
+            onward = dict.fromkeys(entry.reads, "read") | links.get(entry.id, {})
+            below[entry.id] = [
+                (how, unplaced.pop(id)) for id, how in onward.items() if id in unplaced
+            ]
+        return below
+
+
+async def why(store: Store, run_id: str, artifact_id: str) -> Chain:
+    """Trace an artifact of a run back to where it came from. Raises `NotFound`."""
+    await get_execution(store, run_id)
+    context = _context_with(await SessionStore(store).of_execution(run_id), run_id, artifact_id)
+    return await Chain.of(store, run_id, context, artifact_id)
+
+
+def _context_with(contexts: Mapping[str, Context], run_id: str, artifact_id: str) -> Context:
+    for context in reversed(list(contexts.values())):
+        if context.get(artifact_id) is not None:
+            return context
+    ids = [artifact.id for context in contexts.values() for artifact in context.list_artifacts()]
+    if not ids:
+        raise NotFound(f"{run_id!r} has no artifacts: only a run with a context keeps them.")
+    near = [id for id in ids if artifact_id in id][:3] or get_close_matches(
+        artifact_id, ids[-2000:]
+    )
+    examples = ", ".join(near or ids[-3:]).replace("\n", r"\n").replace("\t", r"\t")
+    raise NotFound(
+        f"{run_id!r} has no artifact {artifact_id!r} now. It has {len(ids):,}, such as {examples}."
+    )
+
+
+def _mentions(value: Any, id: str) -> bool:
+    if isinstance(value, dict | list):
+        return any(_mentions(v, id) for v in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and value == id
+
+
+def _decision_json(item: InboxItem, answer: Answer | None) -> JsonObject:
+    given = answer and {"text": answer.text, "by": answer.by, "time": answer.time.isoformat()}
+    return {"id": item.id, "kind": item.kind, "prompt": item.prompt, "answer": given}
+
+
+def _effect_json(effect: EffectRecord) -> JsonObject:
+    return {name: getattr(effect, name) for name in ("id", "kind", "capability", "path", "state")}
