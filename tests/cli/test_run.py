@@ -51,7 +51,7 @@ def test_help_shows_the_flags_of_the_program_and_of_the_command(cli, job):
     shown = cli("run", job(FLAGS), "--help")
 
     assert shown.code == 0
-    for words in ("Greet someone.", "Whom to greet. (required)", "fast|slow", "--max-cost"):
+    for words in ("Greet someone.", "Whom to greet. [required]", "fast, slow", "--max-cost"):
         assert words in shown.out
     assert not Path(".runweave").exists()
 

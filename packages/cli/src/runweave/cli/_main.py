@@ -5,33 +5,34 @@ import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
+from importlib.util import resolve_name
 
 from cyclopts import App
 
 from ._terminal._errors import FAILED, INTERRUPTED, OK, UsageError, complain, usage_errors
 from ._terminal._output import note
 
-# Each command's name, its app in `_commands/`, and its summary. Only the one in use is imported.
+# Each command's name, its app (relative to `_commands/`) and its summary. Only the one in use is imported.
 COMMANDS = {
-    "run": ("_run:run", "Run a program, or resume it."),
-    "runs": ("_runs:runs", "List runs."),
-    "show": ("_show:show", "Show what a run did, or follow it."),
-    "cancel": ("_runs:cancel", "Cancel a run in any process."),
-    "inbox": ("_inbox:inbox", "List all that waits for a person."),
-    "answer": ("_inbox:answer", "Answer an approval or a question."),
-    "resolve": ("_inbox:resolve", "Say what became of an effect in doubt."),
-    "ui": ("_ui:ui", "See and steer runs in a browser."),
-    "why": ("_why:why", "Trace a result back to where it came from."),
-    "replay": ("_replay:replay", "Check a program against a run's record."),
-    "fork": ("_fork:fork", "Continue a copy of a run from an earlier point."),
-    "diff": ("_diff:diff", "Compare two versions or branches of a context."),
-    "export": ("_show:export", "Print all that is stored of a run, as JSON."),
-    "prune": ("_runs:prune", "Delete old runs that have ended."),
-    "copy": ("_copy:copy", "Copy every run to another store."),
-    "verify": ("_verify:verify", "Check a store for damage."),
-    "worker": ("_worker:worker", "Serve a program on Temporal."),
-    "mcp": ("_mcp:mcp", "Serve tools over MCP, or list a server's."),
-    "eval": ("_eval:evaluate", "Evaluate a program."),
+    "run": ("._run:run", "Run a program, or resume it."),
+    "runs": ("._runs:runs", "List runs."),
+    "show": ("._show:show", "Show what a run did, or follow it."),
+    "cancel": ("._runs:cancel", "Cancel a run in any process."),
+    "inbox": ("._inbox:inbox", "List all that waits for a person."),
+    "answer": ("._inbox:answer", "Answer an approval or a question."),
+    "resolve": ("._inbox:resolve", "Say what became of an effect in doubt."),
+    "ui": ("._ui:ui", "See and steer runs in a browser."),
+    "why": ("._why:why", "Trace a result back to where it came from."),
+    "replay": ("._replay:replay", "Check a program against a run's record."),
+    "fork": ("._fork:fork", "Continue a copy of a run from an earlier point."),
+    "diff": ("._diff:diff", "Compare two versions or branches of a context."),
+    "export": ("._show:export", "Print all that is stored of a run, as JSON."),
+    "prune": ("._runs:prune", "Delete old runs that have ended."),
+    "copy": ("._copy:copy", "Copy every run to another store."),
+    "verify": ("._verify:verify", "Check a store for damage."),
+    "worker": ("._worker:worker", "Serve a program on Temporal."),
+    "mcp": ("._mcp:mcp", "Serve tools over MCP, or list a server's."),
+    "eval": ("runweave.eval:app", "Evaluate a program."),
 }
 _EXTRAS = {"worker": "temporal", "mcp": "mcp", "eval": "eval"}  # what a command needs installed
 _EPILOGUE = """Each command has its own --help.
@@ -75,13 +76,14 @@ def _dispatch(argv: Sequence[str]) -> int:
         help="Run LLM agents that act on the world, and see and steer what they do.",
         help_epilogue=_EPILOGUE,
         help_format="plaintext",
+        help_formatter="plain",
         version=_version,
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
     for place, (name, (target, summary)) in enumerate(COMMANDS.items()):
         help = None if name == chosen else summary  # a summary would replace the command's own help
-        app.command(f"runweave.cli._commands.{target}", name, help=help, sort_key=place)
+        app.command(resolve_name(target, "runweave.cli._commands"), name, help=help, sort_key=place)
     with usage_errors("runweave"):
         return app(words, exit_on_error=False, print_error=False) or OK
 

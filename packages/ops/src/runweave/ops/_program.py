@@ -17,6 +17,7 @@ from runweave.agent import AllowChanges
 from runweave.core import (
     Capability,
     Codec,
+    Entrypoint,
     History,
     InvalidInput,
     JsonObject,
@@ -117,16 +118,15 @@ class Program:
 
     async def execute(self, values: Values, **options: Unpack[RunOptions]) -> Outcome[Any]:
         """Run `main` from the top, retrying interrupted reads and model calls. Output is JSON."""
+        main = Entrypoint(lambda run, values: self.main(run, **values))
 
         async def work(run: Run) -> Any:
             try:
-                result = await self.main(run, **values)
+                return Codec.to_json(await main.run_in(run, values), fallback=str)
             except SystemExit as exit:
                 if exit.code:
                     raise _Exited(f"{self.path.name} exited with {exit.code!r}.") from exit
                 return None
-            result = result.output if isinstance(result, Outcome) else result
-            return Codec.to_json(result, fallback=str)
 
         call = {"v": 1, "path": str(self.path), "cwd": str(Path.cwd())}
         options["metadata"] = {
