@@ -12,7 +12,7 @@ from cyclopts import App
 from ._terminal._errors import FAILED, INTERRUPTED, OK, UsageError, complain, usage_errors
 from ._terminal._output import note
 
-# Each command's name, its app (relative to `_commands/`) and its summary. Only the one in use is imported.
+# Each command's app, relative to `_commands/`, and its summary. Only the one in use is imported.
 COMMANDS = {
     "run": ("._run:run", "Run a program, or resume it."),
     "runs": ("._runs:runs", "List runs."),
@@ -28,9 +28,9 @@ COMMANDS = {
     "diff": ("._diff:diff", "Compare two versions or branches of a context."),
     "export": ("._show:export", "Print all that is stored of a run, as JSON."),
     "prune": ("._runs:prune", "Delete old runs that have ended."),
-    "copy": ("._copy:copy", "Copy every run to another store."),
-    "verify": ("._verify:verify", "Check a store for damage."),
-    "worker": ("._worker:worker", "Serve a program on Temporal."),
+    "copy": ("._store:copy", "Copy every run to another store."),
+    "verify": ("._store:verify", "Check a store for damage."),
+    "worker": ("._temporal:worker", "Serve a program on Temporal."),
     "mcp": ("._mcp:mcp", "Serve tools over MCP, or list a server's."),
     "eval": ("runweave.eval:app", "Evaluate a program."),
 }

@@ -1,10 +1,9 @@
 """Operating runs from Python: what the `runweave` command does, without flags or printing."""
 
 from ._diff import Comparison, Difference, diff, load_contexts
-from ._listing import RunStatus, get_run, list_runs, run_to_json
-from ._manage import cancel_run, prune, start_over
 from ._program import InvalidProgram, Program, RecordedCall, import_file
 from ._record import RunRecord, export_run
+from ._runs import RunStatus, cancel_run, get_run, list_runs, prune, run_to_json, start_over
 from ._spans import Span
 from ._stores import open_store
 from ._why import Chain, why

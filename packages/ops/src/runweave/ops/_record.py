@@ -20,7 +20,7 @@ from runweave.core.extend import parsing
 from runweave.effect import Answer, EffectRecord, Inbox, list_effects
 from runweave.model import Message
 
-from ._listing import get_run, run_to_json
+from ._runs import get_run, run_to_json
 from ._spans import Span, build_tree
 
 _EFFECT_FIELDS = (

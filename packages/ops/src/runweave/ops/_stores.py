@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from runweave.core import InvalidInput, NotFound, RunweaveError, Store
@@ -16,22 +15,14 @@ def open_store(location: str | Path, *, create: bool = False) -> AbstractAsyncCo
     missing file, unless `create` is set.
     """
     location = os.fspath(location)
-    is_url = location.startswith(("postgresql://", "postgres://"))
-    return _open(location if is_url else _file(location, create))
-
-
-@asynccontextmanager
-async def _open(location: str | Path) -> AsyncIterator[Store]:
-    if isinstance(location, Path):
-        from runweave.store_sqlite import SqliteStore
-
-        async with SqliteStore(location) as file:
-            yield file
-    else:
+    if location.startswith(("postgresql://", "postgres://")):
         from runweave.store_postgres import PostgresStore
 
-        async with PostgresStore(location) as database:
-            yield database
+        return PostgresStore(location)
+
+    from runweave.store_sqlite import SqliteStore
+
+    return SqliteStore(_file(location, create))
 
 
 def _file(location: str, create: bool) -> Path:

@@ -92,13 +92,10 @@ def _context_with(contexts: Mapping[str, Context], run_id: str, artifact_id: str
     ids = [artifact.id for context in contexts.values() for artifact in context.list_artifacts()]
     if not ids:
         raise NotFound(f"{run_id!r} has no artifacts: only a run with a context keeps them.")
-    near = [id for id in ids if artifact_id in id][:3] or get_close_matches(
-        artifact_id, ids[-2000:]
-    )
-    examples = ", ".join(near or ids[-3:]).replace("\n", r"\n").replace("\t", r"\t")
-    raise NotFound(
-        f"{run_id!r} has no artifact {artifact_id!r} now. It has {len(ids):,}, such as {examples}."
-    )
+    near = [id for id in ids if artifact_id in id] or get_close_matches(artifact_id, ids[-2000:])
+    examples = ", ".join(near[:3] or ids[-3:]).replace("\n", r"\n").replace("\t", r"\t")
+    missing = f"{run_id!r} has no artifact {artifact_id!r} now"
+    raise NotFound(f"{missing}. It has {len(ids):,}, such as {examples}.")
 
 
 def _mentions(value: Any, id: str) -> bool:

@@ -16,7 +16,7 @@ from .._terminal._errors import UsageError
 from .._terminal._output import note
 from ._run import run_program
 from ._shared._command import DEFAULT_STORE, StoreFlag, command, open_store
-from ._shared._running import flag
+from ._shared._run_flags import flag
 
 _MASKED = "**********"
 

@@ -9,8 +9,8 @@ from runweave.core import InboxItem, InvalidInput
 from runweave.core.extend import load_exact_json
 from runweave.effect import Inbox
 
-from .._terminal._asking import describe, headline
 from .._terminal._errors import UsageError
+from .._terminal._inbox_items import describe, headline
 from .._terminal._output import one_line, say, say_json
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 

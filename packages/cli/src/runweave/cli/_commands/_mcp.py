@@ -24,7 +24,7 @@ from runweave.tool import Tool
 from .._terminal._errors import FAILED, OK, CommandError, UsageError, complain
 from .._terminal._output import note, say_json, say_table, stdout_to_stderr
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
-from ._shared._limits import Unlimited, stored_budget, with_flags
+from ._shared._run_flags import Unlimited, stored_budget, with_flags
 
 _Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 _LISTS = {

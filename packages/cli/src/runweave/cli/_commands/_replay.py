@@ -13,8 +13,8 @@ from runweave.ops import Program, RecordedCall
 from .._terminal._errors import FAILED, OK, CommandError, complain
 from .._terminal._output import command_line, note, outline, say, say_json, stdout_to_stderr
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
-from ._shared._fence import Fence, fenced
-from ._shared._running import flag
+from ._shared._replay_guard import ReplayGuard, guarded
+from ._shared._run_flags import flag
 
 
 @command("replay", example="runweave replay ticket-77")
@@ -39,9 +39,9 @@ async def replay(
     """
     async with open_store(store) as opened:
         file = (program or (await RecordedCall.read(opened, id)).path).resolve()
-        with stdout_to_stderr(), nullcontext(Fence()) if allow_io else fenced() as fence:
-            ending = await _attempt(opened, id, file, fence)
-    for path in fence.skipped:
+        with stdout_to_stderr(), nullcontext(ReplayGuard()) if allow_io else guarded() as guard:
+            ending = await _attempt(opened, id, file, guard)
+    for path in guard.skipped:
         note(f"Not written, as this is a replay: {path}")
     if isinstance(ending, Diverged):
         _diverged(ending, id, file, store, json, other=program is not None)
@@ -51,7 +51,7 @@ async def replay(
 
 
 async def _attempt(
-    store: Store, id: str, file: Path, fence: Fence
+    store: Store, id: str, file: Path, guard: ReplayGuard
 ) -> Replayed[Outcome[Any]] | Diverged:
     try:
         program = Program.load(file)
@@ -62,17 +62,15 @@ async def _attempt(
             call = RecordedCall.of(options["metadata"], id)
             with chdir(call.cwd) if call.cwd.is_dir() else nullcontext():
                 values = program.decode(call.arguments)
-                for name in filter(lambda name: Codec.count_secrets(values[name]), values):
-                    note(
-                        f"{flag(name)} is a secret and was not stored, so a replay gets asterisks."
-                    )
+                for secret in (flag(name) for name in values if Codec.count_secrets(values[name])):
+                    note(f"{secret} is a secret and was not stored, so a replay gets asterisks.")
                 return await program.execute(values, **options)
 
         return await replay_execution(store, id, again)
     except Exception as error:
-        if fence.refused:
+        if guard.refused:
             raise CommandError(
-                f"{file.name} tries to {fence.refused} outside any tool, which a replay refuses. "
+                f"{file.name} tries to {guard.refused} outside any tool, which a replay refuses. "
                 "Move that into a tool, skip it if `is_replaying(run)`, or pass --allow-io."
             ) from error
         if isinstance(error, Diverged):

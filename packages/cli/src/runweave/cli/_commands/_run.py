@@ -1,16 +1,14 @@
 """`runweave run`: the command's own flags and the program's, and how the run is reported."""
 
 import asyncio
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, Group, Parameter
+from cyclopts import App, Parameter
 
-from runweave import ops
 from runweave.core import (
     BudgetExceeded,
     Cancelled,
@@ -23,26 +21,15 @@ from runweave.core import (
     Usage,
     error_kind,
 )
-from runweave.ops import Program
+from runweave.ops import Program, start_over
 
-from .._terminal._asking import describe, headline
-from .._terminal._errors import (
-    FAILED,
-    INTERRUPTED,
-    OK,
-    WAITING,
-    UsageError,
-    complain,
-    explain,
-    require_extra,
-    usage_errors,
-)
+from .._terminal._errors import FAILED, INTERRUPTED, OK, WAITING, complain, explain, require_extra
+from .._terminal._inbox_items import describe, headline
 from .._terminal._output import command_line, note, outline, plain, say, say_json, stdout_to_stderr
 from .._terminal._progress import Person, Progress, spending
-from ._shared._command import command, open_store
-from ._shared._limits import stored_budget
-from ._shared._otel import traced
-from ._shared._running import Options, flag, reporting_causes
+from ._shared._command import open_store
+from ._shared._instrumented import Execute, instrumented
+from ._shared._run_flags import Options, parse, split_file, stored_budget, with_run_flags
 
 _EXAMPLE = "runweave run examples/expense_audit.py --limit 250 --yes"
 _SHOWN = 5
@@ -75,7 +62,7 @@ def run_program(
     prepare: Callable[[], None] | None = None,
 ) -> int:
     """Run a program, or resume it. `prepare` is called once the flags have proved valid."""
-    file, flags = _split(argv)
+    file, flags = split_file(argv)
     as_json = "--json" in flags and not {"--help", "-h"} & set(flags)
     report = _Report()
     with stdout_to_stderr() if as_json else nullcontext():
@@ -89,15 +76,6 @@ def run_program(
     if as_json:
         say_json({"status": report.status, "id": report.id, "result": report.result} | report.more)
     return code
-
-
-def _split(argv: Sequence[str]) -> tuple[str | None, list[str]]:
-    """Take out the file, which only the command's own flags may precede."""
-    valued = {flag(option.name) for option in fields(Options) if option.default is not False}
-    for at, word in enumerate(argv):
-        if not word.startswith("-") and (at == 0 or argv[at - 1] not in valued):
-            return word, [*argv[:at], *argv[at + 1 :]]
-    return None, list(argv)
 
 
 def _usage(file: Path, /, *, options: Options | None = None) -> None:
@@ -118,24 +96,27 @@ def _invoke(
     prepare: Callable[[], None] | None,
 ) -> int:
     if file is None:
-        _parse(_usage, flags, "runweave run", _EXAMPLE)
+        parse(_usage, flags, "runweave run", _EXAMPLE)
         return OK
     program = program or Program.load(file)
     example = f"runweave run {file} --yes --max-cost 0.50"
-    if (bound := _parse(_signature(program), flags, f"runweave run {file}", example)) is None:
+    if (bound := parse(with_run_flags(program), flags, f"runweave run {file}", example)) is None:
         return OK
     options = bound.arguments.pop("runweave_options", None) or Options()
     values = program.check(bound.arguments)
     report.id = options.id or program.default_id(values)
     if prepare:
         prepare()
-    with traced(program, options.otel) as program:
-        outcome = asyncio.run(_execute(program, values, options, report.id))
+    with instrumented(program, otel=options.otel) as execute:
+        outcome = asyncio.run(_execute(program, execute, values, options, report.id))
     report.status, report.more = outcome.status, {"usage": outcome.usage.to_json()}
-    if outcome.status == "waiting":
+    if outcome.status == "waiting" or outcome.inbox:
         report.more["inbox"] = [item.to_json() for item in outcome.inbox]
+    if outcome.status == "waiting":
         again = [word for word in flags if word != "--fresh" or isinstance(outcome, _Refused)]
-        _waiting(outcome.inbox, options.store, command_line("run", file, *again))
+        note("Waiting for a person.", style="yellow")
+        _list(outcome.inbox, options.store)
+        note(f"\nThen go on with:\n  {command_line('run', file, *again)}")
         if options.temporal and not isinstance(outcome, _Refused):
             note("A worker goes on by itself once there is a reply; that command gives the result.")
         return WAITING
@@ -145,68 +126,28 @@ def _invoke(
     ended = f"{outcome.status.capitalize()} {report.id}"
     note(", ".join([ended, *spending(outcome.usage)]) + ".", style="green")
     if outcome.inbox:
-        report.more["inbox"] = [item.to_json() for item in outcome.inbox]
         note("It went on without these, which still wait for a person.", style="yellow")
         _list(outcome.inbox, options.store)
     return OK
 
 
-def _parse(
-    function: Any, flags: list[str], name: str, example: str
-) -> inspect.BoundArguments | None:
-    """Bind flags to a function's parameters, or print the help and give None."""
-    app = command(name, example=example)(function)
-    with usage_errors(name):
-        chosen, bound, _ = app.parse_args(flags, exit_on_error=False, print_error=False)
-    if chosen is function:
-        return bound
-    chosen(*bound.args, **bound.kwargs)
-    return None
-
-
-def _signature(program: Program) -> Any:
-    """Give a stand-in for `main` that has the program's flags and the command's."""
-    own = {flag(option.name) for option in fields(Options)} | {"--help"}
-    theirs = Parameter(group=Group(f"Options of {program.path.name}", sort_key=1))
-    parameters = []
-    for name, parameter in program.parameters.items():
-        if flag(name) in own:
-            raise UsageError(
-                f"`main` in {program.path.name} has a parameter `{name}`, but {flag(name)} belongs "
-                "to `runweave run`. Rename the parameter."
-            )
-        kind = parameter.annotation
-        if kind is parameter.empty:
-            kind = str if parameter.default in (None, parameter.empty) else type(parameter.default)
-        annotation = Annotated[kind, theirs]  # type: ignore[valid-type]
-        parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=annotation))
-    options = inspect.signature(_usage).parameters["options"].replace(name="runweave_options")
-
-    def stand_in() -> None: ...
-
-    stand_in.__doc__ = program.main.__doc__ or program.module.__doc__
-    stand_in.__annotations__ = {p.name: p.annotation for p in (*parameters, options)}
-    stand_in.__signature__ = inspect.Signature([*parameters, options])  # type: ignore[attr-defined]
-    return stand_in
-
-
 async def _execute(
-    program: Program, values: Mapping[str, Any], options: Options, id: str
+    program: Program, execute: Execute, values: dict[str, Any], options: Options, id: str
 ) -> Outcome[Any]:
     async with open_store(options.store, create=True) as store:
-        if options.fresh and (doubts := await ops.start_over(store, id)):
+        if options.fresh and (doubts := await start_over(store, id)):
             note("--fresh is refused: it would forget an effect that may have happened.")
             return _Refused(id=id, status="waiting", usage=Usage(), inbox=doubts)
         progress = Progress(program.path.stem)
         if options.temporal is not None:
             require_extra("temporal", "runweave.temporal", "temporalio")
-            from ._shared._temporal import submit
+            from ._temporal import submit
 
             by = Person(progress, yes=options.yes).approver.by
             return await submit(program, values, options, id, store, by)
         stored = await stored_budget(store, id)
         with progress.shown():
-            return await reporting_causes(program).execute(
+            return await execute(
                 values,
                 id=id,
                 store=store,
@@ -219,12 +160,6 @@ async def _execute(
 
 class _Refused(Outcome[None]):
     """`--fresh` was not carried out, so the command to type next still has it."""
-
-
-def _waiting(items: Sequence[InboxItem], store: str, again: str) -> None:
-    note("Waiting for a person.", style="yellow")
-    _list(items, store)
-    note(f"\nThen go on with:\n  {again}")
 
 
 def _list(items: Sequence[InboxItem], store: str) -> None:

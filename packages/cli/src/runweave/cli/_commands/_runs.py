@@ -7,7 +7,6 @@ from pathlib import Path
 from runweave import ops
 from runweave.core import StoredExecution
 from runweave.effect import Inbox
-from runweave.ops import RunStatus, list_runs, run_to_json
 
 from .._terminal._errors import UsageError
 from .._terminal._output import note, one_line, say, say_json, say_table
@@ -18,7 +17,7 @@ from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, comman
 @command("runs", example="runweave runs --status failed --newer-than 2d")
 async def runs(
     *,
-    status: RunStatus | None = None,
+    status: ops.RunStatus | None = None,
     newer_than: str | None = None,
     older_than: str | None = None,
     limit: int = 50,
@@ -40,11 +39,11 @@ async def runs(
     found, most = list[StoredExecution](), limit or sys.maxsize
     if store != DEFAULT_STORE or Path(store).exists():
         async with open_store(store) as opened:
-            found = await list_runs(
+            found = await ops.list_runs(
                 opened, limit=most + 1, status=status, updated_after=after, updated_before=before
             )
     if json:
-        say_json([run_to_json(run) for run in found[:most]])
+        say_json([ops.run_to_json(run) for run in found[:most]])
     elif found:
         headers = ["ID", "NAME", "STATUS", "UPDATED", "TIME", "TOKENS", "COST"]
         say_table(headers, map(_row, found[:most]))

@@ -6,11 +6,10 @@ import sys
 from collections.abc import Iterator
 from decimal import Decimal
 
-from runweave import ops
 from runweave.core import Store, StoredExecution, Usage
-from runweave.ops import RunRecord, Span, get_run
+from runweave.ops import RunRecord, Span, export_run, get_run
 
-from .._terminal._asking import describe, headline
+from .._terminal._inbox_items import describe, headline
 from .._terminal._output import console, one_line, say, say_json, say_table
 from .._terminal._words import Spent, amount, dollars, duration, spent
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
@@ -42,9 +41,11 @@ async def show(
         if not follow:
             say_json(record.to_json())
         return
-    say("\n" * follow + _headline(record.run), style=f"bold {_COLOURS.get(record.run.status, '')}")
-    say(", ".join(_spending(record.run)))
-    for line in _reservations(record.run):
+    run = record.run
+    title = one_line(f"{run.id} ({run.name}): {run.status}, {run.updated:%Y-%m-%d %H:%M:%S} UTC")
+    say("\n" * follow + title, style=f"bold {_COLOURS.get(run.status, '')}")
+    say(", ".join(_spending(run)))
+    for line in _reservations(run):
         say(line, style="yellow")
     if not follow:
         say()
@@ -54,10 +55,6 @@ async def show(
         say("\n".join(describe(item, store)))
     if record.run.status in ("waiting", "interrupted") and not record.inbox:
         say("\nNothing waits for a person. Run the program again to go on.")
-
-
-def _headline(run: StoredExecution) -> str:
-    return one_line(f"{run.id} ({run.name}): {run.status}, {run.updated:%Y-%m-%d %H:%M:%S} UTC")
 
 
 def _spending(run: StoredExecution) -> Iterator[str]:
@@ -129,12 +126,14 @@ def _end_of(path: str, room: int) -> str:
 
 
 async def _follow(store: Store, id: str, json: bool) -> RunRecord:
-    told: dict[str, str] = {}
+    printed: dict[str, str] = {}
     record = await RunRecord.read(store, id)
     while True:
-        news = [span for _, span in record.root.walk() if told.get(span.key) != span.status]
-        for span in sorted(news, key=lambda span: (span is record.root and _over(span), _at(span))):
-            told[span.key] = span.status
+        news = [span for _, span in record.root.walk() if printed.get(span.key) != span.status]
+        for span in sorted(
+            news, key=lambda span: (span is record.root and _has_ended(span), _last_change(span))
+        ):
+            printed[span.key] = span.status
             if json:
                 print(jsonlib.dumps(span.summary()))
             else:
@@ -147,17 +146,17 @@ async def _follow(store: Store, id: str, json: bool) -> RunRecord:
         record = await RunRecord.read(store, id, record)
 
 
-def _over(span: Span) -> bool:
+def _has_ended(span: Span) -> bool:
     return span.status != "running"
 
 
-def _at(span: Span) -> float:
-    return span.intervals[-1][_over(span)]
+def _last_change(span: Span) -> float:
+    return span.intervals[-1][_has_ended(span)]
 
 
 def _line(span: Span) -> str:
     time, tokens, cost = _figures(span)
-    facts = [time, tokens and f"{tokens} tokens", cost, span.error_text] if _over(span) else []
+    facts = [time, tokens and f"{tokens} tokens", cost, span.error_text] if _has_ended(span) else []
     where = f" at {span.path}" if span.path else ""
     return one_line(f"{span.status:<11} " + ", ".join([_label(span) + where, *filter(None, facts)]))
 
@@ -171,4 +170,4 @@ async def export(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag
         json: Changes nothing: an export is always JSON.
     """
     async with open_store(store) as opened:
-        say_json(await ops.export_run(opened, id))
+        say_json(await export_run(opened, id))

@@ -1,6 +1,6 @@
 """All that the command prints.
 
-Text from models, tools and files is only ever shown: control characters are spelled out, and Rich
+Text from models, tools and files is only ever shown: control characters are escaped, and Rich
 is handed `Text`, never markup. Rich is imported only for a terminal.
 """
 
@@ -28,18 +28,18 @@ _UNSAFE = (
 _PASSWORD = r"(postgres(?:ql)?://[^\s:/]*:)\S*(?=@)|([?&](?:ssl)?password=)[^\s&']*"
 
 
-def spelled(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out the characters that control, reorder or hide text."""
     return re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text)
 
 
 def plain(text: str) -> str:
     """Spell out all that a terminal would obey, and mask the password of a database URL."""
-    return re.sub(_PASSWORD, r"\1\2***", spelled(text))
+    return re.sub(_PASSWORD, r"\1\2***", escape_controls(text))
 
 
 def one_line(text: str) -> str:
-    """As `plain`, for a value that must not pass for further lines or columns."""
+    """As `plain`, for a value that must stay in one line and one column."""
     return plain(text).replace("\n", r"\n").replace("\t", r"\t")
 
 

@@ -1,4 +1,4 @@
-"""The person at the terminal while a program runs: progress for them, and prompts."""
+"""The progress line and the prompts that the terminal shows while a program runs."""
 
 import asyncio
 import getpass
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from runweave.core import Event, InboxItem, Usage
 from runweave.effect import Approver
 
-from ._asking import details, headline
+from ._inbox_items import details, headline
 from ._output import console, note, one_line
 from ._words import counted
 
@@ -91,7 +91,7 @@ class Progress:
 
 
 def spending(usage: Usage) -> list[str]:
-    """Word the tokens and money spent, if any."""
+    """Format the tokens and money spent, if any."""
     tokens = [f"{usage.tokens:,} tokens"] if usage.tokens else []
     return tokens + ([f"${usage.cost:.4f}"] if usage.cost else [])
 
@@ -102,8 +102,8 @@ class Person:
     def __init__(self, progress: Progress, *, yes: bool) -> None:
         self._progress = progress
         self._yes = yes
-        self._present = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
-        self._turn = asyncio.Lock()
+        self._at_terminal = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+        self._one_at_a_time = asyncio.Lock()
         self._reading: Future[bytes] | None = None
 
     @property
@@ -118,9 +118,9 @@ class Person:
         if self._yes and item.kind == "approval":
             note(f"Approved by --yes: {one_line(item.prompt)}")
             return "yes"
-        if not self._present:
+        if not self._at_terminal:
             return None
-        async with self._turn:
+        async with self._one_at_a_time:
             with self._progress.paused():
                 return await self._ask(item)
 
@@ -135,7 +135,7 @@ class Person:
             if (text := await self._read_line()) == "?":
                 lines = details(item)
             elif item.kind == "approval" and not _DECISION.fullmatch(text):
-                lines = ["Type y, n or `no: REASON`."]  # a slip must not refuse for good
+                lines = ["Type y, n or `no: REASON`."]  # a typo must not count as a refusal
             else:
                 return text or None
 

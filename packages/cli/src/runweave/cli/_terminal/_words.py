@@ -13,7 +13,7 @@ _UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 def duration(seconds: float) -> str:
-    """Word a length of time to two or three figures."""
+    """Format a length of time to two or three figures."""
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.00095 else "<1 ms"
     if seconds < 59.95:
@@ -27,7 +27,7 @@ def duration(seconds: float) -> str:
 
 
 def ago(time: datetime) -> str:
-    """Word how long ago a time was."""
+    """Format how long ago a time was."""
     seconds = (datetime.now(UTC) - time).total_seconds()
     for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= size:
@@ -36,14 +36,14 @@ def ago(time: datetime) -> str:
 
 
 def dollars(cost: Decimal) -> str:
-    """Word a cost, never as zero unless it is."""
+    """Format a cost, never as zero unless it is."""
     if 0 < cost < Decimal("0.0001"):
         return "<$0.0001"
     return f"${cost:,.2f}" if cost >= 10 or cost == round(cost, 2) else f"${cost:.4f}"
 
 
 def amount(resource: str, value: float | Decimal) -> str:
-    """Word an amount of any resource in a budget."""
+    """Format an amount of any resource in a budget."""
     if resource == "cost":
         return dollars(Decimal(value))
     return duration(float(value)) if resource == "duration" else f"{value:,}"

@@ -14,7 +14,7 @@ from runweave.core import Header, InvalidInput, NotFound, Store, StoredExecution
 from runweave.ops import Chain, Comparison, get_run, load_contexts
 
 from ._graph import draw
-from ._page import gist, number, paged, render, store_of, text, url
+from ._page import number, paged, preview, render, store_of, text, url
 
 _ROWS, _VERSIONS = 50, 20
 
@@ -97,7 +97,7 @@ async def artifacts(request: Request) -> Response:
 
 
 def _mentions(artifact: Artifact[Any], query: str) -> bool:
-    return query.casefold() in f"{artifact.id} {gist(artifact.raw)}".casefold()
+    return query.casefold() in f"{artifact.id} {preview(artifact.raw)}".casefold()
 
 
 async def history(request: Request) -> Response:

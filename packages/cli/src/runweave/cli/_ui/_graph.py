@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from runweave.context import Context, ProvenanceEntry
 from runweave.ops import Chain
 
-from ._page import gist
+from ._page import preview
 
 WIDTH, HEIGHT = 236, 68
 _ACROSS, _DOWN, _MARGIN = WIDTH + 116, HEIGHT + 14, 4
@@ -20,7 +20,7 @@ _ROWS, _DEPTH = 8, 3
 class Node:
     id: str
     type: str
-    gist: str
+    preview: str
     locator: str | None
     stale: bool
     exists: bool
@@ -56,7 +56,7 @@ def draw(chain: Chain, context: Context) -> Graph:
     users, stale = [], {artifact.id for artifact in context.stale_artifacts()}
     for id, relation, _ in links[:_ROWS]:
         user = context.get(id)
-        type, words = (user.type_name, gist(user.raw)) if user else ("", "")
+        type, words = (user.type_name, preview(user.raw)) if user else ("", "")
         facts = context.locator(id), id in stale, user is not None
         users.append(Node(id, type, words, *facts, relation, centre))
     columns = [column for column in (users, [centre], *_sources(chain, context, centre)) if column]
@@ -87,4 +87,4 @@ def _node(
     entry: ProvenanceEntry, context: Context, relation: str = "", neighbour: Node | None = None
 ) -> Node:
     facts = entry.locator, entry.stale, context.get(entry.id) is not None
-    return Node(entry.id, entry.type, gist(entry.data), *facts, relation, neighbour)
+    return Node(entry.id, entry.type, preview(entry.data), *facts, relation, neighbour)

@@ -16,8 +16,8 @@ from starlette.responses import HTMLResponse
 from runweave.core import InvalidInput, Store
 
 from .._terminal import _words
-from .._terminal._asking import at_stake, is_digest
-from .._terminal._output import inline, is_table, plain, spelled
+from .._terminal._inbox_items import details_to_review, is_digest
+from .._terminal._output import escape_controls, inline, is_table, plain
 
 T = TypeVar("T")
 
@@ -33,7 +33,9 @@ def templates(location: str) -> Environment:
         auto_reload=False,
     )
     words = (_words.ago, _words.amount, _words.counted, _words.dollars, _words.duration)
-    environment.filters |= {word.__name__: word for word in (*words, inline, gist, at_stake)}
+    environment.filters |= {
+        word.__name__: word for word in (*words, inline, preview, details_to_review)
+    }
     environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
     environment.tests |= {"table": is_table, "digest": is_digest}
     environment.globals["url"] = url
@@ -48,7 +50,7 @@ def render(request: Request, template: str, /, **values: object) -> HTMLResponse
     here = partial(url, request.url.path.rpartition("/")[2] or "./", **request.query_params)
     page = request.app.state.templates.get_template(f"{template}.html")
     up = "../" * (request.scope["raw_path"].count(b"/") - 2)  # a wrong address may be deeper
-    return HTMLResponse(spelled(page.render(values, here=here, up=up)))
+    return HTMLResponse(escape_controls(page.render(values, here=here, up=up)))
 
 
 def url(page: str, /, **parameters: object) -> str:
@@ -57,7 +59,7 @@ def url(page: str, /, **parameters: object) -> str:
     return f"{page}?{urlencode(given, errors='replace')}" if given else page
 
 
-def gist(data: object) -> str:
+def preview(data: object) -> str:
     """Give an artifact's values on one line."""
     values = data.values() if isinstance(data, dict) else [data]
     return " · ".join(inline(value) for value in values if value not in (None, "", [], {}))[:200]

@@ -15,16 +15,16 @@ _KINDS = {"approval": "Approval", "question": "Question", "in_doubt": "In doubt"
 
 
 def headline(item: InboxItem) -> str:
-    """Give an item's kind and prompt. Further lines are marked, so none can pass for ours."""
+    """Give an item's kind and prompt. Later lines are marked, so they cannot imitate ours."""
     return f"{_KINDS[item.kind]}: " + plain(item.prompt).replace("\n", "\n  | ")
 
 
 def is_digest(kind: str, input: object) -> bool:
-    """Say whether an effect's stored input only stands for the real one, and tells nothing."""
+    """Say whether an effect's stored input is only a hash, and not worth showing."""
     return kind in ("model", "step") and isinstance(input, str)
 
 
-def at_stake(item: InboxItem) -> object:
+def details_to_review(item: InboxItem) -> object:
     """Give what a person must see to reply: a call's arguments, or else all the details."""
     facts = item.details
     if item.kind == "in_doubt":
@@ -39,9 +39,9 @@ def at_stake(item: InboxItem) -> object:
 
 
 def details(item: InboxItem, *, rest: str | None = None) -> list[str]:
-    """Give what an answer binds: in full, or cut short with `rest` saying how to see it all."""
-    bound = at_stake(item)
-    lines = [f"  {line}" for line in outline(bound)] if bound not in (None, {}) else []
+    """Give an item's details in full, or cut short with `rest` saying how to see them all."""
+    value = details_to_review(item)
+    lines = [f"  {line}" for line in outline(value)] if value not in (None, {}) else []
     shown = [line if len(line) <= _WIDE else f"{line[:_WIDE]}..." for line in islice(lines, BRIEF)]
     if rest is None or shown == lines:
         return lines

@@ -1,9 +1,11 @@
-"""Cancelling runs, and deleting them when that is safe."""
+"""A run's true status, and what depends on it: listing, cancelling and deleting runs."""
 
 import asyncio
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from typing import Literal
 
 from runweave.context import SessionStore
 from runweave.core import (
@@ -11,18 +13,80 @@ from runweave.core import (
     Conflict,
     InboxItem,
     InProgress,
+    JsonObject,
     NotFound,
     Store,
     StoredExecution,
     delete_execution,
+    get_execution,
+    list_executions,
     request_cancel,
 )
 from runweave.effect import Inbox
 
-from ._listing import get_run, list_runs
+RunStatus = Literal["running", "waiting", "interrupted", "completed", "failed", "cancelled"]
+"""What a run is doing. `interrupted` means that its process died."""
 
 _ENDED = ("completed", "failed", "cancelled")
-_BATCH = 100
+_PAGE, _PRUNE_BATCH = 1000, 100
+
+
+async def get_run(store: Store, id: str) -> StoredExecution:
+    """Describe a run. If it is stored as running but its lease has ended, it is `interrupted`."""
+    return await _with_true_status(store, await get_execution(store, id))
+
+
+async def _with_true_status(store: Store, run: StoredExecution) -> StoredExecution:
+    if run.status != "running" or await store.leased_until(run.id) is not None:
+        return run
+    now = await get_execution(store, run.id)  # it may have ended, or been resumed, meanwhile
+    return replace(run, status="interrupted") if now == run else now
+
+
+async def list_runs(
+    store: Store,
+    *,
+    limit: int = 50,
+    status: str | None = None,
+    updated_after: datetime | None = None,
+    updated_before: datetime | None = None,
+    before: int | None = None,
+) -> list[StoredExecution]:
+    """Give up to `limit` runs as `get_run` describes them, newest first.
+
+    For the next page, pass the `position` of the last run as `before`.
+    """
+    found: list[StoredExecution] = []
+    size = min(limit, _PAGE)
+    while len(found) < limit:
+        page = await list_executions(
+            store,
+            status="running" if status == "interrupted" else status,
+            updated_after=updated_after,
+            updated_before=updated_before,
+            before=before,
+            limit=size,
+        )
+        checked = [await _with_true_status(store, run) for run in page]
+        found += (run for run in checked if status in (None, run.status))
+        if len(page) < size:
+            break
+        before = page[-1].position
+    return found[:limit]
+
+
+def run_to_json(run: StoredExecution) -> JsonObject:
+    """Give a run as `runweave runs --json` prints it."""
+    held = {"reserved": run.reserved.to_json(), "forfeited": run.forfeited.to_json()}
+    return {
+        "id": run.id,
+        "name": run.name,
+        "status": run.status,
+        "started": run.started.isoformat(),
+        "updated": run.updated.isoformat(),
+        "usage": run.usage.to_json(),
+        "budget": run.budget.to_json(),
+    } | {name: amounts for name, amounts in held.items() if amounts}
 
 
 async def cancel_run(store: Store, id: str, *, wait: float = 10) -> tuple[bool, str]:
@@ -84,7 +148,7 @@ async def prune(store: Store, cutoff: datetime, *, dry_run: bool = False) -> dic
         return reason
 
     results, before = dict[str, str | None](), None
-    while page := await list_runs(store, limit=_BATCH, updated_before=cutoff, before=before):
+    while page := await list_runs(store, limit=_PRUNE_BATCH, updated_before=cutoff, before=before):
         reasons = await asyncio.gather(*map(delete_or_keep, page))  # these share commits
         results.update(zip((run.id for run in page), reasons, strict=True))
         before = page[-1].position

@@ -1,4 +1,4 @@
-"""Keeps a replayed program's own code, which no record stands in for, from touching the world.
+"""Stops a replayed program's code outside tools from writing, connecting or starting processes.
 
 It guards against accidents, and is no sandbox: what a C library does is not seen.
 """
@@ -15,7 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_REACHING = {
+_NETWORK_AND_PROCESS_EVENTS = {
     "socket.connect": "open a connection",
     "socket.sendto": "send a datagram",
     "socket.getaddrinfo": "look up a host",
@@ -23,7 +23,7 @@ _REACHING = {
         ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"), "start a process"
     ),
 }
-_CHANGING = {  # with the places, among each event's arguments, of the paths that it changes
+_FILE_CHANGE_EVENTS = {  # with the indexes of the arguments that are changed paths
     **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree"), (0,)),
     **dict.fromkeys(("os.chmod", "os.chown", "os.utime"), (0,)),
     **dict.fromkeys(("os.rename", "os.link"), (1, 0)),
@@ -32,57 +32,65 @@ _CHANGING = {  # with the places, among each event's arguments, of the paths tha
 
 
 @dataclass
-class Fence:
+class ReplayGuard:
     skipped: dict[str, None] = field(default_factory=dict)
     """The files whose writes were thrown away."""
     refused: str | None = None
     """The first thing that could not be thrown away, and so raised `PermissionError`."""
     _scratch: str = ""
 
-    def _is_own(self, path: Any) -> bool:
+    def _is_scratch(self, path: Any) -> bool:
         if isinstance(path, int):
             return True
         name = os.path.abspath(os.fsdecode(path))
         return name == os.devnull or name.startswith(self._scratch) or "__pycache__" in name
 
-    def _is_own_folder(self, descriptor: int) -> bool:
+    def _is_scratch_folder(self, descriptor: int) -> bool:
         folders = (folder for folder, _, _ in os.walk(self._scratch)) if descriptor >= 0 else ()
         return any(os.path.samestat(os.fstat(descriptor), os.stat(each)) for each in folders)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._scratch:
             return
-        if event in ("os.remove", "os.rmdir") and self._is_own_folder(arguments[1]):
+        if event in ("os.remove", "os.rmdir") and self._is_scratch_folder(arguments[1]):
             return  # `rmtree` names each file relative to its open folder
-        places = (0,) if event == "open" and arguments[2] & _WRITING else _CHANGING.get(event, ())
-        paths = [arguments[place] for place in places if not self._is_own(arguments[place])]
-        if what := f"change {os.fsdecode(paths[0])}" if paths else _REACHING.get(event):
+        places = (
+            (0,)
+            if event == "open" and arguments[2] & _WRITING
+            else _FILE_CHANGE_EVENTS.get(event, ())
+        )
+        paths = [arguments[place] for place in places if not self._is_scratch(arguments[place])]
+        if (
+            what := f"change {os.fsdecode(paths[0])}"
+            if paths
+            else _NETWORK_AND_PROCESS_EVENTS.get(event)
+        ):
             self.refused = self.refused or what
             raise PermissionError(f"A replay may not {what}")
 
 
 @contextmanager
-def fenced() -> Iterator[Fence]:
+def guarded() -> Iterator[ReplayGuard]:
     """Throw away writes to files; refuse connections, processes and other changes to files."""
-    fence, real_open, real_mkdir = Fence(), builtins.open, os.mkdir
+    guard, real_open, real_mkdir = ReplayGuard(), builtins.open, os.mkdir
 
     def open(file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
-        if set(mode) & set("wax") and not fence._is_own(file):
-            fence.skipped[os.fsdecode(file)] = None
+        if set(mode) & set("wax") and not guard._is_scratch(file):
+            guard.skipped[os.fsdecode(file)] = None
             file, mode = os.devnull, mode.replace("x", "w")
         return real_open(file, mode, *more, **options)
 
     def mkdir(path: Any, *more: Any, **options: Any) -> None:
-        if fence._is_own(path):
+        if guard._is_scratch(path):
             real_mkdir(path, *more, **options)
 
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        stand_ins = {"builtins.open": open, "io.open": open, "os.mkdir": mkdir}
-        for name, value in (stand_ins | {"tempfile.tempdir": scratch}).items():
+        replacements = {"builtins.open": open, "io.open": open, "os.mkdir": mkdir}
+        for name, value in (replacements | {"tempfile.tempdir": scratch}).items():
             stack.enter_context(patch(name, value))
-        sys.addaudithook(fence._audit)  # for good, so it does nothing once `_scratch` is cleared
-        fence._scratch = str(Path(scratch).absolute())
+        sys.addaudithook(guard._audit)  # cannot be removed, so clearing `_scratch` disables it
+        guard._scratch = str(Path(scratch).absolute())
         try:
-            yield fence
+            yield guard
         finally:
-            fence._scratch = ""
+            guard._scratch = ""

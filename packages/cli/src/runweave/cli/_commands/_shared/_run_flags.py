@@ -1,0 +1,127 @@
+"""The flags of a run: those of `runweave run`, its limits, and the program's own."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+from runweave.core import Budget, NotFound, Store, get_execution
+from runweave.ops import Program
+
+from ..._terminal._errors import UsageError, usage_errors
+from ._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command
+
+flag = Program.flag
+_NAMED = inspect.Parameter.KEYWORD_ONLY
+Unlimited = Literal["unlimited"]
+
+
+@Parameter(name="*", group=Group("Options of runweave run", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    store: StoreFlag = DEFAULT_STORE
+    id: str | None = None
+    """The run to start or resume. By default it is derived from the file and its flags."""
+    fresh: Switch = False
+    """Forget this run and start over. Refused while an effect is in doubt."""
+    yes: Switch = False
+    """Approve all that asks for approval."""
+    max_cost: Decimal | Unlimited | None = None
+    """The most US dollars that the run may spend, over all its resumes, or `unlimited`.
+    A resume keeps the last limit given."""
+    max_tokens: int | Unlimited | None = None
+    """The most tokens that the run may use, over all its resumes, or `unlimited`.
+    A resume keeps the last limit given."""
+    timeout: float | None = None
+    """The most seconds that this invocation may take."""
+    otel: Switch = False
+    """Export traces and metrics by OTLP, as the OTEL_* variables say."""
+    temporal: str | None = None
+    """Have a `runweave worker` run it, through the Temporal server at this HOST:PORT."""
+    task_queue: str | None = None
+    """With --temporal, the workers' task queue. By default the file's name without `.py`."""
+    detach: Switch = False
+    """With --temporal, return as soon as the run is submitted."""
+    json: JsonFlag = False
+
+    def __post_init__(self) -> None:
+        if self.temporal is None and (self.detach or self.task_queue is not None):
+            raise UsageError("--detach and --task-queue need --temporal.")
+        if self.temporal is not None and self.otel:
+            raise UsageError("With --temporal, give --otel to `runweave worker`.")
+        for name in ("max_cost", "max_tokens", "timeout"):
+            limit = getattr(self, name)
+            if limit not in (None, "unlimited") and not 0 <= float(limit) < float("inf"):
+                raise UsageError(f"{flag(name)} takes a number, zero or more.")
+        if (id := self.id) is not None and not (id.strip() and id.isprintable() and len(id) <= 256):
+            raise UsageError("--id takes printable text of 1 to 256 characters.")
+
+    def budget(self, stored: Budget) -> Budget | None:
+        return with_flags(stored, cost=self.max_cost, tokens=self.max_tokens)
+
+
+async def stored_budget(store: Store, id: str | None) -> Budget:
+    """Give a run's stored budget, or no limits for a run that is new."""
+    try:
+        return Budget() if id is None else (await get_execution(store, id)).budget
+    except NotFound:
+        return Budget()
+
+
+def with_flags(stored: Budget, **flags: int | Decimal | Unlimited | None) -> Budget | None:
+    """Give the stored budget with the limits that flags name changed, or None if none does."""
+    if not (named := {resource: limit for resource, limit in flags.items() if limit is not None}):
+        return None
+    limits = stored.to_json() | named
+    return Budget.from_json({r: limit for r, limit in limits.items() if limit != "unlimited"})
+
+
+def split_file(argv: Sequence[str]) -> tuple[str | None, list[str]]:
+    """Take out the file, which only the command's own flags may precede."""
+    valued = {flag(option.name) for option in fields(Options) if option.default is not False}
+    for at, word in enumerate(argv):
+        if not word.startswith("-") and (at == 0 or argv[at - 1] not in valued):
+            return word, [*argv[:at], *argv[at + 1 :]]
+    return None, list(argv)
+
+
+def parse(
+    function: Any, flags: list[str], name: str, example: str
+) -> inspect.BoundArguments | None:
+    """Bind flags to a function's parameters, or print the help and give None."""
+    app = command(name, example=example)(function)
+    with usage_errors(name):
+        chosen, bound, _ = app.parse_args(flags, exit_on_error=False, print_error=False)
+    if chosen is function:
+        return bound
+    chosen(*bound.args, **bound.kwargs)
+    return None
+
+
+def with_run_flags(program: Program) -> Any:
+    """Give a stand-in for `main` that has the program's flags and the command's."""
+    own = {flag(option.name) for option in fields(Options)} | {"--help"}
+    theirs = Parameter(group=Group(f"Options of {program.path.name}", sort_key=1))
+    parameters = []
+    for name, parameter in program.parameters.items():
+        if flag(name) in own:
+            raise UsageError(
+                f"`main` in {program.path.name} has a parameter `{name}`, but {flag(name)} belongs "
+                "to `runweave run`. Rename the parameter."
+            )
+        kind = parameter.annotation
+        if kind is parameter.empty:
+            kind = str if parameter.default in (None, parameter.empty) else type(parameter.default)
+        annotation = Annotated[kind, theirs]  # type: ignore[valid-type]
+        parameters.append(parameter.replace(kind=_NAMED, annotation=annotation))
+    options = inspect.Parameter("runweave_options", _NAMED, default=None, annotation=Options | None)
+
+    def stand_in() -> None: ...
+
+    stand_in.__doc__ = program.main.__doc__ or program.module.__doc__
+    stand_in.__annotations__ = {p.name: p.annotation for p in (*parameters, options)}
+    stand_in.__signature__ = inspect.Signature([*parameters, options])  # type: ignore[attr-defined]
+    return stand_in
