@@ -32,7 +32,7 @@ COMMANDS = {
     "verify": ("._store:verify", "Check a store for damage."),
     "worker": ("._temporal:worker", "Serve a program on Temporal."),
     "mcp": ("._mcp:mcp", "Serve tools over MCP, or list a server's."),
-    "eval": ("runweave.eval:app", "Evaluate a program."),
+    "eval": ("runweave.eval._cli.app:app", "Evaluate a program."),
 }
 _EXTRAS = {"worker": "temporal", "mcp": "mcp", "eval": "eval"}  # what a command needs installed
 _EPILOGUE = """Each command has its own --help.
@@ -69,8 +69,8 @@ def _dispatch(argv: Sequence[str]) -> int:
         close = [f"run {chosen}"] if chosen.endswith(".py") else get_close_matches(chosen, COMMANDS)
         advice = f"Did you mean `runweave {close[0]}`?" if close else "See `runweave --help`."
         raise UsageError(f"There is no command {chosen!r}. {advice}")
-    if chosen in _EXTRAS:
-        import_module(f"runweave.{_EXTRAS[chosen]}")
+    if extra := _EXTRAS.get(chosen):
+        import_module(f"runweave.{extra}")
     app = App(
         name="runweave",
         help="Run LLM agents that act on the world, and see and steer what they do.",

@@ -22,10 +22,8 @@ class Difference:
 
     def fields(self) -> Iterator["Difference"]:
         """Give the fields that differ: all of them, if the artifact was added or removed."""
-        old, new = self.old, self.new
-        return _fields(
-            "", {} if self.change == "added" else old, {} if self.change == "removed" else new
-        )
+        old = {} if self.change == "added" else self.old
+        return _fields("", old, {} if self.change == "removed" else self.new)
 
 
 @dataclass(frozen=True, slots=True)

@@ -159,9 +159,8 @@ class Program:
         try:
             return kind.validate_json(dump_json(value)) if json else kind.validate_python(value)
         except ValidationError as error:
-            raise InvalidProgram(
-                f"Invalid value for {self.flag(name)}: {error.errors()[0]['msg']}."
-            ) from None
+            problem = error.errors()[0]["msg"]
+            raise InvalidProgram(f"Invalid value for {self.flag(name)}: {problem}.") from None
 
 
 def _identity(value: Any) -> Any:
@@ -218,9 +217,8 @@ class RecordedCall:
         """Read the call from the metadata of a root run."""
         what = f"The execution {id!r}"
         if not (call := metadata.get("program")):
-            raise RunweaveError(
-                f"{what} was not started by `runweave run`, so its program is unknown."
-            )
+            reason = "was not started by `runweave run`, so its program is unknown"
+            raise RunweaveError(f"{what} {reason}.")
         with parsing(what):
             require_format(call, what)
             return cls(Path(call["path"]), Path(call["cwd"]), call["arguments"])

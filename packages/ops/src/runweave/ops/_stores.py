@@ -1,6 +1,5 @@
 """Opening a store by its path or URL."""
 
-import os
 import re
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -14,7 +13,7 @@ def open_store(location: str | Path, *, create: bool = False) -> AbstractAsyncCo
     The call itself raises `InvalidInput` for a location that is neither, and `NotFound` for a
     missing file, unless `create` is set.
     """
-    location = os.fspath(location)
+    location = str(location)
     if location.startswith(("postgresql://", "postgres://")):
         from runweave.store_postgres import PostgresStore
 

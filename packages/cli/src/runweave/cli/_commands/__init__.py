@@ -1,1 +1,1 @@
-"""The commands: flags in, printing out. Each has a line in the table in `_main.py`."""
+"""The commands: flags in, printing out. A new one is a file here and a line in `_main.py`."""

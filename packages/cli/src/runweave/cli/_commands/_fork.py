@@ -50,9 +50,7 @@ def fork(
     loaded = Program.load(file)
     where = [] if store == DEFAULT_STORE else ["--store", store]
     words = [file, *_recorded(loaded, call, flags), *flags, f"--id={to}", *where]
-    return run_program(
-        words, program=loaded, prepare=lambda: asyncio.run(_copy(store, run, at, to))
-    )
+    return run_program(words, loaded, prepare=lambda: asyncio.run(_copy(store, run, at, to)))
 
 
 async def _plan(location: str, id: str, to: str | None) -> tuple[RecordedCall, str]:

@@ -102,13 +102,10 @@ def _offers(file: Path, variables: Mapping[str, Any], names: tuple[str, ...]) ->
     )
     if not names:
         raise UsageError(f"{file} has nothing to serve. Add a @tool, or name an agent after it.")
-    return [_as_route(variables[name]) for name in dict.fromkeys(names)]
-
-
-def _as_route(offer: Any) -> Any:
-    if isinstance(offer, Agent):
-        return Route(offer, description=f"Ask the agent {offer.name}.", grant=[offer])
-    return offer
+    return [
+        Route(o, description=f"Ask the agent {o.name}.", grant=[o]) if isinstance(o, Agent) else o
+        for o in map(variables.get, dict.fromkeys(names))
+    ]
 
 
 async def _serve(name: str, offers: list[Any], options: _Serving) -> None:
@@ -227,9 +224,8 @@ async def _read_offers(client: Client) -> JsonObject:
             if error.code != -32601:  # many servers have resources, and no method for templates
                 raise
             items = []
-        survey[listing] = [
-            i.model_dump(mode="json", by_alias=True, exclude_none=True) for i in items
-        ]
+        dumped = (item.model_dump(mode="json", by_alias=True, exclude_none=True) for item in items)
+        survey[listing] = list(dumped)
     return survey
 
 

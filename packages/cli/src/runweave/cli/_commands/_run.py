@@ -56,10 +56,7 @@ def _run(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> int:
 
 
 def run_program(
-    argv: Sequence[str],
-    *,
-    program: Program | None = None,
-    prepare: Callable[[], None] | None = None,
+    argv: Sequence[str], program: Program | None = None, prepare: Callable[[], None] | None = None
 ) -> int:
     """Run a program, or resume it. `prepare` is called once the flags have proved valid."""
     file, flags = split_file(argv)

@@ -53,7 +53,7 @@ async def show(
     for item in record.inbox:
         say(f"\n{headline(item)}", style="bold")
         say("\n".join(describe(item, store)))
-    if record.run.status in ("waiting", "interrupted") and not record.inbox:
+    if run.status in ("waiting", "interrupted") and not record.inbox:
         say("\nNothing waits for a person. Run the program again to go on.")
 
 
@@ -79,9 +79,9 @@ def _amounts(usage: Usage) -> str:
     return one_line(", ".join(f"{p.label} {amount(p.resource, p.used)}" for p in parts if p.used))
 
 
-def _label(span: Span) -> str:
+def _label(span: Span, depth: int = 0) -> str:
     name = span.name if len(span.name) <= _NAME else f"{span.name[:_NAME]}..."
-    return f"{span.kind} {name}"
+    return "  " * depth + f"{span.kind} {name}"
 
 
 def _figures(span: Span) -> list[str]:
@@ -93,9 +93,7 @@ def _say_plain_tree(root: Span) -> None:
     rows = []
     for depth, span in root.walk():
         figures = [f"{span.seconds:.3f}", span.tokens, f"{span.cost:f}"]
-        rows.append(
-            ["  " * depth + _label(span), span.status, *figures, span.path, span.error_text]
-        )
+        rows.append([_label(span, depth), span.status, *figures, span.path, span.error_text])
     say_table([*_HEADERS, "AT", "ERROR"], rows)
 
 
@@ -105,7 +103,7 @@ def _say_tree(root: Span) -> None:
     from rich.text import Text
 
     spans, screen = list(root.walk()), console()
-    rows = [["  " * depth + one_line(_label(s)), s.status, *_figures(s)] for depth, s in spans]
+    rows = [[one_line(_label(s, depth)), s.status, *_figures(s)] for depth, s in spans]
     widths = [max(map(cell_len, column)) for column in zip(_HEADERS, *rows, strict=True)]
     room = screen.width - sum(widths) - 2 * len(widths)
     for (depth, span), row in zip([(0, None), *spans], [_HEADERS, *rows], strict=True):
@@ -130,9 +128,7 @@ async def _follow(store: Store, id: str, json: bool) -> RunRecord:
     record = await RunRecord.read(store, id)
     while True:
         news = [span for _, span in record.root.walk() if printed.get(span.key) != span.status]
-        for span in sorted(
-            news, key=lambda span: (span is record.root and _has_ended(span), _last_change(span))
-        ):
+        for span in sorted(news, key=lambda span: _order(span, record.root)):
             printed[span.key] = span.status
             if json:
                 print(jsonlib.dumps(span.summary()))
@@ -146,17 +142,16 @@ async def _follow(store: Store, id: str, json: bool) -> RunRecord:
         record = await RunRecord.read(store, id, record)
 
 
-def _has_ended(span: Span) -> bool:
-    return span.status != "running"
-
-
-def _last_change(span: Span) -> float:
-    return span.intervals[-1][_has_ended(span)]
+def _order(span: Span, root: Span) -> tuple[bool, float]:
+    """Sort spans by when they last changed, with the end of the whole run last."""
+    ended = span.status != "running"
+    return ended and span is root, span.intervals[-1][ended]
 
 
 def _line(span: Span) -> str:
     time, tokens, cost = _figures(span)
-    facts = [time, tokens and f"{tokens} tokens", cost, span.error_text] if _has_ended(span) else []
+    ended = span.status != "running"
+    facts = [time, tokens and f"{tokens} tokens", cost, span.error_text] if ended else []
     where = f" at {span.path}" if span.path else ""
     return one_line(f"{span.status:<11} " + ", ".join([_label(span) + where, *filter(None, facts)]))
 

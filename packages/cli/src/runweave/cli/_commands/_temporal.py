@@ -128,9 +128,8 @@ async def submit(
         approved_by=by if options.yes else None,
     )
     if options.detach:
-        return Outcome(
-            id=await remote.submit(arguments, **asked), status="submitted", usage=Usage()
-        )
+        submitted = await remote.submit(arguments, **asked)
+        return Outcome(id=submitted, status="submitted", usage=Usage())
     note(f"Handing {id} to a worker of the task queue {queue}.")
     return await remote.run(arguments, **asked)
 

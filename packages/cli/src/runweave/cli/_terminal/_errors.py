@@ -13,7 +13,6 @@ from cyclopts import CycloptsError, MissingArgumentError
 from ._output import note
 
 OK, FAILED, USAGE, WAITING, INTERRUPTED = 0, 1, 2, 3, 130
-_GIVE = r"Give a value for \1"
 
 
 class UsageError(Exception):
@@ -46,7 +45,9 @@ def usage_errors(app_name: str) -> Iterator[None]:
         if error.argument is not None and (problems := getattr(error.__cause__, "errors", None)):
             text = f"Invalid value for {error.argument.name}: {problems()[0]['msg']}."
         elif isinstance(error, MissingArgumentError):
-            text = re.sub(r"(?:Command \S.*? p|P)arameter (\S+) requires an argument", _GIVE, text)
+            text = re.sub(
+                r".*[Pp]arameter (\S+) requires an argument", r"Give a value for \1", text
+            )
         command = " ".join([app_name, *(error.command_chain or ())])
         raise UsageError(f"{text} See `{command} --help`.") from error
 

@@ -105,9 +105,8 @@ async def history(request: Request) -> Response:
     context, comparison = place.context, None
     if version is not None:
         comparison = Comparison.of_commit(context, version)
-    commits = paged(
-        request, context.history()[::-1], _ROWS, showing=context.version - version if version else 0
-    )
+    showing = context.version - version if version else 0
+    commits = paged(request, context.history()[::-1], _ROWS, showing=showing)
     return render(
         request, "history", place=place, commits=commits, version=version, comparison=comparison
     )

@@ -13,9 +13,8 @@ from runweave.core import InvalidInput, RunweaveError, Store
 from ..._terminal._errors import CommandError, UsageError
 from ..._terminal._output import DEFAULT_STORE as DEFAULT_STORE
 
-StoreFlag = Annotated[
-    str, Parameter(help="A SQLite file, or a postgresql:// URL.", metavar="STORE")
-]
+_STORE_HELP = "A SQLite file, or a postgresql:// URL."
+StoreFlag = Annotated[str, Parameter(help=_STORE_HELP, metavar="STORE")]
 JsonFlag = Annotated[bool, Parameter(help="Print JSON.", negative=(), show_default=False)]
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 
