@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 from runweave.context import BranchStore, Context, Relation, SessionStore
-from runweave.core import InvalidInput, JsonObject, NotFound, Store, canonical_json, get_execution
+from runweave.core import InvalidInput, JsonObject, NotFound, Store, get_execution
+from runweave.core.extend import canonical_json
 
 Change = Literal["added", "removed", "changed"]
 

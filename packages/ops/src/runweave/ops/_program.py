@@ -16,9 +16,6 @@ from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 from runweave.agent import AllowChanges
 from runweave.core import (
     Capability,
-    Codec,
-    Entrypoint,
-    History,
     InvalidInput,
     JsonObject,
     Outcome,
@@ -27,11 +24,9 @@ from runweave.core import (
     RunweaveError,
     Store,
     digest,
-    dump_json,
     execute,
-    parsing,
-    require_format,
 )
+from runweave.core.extend import Codec, Entrypoint, History, dump_json, parsing, require_format
 from runweave.effect import Recovery
 
 Values = Mapping[str, Any]

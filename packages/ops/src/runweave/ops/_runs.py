@@ -9,7 +9,6 @@ from typing import Literal
 
 from runweave.context import SessionStore
 from runweave.core import (
-    HARMLESS,
     Conflict,
     InboxItem,
     InProgress,
@@ -22,6 +21,7 @@ from runweave.core import (
     list_executions,
     request_cancel,
 )
+from runweave.core.extend import HARMLESS
 from runweave.effect import Inbox
 
 RunStatus = Literal["running", "waiting", "interrupted", "completed", "failed", "cancelled"]

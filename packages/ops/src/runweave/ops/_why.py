@@ -6,7 +6,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from runweave.context import AuditReport, Context, ProvenanceEntry, SessionStore, build_report
-from runweave.core import InboxItem, JsonObject, NotFound, Store, get_execution, segment
+from runweave.core import InboxItem, JsonObject, NotFound, Store, get_execution
+from runweave.core.extend import segment
 from runweave.effect import Answer, EffectRecord, Inbox, list_effects
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from runweave.agent import AllowChanges
-from runweave.core import Codec, History, Outcome, Store
+from runweave.core import Outcome, Store
+from runweave.core.extend import Codec, History
 from runweave.effect import Diverged, Replayed
 from runweave.effect import replay as replay_execution
 from runweave.ops import Program, RecordedCall

@@ -19,8 +19,8 @@ from runweave.core import (
     JsonObject,
     Outcome,
     Usage,
-    error_kind,
 )
+from runweave.core.extend import error_kind
 from runweave.ops import Program, start_over
 
 from .._terminal._errors import FAILED, INTERRUPTED, OK, WAITING, complain, explain, require_extra

@@ -10,7 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runweave.context import Artifact, BranchStore, Context, Diff, SessionStore
-from runweave.core import Header, InvalidInput, NotFound, Store, StoredExecution
+from runweave.core import InvalidInput, NotFound, Store, StoredExecution
+from runweave.core.store import Header
 from runweave.ops import Chain, Comparison, get_run, load_contexts
 
 from ._graph import draw
