@@ -92,13 +92,12 @@ class Program:
 
     def decode(self, arguments: JsonObject) -> dict[str, Any]:
         """Give the values for JSON arguments, raising `InvalidProgram` unless they fit `main`."""
+        main = f"`main` in {self.path.name}"
         if unknown := arguments.keys() - self.parameters.keys():
-            raise InvalidProgram(f"`main` in {self.path.name} has no parameter {min(unknown)!r}.")
+            raise InvalidProgram(f"{main} has no parameter {min(unknown)!r}.")
         for name, parameter in self.parameters.items():
             if parameter.default is parameter.empty and name not in arguments:
-                raise InvalidProgram(
-                    f"`main` in {self.path.name} needs a value for {self.flag(name)}."
-                )
+                raise InvalidProgram(f"{main} needs a value for {self.flag(name)}.")
         return {name: self._validate(name, value, json=True) for name, value in arguments.items()}
 
     def default_id(self, values: Values) -> str:

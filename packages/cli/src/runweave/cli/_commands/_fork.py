@@ -83,13 +83,8 @@ def _recorded(program: Program, call: RecordedCall, given: Sequence[str]) -> Ite
 
 
 def _flags(name: str, value: Any) -> Iterator[str]:
-    if isinstance(value, list):
-        yield from (f"{name}={_text(item)}" for item in value)
-    elif isinstance(value, dict):
+    if isinstance(value, dict):
         yield from (word for key, item in value.items() for word in _flags(f"{name}.{key}", item))
     elif value is not None:
-        yield f"{name}={_text(value)}"
-
-
-def _text(value: Any) -> str:
-    return str(value) if isinstance(value, str | Path) else json.dumps(value)
+        for item in value if isinstance(value, list) else [value]:
+            yield f"{name}={item if isinstance(item, str | Path) else json.dumps(item)}"

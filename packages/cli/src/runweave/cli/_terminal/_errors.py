@@ -45,9 +45,8 @@ def usage_errors(app_name: str) -> Iterator[None]:
         if error.argument is not None and (problems := getattr(error.__cause__, "errors", None)):
             text = f"Invalid value for {error.argument.name}: {problems()[0]['msg']}."
         elif isinstance(error, MissingArgumentError):
-            text = re.sub(
-                r".*[Pp]arameter (\S+) requires an argument", r"Give a value for \1", text
-            )
+            wording = r".*[Pp]arameter (\S+) requires an argument"
+            text = re.sub(wording, r"Give a value for \1", text)
         command = " ".join([app_name, *(error.command_chain or ())])
         raise UsageError(f"{text} See `{command} --help`.") from error
 
