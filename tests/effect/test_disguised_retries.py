@@ -5,13 +5,16 @@ from contextlib import suppress
 import pytest
 
 from runweave import Agent, execute
+from runweave.core import IdempotencyConflict
 from runweave.effect import DetachedRunWarning
+from runweave.model import ToolCall
 from runweave.testkit import ScriptedModel
 
 RANDOM = {
     "piece of a uuid": ("9f86d081", "60303ae2"),
     "with a prefix": ("pay_9f86d0", "pay_6030ae"),
     "ulid": ("01ARZ3NDEKTSV4RRFFQ69G5FAV", "01BX5ZZKBKACTAV9WEVGEMMVRZ"),
+    "token_urlsafe": ("Drmhze6EPcv0fN_81Bj-nA", "x-Qw_kTZpLmaVbc_RRyeuA"),
 }
 
 
@@ -92,3 +95,40 @@ async def test_the_warning_of_a_detached_run_names_the_users_line(bank):
         await execute(work, store=bank.store, id="t")
 
     assert caught[0].filename == __file__
+
+
+@pytest.mark.contract("K108")
+@pytest.mark.parametrize("around", ["agent", "workflow"])
+@pytest.mark.parametrize("first", ["run", "stop_after"])
+@pytest.mark.parametrize("id", [None, "billed"])
+async def test_a_write_that_is_moved_out_of_an_agent_or_workflow_is_no_new_work(
+    bank, around, first, id
+):
+    await getattr(bank, first)(lambda run: getattr(bank, around)().run("a", run=run, id=id))
+
+    with pytest.raises(IdempotencyConflict, match="in another place") as caught:
+        await bank.run(lambda run: bank.send(run, "a"))
+    await bank.inbox.answer(caught.value.metadata["conflict.question"], "same")
+
+    assert (await bank.run(lambda run: bank.send(run, "a"))).output == "a#1"
+    assert bank.paid == ["a"]
+
+
+@pytest.mark.contract("K108", "K110")
+@pytest.mark.parametrize("answer", ["same", "new"])
+async def test_an_agent_with_a_new_name_and_prompt_does_not_repeat_the_old_ones_write(bank, answer):
+    def asking(name, prompt):
+        def respond(request):
+            done = request.messages[-1].role == "tool"
+            return "Done." if done else ToolCall.of("1", "pay", {"to": "a"})
+
+        agent = Agent(name, ScriptedModel(respond=respond), tools=[bank.pay])
+        return lambda run: agent.run(prompt, run=run)
+
+    await bank.stop_after(asking("clerk", "Pay a."))
+
+    item = await bank.conflict(asking("cashier", "Please pay a."))
+    await bank.inbox.answer(item.id, answer)
+
+    assert (await bank.run(asking("cashier", "Please pay a."))).status == "completed"
+    assert bank.paid == (["a"] if answer == "same" else ["a", "a"])

@@ -204,7 +204,7 @@ async def test_an_effect_that_gather_leaves_behind_ends_before_the_lease_does(wo
         tasks.append(asyncio.ensure_future(perform(run, EffectRequest(CHARGE), slow)))
         await asyncio.gather(tasks[0], question(run))
 
-    assert (await world.run(work)).status == "waiting"
+    assert (await world.run(work, policies=[Recovery(patience=0)])).status == "waiting"
     assert leased == ([True] if entered.is_set() else [])
     assert await world.states() == ["started" if entered.is_set() else "abandoned"]
     with pytest.raises(RunweaveError):

@@ -8,9 +8,11 @@ from runweave.core.extend import canonical_json
 
 from .record import Call
 
-# A UUID or a piece of one, a long token of letters and digits, a time of day, or a Unix time.
+# A token in base 64, a UUID or a piece of one, a long token of letters and digits, a time of day,
+# or a Unix time.
 _FRESH = re.compile(
-    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{16,}"
+    r"(?-i:(?<![\w-])(?=[\w-]*?[a-z][A-Z])(?=[\w-]*?[A-Z][A-Z\d])[\w-]{20,})"
+    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{16,}"
     r"|(?<![a-z\d])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{6,15}(?![a-z\d])"
     r"|(?<![a-z\d])(?=[a-z]*\d+[a-z]+\d)[a-z\d]{16,}"
     r"|(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(\.\d+)?|\b1[5-9]\d{8}(\d{3})*(\.\d+)?\b",

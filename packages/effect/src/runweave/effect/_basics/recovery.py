@@ -47,7 +47,8 @@ class Recovery:
     retry_failed: bool = False
     """Try again the calls whose failure the program had gone on from. A fallback may have acted."""
     patience: float = 10.0
-    """The seconds for which a new write waits for other tasks to claim records like its own."""
+    """The seconds for which a new write waits for other tasks to claim records like its own, and
+    for which a call that needs a person waits for their calls to end."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.patience, int | float) and self.patience >= 0):

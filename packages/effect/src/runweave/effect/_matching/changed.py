@@ -8,7 +8,7 @@ from runweave.core import IdempotencyConflict, InboxItem, JsonObject, digest
 from runweave.core.extend import parsing
 
 from .._basics.likeness import differences, is_fresh
-from .._basics.record import Call, subject_of
+from .._basics.record import Call, ancestors_of, subject_of
 from .._ledger.state import CHANGED_CALL
 from .._ledger.writer import LedgerWriter
 
@@ -21,8 +21,10 @@ def ask_about(ledger: LedgerWriter, asked: Call, candidates: Sequence[Call]) -> 
     differs = list(differences(stored, asked))
     was, now, address = _name(stored), _name(asked), ledger.address(stored.path)
     path = f"{stored.path}/~changed-{digest([asked.capability, differs])[:6]}"
+    how = f"other arguments ({', '.join(differs)})" if differs else "the same arguments"
+    if not differs and was == now:
+        how += " under another key or name, or in another place"
     if (question := ledger.questions.get(path)) is None:
-        how = f"other arguments ({', '.join(differs)})" if differs else "the same arguments"
         wrote = [_describe(call) for call in islice(ledger.writes_below(stored.path), 20)]
         details = {
             "choices": list(CHOICES),
@@ -38,11 +40,11 @@ def ask_about(ledger: LedgerWriter, asked: Call, candidates: Sequence[Call]) -> 
         asking = {"kind": "question", "subject": CHANGED_CALL, "prompt": prompt, "details": details}
         question = ledger.write_question(path, asking)
     id = question.item.id
+    advice = " An argument that is made anew each time, such as an id, should come from a tool."
     return IdempotencyConflict(
         f"{address} recorded {was}, which the program has not asked for again. It now asks for "
-        f"{now}{' with another input' if differs else ''}, which may be the same work, so that did "
-        f"not run. Restore the code or input, or answer {id!r} with 'same' or 'new'. An argument "
-        "that is made anew each time, such as an id, should come from a tool.",
+        f"{now} with {how}, which may be the same work, so that did not run. Restore the code or "
+        f"input, or answer {id!r} with 'same' or 'new'.{advice if differs else ''}",
         metadata={"conflict.question": id},
     )
 
@@ -63,11 +65,16 @@ class Decisions:
     def says_new(self, stored: Call, asked: Call) -> bool:
         """Say whether an answer of `new` covers these two calls.
 
-        It holds for all that was then unclaimed, and differs at least as much as what was shown.
+        It holds for all that was then unclaimed, and differs at least as much as what was shown,
+        and for the calls inside an agent or workflow that was then unclaimed.
         """
+        above = set(ancestors_of(stored.path))
         return any(
-            stored.path in item.details["unclaimed"]
-            and differences(stored, asked).keys() >= set(item.details["differs"])
+            not above.isdisjoint(item.details["unclaimed"])
+            or (
+                stored.path in item.details["unclaimed"]
+                and differences(stored, asked).keys() >= set(item.details["differs"])
+            )
             for item in self._answered("new")
         )
 

@@ -152,14 +152,27 @@ class Claims:
     def _is_hidden(self, stored: Call, asked: Call, execution: Execution) -> bool:
         """Say whether a stored call lies inside other work, which answers for it."""
         owner = owner_of(asked.scope)
-        for above in ancestors_of(stored.path):
+        for above in sorted(ancestors_of(stored.path), key=len):
             if Checkpoint.is_open(execution, above) and owner != owner_of(stored.scope):
                 return True
-            call = self.ledger.calls.get(above)
-            answers = call is not None and not (call.by_content and above in self.unclaimed)
+            if (call := self.ledger.calls.get(above)) is None:
+                continue
+            if self._may_have_given_up_its_work(call, owner):
+                return False
+            answers = not (call.by_content and above in self.unclaimed)
             if answers and not is_within(owner, above):
                 return True
         return False
+
+    def _may_have_given_up_its_work(self, child: Call, owner: str) -> bool:
+        """Say whether a stored agent's or workflow's calls may now be made by the run `owner`.
+
+        They may have moved to the run above it, or into work with another name and input.
+        """
+        if child.kind != "child" or child.path not in self.unclaimed:
+            return False
+        held = (claim.call.capability for claim in self.held.values())
+        return owner == owner_of(child.scope) or (child.by_content and child.capability not in held)
 
     def _lookup(self, *key: Hashable) -> list[Call]:
         if self._index is None:

@@ -24,6 +24,7 @@ from .matcher import Matcher
 from .order import ReplayOrder
 from .patience import Patience
 from .tasks import describe_task, note_return
+from .under_way import UnderWay
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ class Invocation:
         self.ledger, self.claims, self.failures = ledger, Claims(ledger), Failures(ledger)
         self.recoverable: set[str] = set()
         """The doubts that a reconciler or policy may settle, once their calls are asked again."""
-        self._patience = Patience()
+        self.under_way, self._patience = UnderWay(), Patience()
         self.matcher = Matcher(ledger, self.claims, self._patience)
         self._ended = [call for call in ledger.calls.values() if call.ended is not None]
         self._began = time.monotonic() - elapsed
@@ -87,7 +88,11 @@ class Invocation:
             if call.path in self.ledger.failures:
                 await failures.replay(call, claim.ask, recovery_of(run))
             reached = True
-            result = await work(claim)
+            try:
+                result = await work(claim)
+            except Waiting:
+                await self.under_way.let_end(call.path, recovery_of(run).patience)
+                raise
         except BaseException as error:
             if reached and self._is_final(call, error):
                 failures.ended_work(call.path, error)

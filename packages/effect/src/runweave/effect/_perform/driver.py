@@ -236,6 +236,8 @@ class _Driver:
             await self._require_answers(waits)
         if request.approval or call.path in own.questions:
             await require_approval(run, own, request, self.claim)
+        await self.invocation.under_way.admit(call.path)
+        run.check()
         if prepare is not None:
             await prepare()
         if (recording := run.policy(Recording)) is not None:
@@ -278,6 +280,8 @@ class _Driver:
         record = ledger.record_of(call)
         assert record is not None
         attempt = describe(run, ledger, self.request, record, call.path)
+        if not record.resumable:
+            invocation.under_way.attempts.append(call.path)
         try:
             return await Attempt(run, ledger, record, attempt, invocation.recoverable).make(handler)
         except EffectInDoubt:
@@ -285,6 +289,9 @@ class _Driver:
             if self.reconciler or policy.reconciler or lifecycle.may_retry(record, policy):
                 invocation.recoverable.add(ledger.doubt(record).id)
             raise
+        finally:
+            if not record.resumable:
+                invocation.under_way.attempts.remove(call.path)
 
     async def _recover(self, record: EffectRecord) -> None:
         """Move a started record on, or raise `EffectInDoubt`."""

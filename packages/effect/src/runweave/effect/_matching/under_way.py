@@ -1,0 +1,53 @@
+"""Letting the calls of other tasks end before a run stops to wait for a person.
+
+`Waiting` makes `asyncio.gather` and a task group cancel their other tasks, and a call that is
+cancelled half way is in doubt. A call deals only with those in the same enclosing attempt, which
+does the same when `Waiting` leaves it. So no two calls wait for each other.
+"""
+
+import asyncio
+
+import anyio
+
+from .._basics.record import ancestors_of, is_within
+
+_POLL = 0.01
+_TURNS = 16
+"""The turns of the event loop that `Waiting` gets to rise through the tasks above its own."""
+
+
+class UnderWay:
+    def __init__(self) -> None:
+        self.attempts: list[str] = []
+        """The paths of the attempts that have started, and would be in doubt if cancelled."""
+        self._stopping: list[str] = []
+        self._rising: list[str] = []
+
+    async def let_end(self, path: str, seconds: float) -> None:
+        """Hold back the `Waiting` of the call at `path` while attempts beside it are under way."""
+        around = self._around(path)
+        self._stopping.append(around)
+        try:
+            with anyio.move_on_after(seconds):
+                while any(each != around and is_within(each, around) for each in self.attempts):
+                    await anyio.sleep(_POLL)
+        finally:
+            self._stopping.remove(around)
+        self._rising.append(around)
+        self._count_down(around, _TURNS)
+
+    async def admit(self, path: str) -> None:
+        """Hold back a new attempt while a call beside it is about to raise `Waiting`."""
+        if self._stopping or self._rising:
+            around = self._around(path)
+            while around in self._stopping or around in self._rising:
+                await anyio.sleep(_POLL if around in self._stopping else 0)
+
+    def _around(self, path: str) -> str:
+        return next((above for above in ancestors_of(path) if above in self.attempts), "")
+
+    def _count_down(self, around: str, turns: int) -> None:
+        if turns:
+            asyncio.get_running_loop().call_soon(self._count_down, around, turns - 1)
+        else:
+            self._rising.remove(around)
