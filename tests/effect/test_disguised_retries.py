@@ -4,11 +4,13 @@ from contextlib import suppress
 
 import pytest
 
-from runweave import Agent, execute
+from runweave import Agent, Run, execute
 from runweave.core import IdempotencyConflict
 from runweave.effect import DetachedRunWarning
 from runweave.model import ToolCall
 from runweave.testkit import ScriptedModel
+from runweave.workflow import StepFailed, Workflow, step
+from tests.effect.bank import Stopped
 
 RANDOM = {
     "piece of a uuid": ("9f86d081", "60303ae2"),
@@ -132,3 +134,24 @@ async def test_an_agent_with_a_new_name_and_prompt_does_not_repeat_the_old_ones_
 
     assert (await bank.run(asking("cashier", "Please pay a."))).status == "completed"
     assert bank.paid == (["a"] if answer == "same" else ["a", "a"])
+
+
+@pytest.mark.contract("K110")
+async def test_an_answer_of_new_about_a_workflow_does_not_cover_a_change_inside_it(bank):
+    amounts = iter(range(1, 9))
+
+    async def bill(to: str, run: Run) -> None:
+        await bank.send(run, to, amount=next(amounts))
+        if to == "a":
+            raise Stopped
+
+    billing = Workflow("billing", step(bill, grant=[bank.pay], resumable=True))
+    with pytest.raises(StepFailed):
+        await bank.run(lambda run: billing.run("a", run=run))
+    item = await bank.conflict(lambda run: billing.run("b", run=run))
+    await bank.inbox.answer(item.id, "new")
+
+    with pytest.raises((IdempotencyConflict, StepFailed)):
+        await bank.run(lambda run: billing.run("a", run=run))
+
+    assert bank.paid == ["a"]

@@ -8,7 +8,7 @@ from runweave.core import IdempotencyConflict, InboxItem, JsonObject, digest
 from runweave.core.extend import parsing
 
 from .._basics.likeness import differences, is_fresh
-from .._basics.record import Call, ancestors_of, subject_of
+from .._basics.record import Call, ancestors_of, is_within, subject_of
 from .._ledger.state import CHANGED_CALL
 from .._ledger.writer import LedgerWriter
 
@@ -66,9 +66,10 @@ class Decisions:
         """Say whether an answer of `new` covers these two calls.
 
         It holds for all that was then unclaimed, and differs at least as much as what was shown,
-        and for the calls inside an agent or workflow that was then unclaimed.
+        and for the calls inside an agent or workflow that was then unclaimed, if `asked` is
+        outside it.
         """
-        above = set(ancestors_of(stored.path))
+        above = {path for path in ancestors_of(stored.path) if not is_within(asked.scope, path)}
         return any(
             not above.isdisjoint(item.details["unclaimed"])
             or (
