@@ -87,7 +87,8 @@ class Decisions:
         for item in self._answered("same"):
             with parsing(f"The question {item.id!r}"):
                 was, now, names = (item.details[part] for part in ("was", "now", "differs"))
-                if (was["capability"], now["capability"]) != (stored.capability, asked.capability):
+                named = (was["capability"], now["capability"])  # once taken, it has the new name
+                if stored.capability not in named or asked.capability != now["capability"]:
                     continue
                 differs = differences(stored, asked)
                 only_fresh = all(is_fresh(value) for pair in differs.values() for value in pair)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from runweave.core import Run
 from runweave.core.extend import Checkpoint, Execution
 
-from .._basics.likeness import may_be_the_same, without_fresh_values
+from .._basics.likeness import may_be_the_same, means_the_same, without_fresh_values
 from .._basics.record import UNKNOWN_TASK, Call, ancestors_of, is_within
 from .._basics.traits import is_write
 from .._ledger.state import Ledger
@@ -133,6 +133,20 @@ class Claims:
                 ):
                     seen.add(stored.path)
                     yield stored
+
+    def writes_after_refusal(self, asked: Call) -> list[Call]:
+        """Give the unclaimed writes made since this one last ended having done nothing."""
+        ledger = self.ledger
+        later: list[Call] = []
+        for stored in reversed(ledger.call_of if is_write(asked.kind, asked.effect) else []):
+            same = stored.capability == asked.capability and stored.key == asked.key
+            if same and stored.scope == asked.scope and means_the_same(stored, asked):
+                refused = stored.record is not None and stored.record.state == "abandoned"
+                known = stored.waits or stored.path in ledger.failures
+                return later if refused and not known else []
+            if stored.path in self.unclaimed and ledger.may_have_acted(stored):
+                later.append(stored)
+        return []
 
     def had_effect(self, call: Call) -> bool:
         """Say whether a call wrote or asked, or the program went on from its failure."""

@@ -78,6 +78,8 @@ class Matcher:
     def _is_stored(self, run: Run, call: Call) -> bool:
         """Set the call's path if its label, or an exact match that needs no wait, gives one."""
         ledger, claims = self._ledger, self._claims
+        if self._fallbacks(run, call):
+            return False
         if call.name is not None:
             path = self.path_of(run, call.name)
             known = ledger.calls.get(path)
@@ -132,7 +134,8 @@ class Matcher:
                 self._trusts_hints = False
             return True
         held_back = traits_of(call.kind).held_back and is_write(call.kind, call.effect)
-        if self._adopt(call) or not held_back or run.policy(Recording) is not None:
+        adopted = not self._fallbacks(run, call) and self._adopt(call)
+        if adopted or not held_back or run.policy(Recording) is not None:
             return False
         self._refuse_in_place_of_another(call)
         if not claims.unclaimed and not call.key_from_input:
@@ -165,6 +168,9 @@ class Matcher:
         )
 
     def _candidates(self, run: Run, call: Call) -> Iterator[Call]:
+        if fallbacks := self._fallbacks(run, call):
+            yield from fallbacks
+            return
         rekeyed = self._under_another_key(call)
         if rekeyed is not None and in_series(rekeyed.key or "", call.key or ""):
             rekeyed = None
@@ -172,6 +178,17 @@ class Matcher:
         for stored in chain([rekeyed] if rekeyed else [], others):
             if not self._decisions.says_new(stored, call):
                 yield stored
+
+    def _fallbacks(self, run: Run, call: Call) -> list[Call]:
+        """Give the unclaimed writes that followed this call's refusal in format 1.
+
+        That format did not store whether the program made them in the call's place.
+        """
+        ledger = self._ledger
+        if not ledger.has_format_1 or run.checkpointed or run.policy(Recording) is not None:
+            return []
+        later = self._claims.writes_after_refusal(call)
+        return [each for each in later if not self._decisions.says_new(each, call)]
 
     def _under_another_key(self, call: Call) -> Call | None:
         """Give the write with these arguments, if the rule that makes their key has changed."""
