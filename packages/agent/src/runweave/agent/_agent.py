@@ -212,7 +212,7 @@ class _Invocation(Generic[T]):
                 attach(error, self.outcome)
             raise
         assert self._loop is not None
-        self.outcome = self._loop.outcome(ended.status, ended.usage, ended.inbox)
+        self.outcome = self._loop.outcome(ended.status, ended.usage, ended.inbox, ended.waits)
         return self.outcome
 
     async def _work(self, send: Send[AgentEvent[T]] | None, run: Run) -> None:

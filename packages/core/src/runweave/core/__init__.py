@@ -39,7 +39,7 @@ from ._values.errors import (
     StorageError,
     StoreError,
 )
-from ._values.inbox import InboxItem, Waiting
+from ._values.inbox import InboxItem, Wait, Waiting
 from ._values.json import JsonObject, digest
 from .extend import (
     HARMLESS,
@@ -77,7 +77,8 @@ __all__ = [
     "InboxItem", "InvalidInput", "InvalidPayload", "Journal", "JournalReader", "JsonObject",
     "LeaseLost", "Leasing", "MemoryJournal", "MemoryStore", "NotFound", "ObservabilityError",
     "Outcome", "RetrySafety", "Risk", "Run", "RunOptions", "RunweaveError", "StorageError", "Store",
-    "StoreError", "StoredExecution", "Usage", "ValueRefused", "Verification", "Waiting",
+    "StoreError", "StoredExecution", "Usage", "ValueRefused", "Verification",
+    "Wait", "Waiting",
     "copy_store", "delete_execution", "digest", "execute", "get_execution", "list_executions",
     "money", "needs", "read_journal", "request_cancel", "verify_store",
 ]  # fmt: skip

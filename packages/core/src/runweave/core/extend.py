@@ -14,6 +14,7 @@ from ._run.stream import Send
 from ._run.sync import block_on
 from ._storage.checksums import Chain, read_stream, read_with_header, require_format, seal
 from ._storage.lease import GRACE, HeldLease
+from ._values.clock import clock_of
 from ._values.errors import Fact, error_kind, parsing, unwrap_lone_error
 from ._values.ids import EffectId, InvocationId, RunId, new_id, segment
 from ._values.json import canonical_json, copy_json, dump_json
@@ -25,6 +26,7 @@ __all__ = [
     "GRACE", "HARMLESS", "Cancellation", "Chain", "Checkpoint", "Codec", "Control", "EffectId",
     "Entrypoint", "Execution", "Fact", "HeldLease", "History", "InvocationId", "Log", "Manifest",
     "Meter", "Reservation", "RunId", "Send", "ThreadCall", "block_on", "canonical_json",
+    "clock_of",
     "copy_json", "dump_exact_json", "dump_json", "error_kind", "load_exact_json", "new_id",
     "parsing", "read_stream", "read_with_header", "require_format", "seal", "segment",
     "send_control", "signature_of", "unwrap_lone_error",

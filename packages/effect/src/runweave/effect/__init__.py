@@ -22,6 +22,7 @@ from ._basics.request import EffectCall, EffectRequest, EffectResult
 from ._inbox.ask import ask, post, withdraw
 from ._inbox.inbox import Inbox, list_effects
 from ._inbox.questions import Answer, Approver
+from ._inbox.signals import send_signal
 from ._matching.children import DetachedRunWarning, execute_call, is_found_by_content
 from ._matching.invocation import retry_later
 from ._matching.lookup import effects_of, find_effect, writes_below
@@ -68,6 +69,7 @@ __all__ = [
     "replay",
     "request_approval",
     "retry_later",
+    "send_signal",
     "withdraw",
     "writes_below",
 ]

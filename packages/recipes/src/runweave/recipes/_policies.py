@@ -125,7 +125,7 @@ class NoHuman(Policy):
         try:
             return await proceed(delegation.input)
         except Waiting as waiting:
-            if any(item.kind != "question" for item in waiting.items):
+            if waiting.waits or any(item.kind != "question" for item in waiting.items):
                 raise
             for item in waiting.items:
                 run = delegation.run

@@ -68,7 +68,7 @@ class PostgresStore(GroupStore):
         self._url: Callable[[], str] = lambda: url  # hidden from what prints attributes
         self._timeout = timeout
         self._connections = connections
-        self._clock = clock
+        self.clock = clock
         self._reached = False
 
     def __repr__(self) -> str:
@@ -84,7 +84,7 @@ class PostgresStore(GroupStore):
             init=_enable_synchronous_commit,
             reset=_skip_reset,
         )
-        server = _Server(pool, f"The store {self._shown}", self._timeout, self._clock)
+        server = _Server(pool, f"The store {self._shown}", self._timeout, self.clock)
         try:
             await server.open(retry=self._reached)
         except BaseException:

@@ -43,13 +43,13 @@ class SqliteStore(GroupStore):
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         """Where the file really is, whatever becomes of the working directory."""
         self._timeout = timeout
-        self._clock = clock
+        self.clock = clock
 
     def __repr__(self) -> str:
         return f"SqliteStore({str(self.path)!r})"
 
     async def _connect(self) -> Database:
-        database = _File(self.path, self._timeout, self._clock)
+        database = _File(self.path, self._timeout, self.clock)
         await database.open()
         return database
 

@@ -18,6 +18,7 @@ from runweave.core import (
     Run,
     RunweaveError,
     Usage,
+    Wait,
     digest,
 )
 from runweave.core.extend import Send, dump_json, error_kind
@@ -262,13 +263,18 @@ class Loop(Generic[T]):
         return self._counts() | {"cost": format(self._cost, "f"), "usage": self.run.usage.to_json()}
 
     def outcome(
-        self, status: str, usage: Usage | None = None, inbox: tuple[InboxItem, ...] = ()
+        self,
+        status: str,
+        usage: Usage | None = None,
+        inbox: tuple[InboxItem, ...] = (),
+        waits: tuple[Wait, ...] = (),
     ) -> AgentOutcome[T]:
         return AgentOutcome(
             id=self.run.execution.id,
             status=status,
             usage=usage or self.run.usage,
             inbox=inbox,
+            waits=waits,
             _output=self._output,
             transcript=self.transcript.snapshot(),
             response=self.transcript.response or self.transcript.last,

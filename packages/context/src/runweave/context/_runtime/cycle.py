@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from runweave.core import InboxItem, InvalidInput, Leasing, Run, StoreError, Usage, Waiting
+from runweave.core import InvalidInput, Leasing, Run, StoreError, Usage, Waiting
 from runweave.core.extend import segment
 from runweave.effect import effects_of
 
@@ -88,7 +88,7 @@ class Cycle:
         )
 
     async def __call__(self, run: Run) -> None:
-        """Run the cycle in `run`. Raises `Waiting` if all that is left needs a person."""
+        """Run the cycle in `run`. Raises `Waiting` if all that is left has to wait."""
         self.run, session = run, self._settings.session
         lost = run.cancellation.cancel
         async with session._claim(run.policy(Leasing), lost) if session else nullcontext():
@@ -108,7 +108,7 @@ class Cycle:
                 self.stats.usage += run.meter.usage
             await self._save(run, last=True)
         if waiting:
-            raise Waiting(waiting)
+            raise Waiting.merge(waiting)
 
     async def _save(self, run: Run, *, last: bool = False) -> None:
         settings, session = self._settings, self._settings.session
@@ -116,7 +116,7 @@ class Cycle:
         if session is not None and wanted and session._unsaved():
             await session._save_after(run)
 
-    async def _loop(self, run: Run) -> list[InboxItem]:
+    async def _loop(self, run: Run) -> list[Waiting]:
         context, unfinished = self._context, self._unfinished
         await questions.deliver_answers(context, run)
         if unfinished.posted:
@@ -139,20 +139,21 @@ class Cycle:
         self.status = "stopped"
         return []
 
-    async def _when_idle(self, planner: Planner, run: Run) -> list[InboxItem] | None:
-        """Return the inbox items that block the remaining jobs, or None if there is new work."""
+    async def _when_idle(self, planner: Planner, run: Run) -> list[Waiting] | None:
+        """Return what the remaining jobs wait for, or None if there is new work."""
         context, unfinished, state = self._context, self._unfinished, graph_of(self._context).state
         wanted = {(segment(job.bound.name), job.subject) for job in planner.jobs}
         await unfinished.withdraw_abandoned(wanted)
         blocked = [self._blocked.get(job.identity) for job in planner.jobs]
         errors = [job.error for job in blocked if job is not None]
-        items = [item for error in errors if isinstance(error, Waiting) for item in error.items]
-        questions.show_inbox_items(context, items)
-        own = await questions.sync_questions(context, run, unfinished)
+        waiting = [error for error in errors if isinstance(error, Waiting)]
+        questions.show_inbox_items(context, [item for error in waiting for item in error.items])
+        if own := await questions.sync_questions(context, run, unfinished):
+            waiting.append(Waiting(own))
         if await questions.deliver_answers(context, run):
             self._blocked.clear()
             return None
-        return items + own if state.position == planner.end else None
+        return waiting if state.position == planner.end else None
 
     async def _schedule(self, ready: list[Job], run: Run) -> list[Job]:
         if (scheduler := self._settings.scheduler) is None or not ready:

@@ -16,7 +16,6 @@ from runweave.core import (
     BudgetExceeded,
     DeadlineExceeded,
     EventStream,
-    InboxItem,
     InProgress,
     InvalidInput,
     Journal,
@@ -217,11 +216,11 @@ class Runtime:
         options = self._options(given)
         began, graph = time.monotonic(), graph_of(self.context)
         graph.busy, self._cycle = True, cycle
-        status, inbox, limit = "failed", tuple[InboxItem, ...](), None
+        status, left, limit = "failed", Waiting(), None
         try:
-            status, inbox = await self._execute(cycle, options)
+            status, left = await self._execute(cycle, options)
         except Waiting as waiting:
-            status, inbox = "waiting", waiting.items
+            status, left = "waiting", waiting
             raise
         except (BudgetExceeded, DeadlineExceeded) as error:
             if error in cycle.errors or not _ends_only_the_cycle(error, options):
@@ -235,7 +234,8 @@ class Runtime:
                 id=parent.execution.id if parent else options["id"],
                 status=status,
                 usage=run.usage if run else parent.usage if parent else Usage(),
-                inbox=inbox,
+                inbox=left.items,
+                waits=left.waits,
                 stats=cycle.stats,
                 limit=limit,
                 firing=cycle.firing,
@@ -262,18 +262,16 @@ class Runtime:
             options["journal"] = journals[0] if lone else Tracers(cast(Any, journals), redactor)
         return options
 
-    async def _execute(
-        self, cycle: Cycle, options: dict[str, Any]
-    ) -> tuple[str, tuple[InboxItem, ...]]:
+    async def _execute(self, cycle: Cycle, options: dict[str, Any]) -> tuple[str, Waiting]:
         if not cycle.has_work():
-            return "completed", ()
+            return "completed", Waiting()
         if (parent := options.get("run")) is not None:
             attached: Any = {"id": self._name(parent), "budget": Budget()} | options
             await execute(cycle, "context", **attached)
         elif (outcome := await self._as_root(cycle, options)).status == "waiting":
-            return "waiting", outcome.inbox
+            return "waiting", Waiting(outcome.inbox, waits=outcome.waits)
         errors = cycle.status == "completed" and cycle.stats.errors
-        return "completed_with_errors" if errors else cycle.status, ()
+        return "completed_with_errors" if errors else cycle.status, Waiting()
 
     async def _as_root(self, cycle: Cycle, options: Mapping[str, Any]) -> Outcome[Any]:
         """Put the cycle's limits on a child run, because every cycle shares the root."""

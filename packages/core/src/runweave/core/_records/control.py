@@ -1,6 +1,7 @@
 """The stream `control:ID`: messages sent to an execution from outside, without its lease.
 
     {"item": ITEM_ID, ...}    an answer or a settlement
+    {"t": "signal", ...}      a signal, with its `name`, `id` and `value`
     {"t": "cancel"}           a cancel request
     {"t": "queued"}           another invocation has been asked for, though the run had ended
 
@@ -22,7 +23,7 @@ from .summary import ENDED, Summary
 
 @dataclass(frozen=True, slots=True)
 class Control:
-    """An execution's answers, settlements and cancel requests, for packages that dispatch runs."""
+    """An execution's answers, signals and cancel requests, for packages that dispatch runs."""
 
     id: str
     entries: list[JsonObject]
@@ -62,6 +63,15 @@ class Control:
             else self._first_live_offset(header.status, Summary.of(header).control)
         )
         return self.cancelled_since(used)
+
+    async def has_ended(self, store: Store) -> bool:
+        """Say whether the execution has ended and is not queued again, or raise `NotFound`."""
+        if (header := await store.header(run_stream(self.id))) is None:
+            if not await store.headers(root=self.id, limit=1):
+                raise no_such_execution(self.id)
+            return False
+        later = self.entries[Summary.of(header).control :]
+        return header.status in ENDED and not any(entry.get("t") == "queued" for entry in later)
 
     def _first_live_offset(self, status: str | None, handled: int) -> int:
         """Give the offset from which cancel requests hold for the next invocation.

@@ -7,6 +7,7 @@ from .._limits.budget import Budget, Usage
 from .._storage.lease import HeldLease
 from .._storage.protocol import Header, Store
 from .._values.errors import Conflict, parsing
+from .._values.inbox import Wait
 from .journal import no_such_execution, run_stream
 from .summary import Summary, execution_of
 
@@ -29,6 +30,10 @@ class StoredExecution:
     """What is set aside for calls in flight. If the run was killed, its resume forfeits this."""
     forfeited: Usage = field(default_factory=Usage)
     """The part of `usage` that was reserved for calls that were cut off, and counts as spent."""
+    waits: tuple[Wait, ...] = ()
+    """As `Outcome.waits`, while its status is `waiting`."""
+    wakes_at: datetime | None = None
+    """As `Outcome.wakes_at`, while its status is `waiting`."""
 
 
 def _describe(header: Header) -> StoredExecution:
@@ -45,6 +50,8 @@ def _describe(header: Header) -> StoredExecution:
             position=header.position,
             reserved=summary.reserved,
             forfeited=summary.forfeited,
+            waits=summary.waits,
+            wakes_at=summary.wakes_at,
         )
 
 

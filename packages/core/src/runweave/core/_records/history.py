@@ -121,6 +121,8 @@ class History:
             reserved=Usage(),
             forfeited=Usage.from_json(forfeited[-1] if forfeited else {}),
             control=answers,
+            waits=(),
+            wakes_at=None,
         ).to_json()
         stream = run_stream(to)
         return Append(

@@ -1,12 +1,14 @@
 """The header of the stream `run:ID`, which holds an execution's state after its last commit."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Self
 
 from .._limits.budget import Budget, Usage
 from .._storage.checksums import FORMAT, Chain, require_format
 from .._storage.protocol import Header
 from .._values.errors import parsing
+from .._values.inbox import Wait
 from .._values.json import JsonObject
 from .journal import run_stream
 
@@ -31,6 +33,8 @@ class Summary:
     """The last time given to an event, in microseconds."""
     accounts: bool = False
     """Whether any child has a budget of its own."""
+    waits: tuple[Wait, ...] = ()
+    wakes_at: datetime | None = None
 
     @classmethod
     def of(cls, header: Header) -> Self:
@@ -38,6 +42,7 @@ class Summary:
         Chain.of(header)  # checks it
         require_format(stored, what)
         with parsing(what):
+            wakes_at = stored.get("wakes_at")
             return cls(
                 name=stored["name"],
                 run=stored["run"],
@@ -48,6 +53,8 @@ class Summary:
                 control=int(stored["control"]),
                 time=int(stored["time"]),
                 accounts=bool(stored.get("accounts")),
+                waits=tuple(map(Wait.from_json, stored.get("waits", ()))),
+                wakes_at=None if wakes_at is None else datetime.fromisoformat(wakes_at),
             )
 
     def to_json(self) -> JsonObject:
@@ -61,7 +68,10 @@ class Summary:
             "reserved": self.reserved.to_json(),
             "time": self.time,
         }
-        rare = {"forfeited": self.forfeited.to_json(), "accounts": self.accounts}
+        rare: JsonObject = {"forfeited": self.forfeited.to_json(), "accounts": self.accounts}
+        if self.waits or self.wakes_at:
+            rare["waits"] = [wait.to_json() for wait in self.waits]
+            rare["wakes_at"] = self.wakes_at and self.wakes_at.isoformat()
         return stored | {key: value for key, value in rare.items() if value}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 
 from .._limits.budget import Budget, Usage
@@ -11,7 +12,7 @@ from .._storage.protocol import Store
 from .._values.clock import Clock
 from .._values.errors import InvalidInput
 from .._values.ids import segment
-from .._values.inbox import InboxItem, Waiting
+from .._values.inbox import InboxItem, Wait, Waiting, earliest_deadline
 from .run import Run
 
 T = TypeVar("T")
@@ -44,17 +45,24 @@ class Outcome(Generic[T_co]):
     id: str
     """The execution id, under which running again resumes."""
     status: str
-    """`completed`, or `waiting` for the items in `inbox`."""
+    """`completed`, or `waiting` for what is in `inbox` and `waits`."""
     usage: Usage
     inbox: tuple[InboxItem, ...] = ()
     """What waits for a person. A completed run has items too if it caught a doubt and went on."""
+    waits: tuple[Wait, ...] = ()
+    """What a waiting run waits for that is no person's task: its sleeps and signals."""
     _output: Any = None
+
+    @property
+    def wakes_at(self) -> datetime | None:
+        """When a waiting run's first sleep ends, signal times out or approval expires."""
+        return earliest_deadline(self.inbox, self.waits) if self.status == "waiting" else None
 
     @property
     def output(self) -> T_co:
         """The result. While the work waits there is none, and reading it raises `Waiting`."""
         if self.status == "waiting":
-            raise Waiting(self.inbox)
+            raise Waiting(self.inbox, waits=self.waits)
         return cast(T_co, self._output)
 
 
@@ -88,8 +96,8 @@ async def execute(
                 output = await work(run)
         except Waiting as waiting:
             if not run.execution._should_rerun:
-                inbox = await _inbox(run, waiting.items)
-                return Outcome(id=id, status="waiting", usage=run.usage, inbox=inbox)
+                inbox, waits = await _inbox(run, waiting.items), run.execution._summary.waits
+                return Outcome(id=id, status="waiting", usage=run.usage, inbox=inbox, waits=waits)
             settings |= {"id": id, "grant": run.grant, "timeout": run.cancellation.remaining}
         else:
             inbox = await _inbox(run, ())

@@ -48,6 +48,7 @@ from .._values.errors import (
     StoreError,
 )
 from .._values.ids import require_execution_id
+from .._values.inbox import Wait, Waiting, earliest_deadline
 from .._values.json import JsonObject, dump_json
 from .watcher import Watcher
 
@@ -107,12 +108,12 @@ class Execution:
         self._lock = threading.RLock()
         self._events: list[Event] = []  # buffered since the last flush
         self.control: list[JsonObject] = []
-        """Answers, settlements and cancel requests, as of the last `refresh`."""
+        """Answers, settlements, signals and cancel requests, as of the last `refresh`."""
         self.continues: str | None = None
         """The id of the root run that this one resumes."""
         self.was_unfinished = False
         """Whether the invocation before this one ended other than as completed."""
-        self._should_rerun = False  # an answer or a cancel request came while it was ending
+        self._should_rerun = False  # an answer, signal or cancel request came while it was ending
         self.shared: dict[object, Any] = {}
         """State that a package keeps for the whole tree, under a key of its own."""
         self.before_commit: list[Callable[[], None]] = []
@@ -209,7 +210,9 @@ class Execution:
         self.was_unfinished = header.status != "completed"
         limits = found.limits if budget is None else budget
         used_up = control._first_live_offset(header.status, found.control)
-        self._summary = replace(found, run=None, limits=limits, control=used_up)
+        self._summary = replace(
+            found, run=None, limits=limits, control=used_up, waits=(), wakes_at=None
+        )
         self._meter._restore(found.usage + found.reserved, found.forfeited + found.reserved, limits)
         self._began -= found.usage.duration
         if self._kind == "run" and header.status in ("completed", "waiting"):
@@ -391,17 +394,25 @@ class Execution:
         self._holds.add(work)
         work.add_done_callback(self._holds.discard)
 
-    async def close(self, status: str, *, waiting_for: Collection[str] = ()) -> None:
+    async def close(
+        self, status: str, *, waiting_for: Collection[str] = (), waits: Collection[Wait] = ()
+    ) -> None:
         """Store the last records and the status, then give up the lease.
 
-        `waiting_for` holds the ids of the inbox items on which it ends, if it does.
+        `waiting_for` (the ids of inbox items) and `waits` are what it ends on, if it waits.
         """
         self._ended = self.clock.monotonic()
+        if status == "waiting":
+            others = self.watcher.unfinished() if self.watcher else Waiting()
+            every = Waiting(others.items, waits=(*waits, *others.waits))
+            self._summary.waits = every.waits
+            self._summary.wakes_at = earliest_deadline(every.items, every.waits)
         if self.store is None:
             return
         if self._refused and self._before is not None:
             status, found = self._before
             self._summary = replace(self._summary, name=found.name, limits=found.limits)
+            self._summary.waits, self._summary.wakes_at = found.waits, found.wakes_at
             self._commit_fields["refused"] = True
         else:
             self._before, self._dirty = None, self._dirty | self._deferred
@@ -415,7 +426,7 @@ class Execution:
                 await self.flush()
         finally:
             await self._flush_and_release()
-        if (self.control or waiting_for) and not (self._refused and status == "waiting"):
+        if (self.control or waiting_for or waits) and not (self._refused and status == "waiting"):
             await self._check_late_answers(self.store, waiting_for)
 
     async def _flush_and_release(self) -> None:
@@ -440,8 +451,12 @@ class Execution:
             late = self.control[self._control_at_start :]
             for key, known in list(self._awaited_keys.items()):
                 late += await read_stream(store, control_stream(key), known)
-            answered = any(entry.get("item") in waiting_for for entry in late)
-            self._should_rerun = answered or (bool(waiting_for) and self._cancel_requested())
+            if self._status == "waiting" and self._kind == "run":
+                self._should_rerun = (
+                    any(entry.get("item") in waiting_for for entry in late)
+                    or self._cancel_requested()
+                    or bool(self.watcher and self.watcher.was_signalled(self._control_at_start))
+                )
             unseen = len(self.control) > self._summary.control
             if self.control and not self._should_rerun and not unseen:
                 await store.append([await seal(store, marked_read(self.id, len(self.control)))])

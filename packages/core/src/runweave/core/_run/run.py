@@ -401,8 +401,10 @@ class Run:
             if self.parent is None:
                 if self.execution.watcher is not None:
                     self.execution.watcher.ending(error)
-                waiting_for = {i.id for i in error.items} if isinstance(error, Waiting) else ()
-                await self.execution.close(status, waiting_for=waiting_for)
+                items, waits = (
+                    (error.items, error.waits) if isinstance(error, Waiting) else ((), ())
+                )
+                await self.execution.close(status, waiting_for={i.id for i in items}, waits=waits)
         finally:
             if (owner := self._owner) is not None:
                 owner._children.discard(self)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from .._values.inbox import InboxItem
+from .._values.inbox import InboxItem, Waiting
 
 
 class Watcher(Protocol):
@@ -17,6 +17,12 @@ class Watcher(Protocol):
 
     def ending(self, error: BaseException | None) -> None:
         """Called before the root's last commit, to add records to it."""
+
+    def unfinished(self) -> Waiting:
+        """Give the waits that this invocation came to and that are not over, and open questions."""
+
+    def was_signalled(self, since: int) -> bool:
+        """Say whether a signal from that offset of the control stream on ends one of its waits."""
 
     async def lease_lost(self) -> None:
         """Called after the execution closes, if another owner had taken it over."""

@@ -48,7 +48,7 @@ class MemoryStore:
     """A `Store` in memory: runs wait and resume on it, but do not outlive the process."""
 
     def __init__(self, *, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._clock = clock
+        self.clock = clock
         self._streams: dict[str, _Stream] = {}
         self._by_root: dict[str | None, dict[str, _Stream]] = {}
         self._leases: dict[str, tuple[Lease, float]] = {}
@@ -63,7 +63,7 @@ class MemoryStore:
                 found = self._streams.get(append.stream)
                 if (length := found.length if found else 0) != append.expected:
                     raise append.conflict(length)
-            now = self._clock.time()
+            now = self.clock.time()
             for append in appends:
                 if (stream := self._streams.get(append.stream)) is None:
                     stream = self._streams[append.stream] = _Stream(
@@ -137,14 +137,14 @@ class MemoryStore:
             if (until := self._live_until(name)) is not None:
                 raise Lease.taken(name, until)
             lease = Lease(name, new_id())
-            self._leases[name] = lease, self._clock.time() + seconds
+            self._leases[name] = lease, self.clock.time() + seconds
             return lease
 
     async def renew(self, lease: Lease, seconds: float) -> None:
         """As `Store.renew`."""
         with self._lock:
             self._fence(lease)
-            self._leases[lease.name] = lease, self._clock.time() + seconds
+            self._leases[lease.name] = lease, self.clock.time() + seconds
 
     async def release(self, lease: Lease) -> None:
         """As `Store.release`."""
@@ -164,7 +164,7 @@ class MemoryStore:
 
     def _live_until(self, name: str) -> float | None:
         held = self._leases.get(name)
-        return held[1] if held and held[1] > self._clock.time() else None
+        return held[1] if held and held[1] > self.clock.time() else None
 
     def _holds(self, lease: Lease) -> bool:
         held = self._leases.get(lease.name)

@@ -40,3 +40,9 @@ class SystemClock:
 
 SYSTEM_CLOCK: Clock = SystemClock()
 """The machine's clock, and the default of every `clock=`."""
+
+
+def clock_of(store: object) -> Clock:
+    """Give the clock that a store was made with, or the machine's if it shows none."""
+    clock: Clock = getattr(store, "clock", None) or SYSTEM_CLOCK
+    return clock if hasattr(clock, "time") else SYSTEM_CLOCK

@@ -8,7 +8,7 @@ RunweaveError
 ├── DeadlineExceeded        run again
 ├── Cancelled
 ├── ObservabilityError      fix the journal
-├── Waiting                 answer the inbox and run again
+├── Waiting                 answer the inbox or let the wait end, and run again
 └── StoreError
     ├── NotFound
     ├── Conflict            someone else wrote first

@@ -187,6 +187,13 @@ class Invocation:
         else:
             self.failures.ended_work("", error)
 
+    def unfinished(self) -> Waiting:
+        self.ledger.load_replies(self.ledger.execution.control)
+        return Waiting(self.ledger.waiting(live=True))
+
+    def was_signalled(self, since: int) -> bool:
+        return False
+
     async def lease_lost(self) -> None:
         await report_late_writes(self.ledger, self.ledger.execution_id)
 

@@ -1,0 +1,82 @@
+"""Sending a signal to an execution, from any process."""
+
+from contextlib import suppress
+from typing import Any
+
+from runweave.core import Clock, Conflict, InvalidInput, JsonObject, Store
+from runweave.core.extend import (
+    Control,
+    canonical_json,
+    clock_of,
+    copy_json,
+    dump_exact_json,
+    dump_json,
+    new_id,
+    send_control,
+)
+
+_MOST_BYTES = 1 << 20
+_LONGEST_NAME = 200
+
+
+async def send_signal(
+    store: Store,
+    execution_id: str,
+    name: str,
+    value: Any = None,
+    *,
+    id: str | None = None,
+    clock: Clock | None = None,
+) -> None:
+    """Store a JSON value of up to 1 MiB for the execution's next `wait_for` of that name.
+
+    It needs neither the program nor its lease, and is kept until it is waited for. Sending it again
+    with the same `id` does nothing, and raises `Conflict` if the value differs. Raises `NotFound`
+    for an unknown execution, and `Conflict` for one that has ended. `clock`, by default the
+    store's, says whether it came before a timeout.
+    """
+    require_name(name, "A signal's name")
+    if id is not None:
+        require_name(id, "A signal's id")
+    signal = {"t": "signal", "name": name, "id": id or new_id(), "value": _storable(value)}
+    while True:
+        control = await Control.read(store, execution_id)
+        if _was_sent(control, signal):
+            return None
+        if await control.has_ended(store):
+            raise Conflict(
+                f"{execution_id!r} has ended, so the signal {name!r} was not stored. Check the id, "
+                "or run it again first."
+            )
+        entry = signal | {"time": (clock or clock_of(store)).time()}
+        with suppress(Conflict):
+            return await send_control(store, execution_id, entry, expected=len(control.entries))
+
+
+def require_name(name: object, what: str) -> None:
+    if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
+        raise InvalidInput(f"{what} must be a line of text of 1 to {_LONGEST_NAME} characters.")
+
+
+def _storable(value: Any) -> Any:
+    copied = copy_json(value, "The signal's value")
+    if (size := len((text := dump_json(copied)).encode())) > _MOST_BYTES:
+        raise InvalidInput(
+            f"The signal's value has {size:,} bytes, and the limit is {_MOST_BYTES:,}. Keep the "
+            "data elsewhere, and send where it is."
+        )
+    if dump_exact_json(value) != text:
+        raise InvalidInput("A number in the signal has too many digits. Put it in quotes.")
+    return copied
+
+
+def _was_sent(control: Control, signal: JsonObject) -> bool:
+    for entry in control.entries:
+        if all(entry.get(part) == signal[part] for part in ("t", "name", "id")):
+            if canonical_json(entry.get("value")) != canonical_json(signal["value"]):
+                raise Conflict(
+                    f"The signal {signal['name']!r} was sent with the id {signal['id']!r} and "
+                    "another value, and that stands. Give a new signal a new id."
+                )
+            return True
+    return False
