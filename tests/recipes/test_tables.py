@@ -133,6 +133,9 @@ def test_western_text_is_read_as_windows_1252(file):
         ("Přeprava zboží za březen", "cp1250"),
         ("Καφενείο Αθήνα", "cp1253"),
         ("Şişli Kırtasiye Doğan", "cp1254"),
+        ("株式会社山田商事 交通費", "cp932"),
+        ("北京科技有限公司 交通费", "gb18030"),
+        ("주식회사 한국상사 교통비", "cp949"),
     ],
 )
 def test_a_windows_code_page_is_detected_and_named(file, name, encoding):

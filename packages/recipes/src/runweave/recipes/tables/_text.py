@@ -16,8 +16,9 @@ _NOT_TEXT = {
 }
 _UNICODE = ["ascii", "utf-8", "utf-8-sig"]
 _UNICODE += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
-# With more candidates, a Western file that has few accents is often taken for Thai or Japanese.
-_LEGACY = [*(f"cp{page}" for page in range(1250, 1257)), "koi8-r"]
+# With more candidates, a Western file that has few accents is often taken for MS-DOS or Mac text.
+_LEGACY = [f"cp{page}" for page in (*range(1250, 1257), 932, 949)]
+_LEGACY += ["koi8-r", "gb18030", "big5hkscs"]
 
 
 def detect_encoding(data: bytes, given: str | None) -> str:
