@@ -31,9 +31,10 @@ async def test_a_random_key_that_is_also_an_argument_is_no_new_work(bank, refs):
 
 
 @pytest.mark.contract("K108")
-async def test_another_granted_tool_with_equal_arguments_may_be_the_same_work(bank):
+@pytest.mark.parametrize("completed", [True, False])
+async def test_another_granted_tool_with_equal_arguments_may_be_the_same_work(bank, completed):
     transfer = bank.tool("transfer")
-    await bank.stop_after(lambda run: bank.send(run, "a"))
+    await (bank.run if completed else bank.stop_after)(lambda run: bank.send(run, "a"))
 
     item = await bank.conflict(lambda run: bank.send(run, "a", by=transfer))
 

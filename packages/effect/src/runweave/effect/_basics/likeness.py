@@ -88,7 +88,7 @@ def may_be_the_same(stored: Call, asked: Call, granted: Container[str], unfinish
     same = stored.capability == asked.capability
     # A tool that is no longer granted may have been renamed.
     alike = same or (_family(stored) == "effect" and stored.capability not in granted)
-    if unfinished and stored.by_content and stored.input and stored.scope == asked.scope:
+    if stored.by_content and stored.input and stored.scope == asked.scope:
         alike = alike or has_equal_input(stored, asked)
     if stored.by_content and alike and stored.scope == asked.scope:
         return stored.name in (None, asked.name) or _moved(stored, asked, loosely=True)

@@ -12,8 +12,8 @@ import anyio
 from .._basics.record import ancestors_of, is_within
 
 _POLL = 0.01
-_TURNS = 16
-"""The turns of the event loop that `Waiting` gets to rise through the tasks above its own."""
+_ITERATIONS = 16
+"""The iterations of the event loop that `Waiting` gets to rise through the tasks above its own."""
 
 
 class UnderWay:
@@ -34,7 +34,7 @@ class UnderWay:
         finally:
             self._stopping.remove(around)
         self._rising.append(around)
-        self._count_down(around, _TURNS)
+        self._count_down(around, _ITERATIONS)
 
     async def admit(self, path: str) -> None:
         """Hold back a new attempt while a call beside it is about to raise `Waiting`."""
@@ -46,8 +46,8 @@ class UnderWay:
     def _around(self, path: str) -> str:
         return next((above for above in ancestors_of(path) if above in self.attempts), "")
 
-    def _count_down(self, around: str, turns: int) -> None:
-        if turns:
-            asyncio.get_running_loop().call_soon(self._count_down, around, turns - 1)
+    def _count_down(self, around: str, left: int) -> None:
+        if left:
+            asyncio.get_running_loop().call_soon(self._count_down, around, left - 1)
         else:
             self._rising.remove(around)
