@@ -268,7 +268,7 @@ async def test_a_resume_needs_the_same_shape_input_authority_and_lease(bench):
         await bench.run(flow, grant=[])
     async with Run(store=bench.store, id="t"):
         with pytest.raises(InProgress):
-            await bench.run(flow)
+            await bench.run(flow, run=None)
     assert (await bench.run(flow)).usage.tokens == 5
     assert sorted(bench.ran) == ["a", "x", "y"]
 
