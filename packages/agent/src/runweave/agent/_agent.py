@@ -1,95 +1,129 @@
 """`Agent`: holds a model, tools and policies, and starts the loop that runs them."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from copy import copy
 from functools import partial
-from typing import Any, Generic, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from runweave.core import Capability, EventStream, Grant, InvalidInput, Run, RunOptions
 from runweave.core.extend import Send, block_on
 from runweave.effect import execute_call
 from runweave.model import Message, Model, ModelInfo, OutputType, Request
-from runweave.tool import Tool
+from runweave.tool import HostFunction
 
 from ._events import AgentEnded, AgentEvent
-from ._loop.calls import Toolbox
-from ._loop.inputs import IfExists, Input, Inputs
+from ._loop.answers import Answers
+from ._loop.calls import Offered, Toolbox
+from ._loop.inputs import IfExists, Input, Inputs, Instruction
 from ._loop.loop import Loop
+from ._named_model import model_named
 from ._outcome import AgentOutcome, attach
 from ._policies.builtin import Excerpt
 from ._policies.policy import Policy, Settings, require_count
-from ._route import Route
+from ._transcript.transcript import Transcript
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 T = TypeVar("T")
+
+Check: TypeAlias = Callable[Concatenate[T, ...], str | Awaitable[str | None] | None]
+
+
+class _Options(TypedDict, total=False):
+    instructions: Instruction | Sequence[Instruction]
+    tools: Iterable[Offered]
+    max_turns: int
+    settings: Settings | None
+    policies: Iterable[Policy]
 
 
 class Agent(Generic[T]):
     """A model, and the tools and routes that it may use. It keeps no state, so runs can share it.
 
-    `output` is the type of its answer. `policies` customise this agent's loop. Those that apply to
-    a whole run, such as `Recovery`, go to `run`.
+    `model` may be a name, such as `"ollama:qwen3"`. `instructions` are text, or functions that
+    return it. `output` is the type of its answer. `check` gets each answer, and returns None to
+    accept it or a reason to send the model back. These functions may take `State` and the `Run`.
+    `policies` customise this agent's loop. Those that apply to a whole run, such as `Recovery`, go
+    to `run`.
     """
 
     @overload
     def __init__(
         self: "Agent[str]",
         name: str,
-        model: Model,
+        model: Model | str,
         *,
-        instructions: str | Sequence[str] = ...,
-        tools: Iterable[Tool[Any] | Route] = ...,
-        max_turns: int = ...,
-        settings: Settings | None = ...,
-        policies: Iterable[Policy] = ...,
+        check: Check[str] | None = ...,
+        **options: Unpack[_Options],
     ) -> None: ...
     @overload
     def __init__(
         self,
         name: str,
-        model: Model,
+        model: Model | str,
         *,
-        instructions: str | Sequence[str] = ...,
-        tools: Iterable[Tool[Any] | Route] = ...,
         output: type[T] | OutputType[T],
-        max_turns: int = ...,
-        settings: Settings | None = ...,
-        policies: Iterable[Policy] = ...,
+        check: Check[T] | None = ...,
+        **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        name: str,
+        model: Model | str,
+        *,
+        output: "TypeForm[T]",
+        check: Check[T] | None = ...,
+        **options: Unpack[_Options],
     ) -> None: ...
     def __init__(
         self,
         name: str,
-        model: Model,
+        model: Model | str,
         *,
-        instructions: str | Sequence[str] = (),
-        tools: Iterable[Tool[Any] | Route] = (),
+        instructions: Instruction | Sequence[Instruction] = (),
+        tools: Iterable[Offered] = (),
         output: Any = str,
+        check: Check[Any] | None = None,
         max_turns: int = 16,
         settings: Settings | None = None,
         policies: Iterable[Policy] = (),
     ) -> None:
-        self.name, self.model, self.max_turns = name, model, max_turns
-        texts = [instructions] if isinstance(instructions, str) else instructions or ()
-        self.instructions = tuple(text for text in _as_tuple(texts, "instructions") if text)
+        self.name, self.max_turns = name, max_turns
+        self.model = model_named(model) if isinstance(model, str) else model
+        self.instructions = instructions
         self._toolbox = Toolbox(_as_tuple(tools, "tools"))
         self.tools = self._toolbox.tools
         self.settings: Settings = {**(settings or {})}
         self.policies = _as_tuple(policies, "policies")
-        self._check()
+        self._validate()
         self.output: Any = output.kind if isinstance(output, OutputType) else output
-        self._type: OutputType[T] | None = None
-        if output is not str:
-            self._type = output if isinstance(output, OutputType) else OutputType(output)
+        if output is not str and not isinstance(output, OutputType):
+            output = OutputType(output)
+        self._answers: Answers[T] = Answers(None if output is str else output, check)
         self._excerpt = next(
             (p for p in self.policies if isinstance(p, Excerpt)), Excerpt()
         ).characters
         self._needs = Grant(self.tools)
 
-    def _check(self) -> None:
+    def _validate(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise InvalidInput("An agent needs a name, as in Agent('support', model).")
         if not isinstance(getattr(self.model, "info", None), ModelInfo):
             raise InvalidInput(f"{self.name!r} needs a model, such as connect('ollama:qwen3').")
-        if not all(isinstance(text, str) for text in self.instructions):
-            raise InvalidInput("An agent's instructions are a string, or a list of strings.")
         require_count("max_turns", self.max_turns)
         if unknown := self.settings.keys() - Settings.__optional_keys__:
             choices = ", ".join(sorted(Settings.__optional_keys__))
@@ -104,8 +138,55 @@ class Agent(Generic[T]):
                     "whole run goes in run(..., policies=[...])."
                 )
 
+    @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """Its instructions, in order."""
+        return tuple(
+            each if isinstance(each, str) else each.function for each in self._instructions
+        )
+
+    @instructions.setter
+    def instructions(self, given: Instruction | Sequence[Instruction]) -> None:
+        listed = [given] if isinstance(given, str) or callable(given) else given or ()
+        items = [each for each in _as_tuple(listed, "instructions") if each]
+        if not all(isinstance(each, str) or callable(each) for each in items):
+            raise InvalidInput(
+                "An agent's instructions are a list of strings and functions, or one of those."
+            )
+        self._instructions = [
+            each if isinstance(each, str) else HostFunction(each, "The instruction")
+            for each in items
+        ]
+
     def __repr__(self) -> str:
-        return f"<Agent {self.name} on {self.model.info}>"
+        about = [f"Agent {self.name} on {self.model.info}"]
+        if self.tools:
+            about.append(f"tools: {', '.join(tool.name for tool in self.tools)}")
+        if self.output is not str:
+            about.append(f"output: {_type_name(self.output)}")
+        return f"<{'; '.join(about)}>"
+
+    def replace(
+        self,
+        *,
+        name: str | None = None,
+        model: Model | str | None = None,
+        **options: Unpack[_Options],
+    ) -> Self:
+        """Return a copy with some arguments changed, such as a scripted model for a test."""
+        kept: dict[str, Any] = {key: getattr(self, key) for key in _Options.__annotations__}
+        check, made = self._answers.check, copy(self)
+        Agent.__init__(
+            made,
+            self.name if name is None else name,
+            self.model if model is None else model,
+            output=self._answers.kind or self.output,
+            check=None if check is None else check.function,
+            **{**kept, **options},
+        )
+        return made
+
+    __replace__ = replace
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:
@@ -176,10 +257,18 @@ class Agent(Generic[T]):
         """
         run.check()
         inputs = Inputs.of(self.instructions, input, history, if_exists)
-        transcript = await inputs.open(run, self.name, self.model.info, self.instructions)
+        transcript = await self._open(run, inputs)
         loop = Loop(self, run, transcript, send, children)
         await loop.work()
         return loop.outcome("completed")
+
+    async def _open(self, run: Run, inputs: Inputs) -> Transcript:
+        return await inputs.open(run, self.name, self.model.info, self._instructions)
+
+
+def _type_name(kind: Any) -> str:
+    """Spell a type as it is written, without the modules."""
+    return kind.__name__ if isinstance(kind, type) else re.sub(r"[\w<>]+\.", "", repr(kind))
 
 
 def _as_tuple(given: Iterable[Any], option: str) -> tuple[Any, ...]:
@@ -219,7 +308,7 @@ class _Invocation(Generic[T]):
         agent, inputs = self._agent, self._inputs
         if self._loop is not None and inputs.if_exists == "fail":  # re-entered after an answer
             inputs = Inputs(inputs.input, inputs.history, "resume")
-        transcript = await inputs.open(run, agent.name, agent.model.info, agent.instructions)
+        transcript = await agent._open(run, inputs)
         self._loop = Loop(agent, run, transcript, send, self._children)
         await self._loop.work()
         if run.parent is not None:

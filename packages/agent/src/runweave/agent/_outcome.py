@@ -11,7 +11,7 @@ T_co = TypeVar("T_co", covariant=True)
 _PROGRESS = "_runweave_progress"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class AgentOutcome(Outcome[T_co]):
     """An outcome with its conversation. The counts are those since the last input."""
 
@@ -24,6 +24,16 @@ class AgentOutcome(Outcome[T_co]):
     delegations: int
     errors: tuple[RunweaveError, ...] = field(default=(), repr=False)
     """The failed calls of this invocation. A tool's own exception is the `__cause__` of each."""
+
+    def __repr__(self) -> str:
+        if self.status == "completed":
+            state = f"completed: {self._output!r}"
+        elif self.status == "waiting":
+            state = f"waiting for {', '.join(f'{i.kind} at {i.address}' for i in self.inbox)}"
+        else:
+            state = self.status
+        counts = f"turns={self.turns}, tool_calls={self.tool_calls}, tokens={self.usage.tokens}"
+        return f"<AgentOutcome {self.id} {state} ({counts})>"
 
     @property
     def output(self) -> T_co:

@@ -42,7 +42,7 @@ from ._model import (
     ModelWrapper,
     with_features,
 )
-from ._output import OutputType
+from ._output import OutputType, answer_text
 from ._parts import (
     Audio,
     Citation,
@@ -129,6 +129,7 @@ __all__ = [
     "ToolSpec",
     "TransportError",
     "UnsupportedFeature",
+    "answer_text",
     "attempt_usage",
     "complete",
     "estimate_tokens",

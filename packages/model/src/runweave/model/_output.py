@@ -63,12 +63,12 @@ class OutputType(Generic[T]):
         name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "output"))[:64]
         self.schema = OutputSchema(schema | definitions, name)
 
-    def decode(self, response: Response) -> T:
-        """Validate the response's text, repairing nothing, or raise `OutputError`."""
-        if response.refusal is not None:
-            raise _error(response, "refusal", "The model refused to answer.")
-        if not (text := response.text).strip():
-            raise _error(response, "missing", "The model's response has no text to decode.")
+    def decode(self, response: Response, *, accepted: bool = False) -> T:
+        """Validate the response's text, or raise `OutputError`.
+
+        An answer that was `accepted` earlier is read as it was then, even if it is ambiguous.
+        """
+        text = response.text if accepted else answer_text(response)
         # Errors are raised outside the handlers, where no chained exception can quote the model.
         try:
             parsed = load_exact_json(text.encode(errors="surrogatepass"))
@@ -98,6 +98,19 @@ class OutputType(Generic[T]):
         error = _error(response, "invalid", fact, {"output.path": paths[0]})
         error.feedback = f"Your answer is not valid ({'; '.join(full)}). {OutputError.feedback}"
         return error
+
+
+def answer_text(response: Response) -> str:
+    """Return a response's text. Raises `OutputError` if it is blank, refused or filtered."""
+    if response.refusal is not None:
+        raise _error(response, "refusal", "The model refused to answer.")
+    if response.finish_reason == "content_filter":
+        raise _error(response, "refusal", "The model refused to answer, or a filter stopped it.")
+    if not (text := response.text).strip():
+        error = _error(response, "missing", "The model's response has no text.")
+        error.feedback = "Your reply had no answer in it. Give your answer now."
+        raise error
+    return text
 
 
 def _names(schema: Any) -> Iterator[str]:

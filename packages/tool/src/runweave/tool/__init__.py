@@ -1,16 +1,18 @@
 """Tools: typed Python functions that a model can call, if the run's grant allows it."""
 
-from ._context import State, ToolContext
+from ._context import ToolContext
 from ._decorator import tool
 from ._errors import RUN_ENDING, InvalidArguments, InvalidOutput, ToolError, ToolNotFound
 from ._options import ToolOptions
 from ._output import CallResult, ToolBlob, ToolLink, ToolOutput
 from ._registry import Registry
+from ._state import HostFunction, State
 from ._tool import Tool
 
 __all__ = [
     "RUN_ENDING",
     "CallResult",
+    "HostFunction",
     "InvalidArguments",
     "InvalidOutput",
     "Registry",

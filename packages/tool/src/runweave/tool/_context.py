@@ -1,7 +1,7 @@
 """What the host passes to a tool beside the model's arguments."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, TypeAlias, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from runweave.core import Run
 from runweave.effect import Answer, EffectCall, ask
@@ -9,15 +9,6 @@ from runweave.effect import Answer, EffectCall, ask
 from ._step import run_step
 
 T = TypeVar("T")
-
-STATE = object()
-
-State: TypeAlias = Annotated[T, STATE]
-"""Marks a parameter that the host supplies and no model sees, as in `db: State[Database]`.
-
-Its value comes from `tool.bind(db=...)`, or else is the run's nearest policy of that type, or
-else the parameter's default.
-"""
 
 
 class ToolContext:

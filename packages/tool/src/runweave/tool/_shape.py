@@ -8,17 +8,17 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import islice
-from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Protocol, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from pydantic_core import SchemaError, SchemaValidator
 
 from runweave.core import InvalidInput, JsonObject
 from runweave.core.extend import Codec, copy_json, signature_of
 
-from ._context import STATE, ToolContext
+from ._context import ToolContext
 from ._digits import keep_digits
 from ._output import ToolOutput
+from ._state import StateParameters, without_none
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -62,19 +62,15 @@ class Signature:
         from pydantic import Field, PydanticUserError
 
         self.contexts: list[str] = []
-        self.states: dict[str, tuple[Any, bool]] = {}
-        """The type of each, and whether it has a default."""
+        self.states = StateParameters(f"The tool {name!r}", name)
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         parameters, returned = _annotated(name, function)
         for parameter in parameters:
-            hint, inner = parameter.annotation, _without_none(parameter.annotation)
-            if inner is ToolContext:
+            if without_none(hint := parameter.annotation) is ToolContext:
                 self.contexts.append(parameter.name)
-            elif get_origin(inner) is Annotated and STATE in inner.__metadata__:
-                optional = parameter.default is not parameter.empty
-                self.states[parameter.name] = _without_none(get_args(inner)[0]), optional
-            else:  # under an alias, since pydantic keeps names such as `json` for itself
+            elif not self.states.add(parameter):
+                # Under an alias, since pydantic keeps names such as `json` for itself.
                 self._names[field := f"field_{len(fields)}"] = parameter.name
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[field] = (Annotated[hint, Field(alias=parameter.name)], default)
@@ -144,12 +140,6 @@ class Signature:
 
     def load(self, data: Any, note: JsonObject | None) -> Any:
         return _checked(partial(self._output.load, note=note), data)
-
-
-def _without_none(hint: Any) -> Any:
-    """Return `X` for `X | None`, and any other type as it is."""
-    kinds = [kind for kind in get_args(hint) if kind is not NoneType]
-    return kinds[0] if get_origin(hint) in (Union, UnionType) and len(kinds) == 1 else hint
 
 
 def _annotated(name: str, function: Callable[..., Any]) -> tuple[list[inspect.Parameter], Any]:

@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from typing import Any, Generic, Self, TypeVar, Unpack, get_origin
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 from runweave.core import (
     Capability,
@@ -42,6 +42,7 @@ from ._errors import RUN_ENDING, InvalidArguments, InvalidOutput, ToolError
 from ._options import ToolOptions, check_options
 from ._output import CallResult, ToolOutput
 from ._shape import SchemaMismatch, Schemas, Signature, Validator
+from ._state import StateParameters
 from ._thread import start_thread
 
 R_co = TypeVar("R_co", covariant=True)
@@ -99,7 +100,7 @@ class Tool(Generic[R_co]):
         self._approval = options.get("approval", effect == "destructive")
         self._signature = shape if isinstance(shape, Signature) else None
         self._blocks = self._signature is not None and not inspect.iscoroutinefunction(function)
-        self._states = self._signature.states if self._signature else {}
+        self._states = self._signature.states if self._signature else StateParameters(name)
         self._bound: dict[str, Any] = {}
 
     def __repr__(self) -> str:
@@ -112,7 +113,7 @@ class Tool(Generic[R_co]):
 
     def bind(self, **states: object) -> Self:
         """Return a copy with values for its `State` parameters. The tool never closes them."""
-        if unknown := states.keys() - self._states.keys():
+        if unknown := states.keys() - self._states.wanted.keys():
             raise InvalidInput(f"The tool {self.name!r} has no State parameter {min(unknown)!r}.")
         bound = copy(self)
         bound._bound = self._bound | states
@@ -120,21 +121,7 @@ class Tool(Generic[R_co]):
 
     def check_state(self, run: Run) -> None:
         """Raise `InvalidInput` if one of its `State` parameters would have no value in this run."""
-        self._states_in(run)
-
-    def _states_in(self, run: Run) -> dict[str, Any]:
-        found = dict(self._bound)
-        for name, (hint, optional) in self._states.items():
-            if name not in found:
-                with suppress(TypeError):  # not every annotation can be tested for
-                    if (value := run.policy(get_origin(hint) or hint)) is not None:
-                        found[name] = value
-            if name not in found and not optional:
-                raise InvalidInput(
-                    f"The tool {self.name!r} has no value for its state {name!r}. Use "
-                    f"{self.name}.bind({name}=...), or put one in the run's policies."
-                )
-        return found
+        self._states.values(run, self._bound)
 
     async def run(
         self,
@@ -157,8 +144,8 @@ class Tool(Generic[R_co]):
         """
         try:
             request, values = self._request(args, run, key, name)
-            if self._states:
-                values |= self._states_in(run)
+            if self._states.wanted:
+                values |= self._states.values(run, self._bound)
             done = await perform(
                 run,
                 request,

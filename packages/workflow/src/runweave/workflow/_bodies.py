@@ -13,6 +13,7 @@ from runweave.agent import Agent
 from runweave.core import Grantable, InvalidInput, Run
 from runweave.core.extend import HARMLESS, ThreadCall, signature_of
 from runweave.effect import EffectCall
+from runweave.model import OutputError
 
 from ._values import Codec, InvalidStepOutput, plain
 
@@ -54,12 +55,20 @@ class Body:
 
 def agent_body(agent: Agent[Any]) -> Body:
     async def call(prompt: str, run: Run, _: EffectCall) -> AgentReply[Any]:
-        outcome = await agent.run_in(run, prompt)
+        unusable = f"The agent {agent.name!r} refused, or gave no text."
+        try:
+            outcome = await agent.run_in(run, prompt)
+        except OutputError as error:
+            if agent.output is str:
+                raise InvalidStepOutput(unusable) from error
+            raise
         response = outcome.response
-        if response is None or response.refusal or not response.text.strip():
-            raise InvalidStepOutput(f"The agent {agent.name!r} refused, or gave no text.")
+        assert response is not None
+        text = outcome.output if agent.output is str else response.text
+        if response.refusal or not (text.strip() or outcome.tool_calls or outcome.delegations):
+            raise InvalidStepOutput(unusable)  # format 1 stored such an agent as completed
         counts = outcome.turns, outcome.tool_calls, outcome.delegations
-        return AgentReply(response.text, outcome.output, *counts)
+        return AgentReply(text, outcome.output, *counts)
 
     reply: Any = AgentReply
     return Body(agent.name, call, _prompt, Codec(reply[agent.output]), durable=True)

@@ -1,10 +1,11 @@
 """Runs the tool calls of one response: in order, and concurrently where that is safe."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from types import BuiltinFunctionType
+from typing import Any, TypeAlias
 
 import anyio
 
@@ -24,6 +25,7 @@ from runweave.core.extend import Send, error_kind
 from runweave.effect import ApprovalDenied, find_effect, withdraw
 from runweave.model import MalformedToolArguments, ToolCall, ToolSpec, estimate_tokens
 from runweave.tool import CallResult, InvalidArguments, Tool, ToolError, ToolNotFound
+from runweave.tool import tool as make_tool
 
 from .._errors import HostOnlyOutput
 from .._events import AgentEvent, CallCompleted, CallKind, CallStarted, UsageUpdated
@@ -33,19 +35,28 @@ from .._transcript.results import failure, result_of
 from .._transcript.transcript import Transcript
 from .gateway import Gateway
 
+Offered: TypeAlias = Tool[Any] | Route | Callable[..., Any]
+"""What an agent takes as a tool."""
+
+
+def _as_tool(offered: Offered) -> Tool[Any] | Route:
+    if isinstance(offered, Tool | Route):
+        return offered
+    if not callable(offered) or isinstance(offered, type | BuiltinFunctionType):
+        raise InvalidInput(
+            f"A {type(offered).__name__} is not a tool. Decorate a function with @tool, and wrap "
+            "an agent in Route."
+        )
+    return make_tool(offered)
+
 
 class Toolbox:
     """The tools and routes that a model may call, by name and as `ToolSpec`s."""
 
-    def __init__(self, tools: Sequence[Tool[Any] | Route]) -> None:
-        self.tools = tuple(tools)
+    def __init__(self, tools: Sequence[Offered]) -> None:
+        self.tools = tuple(map(_as_tool, tools))
         self.named: dict[str, Tool[Any] | Route] = {}
         for tool in self.tools:
-            if not isinstance(tool, Tool | Route):
-                raise InvalidInput(
-                    f"A {type(tool).__name__} is not a tool. Decorate a function with @tool, and "
-                    "wrap an agent in Route."
-                )
             if tool.name in self.named:
                 raise InvalidInput(f"Two tools or routes are named {tool.name!r}. Rename one.")
             self.named[tool.name] = tool

@@ -1,6 +1,6 @@
 """Starts, resumes or continues the conversation that is stored at a run's address."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import dropwhile
@@ -10,6 +10,7 @@ from runweave.core import IdempotencyConflict, InvalidInput, JsonObject, Run
 from runweave.core.extend import Checkpoint
 from runweave.effect import find_effect, is_found_by_content, withdraw
 from runweave.model import Message, ModelInfo, Part
+from runweave.tool import HostFunction
 
 from .._policies.builtin import AllowChanges
 from .._policies.policy import Policy
@@ -17,6 +18,7 @@ from .._transcript.transcript import KIND, VERSION, Transcript
 
 Input: TypeAlias = str | Part | Message | Sequence[str | Part] | Sequence[Message]
 IfExists = Literal["resume", "continue", "fail"]
+Instruction: TypeAlias = str | Callable[..., str | Awaitable[str | None] | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,7 @@ class Inputs:
     @classmethod
     def of(
         cls,
-        instructions: Sequence[str],
+        instructions: Sequence[Instruction],
         input: Input,
         history: Sequence[Message],
         if_exists: IfExists,
@@ -47,7 +49,7 @@ class Inputs:
         return cls([m.to_json() for m in items], [m.to_json() for m in earlier], if_exists)
 
     async def open(
-        self, run: Run, name: str, model: ModelInfo, instructions: Sequence[str]
+        self, run: Run, name: str, model: ModelInfo, instructions: Sequence[str | HostFunction]
     ) -> Transcript:
         if (misplaced := run.policy(Policy)) is not None:
             raise InvalidInput(
@@ -57,16 +59,19 @@ class Inputs:
         fresh = self.if_exists == "fail"
         checkpoint = await Checkpoint.open(run, kind=KIND, version=VERSION, fresh=fresh)
         transcript = Transcript(checkpoint)
-        start = {
+        start: JsonObject = {
             "agent": name,
             "model": str(model),
-            "instructions": list(instructions),
             "history": self.history,
             "input": self.input,
         }
         if checkpoint.revision:
             await transcript.load(partial(find_effect, run))
             start = await self._changes(run, transcript, start)
+        if not transcript.completed:
+            texts = [text for each in instructions if (text := await _text_of(each, run))]
+            if texts != transcript.start.get("instructions"):
+                start["instructions"] = texts
         if start:
             transcript.write({"t": "start", **start})
             transcript.begin()
@@ -81,7 +86,7 @@ class Inputs:
             changes = {k: v for k, v in changes.items() if k not in ("input", "history")}
         if is_found_by_content(run):  # if these differ, a person has said that it is the same work
             changes = {k: v for k, v in changes.items() if k not in ("agent", "input", "history")}
-        refused = changes.keys() - {"instructions"}
+        refused = changes.keys()
         if refused and (
             run.policy(AllowChanges) is None or ("input" in refused and transcript.input_turn)
         ):
@@ -103,3 +108,12 @@ class Inputs:
                 await withdraw(run, f"turn-{transcript.turn + 1}")
             transcript.add_input(self.input)
         return {} if transcript.completed else changes
+
+
+async def _text_of(instruction: str | HostFunction, run: Run) -> str | None:
+    if isinstance(instruction, str):
+        return instruction
+    text = await instruction.call(run)
+    if not isinstance(text, str | None):
+        raise InvalidInput(f"{instruction.name} returned a {type(text).__name__}. Return text.")
+    return text

@@ -9,7 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from hashlib import blake2b
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar
 
 from runweave.core import (
     InboxItem,
@@ -26,7 +26,7 @@ from runweave.model import (
     Message,
     Model,
     ModelEvent,
-    OutputType,
+    OutputError,
     Request,
     Response,
     estimate_tokens,
@@ -41,6 +41,7 @@ from .._policies.policy import Policy, Settings, Turn, replace_lifted_choice, se
 from .._route import Route
 from .._transcript.results import excerpt
 from .._transcript.transcript import Transcript
+from .answers import Answers, retry_text
 from .calls import Calls, Toolbox
 
 T = TypeVar("T")
@@ -56,7 +57,7 @@ class Definition(Protocol[T]):
     settings: Settings
     policies: tuple[Policy, ...]
     _toolbox: Toolbox
-    _type: OutputType[T] | None
+    _answers: Answers[T]
     _excerpt: int
 
 
@@ -101,9 +102,10 @@ class Loop(Generic[T]):
         if self.send is not None:
             await self.send(AgentStarted(self.agent.name, self.run.id))
         if transcript.completed and transcript.last is not None:
-            self._output = self.decode(transcript.last)
+            self._output = self.agent._answers.read_accepted(transcript, transcript.last)
         else:
             self._require_states()
+            self._reject_stored_answer()
         while not transcript.completed:
             turn = await self._begin_turn()
             response = transcript.response or await self._ask(turn)
@@ -128,13 +130,21 @@ class Loop(Generic[T]):
             else:
                 await self._review_answer(turn, response)
 
+    def _reject_stored_answer(self) -> None:
+        """Close the turn of an unusable answer from before the restart, so as to ask again."""
+        transcript, response = self.transcript, self.transcript.response
+        if response is None or response.tool_calls or response.finish_reason == "pause_turn":
+            return
+        try:
+            self.decode(response)
+        except OutputError as error:
+            transcript.close()
+            transcript.write({"t": "rejected", "turn": transcript.turn, "text": retry_text(error)})
+
     async def _begin_turn(self) -> Turn:
         agent, transcript, sent = self.agent, self.transcript, self.sent
         self.run.check()
-        if (
-            transcript.response is None
-            and transcript.turn - transcript.input_turn >= agent.max_turns
-        ):
+        if transcript.response is None and transcript.turns_used >= agent.max_turns:
             raise TurnLimitReached(
                 f"The agent {agent.name!r} has no answer after {agent.max_turns} turns. Raise "
                 "max_turns and run it again, or look in its transcript for a loop."
@@ -155,7 +165,7 @@ class Loop(Generic[T]):
         return turn
 
     async def _ask(self, turn: Turn) -> Response:
-        agent, transcript, typed = self.agent, self.transcript, self.agent._type
+        agent, transcript, typed = self.agent, self.transcript, self.agent._answers.kind
         output: Any = typed.schema if typed else "text"
         settings = replace_lifted_choice(turn.settings, "auto")
         request = Request(turn.messages, tools=self.toolbox.specs, output=output, **settings)
@@ -173,20 +183,22 @@ class Loop(Generic[T]):
         return transcript.response
 
     async def _review_answer(self, turn: Turn, answer: Response) -> None:
+        """Accept an answer, unless a policy or the check has something to tell the model."""
         for policy in self.agent.policies:
             if feedback := await policy.review(turn, answer):
-                ending = {"t": "feedback", "turn": turn.number, "text": feedback}
                 break
         else:
-            self._output = self.decode(answer)
-            ending = {"t": "completed", "turn": turn.number}
+            output = self.decode(answer)
+            feedback = await self.agent._answers.objection(self.run, output)
         self.transcript.close()
-        self.transcript.write(ending)
+        if feedback:
+            self.transcript.write({"t": "feedback", "turn": turn.number, "text": feedback})
+        else:
+            self._output = output
+            self.transcript.write({"t": "completed", "turn": turn.number})
 
     def decode(self, answer: Response) -> T:
-        if self.agent._type is not None:
-            return self.agent._type.decode(answer)
-        return cast(T, answer.text or answer.refusal or "")
+        return self.agent._answers.read(self.transcript, answer)
 
     async def _policy_call(self, name: str, request: Request, model: Model | None) -> Response:
         """Make a policy's model call, which is not added to the transcript."""
@@ -219,7 +231,7 @@ class Loop(Generic[T]):
         await self.send(*events)
 
     def _estimate(self, turn: Turn) -> int:
-        typed = self.agent._type
+        typed = self.agent._answers.kind
         fixed = self.toolbox.tokens + (estimate_tokens(typed.schema) if typed else 0)
         if turn.messages is not self.sent:
             return fixed + estimate_tokens(*turn.messages)
@@ -234,8 +246,8 @@ class Loop(Generic[T]):
         transcript = self.transcript
         news = [m.to_json() for m in self.sent[transcript.hashed :] if m.role != "assistant"]
         parts = [transcript.request_hash, self.toolbox.schema_hash, len(turn.messages), news]
-        if not transcript.hashed and self.agent._type is not None:
-            parts.append(digest(self.agent._type.schema.schema))
+        if not transcript.hashed and (typed := self.agent._answers.kind) is not None:
+            parts.append(digest(typed.schema.schema))
         written = replace_lifted_choice(turn.settings, self.agent.settings.get("tool_choice"))
         text = dump_json(parts) + repr(sorted(written.items()))
         transcript.hashed = len(self.sent)
@@ -246,6 +258,8 @@ class Loop(Generic[T]):
         for tool in self.toolbox.tools:
             if isinstance(tool, Tool):
                 tool.check_state(self.run)
+        if (check := self.agent._answers.check) is not None:
+            check.check_state(self.run)
 
     def _record(self, name: str, data: JsonObject | None = None, cause: Any = None) -> Any:
         recorder = self.run.recorder

@@ -94,7 +94,7 @@ class ModelCall:
             meter.close(self.received, error)
             raise
         meter.close(self.received, None)
-        _require_usable(self.received)
+        _require_usable(self.received, self._request.messages[-1].role == "tool")
         return self.received.to_json()
 
     async def _forward(self, batch: Sequence[ModelEvent]) -> None:
@@ -127,9 +127,10 @@ def _parse_resolution(output: Any) -> JsonObject:
     return response.to_json()
 
 
-def _require_usable(response: Response) -> None:
-    calls = response.tool_calls
-    if response.finish_reason in _FAILED or not response.content:
+def _require_usable(response: Response, after_results: bool = False) -> None:
+    calls, reason = response.tool_calls, response.finish_reason
+    may_be_empty = reason == "content_filter" or (after_results and reason == "stop")
+    if reason in _FAILED or not (response.content or may_be_empty):
         problem = "is unusable" if response.content else "is empty"
     elif response.finish_reason == "tool_calls" and not calls:
         problem = "holds no call"

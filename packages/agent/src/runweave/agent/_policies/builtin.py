@@ -47,7 +47,7 @@ class Excerpt(Policy):
 
 @dataclass(frozen=True)
 class Reask(Policy):
-    """Tells the model why its answer does not fit the output type, up to `limit` times."""
+    """Tells the model why its answer is blank or not of the output type, up to `limit` times."""
 
     limit: int = 1
 

@@ -81,7 +81,7 @@ class Turn:
     @property
     def is_last(self) -> bool:
         """Whether the turn limit allows no turn after this one."""
-        return self.number - self._transcript.input_turn >= self._max_turns
+        return self.number - self._transcript.turn + self._transcript.turns_used >= self._max_turns
 
     @property
     def transcript(self) -> Sequence[Message]:

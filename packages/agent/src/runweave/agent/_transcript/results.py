@@ -47,6 +47,11 @@ def _part(item: str | ToolBlob | ToolLink) -> Part:
     return kind(data=item.data, media_type=item.media_type, name=item.name)
 
 
+def is_blank(response: Response) -> bool:
+    """Return whether a response holds nothing but white space, which vendors refuse to be sent."""
+    return all(type(part) is Text and not part.text.strip() for part in response.content)
+
+
 def as_message(response: Response, results: list[ToolResult]) -> Message:
     """Return the response as a message. Malformed arguments become `{}`, or vendors reject it."""
     if not any(result.is_error for result in results):

@@ -9,6 +9,8 @@ nothing to the checkpoint. Its entries, by `t`:
     waited        turn, call: it has been in the inbox, so its tool must still exist
     delegated     name: a child run that has been charged to the budget
     feedback      turn, text: what the model was told in place of accepting its answer
+    rejected      turn, text: its answer was unusable, and a rerun asked again; with no text for the
+                  model, the answer is left out of the messages
     interrupted   turn, text: what arrived of a response that never ended
     completed     turn: its answer was accepted
     input         turn, messages: the conversation goes on after that turn
@@ -25,7 +27,7 @@ from runweave.model import Message, Response, ToolCall, ToolResult
 from runweave.tool import ToolOutput
 
 from .._events import CallKind
-from .results import as_message, failure, result_of
+from .results import as_message, failure, is_blank, result_of
 
 KIND, VERSION = "runweave.agent", 1
 UNFINISHED = "The call was interrupted before it had a result, and may or may not have happened."
@@ -57,6 +59,13 @@ class Transcript:
         self._entries: dict[tuple[Any, ...], JsonObject] = {}
         self._after: dict[int, list[JsonObject]] = {}
         self._prefix_length = 0
+        self._last_turn_start = 0
+        self._rejected = 0
+
+    @property
+    def turns_used(self) -> int:
+        """The closed turns that count towards the limit: since the input, and not rejected."""
+        return self.turn - self.input_turn - self._rejected
 
     @property
     def input(self) -> list[JsonObject]:
@@ -80,7 +89,7 @@ class Transcript:
                 self.start |= entry
             case "note":
                 self.notes[entry["key"]] = entry["value"]
-            case "feedback" | "input" | "completed":
+            case "feedback" | "rejected" | "input" | "completed":
                 self._after.setdefault(entry["turn"], []).append(entry)
                 if entry["t"] == "input":
                     self._entries.pop(_key({"t": "interrupted", "turn": entry["turn"] + 1}), None)
@@ -93,11 +102,18 @@ class Transcript:
         match entry["t"]:
             case "feedback":
                 self.messages.append(Message.user(entry["text"]))
+            case "rejected":
+                self._rejected += 1
+                if entry["text"] is None:
+                    del self.messages[self._last_turn_start :]
+                else:
+                    self.messages.append(Message.user(entry["text"]))
             case "completed":
                 self.completed = True
             case "input":
                 self.messages += map(Message.from_json, [*entry["cut"], *entry["messages"]])
                 self.completed, self.input_turn, self.last = False, self.turn, None
+                self._rejected = 0
                 self.counts = {"tool": 0, "delegation": 0}
 
     async def load(self, find: Find) -> None:
@@ -143,6 +159,7 @@ class Transcript:
 
     def close(self) -> None:
         """Move the open turn into `messages`."""
+        self._last_turn_start = len(self.messages)
         self.messages += self._open_turn()
         for _, kind in self.results.values():
             self.counts[kind] += 1
@@ -167,6 +184,8 @@ class Transcript:
         if (response := self.response) is None:
             cut = self._entries.get(("interrupted", self.turn + 1, None, None))
             return [Message.assistant(f"{cut['text']}\n[interrupted]")] if cut else []
+        if is_blank(response):
+            return []
         results = [
             self.results[number][0] if number in self.results else failure(call, UNFINISHED)
             for number, call in enumerate(response.tool_calls, 1)

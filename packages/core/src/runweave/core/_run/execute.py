@@ -33,6 +33,7 @@ class RunOptions(TypedDict, total=False):
     timeout: float | None
     journal: Journal | None
     policies: Iterable[object]
+    state: Mapping[str, Any] | None
     metadata: Mapping[str, Any] | None
     clock: Clock
     ids: Callable[[], str]

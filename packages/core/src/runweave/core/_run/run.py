@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
-from types import TracebackType
+from types import MappingProxyType, TracebackType
 from typing import Any, ClassVar, Self, TypeVar
 
 import anyio
@@ -28,7 +28,16 @@ from .recorder import Recorder
 P = TypeVar("P")
 
 _NO_GRANT = Grant()
+_NO_STATE: Mapping[str, Any] = MappingProxyType({})
 _DURABLE: ContextVar["Run | None"] = ContextVar("runweave.durable_run", default=None)
+
+
+def _with_state(inherited: Mapping[str, Any], own: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if own is None:
+        return inherited
+    if not isinstance(own, Mapping) or not all(isinstance(name, str) for name in own):
+        raise InvalidInput("state= takes values by parameter name, as in state={'db': db}.")
+    return MappingProxyType({**inherited, **own})
 
 
 class Run:
@@ -37,7 +46,8 @@ class Run:
     With a `store` the run is durable: entering it takes the lease on the execution `id` and
     restores its usage, so running again is resuming. With no `budget` it keeps the stored one, and
     `Budget()` lifts that. `policies` are values that packages look up by type, such as `Leasing` or
-    `Capture`, and they hold for all descendants.
+    `Capture`, and they hold for all descendants. So does `state`, which has the application's own
+    values by name, for `State` parameters. Neither is stored.
 
     A run that is cancelled, or runs out of time, is interrupted at its next await and raises
     `Cancelled`, `DeadlineExceeded` or `BudgetExceeded` at the end of its block. These and `Waiting`
@@ -57,6 +67,8 @@ class Run:
     task: "asyncio.Task[Any] | None" = None
     """The task that entered it, while it is open."""
     metadata: JsonObject
+    state: Mapping[str, Any]
+    """The values for `State` parameters: its own, and those of the runs above it."""
     execution: Execution
     cancellation: Cancellation
     meter: Meter
@@ -79,6 +91,7 @@ class Run:
         timeout: float | None = None,
         journal: Journal | None = None,
         policies: Iterable[object] = (),
+        state: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
         clock: Clock = SYSTEM_CLOCK,
         ids: Callable[[], str] = new_id,
@@ -87,6 +100,7 @@ class Run:
         self.scope = ""
         self._grant = grant if isinstance(grant, Grant) else Grant(grant)
         self._policies = tuple(policies)
+        self.state = _with_state(_NO_STATE, state)
         self._prepare(name, budget, metadata)
         self.cancellation = Cancellation(timeout=timeout, clock=clock)
         self.meter = Meter(budget, notify=self._charged, owner=self)
@@ -107,6 +121,7 @@ class Run:
         timeout: float | None = None,
         journal: Journal | None = None,
         policies: Iterable[object] = (),
+        state: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
         quiet: bool = False,
         at: str | None = None,
@@ -128,6 +143,7 @@ class Run:
         child.parent, child.root, child.ids = self, self.root, self.ids
         child._grant = self._grant.narrow(grant)
         child._policies = (*policies, *self._policies)
+        child.state = _with_state(self.state, state)
         child._prepare(name or self.unique("run"), budget, metadata)
         child.path = child.scope = self.below(child.name) if at is None else at
         if at is None:
@@ -163,6 +179,7 @@ class Run:
             name=name,
             grant=self._grant.narrow(grant),
             policies=(*policies, *self._policies),
+            state=self.state,
             metadata=metadata,
             ids=self.ids,
         )

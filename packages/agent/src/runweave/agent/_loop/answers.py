@@ -1,0 +1,64 @@
+"""Reads a response that has no calls as the agent's answer, or says why it is none."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
+
+from runweave.core import InvalidInput, Run
+from runweave.model import OutputError, OutputType, Response, Text, answer_text
+from runweave.tool import HostFunction
+
+from .._transcript.transcript import Transcript
+
+T = TypeVar("T")
+
+
+class Answers(Generic[T]):
+    """An agent's rules for its answer: the type, if it is not text, and the author's check."""
+
+    def __init__(self, kind: OutputType[T] | None, check: Callable[..., Any] | None) -> None:
+        self.kind = kind
+        self.check = None if check is None else HostFunction(check, "The check", 1)
+
+    def read(self, transcript: Transcript, response: Response) -> T:
+        """Return the answer in the open turn's response, or raise `OutputError`."""
+        if self.kind is not None:
+            return self.kind.decode(response)
+        if _is_silence(response) and (said := _said_with_calls(transcript)) is not None:
+            return cast(T, said)
+        return cast(T, answer_text(response))
+
+    def read_accepted(self, transcript: Transcript, response: Response) -> T:
+        """Return an answer that was accepted before a restart, whatever the rules are now."""
+        if self.kind is not None:
+            return self.kind.decode(response, accepted=True)
+        said = _said_with_calls(transcript) if _is_silence(response) else None
+        return cast(T, said or response.text or response.refusal or "")
+
+    async def objection(self, run: Run, answer: T) -> str | None:
+        """Return the check's reason to send the model back, if it has one."""
+        if self.check is None or (reason := await self.check.call(run, answer)) is None:
+            return None
+        if not isinstance(reason, str) or not reason.strip() or reason == answer:
+            raise InvalidInput(
+                f"{self.check.name} must return None to accept an answer, or a reason to send "
+                "the model back. It returned neither."
+            )
+        return reason
+
+
+def retry_text(error: OutputError) -> str | None:
+    """Return what to tell the model on a rerun, or None to ask as if it had not replied."""
+    return error.feedback if error.reason == "invalid" and not error.truncated else None
+
+
+def _is_silence(response: Response) -> bool:
+    empty = all(type(part) is Text and not part.text for part in response.content)
+    return empty and response.finish_reason == "stop"
+
+
+def _said_with_calls(transcript: Transcript) -> str | None:
+    """Return the text beside the last calls, or None unless their results end the transcript."""
+    for count, message in enumerate(reversed(transcript.messages)):
+        if message.role != "tool":
+            return (message.text if message.text.strip() else "") if count else None
+    return None
