@@ -7,6 +7,7 @@ from ._basics.errors import (
     EffectInDoubt,
     OutcomeUnknown,
     ReconciliationError,
+    SignalTimeout,
 )
 from ._basics.record import EffectRecord
 from ._basics.recovery import (
@@ -27,6 +28,7 @@ from ._matching.children import DetachedRunWarning, execute_call, is_found_by_co
 from ._matching.invocation import retry_later
 from ._matching.lookup import effects_of, find_effect, writes_below
 from ._perform.driver import perform, request_approval
+from ._perform.waits import sleep, wait_for
 from ._replay.fork import Fork, fork
 from ._replay.recording import Diverged, is_replaying
 from ._replay.replay import Replayed, replay
@@ -54,6 +56,7 @@ __all__ = [
     "ReconciliationError",
     "Recovery",
     "Replayed",
+    "SignalTimeout",
     "Unsure",
     "Verdict",
     "ask",
@@ -70,6 +73,8 @@ __all__ = [
     "request_approval",
     "retry_later",
     "send_signal",
+    "sleep",
+    "wait_for",
     "withdraw",
     "writes_below",
 ]

@@ -3,13 +3,19 @@
 import asyncio
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar, Unpack
 
-from runweave.core import InvalidInput
+from runweave.core import InvalidInput, MemoryStore, Outcome, RunOptions
+from runweave.core.extend import new_id
 
 __all__ = ["ManualClock", "sequential_ids"]
 
 _NEW_YEAR_2026 = 1_767_225_600.0
+_MOST_RESUMES = 1000
+
+Ended = TypeVar("Ended", bound=Outcome[Any])
 
 
 class ManualClock:
@@ -30,8 +36,14 @@ class ManualClock:
         """Return the seconds by which it has been advanced."""
         return self._elapsed
 
-    def advance(self, seconds: float) -> None:
+    def now(self) -> datetime:
+        """Return the wall time as a `datetime` in UTC."""
+        return datetime.fromtimestamp(self.time(), UTC)
+
+    def advance(self, seconds: float | timedelta) -> None:
         """Move on, firing each timer and ending each sleep that falls due, in order."""
+        if isinstance(seconds, timedelta):
+            seconds = seconds.total_seconds()
         if not seconds >= 0:
             raise InvalidInput(f"A clock cannot advance by {seconds}. To set it back, use `jump`.")
         end = self._elapsed + seconds
@@ -41,6 +53,24 @@ class ManualClock:
                 self._elapsed = max(self._elapsed, when)
                 callback()
         self._elapsed = end
+
+    async def fast_forward(
+        self, program: Callable[..., Awaitable[Ended]], /, **options: Unpack[RunOptions]
+    ) -> Ended:
+        """Run a program on this clock, advancing to each `wakes_at` and running it again.
+
+        `program` takes `RunOptions`, as `partial(agent.run, "Remind me")` does. Returns the first
+        outcome that time alone cannot move on. Signals time out and approvals expire on the way.
+        """
+        options = {"store": MemoryStore(clock=self), "id": new_id(), "clock": self, **options}
+        for _ in range(_MOST_RESUMES):
+            if (wakes_at := (outcome := await program(**options)).wakes_at) is None:
+                return outcome
+            self.advance(max(wakes_at.timestamp() - self.time(), 0))
+        raise InvalidInput(
+            f"The program still sleeps after {_MOST_RESUMES:,} resumes. If it never ends, run it "
+            "and call `advance` yourself."
+        )
 
     def jump(self, seconds: float) -> None:
         """Move the wall clock alone, either way, as a correction of the system's time does."""

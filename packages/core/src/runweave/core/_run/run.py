@@ -383,6 +383,8 @@ class Run:
             self._guard.__exit__(kind, error, traceback)
             if error is None:
                 self.cancellation.check()
+                if self.execution.watcher is not None:
+                    self.execution.watcher.completing(self.path)
         except BaseException as stopped:
             await self._finish(stopped)
             raise

@@ -12,6 +12,9 @@ class Watcher(Protocol):
     def entered(self, path: str, scope: str) -> None:
         """Called when a run below the root begins."""
 
+    def completing(self, path: str) -> None:
+        """Called when a run's block ends with no error. It may raise `Waiting`."""
+
     def escaping(self, path: str, error: BaseException) -> BaseException:
         """Called when an error leaves a run. Give the error to raise in its place."""
 

@@ -28,6 +28,12 @@ class ApprovalDenied(RunweaveError):
         self.reply = reply
 
 
+class SignalTimeout(RunweaveError, TimeoutError):
+    """No signal came within the `timeout` of `wait_for`."""
+
+    kind = "signal_timeout"
+
+
 class ReconciliationError(RunweaveError):
     """A reconciler raised, so the effect is still in doubt."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from runweave.core import EffectClass, InboxItem, JsonObject
+from runweave.core import EffectClass, InboxItem, JsonObject, Wait
 from runweave.core.extend import EffectId, canonical_json, segment
 
 
@@ -48,6 +48,16 @@ class Question:
     """False for an approval of format 1, which showed the arguments as they were given."""
 
 
+@dataclass(slots=True, eq=False)
+class WaitRecord:
+    """A stored sleep, or a stored wait for a signal."""
+
+    wait: Wait
+    path: str
+    ending: JsonObject | None = None
+    """Its `woke` entry, which has the `signal` id and `value` if a signal ended it."""
+
+
 class Arguments(Protocol):
     """An effect's input, as whoever validated it understands it."""
 
@@ -66,7 +76,7 @@ class Call:
     """
 
     kind: str
-    """An effect's kind, `question`, or `child` for an agent or workflow."""
+    """An effect's kind, `question`, `wait`, or `child` for an agent or workflow."""
     capability: str
     effect: EffectClass
     input: Any
@@ -98,7 +108,7 @@ class Call:
     ended: int | None = None
     """The offset of the entry that gave it a result."""
     waits: tuple[str, ...] = ()
-    """The inbox items on which its last attempt ended."""
+    """The ids of the inbox items and waits on which its last attempt ended."""
 
     def to_json(self) -> JsonObject:
         """Give what a `started` entry does not say of it. Defaults are left out."""

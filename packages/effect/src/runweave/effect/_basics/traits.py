@@ -32,9 +32,10 @@ TRAITS = {
     "model": Traits(
         may_write=False, fails_cleanly=True, retry_switch="retry_models", address="model"
     ),
-    # These two are calls, but no effects: they have an address and no record.
+    # These are calls, but no effects: they have an address and no record.
     "child": Traits(held_back=True),
     "question": Traits(held_back=True, address="question"),
+    "wait": Traits(may_write=False),
 }
 
 

@@ -30,6 +30,19 @@ async def post(
     place raises `IdempotencyConflict`, since the answer would be to something else. With no name,
     a question is recognised by its wording.
     """
+    call, asked = _describe(run, name, prompt, kind, subject, details)
+    invocation = await Invocation.of(run)
+    return await invocation.make(run, call, partial(_post, run, invocation, asked))
+
+
+def _describe(
+    run: Run,
+    name: str | None,
+    prompt: str,
+    kind: str,
+    subject: str,
+    details: Mapping[str, Any] | None,
+) -> tuple[Call, JsonObject]:
     if not all(isinstance(text, str) for text in ("" if name is None else name, prompt, subject)):
         raise InvalidInput("A question's name, prompt and subject are text. Put data in `details`.")
     if kind not in ("approval", "question"):
@@ -42,8 +55,7 @@ async def post(
     }
     call = Call("question", "question", "unknown", wording(asked), run.scope, name)
     call.by_content = name is None
-    invocation = await Invocation.of(run)
-    return await invocation.make(run, call, partial(_post, run, invocation, asked))
+    return call, asked
 
 
 async def _post(
@@ -74,21 +86,28 @@ async def ask(
 ) -> Answer:
     """Give a person's answer, raising `Waiting` until there is one. See `post`."""
     run.check()
-    answer = await post(run, name, prompt, kind=kind, subject=subject, details=details)
-    if isinstance(answer, InboxItem):
-        raise Waiting([answer])
-    return answer
+    call, asked = _describe(run, name, prompt, kind, subject, details)
+    invocation = await Invocation.of(run)
+
+    async def answered(claim: Claim) -> Answer:
+        if isinstance(answer := await _post(run, invocation, asked, claim), InboxItem):
+            raise Waiting([answer])
+        return answer
+
+    return await invocation.make(run, call, answered)
 
 
 async def withdraw(run: Run, name: str) -> None:
     """Clear the inbox of work at or under `name` that will never be resumed.
 
-    Its open questions go, and so do its interrupted model calls and reads. A write in doubt stays.
+    Its open questions and waits go, with its interrupted model calls and reads. A write in doubt
+    stays.
     """
     invocation = await Invocation.of(run)
     ledger, path = invocation.ledger, invocation.matcher.path_of(run, name)
     for asked in [asked for asked in ledger.unanswered if is_within(asked, path)]:
         ledger.write({"t": "withdrawn", "path": asked})
+    ledger.pending = {at: wait for at, wait in ledger.pending.items() if not is_within(at, path)}
     for record in list(ledger.started.values()):
         harmless = record.resumable or not is_write(record.kind, record.effect)
         if harmless and is_within(record.path, path) and record.number not in ledger.busy:

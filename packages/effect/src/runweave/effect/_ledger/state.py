@@ -10,13 +10,15 @@
 The other entries name a `path`:
 
     asked, closed, withdrawn    a question; it is closed once its answer is taken up
+    waiting, woke               a sleep or a wait for a signal, and what ended it
     called, ended               a call that has no `started` entry to describe it, or none yet;
                                 with `n`, a new label for that effect
     raised                      a failure of that call which the program went on from
     stands                      something was written because of that failure
     retried                     its failures from the `first` on no longer count
 
-`control:ID` is written by anyone, and holds the answers and settlements, by inbox item id.
+`control:ID` is written by anyone, and holds the answers and settlements, by inbox item id,
+and the signals.
 """
 
 import re
@@ -24,7 +26,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from runweave.core import InboxItem, JsonObject, Store, digest
+from runweave.core import InboxItem, JsonObject, Store, Wait, digest
 from runweave.core.extend import Control, parsing, read_stream, require_format, segment
 
 from .._basics.record import (
@@ -32,12 +34,14 @@ from .._basics.record import (
     Call,
     EffectRecord,
     Question,
+    WaitRecord,
     ancestors_of,
     is_within,
     place_of,
     subject_of,
 )
 from .._basics.traits import is_write
+from .signals import Signals
 
 KIND = "effects"
 CHANGED_CALL = "changed_call"
@@ -82,6 +86,8 @@ class Ledger:
         """Approvals that had been answered, and were then asked for again."""
         self.changes: dict[str, Question] = {}
         """The questions whether a new call is a stored one."""
+        self.waits: dict[str, WaitRecord] = {}
+        self.signals = Signals()
         self.calls: dict[str, Call] = {}
         self.by_label: dict[tuple[str, ...], Call] = {}
         self.call_of: list[Call] = []
@@ -92,7 +98,7 @@ class Ledger:
         self.active: set[str] = set()
         """The paths below which something was written or asked."""
         self.acts: dict[int | str, int] = {}
-        """The offset of each write that may have acted, and of each question, oldest first."""
+        """The offset of each write that may have acted, question and wait, oldest first."""
         self.replies: dict[str, JsonObject] = {}
         self.has_format_1 = False
         self.cancels = 0
@@ -117,6 +123,9 @@ class Ledger:
                 _require_types(entry)
             if "item" in entry:
                 self.replies.setdefault(entry["item"], entry)
+            elif entry.get("t") == "signal":
+                with parsing(what):
+                    self.signals.add(entry)
             self.cancels += entry.get("t") == "cancel"
         self.control_length = len(control)
 
@@ -136,6 +145,10 @@ class Ledger:
             case "withdrawn":
                 del self.questions[entry["path"]], self.unanswered[entry["path"]]
                 self.changes.pop(entry["path"], None)
+            case "waiting":
+                self._wait(entry)
+            case "woke":
+                self._wake(self.waits[entry["path"]], entry)
             case "called":
                 self._call(entry)
             case "ended":
@@ -275,6 +288,18 @@ class Ledger:
         self._note_act(item.id, path)
         if path not in self.calls and (call := _numbered_question(item, path)):
             self.calls[path] = call
+
+    def _wait(self, entry: JsonObject) -> None:
+        path, id = entry["path"], self._item_id(["wait", entry["path"]])
+        until = None if entry["until"] is None else datetime.fromtimestamp(entry["until"], UTC)
+        wait = Wait(id, entry["kind"], self.execution_id, self.address(path), entry["name"], until)
+        self.waits[path] = WaitRecord(wait, path)
+        self._note_act(id, path)
+
+    def _wake(self, record: WaitRecord, entry: JsonObject) -> None:
+        record.ending, self.calls[record.path].ended = entry, self.length
+        if "signal" in entry:
+            self.signals.take(record.wait.name, entry["signal"])
 
     def address(self, path: str) -> str:
         return f"{self._root}/{path}" if path else self._root

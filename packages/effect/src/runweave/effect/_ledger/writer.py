@@ -1,11 +1,12 @@
 """Writes to an execution's ledger. Each entry takes effect in memory, and waits for a commit."""
 
+from datetime import UTC, datetime
 from typing import Self
 
-from runweave.core import JsonObject
+from runweave.core import JsonObject, Wait
 from runweave.core.extend import Execution, Log
 
-from .._basics.record import Call, EffectRecord, Question
+from .._basics.record import Call, EffectRecord, Question, WaitRecord
 from .state import CHANGED_CALL, KIND, Ledger, stream_of
 
 
@@ -17,6 +18,8 @@ class LedgerWriter(Ledger):
         """The effects that a task of this process is working on."""
         self.attempted: dict[int, int | None] = {}
         """The effects whose handlers this process entered, each with the commit of its ending."""
+        self.pending: dict[str, WaitRecord] = {}
+        """By path, the waits that this invocation has come to, and still needs to end."""
         self._log = log
 
     @classmethod
@@ -57,6 +60,14 @@ class LedgerWriter(Ledger):
         self.write(entry, aside=asked["subject"] == CHANGED_CALL)
         self.execution.flush_soon()
         return self.questions[path]
+
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self.execution.clock.time(), UTC)
+
+    def is_over(self, wait: Wait) -> bool:
+        """Say whether a wait's deadline has passed, or a signal is there for it."""
+        self.load_replies(self.execution.control)
+        return bool((wait.until and wait.until <= self.now()) or self.signals.next_for(wait))
 
     def mark_in_doubt(self, record: EffectRecord, note: str | None = None) -> None:
         """Mark a started effect as having no owner, so that the inbox lists it at once."""

@@ -10,13 +10,14 @@ from typing import Self, TypeVar
 from runweave.core import InboxItem, Run, RunweaveError, Waiting
 
 from .._basics.errors import ApprovalDenied, EffectInDoubt
-from .._basics.record import Call, is_within
+from .._basics.record import Call, ancestors_of, is_within
 from .._basics.recovery import Recovery
 from .._basics.request import EffectCall
 from .._basics.traits import is_write
 from .._ledger.late import report_late_writes
 from .._ledger.state import late_id, read_ledger
 from .._ledger.writer import LedgerWriter
+from .branches import Branches
 from .changed import withdraw_about
 from .claims import Claim, Claims
 from .failures import Failures
@@ -29,6 +30,7 @@ from .under_way import UnderWay
 T = TypeVar("T")
 
 _ASK_A_PERSON = Recovery()
+_POLL = 0.1
 
 
 class Invocation:
@@ -39,6 +41,9 @@ class Invocation:
         self.recoverable: set[str] = set()
         """The doubts that a reconciler or policy may settle, once their calls are asked again."""
         self.under_way, self._patience = UnderWay(), Patience()
+        self.branches = Branches()
+        self.stopped: dict[str, Waiting] = {}
+        """By path, the runs in which a sleep or a wait for a signal has raised."""
         self.matcher = Matcher(ledger, self.claims, self._patience)
         self._ended = [call for call in ledger.calls.values() if call.ended is not None]
         self._began = time.monotonic() - elapsed
@@ -71,13 +76,32 @@ class Invocation:
 
     async def make(self, run: Run, call: Call, work: Callable[[Claim], Awaitable[T]]) -> T:
         """Do a call's work at its path, unless it failed before and the program went on."""
-        began = time.monotonic()
+        began, frame = time.monotonic(), self.branches.enter()
         try:
+            if self.stopped and call.kind != "wait":
+                self._raise_if_stopped(run.path, *ancestors_of(run.path))
             return await self._make(run, await self.claim(run, call), work, began)
         except BaseException as error:
             if (outer := EffectCall.current()) is not None:
                 outer.inner_errors.append(error)
             raise
+        finally:
+            self.branches.leave(frame)
+
+    def _raise_if_stopped(self, *paths: str) -> None:
+        """Keep a program that has swallowed the `Waiting` of a sleep from going on early."""
+        for path in paths:
+            if (waiting := self.stopped.get(path)) is not None:
+                raise Waiting(waits=waiting.waits)
+
+    async def until_idle(self, run: Run, is_over: Callable[[], Awaitable[bool]] | None) -> bool:
+        """Pause the current call while other tasks make theirs. Say if `is_over` ended that."""
+        with run.cancellation.guard(), self.branches.pause() as idle:
+            while not (idle.done() or self.under_way.is_stopping):
+                await asyncio.wait([idle], timeout=_POLL)
+                if not idle.done() and is_over is not None and await is_over():
+                    return True
+        return False
 
     async def _make(
         self, run: Run, claim: Claim, work: Callable[[Claim], Awaitable[T]], began: float
@@ -91,6 +115,8 @@ class Invocation:
             try:
                 result = await work(claim)
             except Waiting:
+                if self.ledger.waits and call.kind != "wait":
+                    await self.until_idle(run, None)
                 await self.under_way.let_end(call.path, recovery_of(run).patience)
                 raise
         except BaseException as error:
@@ -119,7 +145,8 @@ class Invocation:
         if not isinstance(error, Waiting):
             self.failures.ended_work(call.path, error)
         leaving = self._unsafe_if_written(call.path, error)
-        if isinstance(error, Waiting) and not isinstance(error, EffectInDoubt):
+        waits = isinstance(error, Waiting) and not isinstance(error, EffectInDoubt)
+        if waits or call.kind == "wait":
             claim.state = "done"  # a second call like it is a second call
         else:
             self.claims.release(claim, leaving)
@@ -170,10 +197,14 @@ class Invocation:
     # What follows is the `Watcher`.
 
     def entered(self, path: str, scope: str) -> None:
+        self.stopped.pop(path, None)
         if scope == path:
             self.failures.restart(self.claims.reenter(path))
         else:
             self.claims.rescope(path, scope)
+
+    def completing(self, path: str) -> None:
+        self._raise_if_stopped(path)
 
     def escaping(self, path: str, error: BaseException) -> BaseException:
         claim = self.claims.held.get(path)
@@ -189,10 +220,14 @@ class Invocation:
 
     def unfinished(self) -> Waiting:
         self.ledger.load_replies(self.ledger.execution.control)
-        return Waiting(self.ledger.waiting(live=True))
+        waits = (record.wait for record in self.ledger.pending.values())
+        return Waiting(self.ledger.waiting(live=True), waits=waits)
 
     def was_signalled(self, since: int) -> bool:
-        return False
+        late = self.ledger.execution.control[since:]
+        names = {entry["name"] for entry in late if entry.get("t") == "signal"}
+        waits = (record.wait for record in self.ledger.pending.values())
+        return any(wait.name in names and self.ledger.is_over(wait) for wait in waits)
 
     async def lease_lost(self) -> None:
         await report_late_writes(self.ledger, self.ledger.execution_id)

@@ -23,6 +23,16 @@ class UnderWay:
         self._stopping: list[str] = []
         self._rising: list[str] = []
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether a call is waiting for the attempts beside it, and holding back new ones."""
+        return bool(self._stopping)
+
+    @property
+    def is_rising(self) -> bool:
+        """Whether a call has only just raised `Waiting`."""
+        return bool(self._rising)
+
     async def let_end(self, path: str, seconds: float) -> None:
         """Hold back the `Waiting` of the call at `path` while attempts beside it are under way."""
         around = self._around(path)

@@ -7,7 +7,6 @@ Invariants:
 - No handler starts once its run has ended, and the run's end waits for those under way.
 """
 
-from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
@@ -31,9 +30,10 @@ from .._basics.errors import (
     OutcomeUnknown,
     Unstorable,
 )
-from .._basics.record import Call, EffectRecord
+from .._basics.record import Call, EffectRecord, is_within
 from .._basics.request import CURRENT, EffectCall, EffectRequest, EffectResult, Handler
 from .._ledger.writer import LedgerWriter
+from .._matching.invocation import Invocation
 from .lifecycle import ending
 
 
@@ -82,7 +82,7 @@ class Attempt:
     A wait for a `recoverable` doubt is not stored.
     """
 
-    __slots__ = ("_call", "_ledger", "_record", "_recoverable", "_run")
+    __slots__ = ("_call", "_invocation", "_ledger", "_record", "_run")
 
     def __init__(
         self,
@@ -90,10 +90,10 @@ class Attempt:
         ledger: LedgerWriter,
         record: EffectRecord,
         call: EffectCall,
-        recoverable: Container[str],
+        invocation: Invocation,
     ) -> None:
         self._run, self._ledger, self._record = run, ledger, record
-        self._call, self._recoverable = call, recoverable
+        self._call, self._invocation = call, invocation
 
     async def make(self, handler: Handler) -> EffectResult:
         run, ledger, record, call = self._run, self._ledger, self._record, self._call
@@ -158,8 +158,16 @@ class Attempt:
             cancelled = call.cancellation.cancelled
             entry = ending(record, error, cancelled=cancelled, own=own, waited=bool(waits))
         if isinstance(cause := getattr(error, "error", error), Waiting) and not record.resumable:
-            waits = tuple(item.id for item in cause.items if item.id not in self._recoverable)
+            waits = self._waits_for(cause)
         self._end(entry | {"waits": list(waits)} if waits and entry["t"] == "abandoned" else entry)
+
+    def _waits_for(self, error: Waiting) -> tuple[str, ...]:
+        invocation, path = self._invocation, self._call.path
+        items = [item.id for item in error.items if item.id not in invocation.recoverable]
+        if len(items) < len(error.items) and not items:
+            return ()
+        inside = (r.wait for at, r in invocation.ledger.pending.items() if is_within(at, path))
+        return (*items, *dict.fromkeys(wait.id for wait in (*error.waits, *inside)))
 
     def _end(self, entry: JsonObject) -> None:
         ledger, record = self._ledger, self._record

@@ -257,18 +257,27 @@ class _Driver:
                 raise InvalidInput("An EffectGuard's check is not async, and must raise to refuse.")
 
     async def _require_answers(self, waits: tuple[str, ...]) -> None:
-        """Raise `Waiting` while anything on which the last attempt ended is unanswered."""
+        """Raise `Waiting` while anything on which the last attempt ended is unanswered.
+
+        One sleep or wait for a signal that is over is enough to go on, since they may be racing.
+        """
         own = self.invocation.ledger
         await own.execution.refresh()
+        pending = {path: each for path, each in own.waits.items() if each.wait.id in waits}
+        if any(each.ending or own.is_over(each.wait) for each in pending.values()):
+            return
         for path, question in list(own.unanswered.items()):
             if (
                 question.item.id in waits
                 and await own.reply(question.item.id, refresh=False) is None
             ):
                 await consult(self.run, own, path)
-        if items := [item for item in await self.invocation.waiting() if item.id in waits]:
-            doubt = len(items) == 1 and items[0].kind == "in_doubt"
-            raise EffectInDoubt(items[0]) if doubt else Waiting(items)
+        items = [item for item in await self.invocation.waiting() if item.id in waits]
+        if items or len(pending) == len(waits):
+            own.pending |= pending
+            if len(items) == 1 and items[0].kind == "in_doubt":
+                raise EffectInDoubt(items[0])
+            raise Waiting(items, waits=(each.wait for each in pending.values()))
 
     async def _attempt(self, handler: Handler, charge: Usage | None) -> EffectResult:
         run, ledger, call, invocation = self.run, self.ledger, self.claim.call, self.invocation
@@ -283,7 +292,7 @@ class _Driver:
         if not record.resumable:
             invocation.under_way.attempts.append(call.path)
         try:
-            return await Attempt(run, ledger, record, attempt, invocation.recoverable).make(handler)
+            return await Attempt(run, ledger, record, attempt, invocation).make(handler)
         except EffectInDoubt:
             policy = recovery_of(run)
             if self.reconciler or policy.reconciler or lifecycle.may_retry(record, policy):

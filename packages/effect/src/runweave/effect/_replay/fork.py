@@ -33,7 +33,7 @@ class Fork:
 async def fork(store: Store, id: str, *, at: str, to: str) -> Fork:
     """Copy an execution to the id `to`, as it was just before `at`. The original is only read.
 
-    `at` is the address of a turn, call, step or question, or an end of it that is unique, such as
+    `at` is the address of a turn, call, step, question or wait, or a unique end of it, such as
     `turn-3`. A call with only a key is at `NAME/KEY`, and an agent or workflow stands for the first
     point in it. The copy has the usage, results and answers that preceded it, and asks anew for all
     other approvals. Raises `NotFound` for an unknown point, and `Conflict` if `to` is taken.
@@ -66,7 +66,7 @@ def _point(ledger: Ledger, entries: list[JsonObject], at: str) -> JsonObject:
     firsts: dict[str, JsonObject] = {}
     places = {record.id: ledger.call_of[record.number].path for record in ledger.effects}
     for entry in entries:
-        if entry["t"] in ("started", "asked") and "path" in entry:
+        if entry["t"] in ("started", "asked", "waiting") and "path" in entry:
             path = places[entry["id"]] if entry["t"] == "started" else entry["path"]
             firsts.setdefault(path, entry | {"path": path})
     within: dict[str, JsonObject] = {}
@@ -93,13 +93,13 @@ def _before(entries: list[JsonObject], commit: int) -> list[JsonObject]:
     """Give the entries up to a commit, less all that began in it."""
     kept = [entry for entry in entries if entry["at"] < commit]
     begun = sum("id" in entry for entry in kept)
-    asked = {entry["path"] for entry in kept if entry["t"] == "asked"}
+    asked = {entry["path"] for entry in kept if entry["t"] in ("asked", "waiting")}
     called = {entry["path"] for entry in kept if entry["t"] == "called"}
     retried = set()
     for entry in (entry for entry in entries if entry["at"] == commit):
         if entry["t"] == "started":
             retried.add(entry.get("n"))
-        elif entry["t"] == "asked":
+        elif entry["t"] in ("asked", "waiting"):
             asked.discard(entry["path"])
         elif entry["t"] == "called":
             if "execution" not in entry and entry.get("n", -1) < begun:

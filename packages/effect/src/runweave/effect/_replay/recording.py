@@ -15,7 +15,7 @@ from runweave.core.extend import Fact, copy_json
 
 from .._basics.errors import EffectFailed
 from .._basics.likeness import change, means_the_same
-from .._basics.record import Call, EffectRecord, place_of, question_change
+from .._basics.record import Call, EffectRecord, WaitRecord, place_of, question_change
 from .._basics.request import EffectCall, Handler
 from .._ledger.state import Ledger, read_ledger
 
@@ -138,6 +138,13 @@ class Recording:
             return None
         return self.ledger.replies[asked.id] | {"item": item.id}
 
+    async def wait(self, run: Run, path: str, kind: str) -> WaitRecord:
+        """Give a sleep or a wait for a signal, as the invocation left it."""
+        if (record := self.ledger.waits.get(path)) is None:
+            await self._unrecorded(run, path, f"the record lacks this {kind}")
+        self._asked.add(path)
+        return record
+
     def missed(self) -> Iterator[Diverged]:
         """Give what the record holds and the program has not come to."""
         for record in self.ledger.effects:
@@ -149,6 +156,9 @@ class Recording:
             asked = path in self._asked or path in self.ledger.changes
             if not asked and not self._inside(path):
                 yield Diverged(question.item.address, f"it no longer has this {question.item.kind}")
+        for path, stored in self.ledger.waits.items():
+            if path not in self._asked and not self._inside(path):
+                yield Diverged(stored.wait.address, f"it no longer has this {stored.wait.kind}")
 
     def _inside(self, path: str) -> bool:
         parts = path.split("/")

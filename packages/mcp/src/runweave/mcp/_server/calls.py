@@ -204,6 +204,8 @@ async def _call_once(run: Run, callee: Callee, arguments: JsonObject) -> ToolOut
         return await _delegate(run, callee, arguments)
     except BaseException as error:
         await withdraw(run, _CALL_NAME)
+        if isinstance(error, Waiting) and not error.items:
+            raise ToolError("It has to wait, and a served call is never resumed.") from None
         if isinstance(error, Waiting) and all(item.kind != "in_doubt" for item in error.items):
             raise ApprovalDenied("It needs a person's answer, and got none.") from None
         raise
