@@ -79,7 +79,7 @@ async def test_a_question_a_sleep_and_sleeping_tools_all_stay_out_of_doubt(
 
     async def work(run):
         tools = [later.run({"days": days}, run=run) for days in (3, 2)]
-        await together(*[ask(run, "ok", "Go on?"), remind(run), *tools][::order])
+        await together(*[remind(run), ask(run, "ok", "Go on?"), *tools][::order])
 
     with anyio.fail_after(8):  # less than `Recovery.patience`
         outcome = await sleeper.finish(work)
@@ -171,7 +171,7 @@ async def test_a_workflows_branches_sleep_side_by_side_and_a_races_loser_is_forg
 
     both = partial(Workflow("both", parallel("pauses", short, long)).run, "")
     assert (await sleeper.clock.fast_forward(both)).output == {"short": 1, "long": 2}
-    first = partial(Workflow("first", race("pauses", long, short), end).run, "")
+    first = partial(Workflow("first", race("pauses", long, short)).then(end).run, "")
     outcome = await sleeper.clock.fast_forward(first, **sleeper.options)
     assert (sleeper.days, [wait.name for wait in outcome.waits]) == (3, ["end"])
 
@@ -183,8 +183,8 @@ async def test_an_agents_concurrent_tools_sleep_side_by_side(sleeper):
         await sleep(context.run, "nap", days * DAY)
         return sleeper.days
 
-    calls = [ToolCall(f"c{days}", "nap", f'{{"days": {days}}}') for days in (2, 1)]
+    calls = [ToolCall.of(f"c{days}", "nap", {"days": days}) for days in (2, 1)]
     model = ScriptedModel().queue(*calls).queue_text("Up")
     program = partial(Agent("napper", model, tools=[nap]).run, "Nap")
     outcome = await sleeper.clock.fast_forward(program, **sleeper.options)
-    assert [result.text for result in outcome.transcript[-2].content] == ["2.0", "1.0"]
+    assert [each.content[0].text for each in outcome.transcript[-3:-1]] == ["2.0", "1.0"]

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Self, TypeVar
 
+import anyio
+
 from runweave.core import InboxItem, Run, RunweaveError, Waiting
 
 from .._basics.errors import ApprovalDenied, EffectInDoubt
@@ -31,6 +33,7 @@ T = TypeVar("T")
 
 _ASK_A_PERSON = Recovery()
 _POLL = 0.1
+_PATIENCE_BESIDE_WAITS = 60
 
 
 class Invocation:
@@ -114,10 +117,9 @@ class Invocation:
             reached = True
             try:
                 result = await work(claim)
-            except Waiting:
-                if self.ledger.waits and call.kind != "wait":
-                    await self.until_idle(run, None)
-                await self.under_way.let_end(call.path, recovery_of(run).patience)
+            except Waiting as waiting:
+                if not run.checkpointed:  # an agent or workflow cancels none of its other calls
+                    await self._let_others_end(run, call, waiting)
                 raise
         except BaseException as error:
             if reached and self._is_final(call, error):
@@ -131,6 +133,14 @@ class Invocation:
             raise leaving from error.__cause__
         await self._return(run, claim, began)
         return result
+
+    async def _let_others_end(self, run: Run, call: Call, waiting: Waiting) -> None:
+        patience = recovery_of(run).patience
+        if self.ledger.waits and call.kind != "wait":
+            # No answer ends this pause, and another call may need a lock that its task holds.
+            with anyio.move_on_after(patience * _PATIENCE_BESIDE_WAITS if waiting.items else None):
+                await self.until_idle(run, None)
+        await self.under_way.let_end(call.path, patience)
 
     def _is_final(self, call: Call, error: BaseException) -> bool:
         """Say whether an error is what the call's record or refusal gives on every resume."""

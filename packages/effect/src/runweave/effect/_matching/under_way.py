@@ -10,6 +10,7 @@ import asyncio
 import anyio
 
 from .._basics.record import ancestors_of, is_within
+from .._basics.request import EffectCall
 
 _POLL = 0.01
 _ITERATIONS = 16
@@ -54,6 +55,9 @@ class UnderWay:
                 await anyio.sleep(_POLL if around in self._stopping else 0)
 
     def _around(self, path: str) -> str:
+        # A handler may make calls on the run outside it, so their paths are not below its own.
+        if (outer := EffectCall.current()) is not None and outer.path in self.attempts:
+            return outer.path
         return next((above for above in ancestors_of(path) if above in self.attempts), "")
 
     def _count_down(self, around: str, left: int) -> None:
