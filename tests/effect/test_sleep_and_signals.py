@@ -57,7 +57,7 @@ async def test_a_sleep_keeps_its_first_deadline_and_is_in_nobodys_inbox(sleeper,
     assert sleeper.sent == ["before", "after"]
 
 
-@pytest.mark.contract("K131", "K139")
+@pytest.mark.contract("K131", "K138")
 async def test_each_pass_of_a_loop_has_its_own_sleep(sleeper):
     async def work(run):
         for _ in range(4):
