@@ -5,6 +5,7 @@ from ._limits.cancellation import Cancellation
 from ._limits.grant import HARMLESS
 from ._limits.meter import Meter, Reservation
 from ._records.control import Control, send_control
+from ._records.executions import list_keys, settle_spending
 from ._records.history import History
 from ._records.manifest import Manifest
 from ._run.checkpoint import Checkpoint
@@ -23,11 +24,45 @@ from ._values.signature import signature_of
 from ._values.thread import ThreadCall
 
 __all__ = [
-    "GRACE", "HARMLESS", "Cancellation", "Chain", "Checkpoint", "Codec", "Control", "EffectId",
-    "Entrypoint", "Execution", "Fact", "HeldLease", "History", "InvocationId", "Log", "Manifest",
-    "Meter", "Reservation", "RunId", "Send", "ThreadCall", "block_on", "canonical_json",
+    "GRACE",
+    "HARMLESS",
+    "Cancellation",
+    "Chain",
+    "Checkpoint",
+    "Codec",
+    "Control",
+    "EffectId",
+    "Entrypoint",
+    "Execution",
+    "Fact",
+    "HeldLease",
+    "History",
+    "InvocationId",
+    "Log",
+    "Manifest",
+    "Meter",
+    "Reservation",
+    "RunId",
+    "Send",
+    "ThreadCall",
+    "block_on",
+    "canonical_json",
     "clock_of",
-    "copy_json", "dump_exact_json", "dump_json", "error_kind", "load_exact_json", "new_id",
-    "parsing", "read_stream", "read_with_header", "require_format", "seal", "segment",
-    "send_control", "signature_of", "unwrap_lone_error",
+    "copy_json",
+    "dump_exact_json",
+    "dump_json",
+    "error_kind",
+    "list_keys",
+    "load_exact_json",
+    "new_id",
+    "parsing",
+    "read_stream",
+    "read_with_header",
+    "require_format",
+    "seal",
+    "segment",
+    "send_control",
+    "settle_spending",
+    "signature_of",
+    "unwrap_lone_error",
 ]  # fmt: skip

@@ -80,6 +80,7 @@ class Prepaid:
         if not self._started:
             if self._held is None:
                 self._reserve()
+            await self._meter.cover()
             if self._flush is not None:
                 await self._flush()
             self._started = True
@@ -95,7 +96,8 @@ class Prepaid:
             else:
                 cost = self._target.cost(replace(response, usage=used))
                 with suppress(BudgetExceeded):  # `Meter.check` raises it
-                    self._held.record(Usage(tokens=used.total_tokens, cost=cost))
+                    model = f"{self._target.provider}:{self._target.name}"
+                    self._held.record(Usage(tokens=used.total_tokens, cost=cost), model=model)
         self._release()
 
     def _reserve(self) -> None:

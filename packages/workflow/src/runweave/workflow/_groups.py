@@ -17,6 +17,7 @@ from runweave.core import (
     ObservabilityError,
     Run,
     StoreError,
+    Usage,
     Waiting,
 )
 from runweave.core.extend import HARMLESS, Reservation, parsing, unwrap_lone_error
@@ -103,6 +104,7 @@ class Group(Node[In_contra, Out_co]):
         """Reserve budget for the branches and start them. On exit, cancel any still running."""
         flow.run.check()
         sizes = [self._branches[id]._unspent(flow, self.id, id) for id in ids]
+        await flow.run.meter.cover(sum(sizes, Usage()))
         batch = flow.run.meter.reserve_all(sizes, names=[f"{self.id}/{id}" for id in ids])
         group = Branches(dict(zip(ids, batch, strict=True)))
         with ExitStack() as stack, unwrap_lone_error():

@@ -66,7 +66,8 @@ class Step(Node[In_contra, Out_co]):
     ) -> Any:
         if (record := await find_effect(flow.run, node)) and record.state == "completed":
             return record.output
-        with flow.run.meter.reserve(self._unspent(flow, node, None), name=node) as reservation:
+        await flow.run.meter.cover(size := self._unspent(flow, node, None))
+        with flow.run.meter.reserve(size, name=node) as reservation:
             return await self._perform(flow, value, node, reservation, note=note)
 
     def _unspent(self, flow: Flow, node: str, branch: str | None) -> Usage:

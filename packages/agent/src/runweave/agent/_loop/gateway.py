@@ -119,6 +119,7 @@ class Gateway:
         run.grant.narrow(route.grant)
         metadata = {_DEPTH: _next_depth(run, route), "runweave.agent.route": route.name}
         if not transcript.has("delegated", name=name):
+            await run.meter.cover(_ONE_DELEGATION)
             run.meter.charge(_ONE_DELEGATION)
             transcript.write({"t": "delegated", "name": name})
         child = run.child(name, grant=route.grant, budget=route.budget, metadata=metadata)

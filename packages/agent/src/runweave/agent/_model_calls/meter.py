@@ -59,7 +59,7 @@ class CallMeter:
         if self._started and (reported := attempt_usage(response, error)) is not None:
             usage = self._charge_for(response, reported, error)
             self.usage = usage if self.usage is None else self.usage + usage
-            record(self._run, self._hold, usage)
+            record(self._run, self._hold, usage, f"{self._target.provider}:{self._target.name}")
             self._counted.append(response)
         self._started = False
         self.release()

@@ -67,6 +67,28 @@ async def reserve(run: Run, info: ModelInfo, input_tokens: int, wanted: int | No
         )
     shared, wanted = run.execution.shared, wanted or DEFAULT_OUTPUT_TOKENS
     holds: _Holds = shared.get(_Holds) or shared.setdefault(_Holds, _Holds())
+    refused = None
+    while True:
+        output = await _wait_for_room(run, holds, info, input_tokens, wanted)
+        cost = info.max_cost(input_tokens, output) if priced else None
+        size = Usage(tokens=input_tokens + output, cost=cost)
+        if run.account is not None:
+            try:
+                await run.meter.cover(size)
+            except BudgetExceeded:
+                if size == refused:
+                    raise
+                refused = size  # other runs have spent meanwhile, but a shorter answer may fit
+                continue
+            if _affordable(run, info, input_tokens, output)[0] < output:
+                continue
+        return Hold(holds, run, size, output)
+
+
+async def _wait_for_room(
+    run: Run, holds: _Holds, info: ModelInfo, input_tokens: int, wanted: int
+) -> int:
+    """Return how many output tokens fit, once no other call of this tree can make more room."""
     output, short = _affordable(run, info, input_tokens, wanted)
     if short is not None:
         owner = _budget_owner(run, short)
@@ -76,8 +98,7 @@ async def reserve(run: Run, info: ModelInfo, input_tokens: int, wanted: int | No
                 with anyio.move_on_after(_STALL_SECONDS):
                     await holds.released.wait()
         output, _ = _affordable(run, info, input_tokens, wanted)
-    cost = info.max_cost(input_tokens, output) if priced else None
-    return Hold(holds, run, Usage(tokens=input_tokens + output, cost=cost), output)
+    return output
 
 
 def _affordable(run: Run, info: ModelInfo, input: int, wanted: int) -> tuple[int, str | None]:
@@ -106,7 +127,7 @@ def _within(run: Run | None, ancestor: Run) -> bool:
     return run is not None
 
 
-def record(run: Run, hold: Hold | None, usage: Usage) -> None:
+def record(run: Run, hold: Hold | None, usage: Usage, model: str) -> None:
     """Record a call's usage. `BudgetExceeded` is raised later, once the response is stored."""
     with _IGNORE_OVERSPEND:
-        (hold.reservation if hold else run.meter).record(usage)
+        (hold.reservation if hold else run.meter).record(usage, model=model)

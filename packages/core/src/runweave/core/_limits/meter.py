@@ -33,6 +33,12 @@ class Owner(Protocol):
     def _readable_address(self, name: str = "") -> str: ...
 
 
+class Source(Protocol):
+    """An account's share, from which a tree of meters draws."""
+
+    async def draw(self, more: Amounts) -> None: ...
+
+
 class Meter:
     """Counts what is spent at and below one point of a run tree, and refuses what will not fit.
 
@@ -40,6 +46,7 @@ class Meter:
     """
 
     __slots__ = (
+        "_allowance",
         "_committed",
         "_forfeited",
         "_id",
@@ -47,6 +54,7 @@ class Meter:
         "_lock",
         "_nested",
         "_notify",
+        "_on_spend",
         "_owner",
         "_parent",
         "_reservations",
@@ -68,6 +76,10 @@ class Meter:
         self._parent = parent
         self._lock: threading.RLock = parent._lock if parent else threading.RLock()
         self._notify = notify
+        self._allowance: Source | None = None  # set on the root meter of a run with an account
+        self._on_spend: Callable[[Amounts, str | None], None] | None = (
+            parent._on_spend if parent else None
+        )
         self._used: Amounts = {}
         self._committed: Amounts = {}
         self._forfeited = _NOTHING  # the part of `_used` that was reserved and then forfeited
@@ -110,10 +122,36 @@ class Meter:
         if self._notify:
             self._notify()
 
-    def record(self, usage: Usage) -> None:
-        """Count what was spent already, then raise `BudgetExceeded` if it passed a limit."""
+    async def cover(self, usage: Usage = _NOTHING) -> None:
+        """Draw enough from the run's account, if it has one, to charge or reserve `usage` next.
+
+        It also draws for what was charged or reserved without it. It waits while other runs hold
+        what is missing, and raises `BudgetExceeded` if the account cannot pay.
+        """
+        meter: Meter | None = self
+        while meter is not None and meter._allowance is None:
+            meter = meter._parent
+        if meter is not None and meter._allowance is not None:
+            await meter._allowance.draw(self._claimed_from(meter, usage._amounts))
+
+    def _claimed_from(self, top: "Meter", amounts: Amounts) -> Amounts:
+        """Give the part of a charge that the reservations below `top` do not pay."""
+        meter: Meter | None = self
         with self._lock:
-            self._spend(usage._amounts)
+            while meter is not None and meter is not top:
+                if isinstance(meter, Reservation) and meter._open:
+                    left = meter._remainder()
+                    amounts = {r: n - left.get(r, 0) for r, n in amounts.items()}
+                meter = meter._parent
+        return {r: n for r, n in amounts.items() if n > 0}
+
+    def record(self, usage: Usage, *, model: str | None = None) -> None:
+        """Count what was spent already, then raise `BudgetExceeded` if it passed a limit.
+
+        `model` is whom it was paid to, as in `openai:gpt-5`, for the totals of spending.
+        """
+        with self._lock:
+            self._spend(usage._amounts, model)
         if self._notify:
             self._notify()
         self.check()
@@ -202,6 +240,10 @@ class Meter:
     def _limit(self, resource: str) -> Any:
         return self._limits.get(resource)
 
+    def _admit(self, resource: str, total: Any, limit: Any) -> None:
+        if total > limit:
+            raise self._exceeded(resource, total)
+
     def _claim(self, resource: str, committed: Any) -> Any:
         return committed
 
@@ -218,8 +260,7 @@ class Meter:
             while meter is not None and amount:
                 before = meter._committed.get(resource, 0)
                 if (limit := meter._limit(resource)) is not None:
-                    if before + amount > limit:
-                        raise meter._exceeded(resource, before + amount)
+                    meter._admit(resource, before + amount, limit)
                     amount = meter._claim(resource, before + amount) - meter._claim(
                         resource, before
                     )
@@ -234,7 +275,9 @@ class Meter:
                 amount = meter._claim(resource, after) - meter._claim(resource, before)
             meter = meter._parent
 
-    def _spend(self, amounts: Amounts) -> None:
+    def _spend(self, amounts: Amounts, model: str | None = None) -> None:
+        if self._on_spend is not None and ("tokens" in amounts or "cost" in amounts):
+            self._on_spend(amounts, model)
         for resource, amount in amounts.items():
             if resource == "duration":
                 continue

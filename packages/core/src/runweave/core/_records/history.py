@@ -14,17 +14,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from .._limits.budget import Usage
+from .._limits.spending import Lines
 from .._storage.checksums import Chain, read_stream, read_with_header
 from .._storage.lease import HeldLease
 from .._storage.protocol import Append, Header, Store
 from .._values.errors import Conflict, InvalidInput, parsing
 from .._values.ids import require_execution_id, segment
 from .._values.json import JsonObject
+from .child_budget import is_child_budget, rewind_for_fork
 from .control import control_stream, marked_read
+from .index import index_appends, index_kinds, is_index
 from .journal import no_such_execution, run_stream
 from .manifest import Manifest
-from .spending import is_account, rewind_for_fork
 from .summary import Summary
+from .totals import KIND as SPENDING
 
 _BY_ADDRESS = ("checkpoint", "context")  # kinds that are known to be named after a run's address
 
@@ -62,6 +65,16 @@ class History:
         first = await read_stream(store, run_stream(id), 0, 1)
         return first[0].get("forked_from") if first else None
 
+    @property
+    def account(self) -> str | None:
+        """The account that the execution spends from."""
+        return self._summary.account
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The execution's labels."""
+        return self._summary.labels
+
     def invocations(self) -> Iterator[Invocation]:
         """Give each time that the execution was run, oldest first, except those refused."""
         commits = self._commits
@@ -94,17 +107,18 @@ class History:
         appends = [run, marked_read(to, 0, answers), *filter(None, replaced.values())]
         done = {run_stream(self.id), control_stream(self.id), *replaced}
         for header in reversed(await self.store.headers(root=self.id)):
-            if header.stream in done or header.kind in skip_kinds:
+            if header.stream in done or header.kind in (*skip_kinds, SPENDING) or is_index(header):
                 continue
             if kept := await self._cut(header, commit):
-                if is_account(header):
+                if is_child_budget(header):
                     with parsing(f"The stream {header.stream!r}"):
                         kept[-1] = rewind_for_fork(header, kept[-1], refunds, usage)
                 appends.append(self._copy(header, kept, to))
         async with HeldLease(self.store, to) as held:
             if await self.store.headers(root=to, limit=1):
                 raise Conflict(f"There is an execution {to!r} already. Give the fork another id.")
-            await self.store.append(Manifest(to).seal(appends), lease=held.lease)
+            index = index_appends(to, index_kinds("run", self.account, self.labels))
+            await self.store.append([*Manifest(to).seal(appends), *index], lease=held.lease)
 
     def _cut_commits(
         self, to: str, commit: int, answers: int, refunds: Collection[Usage]
@@ -121,6 +135,8 @@ class History:
             reserved=Usage(),
             forfeited=Usage.from_json(forfeited[-1] if forfeited else {}),
             control=answers,
+            metadata_at=max((at for at, e in enumerate(kept) if e.get("metadata")), default=None),
+            spent=Lines(),
             waits=(),
             wakes_at=None,
         ).to_json()

@@ -52,6 +52,10 @@ class Manifest:
             raise damaged(manifest._journal, 0, "it is lost, while others of its execution remain")
         return manifest
 
+    def __contains__(self, stream: object) -> bool:
+        """Say whether a stream was there at `load`."""
+        return stream in self._listed
+
     def require(self, stream: str, length: int) -> None:
         """Raise `CorruptData` if fewer entries were read than were listed, as with a bad index."""
         if length < self._listed.get(stream, 0):

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Self
 
 from .._limits.budget import Budget, Usage
+from .._limits.spending import Line, Lines, day_of
 from .._storage.checksums import FORMAT, Chain, require_format
 from .._storage.protocol import Header
 from .._values.errors import parsing
@@ -31,10 +32,25 @@ class Summary:
     """How many entries of the control stream have been handled."""
     time: int = 0
     """The last time given to an event, in microseconds."""
-    accounts: bool = False
+    child_budgets: bool = False
     """Whether any child has a budget of its own."""
+    account: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    metadata_at: int | None = None
+    """The offset of the last entry that has metadata."""
+    spent: Lines = field(default_factory=Lines)
+    """The tokens and cost that this execution paid itself: no fork's original, and none spawned."""
     waits: tuple[Wait, ...] = ()
     wakes_at: datetime | None = None
+
+    @property
+    def worst_case(self) -> Usage:
+        """What counts as spent if the run is dead: its usage and its calls in flight."""
+        total = (self.usage + self.reserved)._amounts
+        return Usage._of({r: n for r, n in total.items() if r != "duration"})
+
+    def add_spending(self, usage: Usage, time: float, model: str | None = None) -> None:
+        self.spent.add(Line(day_of(time), self.account, model), usage.tokens, usage.cost)
 
     @classmethod
     def of(cls, header: Header) -> Self:
@@ -43,7 +59,7 @@ class Summary:
         require_format(stored, what)
         with parsing(what):
             wakes_at = stored.get("wakes_at")
-            return cls(
+            summary = cls(
                 name=stored["name"],
                 run=stored["run"],
                 limits=Budget.from_json(stored["limits"]),
@@ -52,10 +68,17 @@ class Summary:
                 forfeited=Usage.from_json(stored.get("forfeited", {})),
                 control=int(stored["control"]),
                 time=int(stored["time"]),
-                accounts=bool(stored.get("accounts")),
+                child_budgets=bool(stored.get("accounts")),
+                account=stored.get("account"),
+                labels=dict(stored.get("labels", {})),
+                metadata_at=stored.get("metadata_at") if "spent" in stored else 0,
+                spent=Lines.from_json(stored.get("spent", ())),
                 waits=tuple(map(Wait.from_json, stored.get("waits", ()))),
                 wakes_at=None if wakes_at is None else datetime.fromisoformat(wakes_at),
             )
+            if "spent" not in stored:  # format 1 did not say when, or to whom
+                summary.add_spending(summary.usage, summary.time / 1e6)
+        return summary
 
     def to_json(self) -> JsonObject:
         stored = {
@@ -67,8 +90,12 @@ class Summary:
             "usage": self.usage.to_json(),
             "reserved": self.reserved.to_json(),
             "time": self.time,
+            "spent": self.spent.to_json(),
         }
-        rare: JsonObject = {"forfeited": self.forfeited.to_json(), "accounts": self.accounts}
+        if self.metadata_at is not None:
+            stored["metadata_at"] = self.metadata_at
+        rare: JsonObject = {"forfeited": self.forfeited.to_json(), "accounts": self.child_budgets}
+        rare |= {"account": self.account, "labels": self.labels}
         if self.waits or self.wakes_at:
             rare["waits"] = [wait.to_json() for wait in self.waits]
             rare["wakes_at"] = self.wakes_at and self.wakes_at.isoformat()

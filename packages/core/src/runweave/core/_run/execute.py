@@ -35,6 +35,8 @@ class RunOptions(TypedDict, total=False):
     policies: Iterable[object]
     state: Mapping[str, Any] | None
     metadata: Mapping[str, Any] | None
+    account: str | None
+    labels: Mapping[str, str] | None
     clock: Clock
     ids: Callable[[], str]
 
@@ -119,6 +121,9 @@ async def _execute_as_child(
             f"`{min(inherited)}=` comes from the parent. Pass it or `run=`, not both."
         )
     parent.check_loop()
+    parent.execution._attribution.marks.require_same(
+        settings.pop("account", None), settings.pop("labels", None)
+    )
     id = settings.pop("id", None)
     settings.setdefault("grant", parent.grant)
     if settings["at"] is not None:

@@ -50,6 +50,8 @@ from .._values.errors import (
 from .._values.ids import require_execution_id
 from .._values.inbox import Wait, Waiting, earliest_deadline
 from .._values.json import JsonObject, dump_json
+from .attribution import Attribution
+from .marks import Marks
 from .watcher import Watcher
 
 _REFUSALS = (BudgetExceeded, CapabilityDenied, Conflict, InvalidInput, InvalidPayload)
@@ -135,11 +137,13 @@ class Execution:
         self._before: tuple[str, Summary] | None = None  # restored if this rerun is refused
         self._deferred: dict[Log, None] = {}  # bookkeeping, stored once there is progress
         self._refused = False
-        self._accounts: set[str] | None = None  # the streams of children's budgets, once listed
+        self._child_budgets: set[str] | None = None  # their streams, once listed
         self._stored_meter: tuple[Usage, Usage] | None = None
         self._commit_fields: JsonObject = {}
         self._packer = Packer()
         self._manifest = Manifest(id)
+        marks = after._attribution.marks if after else Marks()
+        self._attribution: Attribution = Attribution(id, marks, self._meter, self.clock)
         self._status = "running"
         self._flushing: asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []  # these wake sooner than `asyncio.shield`
@@ -174,6 +178,8 @@ class Execution:
         Gives the budget that holds: `budget`, or if that is None, the stored one.
         """
         if self.store is None:
+            if self._attribution.marks.account is not None:
+                raise InvalidInput("An account is kept in a store. Pass `store=` with `account=`.")
             self._began = self.clock.monotonic()
             return budget or Budget()
         self._held = HeldLease(
@@ -187,13 +193,19 @@ class Execution:
         await self._held.__aenter__()
         try:
             await self._restore(self.store, budget)
+            self._attribution.index(self._kind, self._manifest)
+            if self._kind == "run":  # a spawned one spends through the meter of its parent
+                is_paid = bool(self._parent and self._parent._attribution.marks.account)
+                await self._attribution.open(self.store, self._summary, is_paid_above=is_paid)
         except BaseException as error:
             if isinstance(error, CorruptData):
                 self._fail_with_parent(error)
-            await self._held.__aexit__()
+            await self._release()
             raise
         self._summary.name, self._summary.run = name, run_id
         self._commit_fields = {"status": "running", "metadata": metadata or {}}
+        if metadata:
+            self._summary.metadata_at = self._commits
         return self._summary.limits
 
     async def _restore(self, store: Store, budget: Budget | None) -> None:
@@ -204,6 +216,8 @@ class Execution:
             self._summary.limits = budget or Budget()
             return
         found, control = Summary.of(header), await Control.read(store, self.id)
+        if self._kind == "run":
+            self._attribution.restore(found)
         self.control, self._control_at_start = control.entries, len(control.entries)
         self._commits = self._durable = header.length
         self.continues, self._micros = found.run, found.time
@@ -295,6 +309,7 @@ class Execution:
         if self._status == "running" and self._summary.run is not None:
             self.flush_soon()
             await self.refresh()
+            await self._attribution.tick(self._held._policy.poll)
 
     def flush_soon(self) -> None:
         """Flush when the caller next waits, including whatever it buffers until then."""
@@ -338,7 +353,7 @@ class Execution:
         try:
             if self._failure is None:
                 try:
-                    appends = self._manifest.seal(self._take_buffered())
+                    appends = self._take_buffered()
                 except Conflict:
                     await self._held.confirm()  # a new owner's entries are no conflict
                     raise
@@ -364,26 +379,27 @@ class Execution:
             hook()
         self._count_spending_as_progress()
         summary, meter = self._summary, self._meter
+        with self._lock:
+            events, self._events = self._events, []
+            summary.time = self._next_timestamp()
         with meter._lock:
             self._stored_meter = meter.usage, meter.reserved
             summary.usage, summary.reserved = self._usage(), self._stored_meter[1]
             if meter._forfeited._amounts != summary.forfeited._amounts:
                 summary.forfeited = meter._forfeited
                 self._commit_fields["forfeited"] = summary.forfeited.to_json()
-        with self._lock:
-            events, self._events = self._events, []
-            summary.time = self._next_timestamp()
+            stored, attributed = summary.to_json(), self._attribution.take_appends()
         time = events[0].micros if events else summary.time
         entry = {"v": FORMAT, "time": time, "usage": summary.usage.to_json(), **self._commit_fields}
         head = Append(
             run_stream(self.id), self._commits, kind=self._kind, root=self.id, status=self._status
         )
         head.rows = [dump_json(entry | {"runs": self._packer.pack(events, time)})]
-        head.summary = dump_json(summary.to_json())
+        head.summary = dump_json(stored)
         appends = [head, *(log._take_buffered() for log in self._dirty)]
         self._commits += 1
         self._dirty, self._commit_fields, self._flush_again = {}, {}, False
-        return appends
+        return [*self._manifest.seal(appends), *attributed]
 
     def _fail(self, error: RunweaveError) -> None:
         self._failure = self._failure or error
@@ -412,6 +428,7 @@ class Execution:
         if self._refused and self._before is not None:
             status, found = self._before
             self._summary = replace(self._summary, name=found.name, limits=found.limits)
+            self._summary.metadata_at = found.metadata_at
             self._summary.waits, self._summary.wakes_at = found.waits, found.wakes_at
             self._commit_fields["refused"] = True
         else:
@@ -439,10 +456,16 @@ class Execution:
                 await self.flush()
         finally:
             self._failure = self._failure or StorageError(f"{self.id!r} has ended.")
-            await self._held._release_after(self._holds)
+            await self._release()
             if self.watcher is not None and isinstance(self._failure, LeaseLost):
                 with anyio.move_on_after(GRACE, shield=True), suppress(StoreError):
                     await self.watcher.lease_lost()
+
+    async def _release(self) -> None:
+        try:
+            await self._attribution.close()
+        finally:
+            await self._held._release_after(self._holds)
 
     async def _check_late_answers(self, store: Store, waiting_for: Collection[str]) -> None:
         # The lease is free by now, so a later answer finds a waiting run and not a live one.

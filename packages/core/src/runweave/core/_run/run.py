@@ -21,8 +21,9 @@ from .._values.errors import Cancelled, InvalidInput, RunweaveError, error_kind,
 from .._values.ids import RunId, new_id, segment
 from .._values.inbox import Waiting, single_ending_error
 from .._values.json import JsonObject, copy_json
-from .account import Account, open_account
+from .child_budget import ChildBudget, open_child_budget
 from .execution import Execution
+from .marks import Marks
 from .recorder import Recorder
 
 P = TypeVar("P")
@@ -48,6 +49,9 @@ class Run:
     `Budget()` lifts that. `policies` are values that packages look up by type, such as `Leasing` or
     `Capture`, and they hold for all descendants. So does `state`, which has the application's own
     values by name, for `State` parameters. Neither is stored.
+
+    `account` names the account that it spends from, and `labels` mark it for search. Both are
+    stored, so a resume keeps them: it may add to them, and cannot change them.
 
     A run that is cancelled, or runs out of time, is interrupted at its next await and raises
     `Cancelled`, `DeadlineExceeded` or `BudgetExceeded` at the end of its block. These and `Waiting`
@@ -93,6 +97,8 @@ class Run:
         policies: Iterable[object] = (),
         state: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
+        account: str | None = None,
+        labels: Mapping[str, str] | None = None,
         clock: Clock = SYSTEM_CLOCK,
         ids: Callable[[], str] = new_id,
     ) -> None:
@@ -107,6 +113,7 @@ class Run:
         self.execution = Execution(
             self.id if id is None else id, store, self.cancellation, self.meter
         )
+        self.execution._attribution.marks = Marks.checked(account, labels)
         self.recorder = Recorder(
             self.execution, self.id, None, () if journal is None else (journal,)
         )
@@ -169,11 +176,13 @@ class Run:
         grant: Iterable[Grantable] = _NO_GRANT,
         policies: Iterable[object] = (),
         metadata: Mapping[str, Any] | None = None,
+        account: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> "Run":
         """Make the root of a new execution, held to this run's grant, budget, deadline and block.
 
-        It has this run's store, journals and policies. This run keeps nothing of it but its usage,
-        which suits a server that lives for weeks.
+        It has this run's store, journals, policies, account and labels, and those given. This run
+        keeps nothing of it but its usage, which suits a server that lives for weeks.
         """
         run = Run(
             name=name,
@@ -193,6 +202,9 @@ class Run:
             run.meter,
             after=self.execution,
         )
+        run.execution._attribution.marks = self.execution._attribution.marks.joined(
+            Marks.checked(account, labels), self.execution.id
+        )
         run.recorder = Recorder(run.execution, run.id, None, self.recorder._journals)
         return run
 
@@ -203,7 +215,7 @@ class Run:
         self.name = name
         self.metadata = copy_json(dict(metadata), "The run's metadata") if metadata else {}
         self._budget = budget
-        self._account: Account | None = None
+        self._child_budget: ChildBudget | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._state = "new"
         self._owner: Run | None = None  # this run must end before its owner does
@@ -227,6 +239,16 @@ class Run:
     def store(self) -> Store | None:
         """Where the whole tree is kept, or None if it is not durable."""
         return self.execution.store
+
+    @property
+    def account(self) -> str | None:
+        """The account that the whole tree spends from. A stored one is known once it is open."""
+        return self.execution._attribution.marks.account
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The labels of the whole tree, with the stored ones once it is open."""
+        return dict(self.execution._attribution.marks.labels)
 
     @property
     def address(self) -> str:
@@ -299,8 +321,10 @@ class Run:
         self.recorder.record(f"{namespace}/{name}", copy_json(dict(payload or {}), "The payload"))
 
     async def flush(self) -> None:
-        """Return once all that the execution has recorded is durable."""
+        """Return once all records are durable, and the account, if any, covers all charges."""
         await self.execution.flush()
+        if self.execution._attribution.marks.account is not None:
+            await self.meter.cover()
 
     def _charged(self) -> None:
         if self.recorder.on:
@@ -309,7 +333,7 @@ class Run:
     async def __aenter__(self) -> Self:
         if self._state != "new":
             raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
-        spent = await open_account(self, self._budget, self.child) if self.parent else None
+        spent = await open_child_budget(self, self._budget, self.child) if self.parent else None
         if self._owner is not None:
             self._owner.check()
         if self.parent is None:
@@ -330,8 +354,8 @@ class Run:
         try:
             await self._notify_watcher()
             if spent is not None:
-                self._account = Account(self, self.meter, spent, self._budget)
-                self._budget = self._account.budget
+                self._child_budget = ChildBudget(self, self.meter, spent, self._budget)
+                self._budget = self._child_budget.budget
             self._start()
             if self.parent is None:
                 await self.flush()
@@ -366,7 +390,7 @@ class Run:
                 data["continues"] = self.execution.continues
         self._started = self.recorder.record("run.started", data, cause=self._child_started)
         if self._budget and (limit := self._budget.limit("duration")) is not None:
-            spent, clock = (self._account or self.usage).duration, self.cancellation.clock
+            spent, clock = (self._child_budget or self.usage).duration, self.cancellation.clock
             error = self.meter._exceeded("duration", max(limit, spent))
             if spent >= limit:
                 raise error
@@ -415,8 +439,8 @@ class Run:
 
     async def _close(self, status: str, error: BaseException | None) -> None:
         try:
-            if self._account is not None:
-                self._account.close()
+            if self._child_budget is not None:
+                self._child_budget.close()
             if self.parent is None:
                 if self.execution.watcher is not None:
                     self.execution.watcher.ending(error)

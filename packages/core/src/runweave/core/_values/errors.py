@@ -143,7 +143,8 @@ class BudgetExceeded(RunweaveError):
 
     `owner` says whose limit it is: the address of the run that was given the budget or, if
     `is_reservation`, of the work for which it was set aside. `Meter.imposes` says whether it is
-    one of those above a given run.
+    one of those above a given run. For the limit of an account, `account` is its name, and `needed`
+    is how much the refused work asked for.
     """
 
     kind = "budget_exceeded"
@@ -152,6 +153,8 @@ class BudgetExceeded(RunweaveError):
     attempted = Fact[str]("budget.attempted")
     owner = Fact[str | None]("budget.owner")
     is_reservation = Fact[bool | None]("budget.reservation")
+    account = Fact[str | None]("budget.account")
+    needed = Fact[str | None]("budget.needed")
 
 
 class DeadlineExceeded(RunweaveError):

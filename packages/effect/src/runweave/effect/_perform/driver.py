@@ -158,7 +158,7 @@ class _Driver:
         if stored is not None and self.ledger.may_have_acted(stored) and stored.key == call.key:
             call.key_execution = stored.key_execution
         if call.key_execution is None and self.request.scope == "store":
-            call.key_execution = key_execution(call)
+            call.key_execution = key_execution(self.run, call)
         return call.key_execution is not None
 
     async def ask_ahead(self) -> None:
@@ -181,6 +181,8 @@ class _Driver:
                 return self._replay(record)
             elif not prepared:
                 handler, prepared = await self._prepare_attempt(record, handler, prepare), True
+                if self.run.account is not None:
+                    await self.run.meter.cover(charge or Usage())
             else:
                 return await self._attempt(handler, None if record and record.resumable else charge)
 
@@ -195,7 +197,7 @@ class _Driver:
     def _find(self) -> EffectRecord | None:
         ledger, call = self.ledger, self.claim.call
         record = ledger.record_of(call)
-        if record is None and call.key_execution not in (None, key_execution(call)):
+        if record is None and call.key_execution not in (None, key_execution(self.run, call)):
             return (
                 ledger.effects[-1] if ledger.effects else None
             )  # a person said that it is the same

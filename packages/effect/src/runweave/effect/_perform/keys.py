@@ -13,8 +13,10 @@ from .._ledger.late import report_late_writes
 from .._ledger.writer import LedgerWriter
 
 
-def key_execution(call: Call) -> str:
-    return f"key-{digest([call.capability, call.key])[:32]}"
+def key_execution(run: Run, call: Call) -> str:
+    """Name the execution of a call's key, which is private to the run's account if it has one."""
+    account = [] if run.account is None else [run.account]
+    return f"key-{digest([call.capability, call.key, *account])[:32]}"
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from runweave.core import MemoryStore, Store
+from runweave.core import Budget, MemoryStore, Store, set_account
 from runweave.core.extend import Control, History, error_kind, parsing, read_stream
 
 from .._ledger.state import stream_of
@@ -36,6 +36,11 @@ async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) ->
     entries = await read_stream(store, stream_of(id))
     recording = Recording(store, id, (await Control.read(store, id)).entries)
     options: dict[str, Any] = {"id": id, "store": MemoryStore(), "policies": [recording]}
+    if history.account is not None:  # a copy with no limits, since a replay pays for nothing
+        await set_account(options["store"], history.account, Budget())
+        options["account"] = history.account
+    if history.labels:
+        options["labels"] = history.labels
     outcome: T | None = None
     with parsing(f"The execution {id!r}"):
         parts = [

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from .._limits.budget import Budget
 from .._limits.meter import Meter
-from .._records.spending import SPENT, is_account, read_part, read_total
+from .._records.child_budget import SPENT, is_child_budget, read_part, read_total
 from .._values.errors import parsing
 from .checkpoint import Checkpoint, CheckpointOwner, checkpoint_stream
 
 
-class Account:
+class ChildBudget:
     """Restores a child run's spending into its meter, and stores the total with every commit."""
 
     def __init__(
@@ -51,23 +51,23 @@ class Account:
         self._stored, self._stored_limits = spent, self.budget
 
 
-async def open_account(
+async def open_child_budget(
     run: CheckpointOwner, budget: Budget | None, child: Callable[[str], CheckpointOwner]
 ) -> Checkpoint | None:
     """Open a child's record of spending, unless no limit holds for it."""
     execution, limited = run.execution, budget is not None and budget != Budget()
-    if not (limited or execution._summary.accounts):
+    if not (limited or execution._summary.child_budgets):
         return None
-    if execution._accounts is None:  # one listing, rather than a read for every child
+    if execution._child_budgets is None:  # one listing, rather than a read for every child
         store = execution.store if execution.continues else None
         headers = await store.headers(kind="checkpoint", root=execution.id) if store else []
-        found = {header.stream for header in headers if is_account(header)}
-        execution._accounts = found | (execution._accounts or set())
+        found = {header.stream for header in headers if is_child_budget(header)}
+        execution._child_budgets = found | (execution._child_budgets or set())
     stream = checkpoint_stream(f"{run.address}/{SPENT}")
-    if not limited and stream not in execution._accounts:
+    if not limited and stream not in execution._child_budgets:
         return None
-    execution._accounts.add(stream)
-    execution._summary.accounts = True
+    execution._child_budgets.add(stream)
+    execution._summary.child_budgets = True
     checkpoint = await Checkpoint.open(child(SPENT), kind="runweave.spent", version=1)
     assert checkpoint._log is not None
     checkpoint._log._is_progress = False

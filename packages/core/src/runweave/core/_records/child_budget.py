@@ -15,14 +15,14 @@ SPENT = "~spent"
 _NOT_AMOUNTS = ("reserved", "forfeited", "limits")
 
 
-def is_account(header: Header) -> bool:
+def is_child_budget(header: Header) -> bool:
     return header.kind == "checkpoint" and header.stream.endswith(f"/{SPENT}")
 
 
 def rewind_for_fork(
     header: Header, entry: JsonObject, refunds: Mapping[str, Usage], total: Usage
 ) -> JsonObject:
-    """Give an account's last entry in a fork: without reservations, or the refunds below it.
+    """Give the last entry in a fork: without reservations, or the refunds below it.
 
     `total` is the fork's usage. It bounds an older entry, which does not say what was reserved.
     """

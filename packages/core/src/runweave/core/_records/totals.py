@@ -1,0 +1,127 @@
+"""Totals of spending by day, account and model, which are read without reading every run.
+
+Each run's summary has its own lines. Runs share no stream for this, so they never wait for each
+other: whoever asks for the totals first adds the runs that have spent since anyone last asked.
+
+    spending:ID   Empty. The run sets its status to `uncounted`, and adding the run up sets it to
+                  `counted`. Its summary has the run's lines as far as they are in the totals.
+    runweave:totals:DAY
+                  Empty. Its summary has that day's lines.
+    runweave:totals
+                  An entry for each change to the others, so that of two writers only one succeeds.
+                  Its summary says whether the runs of format 1, which set no status, are in.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from .._limits.spending import Lines
+from .._storage.checksums import FORMAT, Chain
+from .._storage.protocol import Append, Header, Store
+from .._values.errors import Conflict, parsing
+from .journal import run_stream
+from .summary import Summary, execution_of
+
+KIND = "spending"
+_HEAD, _DAYS = "runweave:totals", "spending-totals"
+_UNCOUNTED, _COUNTED = "uncounted", "counted"
+_PAGE = 200
+
+
+def mark_uncounted(id: str) -> Append:
+    """Give the write by which a run says that it has spent. It conflicts with no other."""
+    return Append(f"{KIND}:{id}", 0, kind=KIND, root=id, status=_UNCOUNTED)
+
+
+async def read_totals(store: Store) -> Lines:
+    """Bring the totals up to date, and give them."""
+    await update_totals(store)
+    lines = Lines()
+    for header in await store.headers(kind=_DAYS):
+        lines.merge(_lines(header))
+    return lines
+
+
+async def update_totals(store: Store) -> None:
+    """Add to the totals what runs have spent since this was last done."""
+    head = await store.header(_HEAD)
+    if head is None or not head.summary.get("whole"):
+        await _add_older_runs(store)
+    before = None
+    while page := await store.headers(kind=KIND, status=_UNCOUNTED, before=before, limit=_PAGE):
+        await _count(store, [header.root or "" for header in page])
+        before = page[-1].position
+
+
+async def count_before_deleting(store: Store, id: str) -> None:
+    """Leave in the totals only what a run spent from an account, whose bill outlives it."""
+    await _count(store, [id], deleting=True)
+
+
+async def _add_older_runs(store: Store) -> None:
+    before, found = None, False
+    while page := await store.headers(kind="run", before=before, limit=_PAGE):
+        old = [execution_of(h) for h in page if "spent" not in h.summary and Summary.of(h).spent]
+        await _count(store, old)
+        before, found = page[-1].position, True
+    if found:
+        await _count(store, [], whole=True)
+
+
+async def _count(
+    store: Store, ids: Sequence[str], *, deleting: bool = False, whole: bool = False
+) -> None:
+    while ids or whole:
+        head, change = await store.header(_HEAD), Lines()  # first, so that it guards the rest
+        parts = await asyncio.gather(*(_count_one(store, id, change, deleting) for id in ids))
+        appends = [append for part in parts for append in part]
+        if not (appends or whole):
+            return
+        by_day: defaultdict[str, Lines] = defaultdict(Lines)
+        for line, amounts in change.items():
+            by_day[line.day][line] = amounts
+        for day, lines in by_day.items():
+            stored = await store.header(stream := f"{_HEAD}:{day}")
+            lines.merge(_lines(stored))
+            if any(tokens < 0 or cost < 0 for tokens, cost in lines.values()):
+                lines.clear()  # another writer came between the reads, so this write will fail
+            summary = {"v": FORMAT, "lines": lines.to_json()}
+            appends.append(append := Append(stream, 0, kind=_DAYS, summary=summary))
+            Chain(stream).seal(append)
+        chain = Chain.of(head) if head else Chain(_HEAD)
+        summary = {"v": FORMAT, "whole": whole or bool(chain.summary.get("whole"))}
+        guard = Append(_HEAD, chain.length, [{"v": FORMAT}], kind="totals", summary=summary)
+        chain.seal(guard)
+        with suppress(Conflict):
+            await store.append([guard, *appends])
+            return
+
+
+async def _count_one(store: Store, id: str, change: Lines, deleting: bool) -> list[Append]:
+    """Add to `change` what is new of one run, and give the writes that say it is counted."""
+    if (run := await store.header(run_stream(id))) is None:
+        return []
+    marker = await store.header(f"{KIND}:{id}")
+    lines, counted = Summary.of(run).spent, _lines(marker)
+    if deleting:
+        lines = Lines({line: amounts for line, amounts in lines.items() if line.account})
+    # A run sets the status once in each invocation, so it stays for as long as that lasts.
+    status = _UNCOUNTED if deleting or run.status == "running" else _COUNTED
+    if lines == counted and (status == _UNCOUNTED or (marker and marker.status == status)):
+        return []
+    change.merge(lines)
+    change.merge(counted, -1)
+    summary = {"lines": lines.to_json()}
+    mark = Append(f"{KIND}:{id}", 0, kind=KIND, root=id, status=status, summary=summary)
+    if run.status == "running" and not deleting:
+        return [mark]
+    return [mark, Append(run.stream, run.length, copy_of=run)]  # if it has not run since
+
+
+def _lines(header: Header | None) -> Lines:
+    if header is None:
+        return Lines()
+    with parsing(f"The stream {header.stream!r}"):
+        return Lines.from_json(Chain.of(header).summary.get("lines", ()))

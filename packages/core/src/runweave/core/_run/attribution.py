@@ -1,0 +1,68 @@
+"""Records whose an execution is, and what it spends: its index, its share and its totals."""
+
+from collections.abc import Container
+
+from .._accounts.allowance import Allowance
+from .._limits.budget import Amounts, Usage
+from .._limits.meter import Meter
+from .._records.index import index_appends, index_kinds
+from .._records.summary import Summary
+from .._records.totals import mark_uncounted
+from .._storage.protocol import Append, Store
+from .._values.clock import Clock
+from .marks import Marks
+
+
+class Attribution:
+    """The account and labels of one invocation, and the writes that they add to its commits."""
+
+    def __init__(self, id: str, marks: Marks, meter: Meter, clock: Clock) -> None:
+        self.marks = marks
+        self._id, self._meter, self._clock = id, meter, clock
+        self._summary = Summary()
+        self._allowance: Allowance | None = None
+        self._appends: list[Append] = []
+        self._has_spent = False
+
+    def restore(self, summary: Summary) -> None:
+        """Take on the stored marks, and count the calls that a dead owner had in flight."""
+        self.marks = Marks(summary.account, summary.labels).joined(self.marks, self._id)
+        self._summary = summary
+        if summary.reserved.tokens or summary.reserved.cost:
+            self._count(summary.reserved, summary.time / 1e6)
+
+    def index(self, kind: str, stored: Container[str]) -> None:
+        """List the execution under its marks with the next commit, unless that is `stored`."""
+        kinds = index_kinds(kind, self.marks.account, self.marks.labels)
+        self._appends += index_appends(self._id, kinds, stored)
+
+    async def open(self, store: Store, summary: Summary, *, is_paid_above: bool) -> None:
+        """Begin to count spending, and take a share of the account unless a parent has one."""
+        self._summary, account = summary, self.marks.account
+        summary.account, summary.labels = account, self.marks.labels
+        self._meter._on_spend = self._note_spending
+        if account is not None and not is_paid_above:
+            self._allowance = Allowance(store, account, self._id, self._meter, self._clock)
+            await self._allowance.open()
+
+    def _note_spending(self, amounts: Amounts, model: str | None) -> None:
+        self._count(Usage._of(amounts), self._clock.time(), model)
+
+    def _count(self, usage: Usage, time: float, model: str | None = None) -> None:
+        self._summary.add_spending(usage, time, model)
+        if not self._has_spent:
+            self._has_spent = True
+            self._appends.append(mark_uncounted(self._id))
+
+    def take_appends(self) -> list[Append]:
+        """Give the writes for a commit, which are outside the manifest. Hold the meter's lock."""
+        appends, self._appends = self._appends, []
+        return appends
+
+    async def tick(self, poll: float) -> None:
+        if self._allowance is not None:
+            await self._allowance.tick(poll)
+
+    async def close(self) -> None:
+        if self._allowance is not None:
+            await self._allowance.close()
