@@ -21,3 +21,9 @@ async def sql(url):
     connection = await asyncpg.connect(url)
     yield connection
     await connection.close()
+
+
+@pytest.fixture
+def pooled_url(server, url):
+    """The same schema, through PgBouncer in transaction mode."""
+    return f"{server('pgbouncer')}/transaction?{urlsplit(url).query}"

@@ -4,7 +4,7 @@ import asyncpg
 
 from runweave.core import StorageError
 
-from ._transaction import begin
+from ._transaction import lock
 
 # Entries are text because jsonb would reorder keys, rewrite numbers and refuse U+0000.
 MIGRATIONS = {
@@ -48,11 +48,14 @@ MIGRATIONS = {
 }
 
 
-async def migrate(db: asyncpg.Connection, store: str) -> None:
+async def migrate(db: asyncpg.Connection, begin: str, store: str) -> None:
     """Bring the tables up to date. Where they are, this needs no lock and no right to create."""
-    if not await _pending(db, store):
+    await db.execute(begin)
+    is_behind = await _pending(db, store)
+    await db.execute("COMMIT")
+    if not is_behind:
         return
-    await db.execute(begin(None))
+    await db.execute(f"{begin}; {lock(None)}")
     await db.execute(
         "CREATE TABLE IF NOT EXISTS runweave_migrations"
         " (name text PRIMARY KEY, applied timestamptz NOT NULL DEFAULT now())"

@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, urlsplit
 
 import asyncpg
 
@@ -15,8 +14,10 @@ from runweave.core import Clock, CorruptData, InvalidInput, RunweaveError, Stora
 from runweave.core.extend import new_id
 from runweave.core.store import Database, Group, GroupStore
 
+from ._connect import Connector, ConnectTimeout
 from ._schema import migrate
 from ._transaction import NOW, Transaction
+from ._url import without_secrets
 
 T = TypeVar("T")
 
@@ -32,19 +33,21 @@ _FAILURES = (
 # transaction that the server ended, and a primary that has become a standby.
 _TRANSIENT = ("08", "40", "53300", "57P", "25P03", "25006")
 _ADVICE = {
-    "28": "refused the login. Check the user and the password.",
+    "0A000": "refused a start-up parameter. Remove `options` from the URL, or connect directly.",
+    "28": "refused the login. Check the user, the password and `sslmode`.",
     "3D": "names a database that does not exist. Create it first.",
     "3F": "has no schema to create its tables in. Create the one that `search_path` names.",
     "42501": "refused for lack of privileges. Let the user create and use the runweave_ tables.",
     "53100": "cannot grow, because the server's disk is full. Make room and run again.",
 }
-_SETTINGS = {
-    "application_name": "runweave",
-    # A frozen process must not keep its locks from the one that takes over its lease.
-    "idle_in_transaction_session_timeout": "5s",
-    # A plan that was made while the tables were small would scan them once they are large.
-    "plan_cache_mode": "force_custom_plan",
-    "jit": "off",
+# PgBouncer gives all its errors one SQLSTATE, so only their words tell them apart.
+_POOLER_ERROR = "08P01"
+_POOLER_STATES = {
+    "authentication failed": "28000",
+    "no such user": "28000",
+    "no such database": "3D000",
+    "unsupported startup parameter": "0A000",
+    "SSL required": "28000",
 }
 _GOODBYE = 2.0
 
@@ -55,7 +58,8 @@ class PostgresStore(GroupStore):
     Use it inside `async with`, which creates the tables. `timeout` bounds each read and each
     commit, in seconds, and within it a lost connection or a restarting server is ridden out; only
     the first opening fails at once. `connections` is the pool's size. Leases follow the database's
-    clock, unless a test gives `clock`. The URL's password is never shown.
+    clock, unless a test gives `clock`. The URL's password is never shown. It may name a pooler such
+    as PgBouncer, in session or transaction mode.
     """
 
     def __init__(
@@ -64,7 +68,7 @@ class PostgresStore(GroupStore):
         if not (timeout > 0 and connections > 0):
             raise InvalidInput("A store's timeout and number of connections must be above zero.")
         super().__init__()
-        self._shown = _without_secrets(url)
+        self._shown = without_secrets(url)
         self._url: Callable[[], str] = lambda: url  # hidden from what prints attributes
         self._timeout = timeout
         self._connections = connections
@@ -75,16 +79,12 @@ class PostgresStore(GroupStore):
         return f"PostgresStore({self._shown!r})"
 
     async def _connect(self) -> Database:
-        given = dict(parse_qsl(urlsplit(self._url()).query)).keys()
+        name = f"The store {self._shown}"
+        connector = Connector(self._url(), name)
         pool = await asyncpg.create_pool(
-            self._url(),
-            min_size=0,
-            max_size=self._connections,
-            server_settings={key: value for key, value in _SETTINGS.items() if key not in given},
-            init=_enable_synchronous_commit,
-            reset=_skip_reset,
+            min_size=0, max_size=self._connections, connect=connector.connect, reset=_skip_reset
         )
-        server = _Server(pool, f"The store {self._shown}", self._timeout, self.clock)
+        server = _Server(pool, connector, name, self._timeout, self.clock)
         try:
             await server.open(retry=self._reached)
         except BaseException:
@@ -94,36 +94,22 @@ class PostgresStore(GroupStore):
         return server
 
 
-async def _enable_synchronous_commit(db: asyncpg.Connection) -> None:
-    await db.execute(
-        "SELECT set_config('synchronous_commit', 'on', false)"
-        " WHERE current_setting('synchronous_commit') = 'off'"
-    )
-
-
 async def _skip_reset(db: asyncpg.Connection) -> None:
     """Skip the pool's reset after each use: the store leaves no session state."""
 
 
-def _without_secrets(url: str) -> str:
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        # An unescaped /, ?, # or @ would put a part of the password where it is not known as one.
-        clear = url.count("@") == parts.netloc.count("@") <= 1 and "#" not in url
-        if parts.scheme in ("postgres", "postgresql") and clear:
-            login, at, hosts = parts.netloc.rpartition("@")
-            if re.fullmatch(r"((\[[^]]*]|[^:,]*)(:\d*)?(,|$))*+", hosts):
-                return f"{parts.scheme}://{login.partition(':')[0]}{at}{hosts}{parts.path}"
-    raise InvalidInput(
-        "The store's URL must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with "
-        "each of @ / ? # [ ] in a name or password percent-encoded."
-    )
-
-
 class _Server:
-    def __init__(self, pool: asyncpg.Pool, name: str, timeout: float, clock: Clock | None) -> None:
+    def __init__(
+        self,
+        pool: asyncpg.Pool,
+        connector: Connector,
+        name: str,
+        timeout: float,
+        clock: Clock | None,
+    ) -> None:
         self.closing = False
         self._pool = pool
+        self._connector = connector
         self._name = name
         self._timeout = timeout
         self._clock = clock
@@ -131,13 +117,13 @@ class _Server:
         self._commits = 0
 
     async def open(self, *, retry: bool) -> None:
-        await self._run(lambda db: migrate(db, self._name), retry=retry)
+        await self._run(lambda db: migrate(db, self._connector.begin, self._name), retry=retry)
 
     async def commit(self, group: Group) -> None:
         self._commits += 1
         transaction = Transaction(group, self._writer, self._commits, self._clock)
         try:
-            await self._run(transaction.run)
+            await self._run(lambda db: transaction.run(db, self._connector.begin))
         except RunweaveError as error:
             if not transaction.in_doubt:
                 raise
@@ -149,8 +135,7 @@ class _Server:
     async def fetch(self, sql: str, *args: object) -> Sequence[Any]:
         numbers = itertools.count(1)
         sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
-        rows: Sequence[Any] = await self._run(lambda db: db.fetch(sql, *args))
-        return rows
+        return await self._run(lambda db: self._connector.fetch(db, sql, *args))
 
     async def leased_until(self, name: str) -> float | None:
         rows = await self.fetch(
@@ -208,7 +193,10 @@ class _Server:
 
 
 def _state(error: Exception) -> str:
-    return getattr(error, "sqlstate", None) or ""
+    state: str = getattr(error, "sqlstate", None) or ""
+    if state == _POOLER_ERROR:
+        return next((_POOLER_STATES[text] for text in _POOLER_STATES if text in str(error)), state)
+    return state
 
 
 def _is_transient(error: Exception) -> bool:
@@ -230,8 +218,9 @@ def _translate(error: Exception, store: str) -> RunweaveError:
         if state.startswith(prefix):
             return StorageError(f"{store} {advice}")
     if isinstance(error, TimeoutError):
+        limit = "connect_timeout" if isinstance(error, ConnectTimeout) else "timeout"
         return StorageError(
-            f"{store} did not answer within `timeout`. Check the server, the network and who "
+            f"{store} did not answer within `{limit}`. Check the server, the network and who "
             "holds its locks, and run again."
         )
     if _is_transient(error):

@@ -71,19 +71,16 @@ _WRITE = """
 """
 
 
-def begin(names: Collection[str] | None) -> str:
-    """Give the SQL that opens a transaction and locks `names`, or everything."""
+def lock(names: Collection[str] | None) -> str:
+    """Give the SQL that locks `names`, or everything, until the transaction ends."""
     if names is None or len(names) > _MOST_LOCKS:
-        lock = f"SELECT pg_advisory_xact_lock({_EVERYTHING}, 0)"
-    else:
-        keys = sorted({zlib.crc32(name.encode()) >> 1 for name in names})
-        lock = (
-            f"SELECT pg_advisory_xact_lock_shared({_EVERYTHING}, 0);"
-            f" SELECT count(pg_advisory_xact_lock({_ONE_NAME}, key))"
-            f" FROM unnest('{{{','.join(map(str, keys))}}}'::int4[]) AS key"
-        )
-    # The rows must be read after the locks are won, which a stricter level's snapshot prevents.
-    return f"BEGIN ISOLATION LEVEL READ COMMITTED; {lock}"
+        return f"SELECT pg_advisory_xact_lock({_EVERYTHING}, 0)"
+    keys = sorted({zlib.crc32(name.encode()) >> 1 for name in names})
+    return (
+        f"SELECT pg_advisory_xact_lock_shared({_EVERYTHING}, 0);"
+        f" SELECT count(pg_advisory_xact_lock({_ONE_NAME}, key))"
+        f" FROM unnest('{{{','.join(map(str, keys))}}}'::int4[]) AS key"
+    )
 
 
 class Transaction:
@@ -97,9 +94,10 @@ class Transaction:
         self._number = number
         self._clock = clock
 
-    async def run(self, db: asyncpg.Connection) -> None:
+    async def run(self, db: asyncpg.Connection, begin: str) -> None:
         group = self._group
-        await db.execute(begin([self._writer, *group.stream_names, *group.lease_names]))
+        names = [self._writer, *group.stream_names, *group.lease_names]
+        await db.execute(f"{begin}; {lock(names)}")
         now, last, streams, leases = await db.fetchrow(
             _READ, self._writer, group.stream_names, group.lease_names
         )
