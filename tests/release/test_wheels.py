@@ -123,7 +123,9 @@ def test_a_feature_whose_extra_is_missing_names_it(install):
     }
     for extra, program in features.items():
         assert f"Install runweave-{extra}." in user.run("python", "-c", program, code=1)
-    commands = {"mcp": "mcp", "temporal": "worker", "eval": "eval"}
+    commands = {"mcp": "mcp", "eval": "eval"}
+    (user.folder / "idle.py").write_text("async def main(run): ...")
+    commands["temporal"] = "worker idle.py --temporal 127.0.0.1:1"
     commands["postgres"] = "runs --store postgresql://127.0.0.1:1/none"
     for extra, command in commands.items():
         error = user.run("runweave", *command.split(), code=1)

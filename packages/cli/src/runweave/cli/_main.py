@@ -30,11 +30,11 @@ COMMANDS = {
     "prune": ("._runs:prune", "Delete old runs that have ended."),
     "copy": ("._store:copy", "Copy every run to another store."),
     "verify": ("._store:verify", "Check a store for damage."),
-    "worker": ("._temporal:worker", "Serve a program on Temporal."),
+    "worker": ("._worker:worker", "Keep the runs of a program or a service going."),
     "mcp": ("._mcp:mcp", "Serve tools over MCP, or list a server's."),
     "eval": ("runweave.eval._cli.app:app", "Evaluate a program."),
 }
-_EXTRAS = {"worker": "temporal", "mcp": "mcp", "eval": "eval"}  # what a command needs installed
+_EXTRAS = {"mcp": "mcp", "eval": "eval"}  # what a command needs installed
 _EPILOGUE = """Each command has its own --help.
 Exit codes: 0 completed, 1 failed, 2 wrong usage, 3 waiting for a person.
 

@@ -11,6 +11,7 @@ from ._records.manifest import Manifest
 from ._run.checkpoint import Checkpoint
 from ._run.entrypoint import Entrypoint
 from ._run.execution import Execution, Log
+from ._run.handover import Handover
 from ._run.stream import Send
 from ._run.sync import block_on
 from ._storage.checksums import Chain, read_stream, read_with_header, require_format, seal
@@ -35,6 +36,7 @@ __all__ = [
     "Entrypoint",
     "Execution",
     "Fact",
+    "Handover",
     "HeldLease",
     "History",
     "InvocationId",

@@ -55,7 +55,11 @@ class Program:
     @classmethod
     def load(cls, file: str | Path) -> Self:
         """Import the file and check its `main`. What its top level raises passes through."""
-        module = import_file(file)
+        return cls.of(import_file(file), file)
+
+    @classmethod
+    def of(cls, module: ModuleType, file: str | Path) -> Self:
+        """Check the `main` of a file that `import_file` has imported."""
         main = getattr(module, "main", None)
         if not inspect.iscoroutinefunction(main):
             raise InvalidProgram(f"{file} is not a program: it needs {_SHAPE}.")

@@ -23,6 +23,7 @@ from runweave.core import (
 )
 from runweave.core.extend import HARMLESS
 from runweave.effect import Inbox
+from runweave.service.engine import Job
 
 RunStatus = Literal["running", "waiting", "interrupted", "completed", "failed", "cancelled"]
 """What a run is doing. `interrupted` means that its process died."""
@@ -170,6 +171,6 @@ async def _reason_to_keep(
 
 
 async def _is_queued(store: Store, id: str) -> bool:
-    """Tell whether `run --temporal` has submitted a run that no worker holds."""
-    submitted = await store.headers(kind="job", root=id, status="submitted")
-    return bool(submitted) and await store.leased_until(id) is None
+    """Tell whether a run has been handed to workers, and is to be run though none holds it now."""
+    job = await Job.find(store, id)
+    return bool(job and job.status == "submitted") and await store.leased_until(id) is None

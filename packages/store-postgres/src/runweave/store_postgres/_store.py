@@ -16,7 +16,7 @@ from runweave.core.store import Database, Group, GroupStore
 
 from ._connect import Connector, ConnectTimeout
 from ._schema import migrate
-from ._transaction import NOW, Transaction
+from ._transaction import CHANNEL, NOW, Transaction
 from ._url import without_secrets
 
 T = TypeVar("T")
@@ -92,6 +92,26 @@ class PostgresStore(GroupStore):
             raise
         self._reached = True
         return server
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        """As `Notifying.watch`, on a connection of its own. Behind a pooler it returns at once."""
+        lost, name = asyncio.Event(), f"The store {self._shown}"
+        try:
+            connector = Connector(self._url(), name)
+            async with asyncio.timeout(self._timeout):
+                db = await connector.connect()
+            try:
+                if connector.pooled:  # the notices would go to other clients
+                    return
+                db.add_termination_listener(lambda _: lost.set())
+                await db.add_listener(CHANNEL, lambda *_: changed())
+                changed()
+                await lost.wait()
+            finally:
+                db.terminate()
+        except _FAILURES as error:
+            raise _translate(error, name) from None
+        raise StorageError(f"{name} closed the connection on which it sends notices.")
 
 
 async def _skip_reset(db: asyncpg.Connection) -> None:

@@ -17,6 +17,8 @@ from runweave.core import Clock
 from runweave.core.store import Group
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
+CHANNEL = "runweave"
+"""Where a commit tells workers to look at the store. The notice has no content."""
 
 _EVERYTHING = 0x7277_0000  # "rw": the advisory lock classes that runweave uses
 _ONE_NAME = 0x7277_0001
@@ -108,7 +110,11 @@ class Transaction:
                 await self._delete(db)
                 await self._write(db)
                 self.in_doubt = True
-        await db.execute("COMMIT")
+        await db.execute(f"NOTIFY {CHANNEL}; COMMIT" if self._wakes_workers() else "COMMIT")
+
+    def _wakes_workers(self) -> bool:
+        statuses = (s.status or "" for s in self._group.changed.values() if s.status_changed)
+        return any(status == "unread" or status.startswith("queued") for status in statuses)
 
     async def _delete(self, db: asyncpg.Connection) -> None:
         group = self._group

@@ -5,6 +5,7 @@ outlive a release, so a change to the order of its commands needs `workflow.patc
 """
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -15,7 +16,10 @@ from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_
 WORKFLOW = "runweave.run"
 ACTIVITY = "runweave.attempt"
 SIGNAL = "wake"
+SCHEDULE_WORKFLOW = "runweave.schedule"
+SCHEDULE_ACTIVITY = "runweave.fire"
 
+_SHORTEST_TIMER = 0.01
 _LONGEST_ATTEMPT = timedelta(days=3650)  # heartbeats detect a dead worker, and runs have deadlines
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=30))
 
@@ -52,17 +56,37 @@ class RunWorkflow:
             self._woken = False
             ending = await _attempt(id)
             if ending["status"] == "waiting":
-                await workflow.wait_condition(lambda: self._woken)
-            if not self._woken:
+                await self._rest(ending.get("wakes_in"))
+            elif not self._woken:
                 return ending
             if workflow.info().is_continue_as_new_suggested():
                 workflow.continue_as_new(id)
+
+    async def _rest(self, seconds: float | None) -> None:
+        if seconds is not None:
+            seconds = min(max(seconds, _SHORTEST_TIMER), _LONGEST_ATTEMPT.total_seconds())
+        with suppress(TimeoutError):
+            await workflow.wait_condition(lambda: self._woken, timeout=seconds)
+
+
+@workflow.defn(name=SCHEDULE_WORKFLOW)
+class ScheduleWorkflow:
+    """What a Temporal schedule starts: it has a worker store the runs that are due."""
+
+    @workflow.run
+    async def run(self, name: str) -> None:
+        await workflow.execute_activity(
+            SCHEDULE_ACTIVITY,
+            {"v": 1, "name": name, "time": workflow.time()},
+            start_to_close_timeout=_LONGEST_ATTEMPT,
+            retry_policy=_RETRIES,
+        )
 
 
 async def _attempt(id: str, *, cancel: bool = False) -> dict[str, Any]:
     ending: dict[str, Any] = await workflow.execute_activity(
         ACTIVITY,
-        {"v": 1, "id": id, "woken": workflow.time(), "cancel": cancel},
+        {"v": 1, "id": id, "cancel": cancel},
         start_to_close_timeout=_LONGEST_ATTEMPT,
         retry_policy=_RETRIES,
     )

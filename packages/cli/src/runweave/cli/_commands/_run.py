@@ -23,7 +23,7 @@ from runweave.core import (
 from runweave.core.extend import error_kind
 from runweave.ops import Program, start_over
 
-from .._terminal._errors import FAILED, INTERRUPTED, OK, WAITING, complain, explain, require_extra
+from .._terminal._errors import FAILED, INTERRUPTED, OK, WAITING, complain, explain
 from .._terminal._inbox_items import describe, headline
 from .._terminal._output import command_line, note, outline, plain, say, say_json, stdout_to_stderr
 from .._terminal._progress import Person, Progress, spending
@@ -136,9 +136,8 @@ async def _execute(
             note("--fresh is refused: it would forget an effect that may have happened.")
             return _Refused(id=id, status="waiting", usage=Usage(), inbox=doubts)
         progress = Progress(program.path.stem)
-        if options.temporal is not None:
-            require_extra("temporal", "runweave.temporal", "temporalio")
-            from ._temporal import submit
+        if options.is_for_worker:
+            from ._worker import submit
 
             by = Person(progress, yes=options.yes).approver.by
             return await submit(program, values, options, id, store, by)

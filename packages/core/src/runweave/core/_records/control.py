@@ -5,7 +5,7 @@
     {"t": "cancel"}           a cancel request
     {"t": "queued"}           another invocation has been asked for, though the run had ended
 
-Its header's status is `unread` until the run has read it all.
+Its header's status is `unread` until the run has read it all, or for a job, until a worker has.
 """
 
 import time
@@ -44,6 +44,11 @@ class Control:
         header = await store.header(run_stream(id))
         if header is not None and header.status in ENDED:
             await _send(store, id, {"t": "queued"})
+
+    @staticmethod
+    async def mark_read(store: Store, id: str, length: int) -> Append:
+        """Give a write that ends `unread`. It conflicts unless there are still `length` entries."""
+        return await seal(store, marked_read(id, length))
 
     @property
     def answered(self) -> set[str]:

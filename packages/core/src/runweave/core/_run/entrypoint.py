@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Unpack
 
@@ -38,6 +39,24 @@ class Entrypoint:
         hints = [p.annotation for p in signature_of(self._target).parameters.values()][1:]
         return hints[0] if hints and hints[0] is not inspect.Parameter.empty else Any
 
+    @cached_property
+    def takes_input(self) -> bool:
+        """False for a function whose only parameter is the run."""
+        if not self._is_function:
+            return True
+        with suppress(ValueError):  # a builtin
+            parameters = list(inspect.signature(self._target).parameters.values())
+            return len(parameters) != 1 or parameters[0].kind is inspect.Parameter.VAR_POSITIONAL
+        return True
+
+    @cached_property
+    def output_type(self) -> Any:
+        """A function's return annotation or an agent's output type, or else `Any`."""
+        if not self._is_function:
+            return getattr(self._target, "output", Any) if hasattr(self._target, "model") else Any
+        hint = signature_of(self._target).return_annotation
+        return Any if hint is inspect.Signature.empty else hint
+
     def validate(self, input: Any) -> Any:
         """Convert a value, or its JSON, to `input_type`. Raises `InvalidInput` if it won't fit."""
         from pydantic import ValidationError
@@ -59,5 +78,6 @@ class Entrypoint:
 
     async def run_in(self, run: Run, input: Any) -> Any:
         """Call a function or an agent in a run that was opened for it, and return its output."""
-        result = await (self._target if self._is_function else self._target.run_in)(run, input)
+        call = self._target if self._is_function else self._target.run_in
+        result = await (call(run, input) if self.takes_input else call(run))
         return result.output if isinstance(result, Outcome) else result

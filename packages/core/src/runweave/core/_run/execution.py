@@ -481,5 +481,7 @@ class Execution:
                     or bool(self.watcher and self.watcher.was_signalled(self._control_at_start))
                 )
             unseen = len(self.control) > self._summary.control
-            if self.control and not self._should_rerun and not unseen:
+            # A job stays unread until a worker has looked, even if it was run by hand meanwhile.
+            is_job = f"job:{self.id}" in self._manifest
+            if self.control and not (self._should_rerun or unseen or is_job):
                 await store.append([await seal(store, marked_read(self.id, len(self.control)))])

@@ -23,6 +23,7 @@ from .._values.inbox import Waiting, single_ending_error
 from .._values.json import JsonObject, copy_json
 from .child_budget import ChildBudget, open_child_budget
 from .execution import Execution
+from .handover import Handover
 from .marks import Marks
 from .recorder import Recorder
 
@@ -375,6 +376,8 @@ class Run:
         elif self.store is not None:
             self._around = Run.durable_around()
             _DURABLE.set(self)
+            if (handover := self.policy(Handover)) is not None:
+                await handover._opened(execution)
             if execution.continues and Run._on_resume is not None:
                 await Run._on_resume(self)
 

@@ -385,6 +385,17 @@ class GroupStore(ABC):
         )
         return [_header(row) for row in rows]
 
+    async def statuses(self, low: str, high: str, limit: int) -> list[tuple[str, str, int]]:
+        """As `Indexed.statuses`."""
+        rows = await self._session().database.fetch(
+            "SELECT name, status, length FROM runweave_streams WHERE status >= ? AND status < ?"
+            " ORDER BY status, id LIMIT ?",
+            low,
+            high,
+            limit,
+        )
+        return [(name, status, length) for name, status, length in rows]
+
 
 def _entry(stream: str, offset: int, text: str) -> JsonObject:
     try:

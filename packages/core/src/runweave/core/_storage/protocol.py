@@ -3,7 +3,7 @@
 A store knows nothing of runs, effects or agents; their state is rebuilt from its streams.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol
@@ -161,3 +161,24 @@ class Store(Protocol):
 
     async def leased_until(self, name: str) -> float | None:
         """Give the Unix time at which a live lease ends, or None if there is none."""
+
+
+class Indexed(Protocol):
+    """An optional method of a store, by which a worker finds due runs without listing the rest."""
+
+    async def statuses(self, low: str, high: str, limit: int) -> list[tuple[str, str, int]]:
+        """Give the name, status and length of the first streams with `low <= status < high`.
+
+        They are in the order of their statuses, by code point, and then oldest first.
+        """
+
+
+class Notifying(Protocol):
+    """An optional method of a store, by which a worker hears of work sooner than it would poll."""
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        """Call `changed` whenever a status turns into `unread`, or one that begins with `queued`.
+
+        It goes on until it is cancelled or fails, and returns if the store cannot watch. A call
+        too many or too few does no harm.
+        """

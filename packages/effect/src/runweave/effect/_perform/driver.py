@@ -22,7 +22,7 @@ from runweave.core import (
     Usage,
     Waiting,
 )
-from runweave.core.extend import copy_json
+from runweave.core.extend import Handover, copy_json
 
 from .._basics.errors import ApprovalDenied, EffectInDoubt, ReconciliationError
 from .._basics.likeness import change
@@ -86,7 +86,10 @@ async def perform(
         return result
 
     try:
-        return await invocation.make(run, call, work)
+        if (handover := run.policy(Handover)) is None:
+            return await invocation.make(run, call, work)
+        async with handover.call(run.cancellation, resumable=request.resumable):
+            return await invocation.make(run, call, work)
     finally:
         run.execution.flush_soon()
 

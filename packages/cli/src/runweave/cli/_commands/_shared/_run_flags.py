@@ -42,22 +42,26 @@ class Options:
     temporal: str | None = None
     """Have a `runweave worker` run it, through the Temporal server at this HOST:PORT."""
     task_queue: str | None = None
-    """With --temporal, the workers' task queue. By default the file's name without `.py`."""
+    """The name that the workers serve. By default the file's name without `.py`."""
     detach: Switch = False
-    """With --temporal, return as soon as the run is submitted."""
+    """Leave the run to a `runweave worker`, and return as soon as it is stored."""
     json: JsonFlag = False
 
     def __post_init__(self) -> None:
-        if self.temporal is None and (self.detach or self.task_queue is not None):
-            raise UsageError("--detach and --task-queue need --temporal.")
-        if self.temporal is not None and self.otel:
-            raise UsageError("With --temporal, give --otel to `runweave worker`.")
+        if self.task_queue is not None and not self.is_for_worker:
+            raise UsageError("--task-queue needs --detach or --temporal.")
+        if self.is_for_worker and self.otel:
+            raise UsageError("With --detach or --temporal, give --otel to `runweave worker`.")
         for name in ("max_cost", "max_tokens", "timeout"):
             limit = getattr(self, name)
             if limit not in (None, "unlimited") and not 0 <= float(limit) < float("inf"):
                 raise UsageError(f"{flag(name)} takes a number, zero or more.")
         if (id := self.id) is not None and not (id.strip() and id.isprintable() and len(id) <= 256):
             raise UsageError("--id takes printable text of 1 to 256 characters.")
+
+    @property
+    def is_for_worker(self) -> bool:
+        return self.detach or self.temporal is not None
 
     def budget(self, stored: Budget) -> Budget | None:
         return with_flags(stored, cost=self.max_cost, tokens=self.max_tokens)

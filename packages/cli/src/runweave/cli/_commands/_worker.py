@@ -1,75 +1,111 @@
-"""`runweave worker`, and submitting a run to it for `runweave run --temporal`."""
+"""`runweave worker`, and submitting a run to it for `runweave run --detach` or `--temporal`."""
 
 import asyncio
 import logging
 import os
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Unpack
-
-from temporalio.client import Client
-from temporalio.envconfig import ClientConfig
+from typing import TYPE_CHECKING, Any, Unpack
 
 from runweave.core import JsonObject, Outcome, RunOptions, RunweaveError, Store, Usage
-from runweave.ops import InvalidProgram, Program
-from runweave.temporal import Remote, SubmitOptions, Worker
+from runweave.ops import InvalidProgram, Program, import_file
+from runweave.service import Service, list_workers
+from runweave.service.engine import Engine, kept_budget
 
-from .._terminal._errors import CommandError, UsageError, explain
-from .._terminal._output import note
+from .._terminal._errors import CommandError, UsageError, explain, require_extra
+from .._terminal._output import command_line, note
 from ._shared._command import DEFAULT_STORE, StoreFlag, Switch, command, open_store
 from ._shared._instrumented import Execute, instrumented
 from ._shared._run_flags import Options, flag
 
+if TYPE_CHECKING:
+    from temporalio.client import Client
 
-@command("worker", example="runweave worker refund.py --temporal localhost:7233")
+_DEFAULTS = (None, 100, 30, 20, False)
+
+
+@command("worker", example="runweave worker refund.py")
 def worker(
     file: Path,
     /,
     *,
-    temporal: str,
     store: StoreFlag = DEFAULT_STORE,
+    temporal: str | None = None,
     task_queue: str | None = None,
     concurrency: int = 100,
     lease: float = 30,
     grace: float = 20,
     otel: Switch = False,
 ) -> None:
-    """Serve a program: do the runs that `runweave run --temporal` submits, until stopped.
+    """Do the runs that `runweave run --detach` submits, and keep them going, until stopped.
 
     Args:
-        file: A program, as for `runweave run`.
-        temporal: The Temporal server, as HOST:PORT.
-        task_queue: By default the file's name without `.py`.
-        concurrency: The most runs that work at once. One that waits does not count.
+        file: A program, as for `runweave run`, or a file that makes a `Service`.
+        temporal: Have Temporal wake the runs, through its server at this HOST:PORT.
+        task_queue: The name that it serves. By default the file's name without `.py`.
+        concurrency: The most runs that work here at once. One that waits does not count.
         lease: The seconds of silence after which another worker takes over a run.
-        grace: The seconds that runs get to end after Ctrl-C or SIGTERM.
+        grace: The seconds that calls in flight get to end after Ctrl-C or SIGTERM.
         otel: Export traces and metrics by OTLP, as the OTEL_* variables say.
     """
     if not (concurrency >= 1 and 1 <= lease <= 86_400 and 0 <= grace <= 86_400):
         raise UsageError("--concurrency takes 1 or more, --lease 1 to 86400, --grace 0 to 86400.")
 
-    async def serve(served: _Served) -> None:
-        client = await _connect(temporal)
+    async def serve_program(served: _Served) -> None:
+        engine, queue = await _engine(temporal), served.name if task_queue is None else task_queue
         async with (
             open_store(store, create=True) as opened,
-            Worker(
-                client,
+            Service(
                 opened,
-                served,
-                task_queue=task_queue,
+                {queue: served},
+                engine=engine,
                 concurrency=concurrency,
                 lease=lease,
                 grace=grace,
-            ) as serving,
+            ),
         ):
-            await _until_stopped(f"Serving {file.name} on the task queue {serving.task_queue}.")
+            await _until_stopped(f"Serving {file.name} on the task queue {queue}.")
 
-    log = logging.getLogger("runweave.temporal")
+    async def serve(service: Service) -> None:
+        async with service.as_worker(await _engine(temporal)):
+            await _until_stopped(f"Serving {file.name} from {service.store!r}.")
+
+    module = import_file(file)
+    services = {each for each in vars(module).values() if isinstance(each, Service)}
+    if len(services) > 1:
+        raise UsageError(f"{file} has {len(services)} services. Give a worker a file with one.")
+    given = task_queue, concurrency, lease, grace, otel
+    if services and (given != _DEFAULTS or store != DEFAULT_STORE):
+        raise UsageError(f"{file} makes a `Service`, so set its store and its options there.")
+    with _logging_to_stderr():
+        if services:
+            return asyncio.run(serve(services.pop()))
+        program = Program.of(module, file)
+        with instrumented(program, otel=otel) as execute:
+            return asyncio.run(serve_program(_Served(program, execute)))
+
+
+async def _engine(address: str | None) -> Engine | None:
+    if address is None:
+        return None
+    client = await _connect(address)
+    from runweave.temporal import Temporal
+
+    return Temporal(client)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    log = logging.getLogger("runweave.service")
+    before = log.handlers, log.propagate
     log.handlers, log.propagate = [_LogToStderr()], False
     log.setLevel(logging.INFO)
-    program = Program.load(file)
-    with instrumented(program, otel=otel) as execute:
-        asyncio.run(serve(_Served(program, execute)))
+    try:
+        yield
+    finally:
+        log.handlers, log.propagate = before
 
 
 async def _until_stopped(ready: str) -> None:
@@ -84,7 +120,7 @@ async def _until_stopped(ready: str) -> None:
         signal.signal(number, stopping)
     note(ready)
     await stop.wait()
-    note("Stopping, once the runs under way have ended. Ctrl-C stops at once.")
+    note("Stopping, once the calls under way have ended. Ctrl-C stops at once.")
 
 
 class _LogToStderr(logging.Handler):
@@ -110,7 +146,7 @@ class _Served:
             if ours and not isinstance(error, InvalidProgram):
                 raise
             if os.environ.get("RUNWEAVE_TRACEBACK"):
-                logging.getLogger("runweave.temporal").exception("The program raised")
+                logging.getLogger("runweave.service").exception("The program raised")
             raise RunweaveError(explain(error, program.path)) from error
 
 
@@ -120,16 +156,26 @@ async def submit(
     """Have a worker run the program; with `--detach` the outcome's status is `submitted`."""
     arguments = _arguments(program, values)
     queue = options.task_queue or program.path.stem
-    remote = Remote(await _connect(options.temporal or ""), store, task_queue=queue)
-    asked = SubmitOptions(
-        id=id,
-        budget=options.budget(await remote.budget(id)),
-        timeout=options.timeout,
-        approved_by=by if options.yes else None,
-    )
+    asked: dict[str, Any] = {
+        "id": id,
+        "budget": options.budget(await kept_budget(store, id)),
+        "timeout": options.timeout,
+        "approved_by": by if options.yes else None,
+    }
+    if options.temporal is None:
+        await Service(store, [queue], work=False).start(queue, arguments, again=True, **asked)
+        if not any(queue in worker.programs for worker in await list_workers(store)):
+            named = ["--task-queue", queue] if options.task_queue else []
+            line = command_line("worker", str(program.path), *named, store=options.store)
+            note(f"No worker serves it yet. To start one:\n  {line}")
+        return Outcome(id=id, status="submitted", usage=Usage())
+    client = await _connect(options.temporal)
+    from runweave.temporal import Remote
+
+    remote = Remote(client, store, task_queue=queue)
     if options.detach:
-        submitted = await remote.submit(arguments, **asked)
-        return Outcome(id=submitted, status="submitted", usage=Usage())
+        await remote.submit(arguments, **asked)
+        return Outcome(id=id, status="submitted", usage=Usage())
     note(f"Handing {id} to a worker of the task queue {queue}.")
     return await remote.run(arguments, **asked)
 
@@ -153,8 +199,12 @@ def _absolute(value: Any) -> Any:
     return value.absolute() if isinstance(value, Path) else value
 
 
-async def _connect(address: str) -> Client:
+async def _connect(address: str) -> "Client":
     """Connect, with the namespace, key and TLS settings that Temporal's own tools would use."""
+    require_extra("temporal", "runweave.temporal", "temporalio")
+    from temporalio.client import Client
+    from temporalio.envconfig import ClientConfig
+
     if "/" in address or "@" in address or not address.strip():
         raise UsageError("--temporal takes HOST:PORT, such as localhost:7233.")
     try:

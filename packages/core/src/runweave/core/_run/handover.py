@@ -1,0 +1,77 @@
+"""Stops an execution between two calls, so that another process can resume it.
+
+The execution ends as it would in a crash at a harmless moment: it stays `running`, nothing is
+recorded as failed or cancelled, and no handler of the program's can start a call.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+
+from .._limits.cancellation import Cancellation
+from .._values.errors import StorageError
+from .execution import Execution
+
+_INSIDE_CALL: ContextVar["Handover | None"] = ContextVar("runweave.inside_call", default=None)
+
+
+class Handover:
+    """A run policy by which a worker takes one run off its hands.
+
+    `may_run` is asked once the run has its lease, and a no stops it before it writes anything.
+    """
+
+    def __init__(self, may_run: Callable[[], Awaitable[bool]]) -> None:
+        self.is_done = False
+        """Whether the run was stopped, whatever error that turned into."""
+        self._may_run = may_run
+        self._execution: Execution | None = None
+        self._is_wanted = False
+        self._calls = 0
+        self._quiet = asyncio.Event()
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the run has taken its lease."""
+        return self._execution is not None
+
+    def at_next_call(self) -> None:
+        """Let the calls in flight end, and stop the run in place of starting another."""
+        self._is_wanted = True
+
+    def now(self) -> None:
+        """Stop the run at once. A call in flight is interrupted, as by a crash."""
+        self.is_done = True
+        if (execution := self._execution) is not None:
+            execution._fail(StorageError(f"{execution.id!r} was handed to another worker."))
+
+    async def _opened(self, execution: Execution) -> None:
+        if execution._parent is None:  # a spawned execution stops with its parent
+            self._execution = execution
+            if not await self._may_run():
+                self.now()
+
+    @asynccontextmanager
+    async def call(self, cancellation: Cancellation, *, resumable: bool) -> AsyncIterator[None]:
+        """Wrap an effect. Calls inside it go ahead, unless it is `resumable` between them."""
+        is_inner = _INSIDE_CALL.get() is self
+        if self._is_wanted and not is_inner and self._execution is not None:
+            with cancellation.guard():
+                while self._calls:
+                    self._quiet.clear()
+                    await self._quiet.wait()
+                await self._execution.flush()
+                self.now()
+            cancellation.check()
+        if resumable or is_inner:
+            yield
+            return
+        self._calls += 1
+        token = _INSIDE_CALL.set(self)
+        try:
+            yield
+        finally:
+            _INSIDE_CALL.reset(token)
+            self._calls -= 1
+            self._quiet.set()

@@ -1,0 +1,1 @@
+"""What the store knows of jobs: their streams, the index of their states, and listings."""

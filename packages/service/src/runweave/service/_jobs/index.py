@@ -1,0 +1,108 @@
+"""The status in a job's header, which is written so that sorting it finds the jobs that are due.
+
+    queued PROGRAM KEY            wants a worker
+    running PROGRAM KEY WORKER    claimed, for as long as that worker's lease lives
+    sleeping PROGRAM TIME         is to be looked at from then, in milliseconds
+    submitted                     is left to the Temporal workflow that its submitter starts
+    waiting, waiting_elsewhere, completed, failed, cancelled
+
+A status is all that the index reads, so it works on an encrypted store. KEY is a digest.
+"""
+
+import math
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+from runweave.core import Store, digest
+
+KIND = "job"
+SUBMITTED = "submitted"
+WAITING_ELSEWHERE = "waiting_elsewhere"
+"""A reply would go to another execution, as under a store-wide key."""
+NO_KEY = "-"
+ALL = 2**31 - 1
+
+_LAST_MILLISECOND = 10**15 - 1
+
+
+def stream_of(id: str) -> str:
+    return f"{KIND}:{id}"
+
+
+def key_digest(key: str | None) -> str:
+    return NO_KEY if key is None else digest(key)[:16]
+
+
+def status_of(state: str, program: str, *rest: str) -> str:
+    return " ".join((state, quote(program, safe=""), *rest))
+
+
+def time_text(time: float) -> str:
+    return f"{min(max(0, math.floor(time * 1000)), _LAST_MILLISECOND):015d}"
+
+
+def prefix_of(state: str, program: str | None = None) -> str:
+    return f"{state} " if program is None else status_of(state, program, "")
+
+
+def end_of(prefix: str) -> str:
+    """Give the first text after all that begin with a prefix, which ends in a space."""
+    return prefix[:-1] + "!"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A job as the index has it."""
+
+    id: str
+    status: str
+    length: int
+
+    @property
+    def program(self) -> str:
+        return unquote(self.status.split(" ")[1])
+
+    @property
+    def key(self) -> str:
+        return self.status.split(" ")[2]
+
+    @property
+    def worker(self) -> str:
+        return self.status.split(" ")[3]
+
+    @property
+    def time(self) -> float:
+        return int(self.status.split(" ")[2]) / 1000
+
+
+class Index:
+    """One look at the index. A store without `statuses` has all its jobs listed, once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._listed: list[tuple[str, str, int]] | None = None
+
+    async def rows(self, state: str, program: str | None = None, limit: int = ALL) -> list[Row]:
+        """List the jobs that are queued, running or sleeping."""
+        prefix = prefix_of(state, program)
+        return await self.between(prefix, end_of(prefix), limit)
+
+    async def with_status(self, status: str, limit: int = ALL) -> list[Row]:
+        """List the jobs whose status is one word."""
+        return await self.between(status, f"{status} ", limit)
+
+    async def between(self, low: str, high: str, limit: int) -> list[Row]:
+        """As `Indexed.statuses`, for jobs."""
+        if (statuses := getattr(self._store, "statuses", None)) is not None:
+            found = await statuses(low, high, limit)
+        else:
+            found = [row for row in await self._everything() if low <= row[1] < high][:limit]
+        mark = stream_of("")
+        return [Row(name[len(mark) :], *rest) for name, *rest in found if name.startswith(mark)]
+
+    async def _everything(self) -> list[tuple[str, str, int]]:
+        if self._listed is None:
+            headers = await self._store.headers(kind=KIND)
+            headers = sorted(headers, key=lambda header: (header.status or "", header.position))
+            self._listed = [(h.stream, h.status or "", h.length) for h in headers]
+        return self._listed

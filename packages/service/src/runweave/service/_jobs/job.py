@@ -1,0 +1,241 @@
+"""The stream `job:ID`: what a worker is asked to run, who has claimed it, and how that ended.
+
+    submitted    the request. Earlier entries no longer count.
+    queued       something woke it
+    started      a worker has claimed it
+    released     that worker has handed it on
+    retrying     it failed, and is tried again `at` a time
+    waiting, completed, failed, cancelled    an ending
+
+Invariants:
+
+- Whether a job is due follows from the store alone, so a wake-up too many runs nothing.
+- Every change is an entry at an expected length, and sets the header's status in the same write.
+  So of two workers only one claims a job, and an ending that was overtaken is dropped.
+- A job rests as `waiting` only in a write that finds its control stream no longer than it was when
+  the attempt began. A later message makes that stream `unread`, so no wake-up is lost.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Self
+
+from runweave.core import Budget, JsonObject, NotFound, Outcome, Store, get_execution
+from runweave.core.extend import Chain, Control, parsing, read_with_header, require_format
+from runweave.core.store import Append
+
+from .ending import Ending
+from .index import KIND, SUBMITTED, WAITING_ELSEWHERE, key_digest, status_of, stream_of, time_text
+from .submission import Submission
+
+_ROUNDING = 1e-6  # a deadline comes as a datetime
+
+
+class Job:
+    """A job as the store had it when it was loaded, with the changes made through it since."""
+
+    submission: Submission
+    ending: Ending | None
+    """The last one since the submission."""
+    worker: str | None
+    """Who has claimed it, and may have died since."""
+    crashes: int
+    """The claims in a row that have come to no end."""
+    failures: int
+    """The failures in a row that were retried."""
+    retry: JsonObject | None
+    """The `retrying` entry, until the next claim."""
+    began: float | None
+    """When it was submitted or woken, from which its timeout counts."""
+    parked: str | None
+    """The name of the question that parked it, while that may be open."""
+
+    def __init__(self, store: Store, id: str, chain: Chain, entries: list[JsonObject]) -> None:
+        self.store, self.id, self._chain, self._entries = store, id, chain, entries
+        self.control = Control(id, [])
+        self.replied: set[str] = set()
+        with parsing(f"The job {id!r}"):
+            first = max(at for at, entry in enumerate(entries) if entry["t"] == "submitted")
+            for entry in entries[first:]:
+                self._apply(entry)
+
+    def _apply(self, entry: JsonObject) -> None:
+        self._last, self.worker = entry, entry.get("worker")
+        match entry["t"]:
+            case "submitted":
+                self.submission, self._since = Submission.from_json(entry), int(entry["control"])
+                self.ending, self.retry, self.began = None, None, self.submission.time
+                self.crashes = self.failures = 0
+                self._must_run, self.parked = True, entry.get("parked")
+            case "queued":
+                self.began = self.began or entry["time"]
+            case "started":
+                self.began, self.retry = self.began or entry["time"], None
+                self._must_run, self.crashes = True, self.crashes + 1
+            case "released":
+                self.crashes = 0
+            case "retrying":
+                self.retry, self.crashes, self.failures = entry, 0, int(entry["failures"])
+            case _:
+                self.ending, self.retry, self.began = Ending.from_json(entry), None, None
+                self.crashes = self.failures = 0
+                self._must_run, self.parked = False, self.ending.parked
+
+    @classmethod
+    async def find(cls, store: Store, id: str) -> Self | None:
+        """Load a job, if there is one."""
+        header, entries = await read_with_header(store, stream_of(id))
+        if header is None or not entries:
+            return None
+        for entry in entries:
+            require_format(entry, f"The job {id!r}")
+        job = cls(store, id, Chain.of(header), entries)
+        if job.is_open:
+            job.control = await Control.read(store, id)
+        job.replied = job.control.answered
+        for other in job._awaited_executions():
+            job.replied |= (await Control.read(store, other)).answered
+        return job
+
+    @classmethod
+    async def load(cls, store: Store, id: str) -> Self:
+        """Load a job, or raise `NotFound`."""
+        if (job := await cls.find(store, id)) is None:
+            raise NotFound(f"Nothing was submitted as {id!r}. Check the id and the store.")
+        return job
+
+    @property
+    def program(self) -> str:
+        """The name that it was last submitted to. No other program runs it."""
+        return self.submission.program
+
+    @property
+    def length(self) -> int:
+        """The length of its stream."""
+        return self._chain.length
+
+    @property
+    def status(self) -> str:
+        """`submitted` until an attempt has ended, and then that ending's status."""
+        return "submitted" if self._must_run or self.ending is None else self.ending.status
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has yet to complete, fail or be cancelled."""
+        return self.status in ("submitted", "waiting")
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether the index offers it to workers."""
+        last = self._last
+        return self.worker is None and (last["t"] == "queued" or bool(last.get("queued")))
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether it has ended, waits or backs off, and nothing has woken it."""
+        return self._last["t"] not in ("submitted", "queued", "started", "released")
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether a cancel request came after the submission, whether or not it was applied."""
+        return self.control.cancelled_since(self._since)
+
+    @property
+    def timer(self) -> float | None:
+        """When a worker must look at it again, even if nothing is sent to it."""
+        if self.retry is not None:
+            return float(self.retry["at"])
+        return None if self._must_run or self.ending is None else self.ending.timer
+
+    def is_due(self, now: float) -> bool:
+        """Say whether running it now could get further than the last attempt did."""
+        if self.retry is not None:
+            return self.is_cancelled or self.retry["at"] <= now
+        if self.status != "waiting" or (ending := self.ending) is None:
+            return self.status == "submitted"
+        return (
+            len(self.control.entries) > ending.heard
+            or self.is_cancelled
+            or not self.replied.isdisjoint(ending.needs)
+            or (ending.wakes_at is not None and ending.wakes_at <= now + _ROUNDING)
+        )
+
+    def needs_worker(self, now: float) -> bool:
+        """Say whether it is due, or its inbox hook is."""
+        return self.is_due(now) or (self.timer is not None and self.timer <= now)
+
+    def is_idle(self, now: float) -> bool:
+        """Say whether its last ending is its present state."""
+        return self.status != "submitted" and not self.is_due(now)
+
+    def outcome(self) -> Outcome[Any]:
+        """Give the last ending, raising it if it is an error."""
+        assert self.ending is not None
+        return self.ending.outcome(self.id)
+
+    async def pending_budget(self) -> Budget | None:
+        """Give the submission's budget if the execution may not have stored it yet."""
+        if self.status != "submitted":
+            with suppress(NotFound):
+                await get_execution(self.store, self.id)
+                return None
+        return self.submission.budget
+
+    @property
+    def index_status(self) -> str:
+        """What its header says."""
+        key = key_digest(self.submission.key)
+        if self.worker is not None:
+            return status_of("running", self.program, key, self.worker)
+        if not self.is_resting:
+            return status_of("queued", self.program, key) if self.is_queued else SUBMITTED
+        if self._awaited_executions():
+            return WAITING_ELSEWHERE
+        if (timer := self.timer) is not None:
+            return status_of("sleeping", self.program, time_text(timer))
+        return self.status
+
+    def _awaited_executions(self) -> set[str]:
+        if self.status != "waiting" or (ending := self.ending) is None:
+            return set()
+        return {item.execution_id for item in ending.inbox} - {self.id}
+
+    async def add(self, *entries: JsonObject, along: tuple[Append, ...] = ()) -> "Job":
+        """Store entries, atomically with other writes, and give the job as it then is.
+
+        Raises `Conflict` if it has changed since it was loaded.
+        """
+        job, append = _extended(self.store, self.id, self._chain, self._entries, list(entries))
+        await self.store.append([append, *along])
+        job.control, job.replied = self.control, self.replied
+        return job
+
+
+async def prepare(
+    store: Store, id: str, earlier: Job | None, submission: Submission, *, queued: bool = True
+) -> Append:
+    """Give the write that stores a submission. It conflicts if the job has changed meanwhile.
+
+    A job that is being run stays with its worker, who then finds the new submission.
+    """
+    if earlier is not None and submission.budget is None:
+        submission = replace(submission, budget=await earlier.pending_budget())
+    await Control.queue(store, id)
+    control = await Control.read(store, id)
+    entry = {"t": "submitted", **submission.to_json(), "control": len(control.entries)}
+    entry["queued"] = queued
+    if earlier is None:
+        return _extended(store, id, Chain(stream_of(id)), [], [entry])[1]
+    entry["parked"] = earlier.parked
+    if earlier.program == submission.program:
+        entry["worker"] = earlier.worker
+    return _extended(store, id, earlier._chain, [], [entry])[1]
+
+
+def _extended(
+    store: Store, id: str, chain: Chain, stored: list[JsonObject], added: list[JsonObject]
+) -> tuple[Job, Append]:
+    job = Job(store, id, chain, stored + added)
+    append = Append(chain.stream, chain.length, added, kind=KIND, root=id, status=job.index_status)
+    job._chain = chain.seal(append, restart=not stored)
+    return job, append

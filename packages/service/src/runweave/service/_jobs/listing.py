@@ -1,0 +1,101 @@
+"""Describes and lists jobs, without importing their programs."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, get_args
+
+from runweave.core import CorruptData, InboxItem, InvalidInput, RunweaveError, Store, Wait
+
+from .index import KIND, SUBMITTED, WAITING_ELSEWHERE, Index, stream_of
+from .job import Job
+
+JobState = Literal["queued", "running", "sleeping", "waiting", "completed", "failed", "cancelled"]
+"""A job is `sleeping` if it has a time at which it goes on, and `waiting` if it has none."""
+
+_STATUSES = {"queued": [SUBMITTED], "waiting": ["waiting", WAITING_ELSEWHERE], "sleeping": []}
+_INDEXED = ("queued", "running", "sleeping")
+
+
+@dataclass(frozen=True, slots=True)
+class JobInfo:
+    """A run that was handed to workers."""
+
+    id: str
+    program: str
+    state: JobState
+    key: str | None
+    submitted: datetime
+    worker: str | None
+    """The id of the worker that runs it. If that is not alive, another will take over."""
+    wakes_at: datetime | None
+    """When its sleep, its wait for a signal, its approval or its back-off ends."""
+    waits: tuple[Wait, ...]
+    inbox: tuple[InboxItem, ...]
+    """What waited for a person when its last attempt ended, and has no reply yet."""
+    error: RunweaveError | None
+    """Why it failed, or why it is to be retried."""
+    is_cancelling: bool
+    """Whether it has a cancel request that no worker has acted on yet."""
+    input: Any = field(repr=False)
+
+
+async def get_job(store: Store, id: str) -> JobInfo:
+    """Describe one job, or raise `NotFound`."""
+    return _describe(await Job.load(store, id))
+
+
+async def list_jobs(
+    store: Store, *, state: JobState | None = None, program: str | None = None, limit: int = 100
+) -> list[JobInfo]:
+    """List jobs: the sleeping by program and time, the queued by program and key, the rest newest
+    first. One that cannot be read is left out, and `runweave verify` names it.
+    """
+    if state not in (None, *get_args(JobState)):
+        raise InvalidInput(f"A job's state is one of {', '.join(get_args(JobState))}.")
+    found: list[JobInfo] = []
+
+    async def take(ids: list[str]) -> None:
+        for id in ids:
+            with suppress(CorruptData):
+                job = await Job.find(store, id) if len(found) < limit else None
+                if job is not None and program in (None, job.program):
+                    found.append(_describe(job))
+
+    if state in _INDEXED:
+        await take([row.id for row in await Index(store).rows(state, program, limit)])
+    for status in [None] if state is None else _STATUSES.get(state, [state]):
+        before = None
+        while len(found) < limit and (
+            page := await store.headers(kind=KIND, status=status, before=before, limit=limit)
+        ):
+            await take([header.stream.removeprefix(stream_of("")) for header in page])
+            before = page[-1].position
+    return found
+
+
+def _describe(job: Job) -> JobInfo:
+    ending = job.ending if job.status != "submitted" else None
+    wakes_at = job.retry["at"] if job.retry else ending and ending.wakes_at
+    error = job.retry["error"] if job.retry else ending and ending.error
+    state: Any = job.status
+    if job.worker is not None:
+        state = "running"
+    elif job.is_open and not job.is_resting:
+        state = "queued"
+    elif wakes_at:
+        state = "sleeping"
+    return JobInfo(
+        id=job.id,
+        program=job.program,
+        state=state,
+        key=job.submission.key,
+        submitted=datetime.fromtimestamp(job.submission.time, UTC),
+        worker=job.worker,
+        wakes_at=datetime.fromtimestamp(wakes_at, UTC) if wakes_at else None,
+        waits=ending.waits if ending else (),
+        inbox=tuple(i for i in ending.inbox if i.id not in job.replied) if ending else (),
+        error=RunweaveError.from_json(error) if error else None,
+        is_cancelling=job.is_open and job.is_cancelled,
+        input=job.submission.input,
+    )

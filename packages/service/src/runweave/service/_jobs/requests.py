@@ -1,0 +1,89 @@
+"""Submitting, retrying and cancelling jobs. None of it needs the program."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from runweave.core import (
+    Budget,
+    Clock,
+    Conflict,
+    IdempotencyConflict,
+    NotFound,
+    Store,
+    get_execution,
+    request_cancel,
+)
+from runweave.core.extend import clock_of
+
+from .job import Job, prepare
+from .submission import Submission
+
+
+async def submit(store: Store, id: str, submission: Submission, *, queued: bool = True) -> None:
+    """Have the id run once more, unless the same request is still to be claimed.
+
+    Unless it is `queued`, the caller starts the Temporal workflow that runs it.
+    """
+
+    def is_needless(job: Job) -> bool:
+        is_unclaimed = job.status == "submitted" and job.worker is None and job.retry is None
+        is_same = _asks_nothing_new(job, submission) and submission.timeout is None
+        return is_unclaimed and is_same and not job.is_cancelled and job.is_queued >= queued
+
+    await _store(store, id, submission, is_needless, queued)
+
+
+async def start(store: Store, id: str, submission: Submission) -> None:
+    """Submit, unless the same request is under way or has completed."""
+
+    def is_needless(job: Job) -> bool:
+        if job.status in ("failed", "cancelled") or job.is_cancelled:
+            return False
+        if not job.submission.is_same_work(submission):
+            raise IdempotencyConflict(
+                f"{id!r} was started with another program or input, and was left as it is. Use "
+                "another id, or pass `again=True` to run this id with the new input."
+            )
+        return job.status == "completed" or _asks_nothing_new(job, submission)
+
+    await _store(store, id, submission, is_needless, True)
+
+
+def _asks_nothing_new(job: Job, submission: Submission) -> bool:
+    budget = job.submission.budget if submission.budget is None else submission.budget
+    return job.submission.is_same(replace(submission, budget=budget))
+
+
+async def _store(
+    store: Store, id: str, submission: Submission, is_needless: Callable[[Job], bool], queued: bool
+) -> None:
+    while (job := await Job.find(store, id)) is None or not is_needless(job):
+        with suppress(Conflict):
+            return await store.append([await prepare(store, id, job, submission, queued=queued)])
+    return None
+
+
+async def retry_job(store: Store, id: str, *, clock: Clock | None = None) -> None:
+    """Have a worker run a job again with its stored input, whatever its state.
+
+    That is a resume, so it repeats no effect. If the job is being run, one more attempt follows.
+    """
+    job = await Job.load(store, id)
+    now = (clock or clock_of(store)).time()
+    await submit(store, id, replace(job.submission, time=now, budget=None))
+
+
+async def kept_budget(store: Store, id: str) -> Budget:
+    """Give the budget that a submission with none would keep, even if the run is queued."""
+    if (job := await Job.find(store, id)) and (pending := await job.pending_budget()) is not None:
+        return pending
+    with suppress(NotFound):
+        return (await get_execution(store, id)).budget
+    return Budget()
+
+
+async def cancel_job(store: Store, id: str) -> None:
+    """Ask a job that is queued, working or waiting to stop. One that has ended is left alone."""
+    if (job := await Job.load(store, id)).is_open and not job.is_cancelled:
+        await request_cancel(store, id)

@@ -1,0 +1,1 @@
+"""What a service is told: its programs, their limits and their schedules."""

@@ -1,0 +1,73 @@
+"""A program under the name by which jobs ask for it, with its input and output as JSON."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Protocol, Unpack
+
+from pydantic import PydanticUserError, ValidationError
+
+from runweave.core import InvalidInput, Outcome, RunOptions
+from runweave.core.extend import Codec, Entrypoint
+
+from .._jobs.submission import require_name
+
+
+class Runnable(Protocol):
+    """An agent, a workflow, or anything else with their `name` and `run`."""
+
+    @property
+    def name(self) -> str: ...
+
+    async def run(self, input: Any, /, **options: Unpack[RunOptions]) -> Outcome[Any]: ...
+
+
+Target = Runnable | Callable[..., Awaitable[Any]]
+"""An agent, a workflow or an `async def main(run, input)`, whose input may be left out."""
+
+
+class Program:
+    """What a worker runs. Unless it is `typed`, it gets its input as JSON, unchecked."""
+
+    def __init__(self, target: Target, name: str | None = None, *, typed: bool = True) -> None:
+        is_runnable = hasattr(target, "run") and hasattr(target, "name")
+        if not (is_runnable or inspect.iscoroutinefunction(target)):
+            raise InvalidInput(
+                "A worker serves an agent, a workflow or `async def main(run, input)`."
+            )
+        self.target, self.entry = target, Entrypoint(target)
+        self.name = require_name(self.entry.name if name is None else name, "A program's name")
+        try:
+            self._input = Codec(self.entry.input_type) if typed else None
+        except PydanticUserError:
+            raise InvalidInput(
+                f"The input of {self.name!r} has a type that cannot be stored as JSON. Give it an "
+                "id or a name to look up."
+            ) from None
+
+    def encode(self, input: Any) -> Any:
+        """Check an input, and give the JSON from which a worker makes the same value."""
+        if input is not None and not self.entry.takes_input:
+            raise InvalidInput(f"{self.name!r} takes no input. Add a parameter after the run.")
+        return input if self._input is None else self._input.pack(self.entry.validate(input))
+
+    async def run(self, stored: Any, options: RunOptions) -> Outcome[Any]:
+        """Run it on an input that `encode` gave."""
+        try:
+            input = stored if self._input is None else self._input.unpack(stored)
+        except ValidationError:  # its text quotes the value, unlike that of `validate`
+            input = self.entry.validate(Codec.strip(stored))
+        return await self.entry.run(input, **options)
+
+    def decode(self, output: Any) -> Any:
+        """Give a stored result as the declared type, or as JSON if that cannot be made from it."""
+        with suppress(ValidationError):
+            return self._output.load(output)
+        return output
+
+    @cached_property
+    def _output(self) -> Codec:
+        with suppress(PydanticUserError):
+            return Codec(self.entry.output_type)
+        return Codec()

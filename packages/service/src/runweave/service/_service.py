@@ -1,0 +1,229 @@
+"""`Service`: starts runs, and keeps them going."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import replace
+from typing import Any, Self, Unpack
+
+from runweave.core import Clock, InvalidInput, Journal, Store
+from runweave.core.extend import clock_of, new_id
+from runweave.effect import Recovery
+
+from ._handle import Handle, Link
+from ._jobs import requests
+from ._jobs.submission import StartOptions, Submission, require_name
+from ._rules.limit import Limit
+from ._rules.program import Program, Target
+from ._rules.schedule import Missed, Overlap, Schedule
+from ._work.engine import Engine
+from ._work.settings import InboxHook, Retries, Settings
+from ._work.worker import working
+
+
+class Service:
+    """Runs programs in the background, and keeps them going across crashes, waits and deploys.
+
+    It works while its `async with` block runs, which also opens the store. With `work=False` it
+    only submits. `programs` are agents, workflows and `async def main(run, input)` functions,
+    under their own names or as a dict by name. A name alone stands for one served elsewhere.
+
+    At most `concurrency` runs work here at once; one that waits takes no place. A worker that is
+    silent for `lease` seconds loses its runs to another. On leaving the block, calls in flight get
+    `grace` seconds to end, and the runs are handed on. It looks at the store every `poll` seconds.
+
+    `policies` and `journal` go to each run. Unless the policies have a `Recovery`, interrupted
+    reads and model calls are retried. `on_inbox` is told of each new inbox item, at least once.
+    `engine` is `runweave.temporal.Temporal`, or by default the store itself. `clock` is by default
+    the store's.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        programs: Iterable[Target | str] | Mapping[str, Target] = (),
+        *,
+        work: bool = True,
+        engine: Engine | None = None,
+        concurrency: int = 100,
+        lease: float = 30.0,
+        grace: float = 20.0,
+        poll: float = 0.1,
+        retries: Retries | None = None,
+        on_inbox: InboxHook | None = None,
+        policies: Iterable[object] = (),
+        journal: Journal | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        if not (on_inbox is None or _is_async(on_inbox)):
+            raise InvalidInput("`on_inbox` is an `async def` function that takes the inbox item.")
+        clock = clock or clock_of(store)
+        self.store = store
+        """Where the runs are kept."""
+        self._programs: dict[str, Program] = {}
+        self._elsewhere: set[str] = set()
+        if isinstance(programs, str) or not isinstance(programs, Iterable):
+            raise InvalidInput("Give the programs in a list, as in `Service(store, [support])`.")
+        if isinstance(programs, Mapping):
+            for name, target in programs.items():
+                self._add(Program(target, name))
+        else:
+            for each in programs:
+                if isinstance(each, str):
+                    self._elsewhere.add(require_name(each, "A program's name"))
+                else:
+                    self._add(Program(each))
+        self._settings = Settings(
+            store=store,
+            programs=self._programs,
+            concurrency=concurrency,
+            lease=lease,
+            grace=grace,
+            poll=poll,
+            policies=(*policies, Recovery(retry_safe=True, retry_models=True)),
+            journal=journal,
+            retries=retries or Retries(),
+            on_inbox=on_inbox,
+            clock=clock,
+        )
+        self._work, self._engine = work, engine
+        self._link = Link(store, clock, self._programs)
+        self._stack: AsyncExitStack | None = None
+
+    async def start(
+        self,
+        program: Target | str,
+        input: Any = None,
+        /,
+        *,
+        id: str | None = None,
+        again: bool = False,
+        **options: Unpack[StartOptions],
+    ) -> Handle[Any]:
+        """Store a run for the workers. Once this returns, it goes on whatever becomes of us.
+
+        Starting an id again with the same input changes nothing, but resumes it if it had failed or
+        was cancelled. Another input raises `IdempotencyConflict`. With `again` the input is
+        replaced, and the program is run at least once more, after any attempt that is under way.
+        """
+        submission = self._submission(program, input, {"id": id, **options})
+        id = id or new_id()
+        await (requests.submit if again else requests.start)(self.store, id, submission)
+        self._link.changed()
+        return self.handle(id)
+
+    def handle(self, id: str) -> Handle[Any]:
+        """Give the handle of a run that any process has started."""
+        return Handle(id, self._link)
+
+    def schedule(
+        self,
+        program: Target,
+        input: Any = None,
+        /,
+        *,
+        cron: str,
+        timezone: str = "UTC",
+        name: str | None = None,
+        missed: Missed = "latest",
+        overlap: Overlap = "allow",
+        **options: Unpack[StartOptions],
+    ) -> None:
+        """Start one run at each time of a cron line, under the id `NAME-20270131T020000Z`.
+
+        `name` is by default the program's, which need not be among the service's programs yet.
+        Of the times that passed while no worker was up, `missed` starts the `latest`, `all` or
+        none (`skip`). With `overlap="skip"` a time is dropped while the last run has not ended.
+        """
+        self._require_closed("a schedule")
+        if "id" in options:
+            raise TypeError("A scheduled run's id is made from `name` and its due time.")
+        if not isinstance(program, str) and self._name_of(program) is None:
+            self._add(Program(program))
+        submission = self._submission(program, input, options)
+        name = submission.program if name is None else name
+        if any(other.name == name for other in self._settings.schedules):
+            raise InvalidInput(f"There is a schedule {name!r} already. Give each its own `name`.")
+        schedule = Schedule(name, cron, timezone, missed, overlap, submission)
+        self._settings = replace(self._settings, schedules=(*self._settings.schedules, schedule))
+
+    def limit(
+        self,
+        *programs: Target | str,
+        concurrency: int | None = None,
+        per_key: int | None = None,
+        rate: int | None = None,
+        per: float = 1.0,
+    ) -> None:
+        """Limit some programs together, or else all that it has so far, over all their workers.
+
+        At most `concurrency` of their runs work at once, and `per_key` with any one `key`. At most
+        `rate` start or resume in any `per` seconds. Give every worker the same limits.
+        """
+        self._require_closed("a limit")
+        names = frozenset(map(self._require, programs) if programs else self._programs)
+        limit = Limit(names, concurrency, per_key, rate, per)
+        self._settings = replace(self._settings, limits=(*self._settings.limits, limit))
+
+    def as_worker(self, engine: Engine | None = None) -> Self:
+        """Make it work once it is opened, even if it was made with `work=False`, and give it back.
+
+        So a web app can share one service with its workers, as `runweave worker FILE` does.
+        """
+        self._require_closed("a worker")
+        self._work, self._engine = True, engine or self._engine
+        return self
+
+    async def __aenter__(self) -> Self:
+        if self._stack is not None:
+            raise InvalidInput("The service is open already. Enter it once, and share it.")
+        async with AsyncExitStack() as stack:
+            if isinstance(self.store, AbstractAsyncContextManager):
+                await stack.enter_async_context(self.store)
+            if self._work and (self._programs or self._settings.schedules):
+                worker = working(self._settings, self._engine, self._link.ended)
+                self._link.look_soon = await stack.enter_async_context(worker)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        stack, self._stack, self._link.look_soon = self._stack, None, None
+        if stack is not None:
+            await stack.aclose()
+
+    def _add(self, program: Program) -> None:
+        if self._programs.setdefault(program.name, program).target != program.target:
+            raise InvalidInput(
+                f"Two programs have the name {program.name!r}. Rename one, or give the programs "
+                "as a dict by name."
+            )
+
+    def _name_of(self, program: Target | str) -> str | None:
+        if isinstance(program, str):
+            return program if program in self._programs or program in self._elsewhere else None
+        return next((name for name, p in self._programs.items() if p.target == program), None)
+
+    def _require(self, program: Target | str) -> str:
+        if (name := self._name_of(program)) is None:
+            shown = getattr(program, "name", None) or getattr(program, "__name__", program)
+            known = ", ".join(map(repr, sorted({*self._programs, *self._elsewhere}))) or "none"
+            raise InvalidInput(
+                f"{shown!r} is not one of the service's programs, which are: {known}. Add it to "
+                "the list that `Service` is given."
+            )
+        return name
+
+    def _submission(
+        self, program: Target | str, input: Any, options: Mapping[str, Any]
+    ) -> Submission:
+        if (name := self._require(program)) in self._programs:
+            input = self._programs[name].encode(input)
+        return Submission.of(name, input, self._settings.clock.time(), options)
+
+    def _require_closed(self, what: str) -> None:
+        if self._stack is not None:
+            raise InvalidInput(f"Add {what} before `async with service:`.")
+
+
+def _is_async(function: Any) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

@@ -1,0 +1,1 @@
+"""The worker: finding due jobs, claiming them and running them."""

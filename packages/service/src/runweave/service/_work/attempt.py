@@ -1,0 +1,201 @@
+"""One attempt at a claimed job: the program's ordinary `run`, and what to record of it.
+
+Every attempt is a resume, so the usual recovery rules apply to each interrupted effect.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from runweave.core import (
+    Cancelled,
+    InboxItem,
+    JsonObject,
+    LeaseLost,
+    Leasing,
+    NotFound,
+    Outcome,
+    Run,
+    RunOptions,
+    RunweaveError,
+    StorageError,
+    Waiting,
+    execute,
+    get_execution,
+)
+from runweave.core.extend import GRACE, Handover
+from runweave.effect import Approver, ask, withdraw
+
+from .._jobs.ending import Ending, error_json
+from .._jobs.index import stream_of
+from .._jobs.job import Job
+from .settings import Settings
+
+_TRANSIENT = (StorageError, LeaseLost)
+_CANCEL_POLL = 0.5
+_STALE_TIMER = 60.0
+
+
+class Attempt:
+    """Runs a job that this worker has claimed."""
+
+    def __init__(self, settings: Settings, job: Job) -> None:
+        self._settings, self._job = settings, job
+        self._program = settings.programs[job.program]
+        self._claimed = time.time()
+        self._handover = Handover(self._is_still_ours)
+        self._scope = anyio.CancelScope()
+        self._parked: str | None = None
+
+    def hand_on(self) -> None:
+        """Stop the run in place of its next call."""
+        self._handover.at_next_call()
+        if not self._handover.has_begun:
+            self.interrupt()
+
+    def interrupt(self) -> None:
+        """Stop the run now."""
+        self._handover.now()
+        self._scope.deadline = anyio.current_time() + GRACE * self._handover.has_begun
+
+    async def make(self) -> Ending | JsonObject:
+        """Give the job's ending, or else the entry that has it tried again."""
+        job, began = self._job, self._settings.clock.time()
+        try:
+            with self._scope:
+                ending = Ending.of_outcome(await self._run())
+            if self._scope.cancelled_caught:
+                return {"t": "released", "queued": True}
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # The program's own exit or cancellation would otherwise end one worker after another.
+            if (task := asyncio.current_task()) is not None and task.cancelling():
+                raise
+            if self._handover.is_done:
+                return {"t": "released", "queued": True}
+            return self._after_failure(error)
+        if ending.wakes_at is not None and ending.wakes_at < began - 1:
+            # The run did not get as far as that deadline, and would be woken without a pause.
+            ending = replace(ending, wakes_at=began + _STALE_TIMER)
+        needs = tuple(item.id for item in ending.inbox if item.id not in job.replied)
+        return replace(ending, needs=needs, heard=len(job.control.entries), parked=self._parked)
+
+    def _after_failure(self, raised: BaseException) -> Ending | JsonObject:
+        job, settings = self._job, self._settings
+        errors = _leaves(raised)
+        transient = next((error for error in errors if isinstance(error, _TRANSIENT)), None)
+        is_safe = all(isinstance(e, RunweaveError) and e.retry == "safe" for e in errors)
+        error = transient or (errors[0] if is_safe else raised)
+        if not isinstance(error, RunweaveError):
+            settings.log.error("%s: the program raised", job.id, exc_info=raised)
+            name = self._program.entry.name
+            message = f"{name!r} raised {type(error).__name__}. See the worker's log."
+            return Ending.of_error(RunweaveError(message))
+        if not (transient or (is_safe and job.failures < settings.retries.failures)):
+            settings.log.warning("%s: %s", job.id, error)
+            return Ending.of_error(error)
+        pause = settings.retries._pause_after(job.failures) * random.uniform(1, 1.25)
+        settings.log.warning("%s: to be retried in %.1f s: %s", job.id, pause, error)
+        at = settings.clock.time() + pause
+        return {"t": "retrying", "at": at, "failures": job.failures + 1, "error": error_json(error)}
+
+    async def _run(self) -> Outcome[Any]:
+        job = self._job
+        await self._apply_cancel()
+        if (parked := await self._park()) is not None:
+            return parked
+        return await self._program.run(job.submission.input, self._options())
+
+    def _options(self) -> RunOptions:
+        job, settings, asked = self._job, self._settings, self._job.submission
+        options = self._basic_options()
+        approver = [] if asked.approved_by is None else [Approver(_approve, by=asked.approved_by)]
+        options["policies"] = [*approver, *options["policies"], *settings.policies]
+        options["journal"] = settings.journal
+        if asked.timeout is not None and job.began is not None:
+            options["timeout"] = job.began + asked.timeout - settings.clock.time()
+        return options
+
+    def _basic_options(self) -> RunOptions:
+        job, settings = self._job, self._settings
+        leasing = Leasing(settings.lease, wait=True, poll=max(settings.poll, _CANCEL_POLL))
+        stored: Any = job.submission.options
+        options = RunOptions(store=job.store, id=job.id, budget=job.submission.budget)
+        options["clock"], options["policies"] = settings.clock, [leasing, self._handover]
+        options.update(stored)
+        return options
+
+    async def _execute(self, work: Callable[[Run], Awaitable[None]]) -> Outcome[None]:
+        """Act inside the job's execution, without starting its program."""
+        name = self._program.entry.name
+        with suppress(NotFound):
+            name = (await get_execution(self._job.store, self._job.id)).name
+        return await execute(work, name, **self._basic_options())
+
+    async def _apply_cancel(self) -> None:
+        """Record a cancel request, and raise if it is for this job.
+
+        One that was meant for an earlier submission is used up here, or it would stop this one.
+        """
+        job = self._job
+        if job.control.cancelled_since(0) and await job.control.stops_next_run(job.store):
+            with suppress(Cancelled):
+                await self._execute(_stop)
+        if job.is_cancelled:
+            raise Cancelled(f"{job.id!r} was cancelled on request.")
+
+    async def _park(self) -> Outcome[Any] | None:
+        """Ask a person about a run that keeps killing workers. Give None if it may go on."""
+        job, deaths = self._job, self._job.crashes - 1
+        is_new = deaths >= self._settings.retries.crashes
+        if (name := f"parked-{job.length - job.crashes}" if is_new else job.parked) is None:
+            return None
+        may_go_on = False
+
+        async def consult(run: Run) -> None:
+            nonlocal may_go_on
+            if not is_new and job.ending is None:  # submitting it again was the answer
+                await withdraw(run, name)
+            elif not (await ask(run, name, _PARKED, kind="approval", subject="parked")).approved:
+                raise Cancelled(f"{job.id!r} was parked, and a person chose not to try it again.")
+            may_go_on = True
+            raise Waiting([])  # which leaves the execution unfinished
+
+        outcome = await self._execute(consult)
+        if may_go_on:
+            return None
+        self._settings.log.error("%s: parked in the inbox, since its workers keep dying", job.id)
+        self._parked = name
+        return outcome
+
+    async def _is_still_ours(self) -> bool:
+        """Look again after a freeze or a long wait, in which another worker may have ended it."""
+        if abs(time.time() - self._claimed) < _CANCEL_POLL:
+            return True
+        header = await self._job.store.header(stream_of(self._job.id))
+        return header is not None and header.status == self._job.index_status
+
+
+_PARKED = (
+    "Several workers in a row died while they ran this, so it may be what kills them. Try it again?"
+)
+
+
+async def _stop(run: Run) -> None:
+    await run.execution.refresh()
+    run.cancel()
+
+
+async def _approve(item: InboxItem) -> str | None:
+    return "yes" if item.kind == "approval" else None
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]

@@ -1,0 +1,125 @@
+"""The loop that looks at the store, and hands the jobs that are due to the engine."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+
+from runweave.core import SYSTEM_CLOCK, CorruptData
+
+from .._jobs.index import Index, Row, stream_of
+from .._jobs.job import Job
+from .engine import Wake
+from .picking import Picker
+from .runner import Runner
+from .waking import Waker
+
+_SWEEP = 0.5
+"""Seconds between looks for dead workers and for other workers' timers."""
+_OFFER = 2.0
+"""Seconds after which a job that an engine elsewhere has not started is offered again."""
+_FORGET = 30.0
+
+
+class Dispatcher:
+    """Polls for one worker. With `is_embedded` no engine keeps timers and schedules for it."""
+
+    def __init__(self, runner: Runner, *, is_embedded: bool) -> None:
+        self._runner, self._settings = runner, runner.settings
+        self._is_embedded = is_embedded
+        # Another engine's timers come first. Ours serve when its clock and ours disagree.
+        is_backstop = not is_embedded and runner.settings.clock is SYSTEM_CLOCK
+        self._waker = Waker(runner, _OFFER if is_backstop else 0.0)
+        self._picker = Picker(runner.settings)
+        self._offered: dict[str, tuple[Row, float]] = {}
+        self._resting: dict[str, float] = {}  # jobs that could not be advanced, and until when
+        self._orphans: list[Row] = []
+        self._schedules = {schedule.name: -math.inf for schedule in runner.settings.schedules}
+        self._swept = self._forgot = -math.inf
+        self._changed = asyncio.Event()
+
+    def look_soon(self) -> None:
+        """Look at the store without waiting for the next poll."""
+        self._changed.set()
+
+    def claimed(self, id: str) -> None:
+        self._offered.pop(id, None)
+
+    def ended(self, id: str, job: Job | None) -> None:
+        was_refused = self._offered.pop(id, None) is not None and (job is None or job.is_queued)
+        if was_refused:  # by damage, a failing store or a limit: asking again at once would spin
+            self._resting[id] = time.monotonic() + (_OFFER if job is None else self._settings.poll)
+        if job is not None and job.timer is not None:
+            self._waker.expect(job.timer)
+        self.look_soon()
+
+    async def run(self, wake: Wake) -> None:
+        """Poll until cancelled."""
+        is_failing = False
+        while True:
+            self._changed.clear()
+            try:
+                await self._look(wake)
+                is_failing = False
+            except Exception as error:  # if this task ended, no run would wake again
+                if not is_failing:
+                    self._settings.log.warning("No run can be woken for now: %s", error)
+                is_failing = True
+                await asyncio.sleep(_SWEEP)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._settings.poll):
+                    await self._changed.wait()
+
+    async def _look(self, wake: Wake) -> None:
+        store, waker, now = self._settings.store, self._waker, time.monotonic()
+        if now - self._forgot >= _FORGET:
+            self._forgot = now
+            waker.forget_ignored()
+        for program, id in await waker.wake_messaged():
+            await wake(program, id)  # ending a cancelled run takes no place
+        is_sweep, index = now - self._swept >= _SWEEP, Index(store)
+        await waker.wake_sleeping(index, is_sweep=is_sweep)
+        if is_sweep:
+            self._swept = now
+            await waker.wake_others(index, adopt=self._is_embedded)
+            self._orphans = await waker.orphans(index)
+        if self._is_embedded:
+            await self._fire_schedules()
+        else:
+            await self._review_offers()
+        await self._offer(wake)
+
+    async def _fire_schedules(self) -> None:
+        settings = self._settings
+        for schedule in settings.schedules:
+            if self._schedules[schedule.name] <= (now := settings.clock.time()):
+                try:
+                    due = await schedule.fire(settings.store, now)
+                except CorruptData as error:
+                    settings.log.error("The schedule %r cannot fire: %s", schedule.name, error)
+                    due = now + _FORGET
+                self._schedules[schedule.name] = math.inf if due is None else due
+
+    async def _review_offers(self) -> None:
+        """Forget the offers that another worker has taken up, or that none has for long."""
+        for row, made in list(self._offered.values()):
+            if row.id not in self._runner.busy:
+                header = await self._settings.store.header(stream_of(row.id))
+                if not header or header.length != row.length or time.monotonic() - made > _OFFER:
+                    self._offered.pop(row.id, None)
+
+    async def _offer(self, wake: Wake) -> None:
+        now = time.monotonic()
+        self._resting = {id: until for id, until in self._resting.items() if until > now}
+        taken = self._runner.busy | self._offered.keys()
+        places, skipped = self._settings.concurrency - len(taken), taken | self._resting.keys()
+        orphans = [row for row in self._orphans if row.id not in skipped]
+        rows, self._orphans = orphans[: max(places, 0)], orphans[max(places, 0) :]
+        offered = [row for row, _ in self._offered.values() if row.status.startswith("queued")]
+        index = Index(self._settings.store)
+        rows += await self._picker.pick(index, places - len(rows), offered, skipped)
+        self._offered |= {row.id: (row, now) for row in rows}
+        offers = (wake(row.program, row.id) for row in rows)
+        for result in await asyncio.gather(*offers, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result

@@ -1,0 +1,137 @@
+"""Queues the resting jobs that have become due, and finds those whose workers have died.
+
+Whoever stores an answer, a signal or a cancel request only makes a control stream `unread`. One
+write then marks it read and queues the job, so a crash at any point loses no wake-up.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from runweave.core import Conflict, CorruptData
+from runweave.core.extend import Control
+from runweave.core.store import Append, Header
+
+from .._jobs.index import SUBMITTED, WAITING_ELSEWHERE, Index, Row
+from .._jobs.job import Job
+from .._jobs.workers import is_alive
+from .runner import Runner
+
+T = TypeVar("T")
+
+_BATCH = 128
+
+
+class Waker:
+    """Looks for due jobs of a worker's programs. It reads none that sleeps on."""
+
+    def __init__(self, runner: Runner, timer_delay: float) -> None:
+        self._runner, self._settings, self._store = runner, runner.settings, runner.settings.store
+        self._timer_delay = timer_delay
+        self._next_timer = -math.inf
+        self._ignored: set[tuple[str, int]] = set()  # streams at a length: foreign or damaged
+
+    def expect(self, timer: float) -> None:
+        """Note a timer that this worker has stored, which may come before the next sweep."""
+        self._next_timer = min(self._next_timer, timer)
+
+    async def wake_messaged(self) -> list[tuple[str, str]]:
+        """Queue the jobs with unread messages. Give the program and id of each cancelled one."""
+        cancelled = []
+
+        async def wake(header: Header) -> None:
+            id = header.root or ""
+            job = await Job.find(self._store, id)
+            if job is not None and job.is_open and job.program not in self._settings.programs:
+                self._ignored.add((header.stream, header.length))
+                return
+            read = await Control.mark_read(self._store, id, header.length)
+            if job is not None and job.is_open and job.is_resting:
+                job = await self._queue(job, read)
+            else:  # an attempt that has yet to end finds the message by itself
+                await self._store.append([read])
+            if job is not None and job.is_queued and job.is_cancelled:
+                cancelled.append((job.program, id))
+
+        unread = await Control.unread(self._store)
+        await self._each(wake, (((h.stream, h.length), h) for h in reversed(unread)))
+        return cancelled
+
+    async def wake_sleeping(self, index: Index, *, is_sweep: bool) -> None:
+        """Queue the jobs whose times have come."""
+        now = self._settings.clock.time() - self._timer_delay
+        if not is_sweep and now < self._next_timer:
+            return
+        self._next_timer = math.inf
+        for program in self._settings.programs:
+            rows = await index.rows("sleeping", program, 1)
+            if rows and rows[0].time <= now:
+                rows = await index.rows("sleeping", program, _BATCH + len(self._ignored))
+            due = [row for row in rows if row.time <= now]
+            await self._each_row(due, lambda job: job.is_resting and job.needs_worker(now))
+            self.expect(min((row.time for row in rows), default=math.inf))
+
+    async def wake_others(self, index: Index, *, adopt: bool) -> None:
+        """Queue the jobs that another execution's reply is for.
+
+        With `adopt`, do the same for those that were left to a Temporal workflow.
+        """
+        now = self._settings.clock.time()
+        rows = await index.with_status(WAITING_ELSEWHERE)
+        await self._each_row(rows, lambda job: job.is_resting and job.needs_worker(now))
+        if adopt:
+            rows = await index.with_status(SUBMITTED)
+            await self._each_row(rows, lambda job: job.index_status == SUBMITTED)
+
+    async def orphans(self, index: Index) -> list[Row]:
+        """List the claimed jobs that nobody is running."""
+        runner, found = self._runner, []
+        alive = {runner.id: False}
+        for program in self._settings.programs:
+            for row in await index.rows("running", program):
+                if row.worker not in alive:
+                    alive[row.worker] = await is_alive(self._store, row.worker)
+                if not alive[row.worker] and row.id not in runner.busy:
+                    found.append(row)
+        return found
+
+    async def _queue(self, job: Job, *along: Append) -> Job:
+        return await job.add({"t": "queued", "time": self._settings.clock.time()}, along=along)
+
+    async def _each_row(self, rows: list[Row], is_due: Callable[[Job], bool]) -> None:
+        async def wake(row: Row) -> None:
+            job = await Job.find(self._store, row.id)
+            if job is None or job.length != row.length:
+                return
+            if job.program not in self._settings.programs:
+                self._ignored.add((row.id, row.length))
+            elif is_due(job):
+                await self._queue(job)
+
+        await self._each(wake, (((row.id, row.length), row) for row in rows))
+
+    async def _each(
+        self, work: Callable[[T], Awaitable[None]], items: Iterable[tuple[tuple[str, int], T]]
+    ) -> None:
+        """Work on many jobs in shared commits. One that is damaged does not hold up the rest."""
+
+        async def guarded(mark: tuple[str, int], item: T) -> None:
+            try:
+                with suppress(Conflict):  # another worker was first, or there is more to read
+                    await work(item)
+            except CorruptData as error:
+                self._ignored.add(mark)
+                self._settings.log.error("%s cannot be woken: %s", mark[0], error)
+
+        wanted = [(mark, item) for mark, item in items if mark not in self._ignored]
+        for first in range(0, len(wanted), _BATCH):
+            batch = (guarded(*pair) for pair in wanted[first : first + _BATCH])
+            for result in await asyncio.gather(*batch, return_exceptions=True):
+                if isinstance(result, BaseException):
+                    raise result
+
+    def forget_ignored(self) -> None:
+        """Look again at what was ignored, since it may have been mended or submitted to us."""
+        self._ignored.clear()

@@ -1,0 +1,16 @@
+"""For writing an engine that wakes jobs, as `runweave.temporal` does."""
+
+from ._jobs.job import Job
+from ._jobs.requests import kept_budget, submit
+from ._jobs.submission import Submission, require_name
+from ._rules.program import Program, Runnable
+from ._rules.schedule import Schedule
+from ._work.engine import Engine, Wake
+from ._work.runner import Runner
+from ._work.settings import Settings
+from ._work.worker import working
+
+__all__ = [
+    "Engine", "Job", "Program", "Runnable", "Runner", "Schedule", "Settings", "Submission", "Wake",
+    "kept_budget", "require_name", "submit", "working",
+]  # fmt: skip
