@@ -135,13 +135,12 @@ def test_the_audit_has_one_hash_everywhere(cli, server, queue, url, shared, tmp_
 @pytest.mark.parametrize(
     ("command", "code", "advice"),
     [
-        ("run --order 1 --detach", 2, "need --temporal"),
+        ("run --order 1 --task-queue q", 2, "needs --detach or --temporal"),
         ("run --order 1 --temporal http://{}", 2, "HOST:PORT"),
         ("run --order 1 --temporal {} --key hunter2", 2, "worker's environment"),
         ("run --order 1 --temporal {}", 1, "cannot be reached"),
         ("worker --temporal {}", 1, "cannot be reached"),
         ("worker --temporal {} --lease 0", 2, "--lease"),
-        ("worker", 2, "--temporal"),
     ],
 )
 def test_a_mistake_is_explained(cli, shop, command, code, advice):

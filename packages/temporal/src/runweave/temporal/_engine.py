@@ -18,6 +18,7 @@ from ._schedules import Schedules
 from ._workflow import SIGNAL, WORKFLOW, RunWorkflow, ScheduleWorkflow, workflow_id
 
 _PATIENCE = timedelta(seconds=10)
+_WORKFLOW_TASK = timedelta(seconds=2)  # one that a stopping worker drops is lost for this long
 
 
 class Temporal:
@@ -73,6 +74,7 @@ async def start_or_wake(
         id=workflow_id(task_queue, id),
         task_queue=task_queue,
         start_signal=SIGNAL,
+        task_timeout=_WORKFLOW_TASK,
         rpc_timeout=patience,
     )
 

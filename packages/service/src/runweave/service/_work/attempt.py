@@ -16,6 +16,7 @@ import anyio
 from runweave.core import (
     Cancelled,
     InboxItem,
+    InvalidInput,
     JsonObject,
     LeaseLost,
     Leasing,
@@ -89,7 +90,7 @@ class Attempt:
         job, settings = self._job, self._settings
         errors = _leaves(raised)
         transient = next((error for error in errors if isinstance(error, _TRANSIENT)), None)
-        is_safe = all(isinstance(e, RunweaveError) and e.retry == "safe" for e in errors)
+        is_safe = all(map(_is_safe_to_resume, errors))
         error = transient or (errors[0] if is_safe else raised)
         if not isinstance(error, RunweaveError):
             settings.log.error("%s: the program raised", job.id, exc_info=raised)
@@ -193,6 +194,16 @@ async def _stop(run: Run) -> None:
 
 async def _approve(item: InboxItem) -> str | None:
     return "yes" if item.kind == "approval" else None
+
+
+def _is_safe_to_resume(error: BaseException | None) -> bool:
+    if not isinstance(error, RunweaveError) or isinstance(error, InvalidInput):
+        return False
+    # A safe error that leaves a run which has written is raised again as unsafe, since starting
+    # that run afresh would repeat its writes. Resuming it does not.
+    inner = error.__context__
+    is_relabelled = type(inner) is type(error) and inner.args == error.args
+    return error.retry == "safe" or (is_relabelled and _is_safe_to_resume(inner))
 
 
 def _leaves(error: BaseException) -> list[BaseException]:
