@@ -57,6 +57,7 @@ nav:
       - docs/viewer.md
       - docs/replay.md
       - docs/stores.md
+      - docs/service.md
       - docs/deployment.md
       - docs/telemetry.md
   - Test:

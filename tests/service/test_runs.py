@@ -102,6 +102,8 @@ async def test_the_service_opens_its_store_and_serves_a_workflow(tmp_path):
     flow = Workflow("double", double)
     async with Service(SqliteStore(tmp_path / "runs.db"), [flow]) as service:
         assert (await (await service.start(flow, 21)).result()).output == 42
+        with pytest.raises(InvalidInput, match="Invalid input for 'double'"):
+            await service.start(flow, "many")
 
 
 @pytest.mark.contract("S3")
@@ -311,7 +313,7 @@ async def test_bad_input_is_refused_at_the_call_and_nothing_is_stored():
     ]:
         with pytest.raises(InvalidInput, match=message):
             await service.start(program, input, **options)
-    with pytest.raises(TypeError, match="'policies'. It cannot be stored"):
+    with pytest.raises(TypeError, match="cannot be stored with a run"):
         await service.start(colour, policies=[])
     with pytest.raises(NotFound):
         await service.handle("unknown").result()

@@ -37,6 +37,7 @@ class Codec:
     """Converts one type to and from JSON. Every output is converted, even without a restart."""
 
     def __init__(self, annotation: Any = Any) -> None:
+        self.annotation = annotation
         try:
             self._codec = extend.Codec(annotation)
         except PydanticUserError as error:

@@ -85,6 +85,12 @@ class Workflow(Generic[In_contra, Out_co]):
         """The capabilities that its nodes declare. This lets you put a workflow in a grant."""
         return Grant(self._nodes)
 
+    @property
+    def input_type(self) -> Any:
+        """The type that its first step takes, or `Any` if that is not one type."""
+        first, *others = [reader.annotation for reader in self._nodes[0]._readers] or [Any]
+        return first if all(other == first for other in others) else Any
+
     async def run(self, input: In_contra, **options: Unpack[RunOptions]) -> WorkflowOutcome[Out_co]:
         """Run it to its end, or until it waits. With a store, the same id resumes."""
         return await self._execute(input, None, options)

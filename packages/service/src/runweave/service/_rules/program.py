@@ -38,6 +38,8 @@ class Program:
             )
         self.target, self.entry = target, Entrypoint(target)
         self.name = require_name(self.entry.name if name is None else name, "A program's name")
+        if typed and is_runnable and hasattr(target, "input_type"):  # as a workflow has
+            self.entry.input_type = target.input_type
         try:
             self._input = Codec(self.entry.input_type) if typed else None
         except PydanticUserError:
