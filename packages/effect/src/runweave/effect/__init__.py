@@ -27,6 +27,7 @@ from ._inbox.signals import send_signal
 from ._matching.children import DetachedRunWarning, execute_call, is_found_by_content
 from ._matching.invocation import retry_later
 from ._matching.lookup import effects_of, find_effect, writes_below
+from ._perform.approval import find_approval
 from ._perform.driver import perform, request_approval
 from ._perform.waits import sleep, wait_for
 from ._replay.fork import Fork, fork
@@ -62,6 +63,7 @@ __all__ = [
     "ask",
     "effects_of",
     "execute_call",
+    "find_approval",
     "find_effect",
     "fork",
     "is_found_by_content",

@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 
 from runweave.core import JsonObject
 from runweave.core.extend import Codec, copy_json
+from runweave.effect import EffectRequest
 
 from ._shape import SchemaMismatch, Validator
 
@@ -43,6 +44,18 @@ class Arguments:
         It had sets in any order, asterisks for secrets, null for NaN, and long numbers rounded.
         """
         return Codec.stored_in_format_1(self._passed, input)
+
+
+@dataclass(slots=True, repr=False)
+class Editor:
+    """Makes a call's request again, with the arguments that a person has changed."""
+
+    schema: JsonObject
+    _passed: Mapping[str, Any]
+    _request: Callable[[Mapping[str, Any]], EffectRequest]
+
+    def edited(self, changes: JsonObject) -> EffectRequest:
+        return self._request({**self._passed, **changes})
 
 
 def read_arguments(shape: Validator, args: Mapping[str, Any] | None, limit: int) -> Arguments:

@@ -25,6 +25,8 @@ class ToolOptions(TypedDict, total=False):
     """JSON for the host, which no model sees."""
     approval: bool | Callable[[Mapping[str, Any]], bool]
     """Whether a person must approve a call first. By default only if it is `destructive`."""
+    approval_expires: float
+    """The seconds after which an approval that has no answer is refused. By default, never."""
     key: Callable[[Mapping[str, Any]], str]
     """Returns an idempotency key, such as an order number. A repeat call replays the first."""
     scope: Literal["execution", "store"]
@@ -58,6 +60,6 @@ def check_options(name: str, options: ToolOptions) -> None:
             raise InvalidInput(f"approval= of the tool {name!r} must be True, False or a function.")
         if option in ("key", "approval", "errors") and inspect.iscoroutinefunction(value):
             raise InvalidInput(f"{option}= of the tool {name!r} must not be async.")
-        numeric = option in ("timeout", "max_input_bytes", "max_output_bytes")
+        numeric = option in ("timeout", "approval_expires", "max_input_bytes", "max_output_bytes")
         if numeric and not (isinstance(value, int | float) and value > 0):
             raise InvalidInput(f"{option}= of the tool {name!r} must be a positive number.")

@@ -36,7 +36,7 @@ from runweave.effect import (
     request_approval,
 )
 
-from ._arguments import read_arguments
+from ._arguments import Arguments, Editor, read_arguments
 from ._context import ToolContext
 from ._errors import RUN_ENDING, InvalidArguments, InvalidOutput, ToolError
 from ._options import ToolOptions, check_options
@@ -143,13 +143,12 @@ class Tool(Generic[R_co]):
         Raises `ToolError`, `ApprovalDenied`, or one of `RUN_ENDING`, such as `Waiting`.
         """
         try:
-            request, values = self._request(args, run, key, name)
-            if self._states.wanted:
-                values |= self._states.values(run, self._bound)
+            request = self._request(args, run, key, name)
+            states = self._states.values(run, self._bound) if self._states.wanted else {}
             done = await perform(
                 run,
                 request,
-                partial(self._attempt, run, values, keep_errors),
+                partial(self._attempt, run, states, keep_errors),
                 charge=_ONE_CALL,
                 reconciler=self._options.get("reconciler"),
                 validate=self._parse_resolution,
@@ -172,11 +171,11 @@ class Tool(Generic[R_co]):
 
         Raises `Waiting` while it is unanswered, so that a person can see several at once.
         """
-        await request_approval(run, self._request(args, run, key, name)[0])
+        await request_approval(run, self._request(args, run, key, name))
 
     def _request(
         self, args: Mapping[str, Any] | None, run: Run, key: str | None, name: str | None
-    ) -> tuple[EffectRequest, dict[str, Any]]:
+    ) -> EffectRequest:
         run.grant.require(self.capability)
         options = self._options
         try:
@@ -186,7 +185,7 @@ class Tool(Generic[R_co]):
                 f"The arguments for {self.name!r} are invalid ({mismatch}). Correct them and call "
                 "it again."
             ) from None
-        data, values = arguments.given, arguments.values
+        data, values, given_key = arguments.given, arguments.values, key
         try:
             approval = self._approval(values) if callable(self._approval) else self._approval
             if derived := key is None and "key" in options:
@@ -194,7 +193,10 @@ class Tool(Generic[R_co]):
         except Exception as error:
             message = f"{self.name!r} did not run: its key or approval rule failed."
             raise ToolError(message, retry="safe") from error
-        request = EffectRequest(
+        editor = Editor(
+            self.input_schema, args or {}, partial(self._request, run=run, key=given_key, name=name)
+        )
+        return EffectRequest(
             self.capability,
             data,
             name=name,
@@ -203,12 +205,16 @@ class Tool(Generic[R_co]):
             approval=bool(approval),
             arguments=arguments,
             key_from_input=derived,
+            approval_expires=options.get("approval_expires"),
+            editor=editor,
         )
-        return request, values
 
     async def _attempt(
-        self, run: Run, values: dict[str, Any], keep_errors: bool, call: EffectCall
+        self, run: Run, states: dict[str, Any], keep_errors: bool, call: EffectCall
     ) -> JsonObject:
+        arguments = call.request.arguments  # with any edit by whoever approved them
+        assert isinstance(arguments, Arguments)
+        values = arguments.values | states if states else arguments.values
         try:
             if (timeout := self._options.get("timeout")) is None:
                 output = await self._enter(run, values, call)

@@ -22,8 +22,8 @@ from runweave.core import (
     digest,
 )
 from runweave.core.extend import Send, error_kind
-from runweave.effect import ApprovalDenied, find_effect, withdraw
-from runweave.model import MalformedToolArguments, ToolCall, ToolSpec, estimate_tokens
+from runweave.effect import Answer, ApprovalDenied, find_approval, find_effect, post, withdraw
+from runweave.model import MalformedToolArguments, ToolCall, ToolResult, ToolSpec, estimate_tokens
 from runweave.tool import CallResult, InvalidArguments, Tool, ToolError, ToolNotFound
 from runweave.tool import tool as make_tool
 
@@ -182,16 +182,31 @@ class Calls:
             record = await find_effect(self.run, name)
             if (record and not record.error) or (not record and self._has_waited(number)):
                 now = "is gone" if tool is None else "no longer takes its arguments"
-                raise IdempotencyConflict(
-                    f"{self.run.address}/{name} is a call to {call.name!r}, which {now}. The run "
-                    "was left as it is: restore the tool, or start over under another id."
-                ) from error
+                await self._ask_to_drop(name, f"a call to {call.name!r}, which {now}", error)
             raise
         except IdempotencyConflict as error:
             if error.question or await find_effect(self.run, name) or self._has_waited(number):
                 raise
             message = f"{call.name!r} did this work before with other arguments, and did not run."
             raise ToolError(message, retry="safe") from error  # the model reused the tool's key
+
+    async def _ask_to_drop(self, name: str, what: str, error: ToolError) -> None:
+        """Raise a conflict over a call that new code cannot make, until a person lets it go."""
+        advice, facts = "restore the tool, or start over under another id", {}
+        if await find_approval(self.run, name, unused=True):
+            prompt = (
+                f"An approval was answered for {what}. Nothing ran. Restore the tool, or answer "
+                "with anything to tell the model so and let it go on."
+            )
+            asked = await post(self.run, f"{name}/{error.kind}", prompt, subject="changed_tool")
+            if isinstance(asked, Answer):
+                return
+            advice = f"restore the tool, or answer {asked.id!r} to go on without the call"
+            facts = {"conflict.question": asked.id}
+        raise IdempotencyConflict(
+            f"{self.run.address}/{name} is {what}. The run was left as it is: {advice}.",
+            metadata=facts,
+        ) from error
 
     async def _run_before_call(self, number: int) -> None:
         """Let the policies refuse a call, unless it was made before a restart."""
@@ -216,7 +231,7 @@ class Calls:
         self, number: int, kind: CallKind, result: CallResult[Any], started: Event | None
     ) -> None:
         call = self.calls[number - 1]
-        self.transcript.results[number] = result_of(call, result), kind
+        await self._set_result(number, result_of(call, result), kind)
         await self._save(number, kind, result)
         if started is not None:
             data: JsonObject = {"replayed": True} if result.replayed else {}
@@ -234,11 +249,17 @@ class Calls:
         call, message = self.calls[number - 1], error.message
         if isinstance(error, ApprovalDenied):
             message += f" Their reply: {error.reply}"
-        self.transcript.results[number] = failure(call, message), kind
+        await self._set_result(number, failure(call, message), kind)
         self.errors.append(error)
         await self._save(number, kind, message)
         for policy in self.policies:
             await policy.on_error(self.turn, call, error)
+
+    async def _set_result(self, number: int, result: ToolResult, kind: CallKind) -> None:
+        if (answer := await find_approval(self.run, self._name(number))) and answer.edit:
+            place = {"turn": self.turn.number, "call": number}
+            self.transcript.write({"t": "edited", **place, "edit": answer.edit})
+        self.transcript.set_result(number, result, kind)
 
     async def _save(self, number: int, kind: CallKind, result: CallResult[Any] | str) -> None:
         """Store a result in the checkpoint, unless the call's effect record already has it."""

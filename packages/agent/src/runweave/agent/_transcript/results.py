@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from runweave.core import JsonObject
 from runweave.core.extend import dump_json
 from runweave.model import (
     Audio,
@@ -36,6 +37,11 @@ def result_of(call: ToolCall, output: ToolOutput) -> ToolResult:
         if text not in parts:
             parts.append(text)
     return ToolResult(call.id, tuple(parts), name=call.name, is_error=output.is_error)
+
+
+def with_edit(result: ToolResult, edit: JsonObject) -> ToolResult:
+    told = f"A person approved this call after changing these arguments: {dump_json(edit)}\n"
+    return replace(result, content=(Text(told), *result.content))
 
 
 def _part(item: str | ToolBlob | ToolLink) -> Part:

@@ -7,6 +7,7 @@ nothing to the checkpoint. Its entries, by `t`:
     start         agent, model, instructions, history, input; a later one overrides its fields
     result        turn, call, kind, and an error or output that has no effect record
     waited        turn, call: it has been in the inbox, so its tool must still exist
+    edited        turn, call, edit: the arguments that a person changed as they approved it
     delegated     name: a child run that has been charged to the budget
     feedback      turn, text: what the model was told in place of accepting its answer
     rejected      turn, text: its answer was unusable, and a rerun asked again; with no text for the
@@ -27,7 +28,7 @@ from runweave.model import Message, Response, ToolCall, ToolResult
 from runweave.tool import ToolOutput
 
 from .._events import CallKind
-from .results import as_message, failure, is_blank, result_of
+from .results import as_message, failure, is_blank, result_of, with_edit
 
 KIND, VERSION = "runweave.agent", 1
 UNFINISHED = "The call was interrupted before it had a result, and may or may not have happened."
@@ -93,7 +94,7 @@ class Transcript:
                 self._after.setdefault(entry["turn"], []).append(entry)
                 if entry["t"] == "input":
                     self._entries.pop(_key({"t": "interrupted", "turn": entry["turn"] + 1}), None)
-            case "result" | "waited" | "delegated" | "interrupted":
+            case "result" | "waited" | "edited" | "delegated" | "interrupted":
                 self._entries[_key(entry)] = entry
             case _:
                 raise ValueError("unknown entry")
@@ -153,9 +154,14 @@ class Transcript:
         else:
             return
         if error is not None:
-            self.results[number] = failure(call, error), kind
+            self.set_result(number, failure(call, error), kind)
         else:
-            self.results[number] = result_of(call, ToolOutput.from_json(output)), kind
+            self.set_result(number, result_of(call, ToolOutput.from_json(output)), kind)
+
+    def set_result(self, number: int, result: ToolResult, kind: CallKind) -> None:
+        """Give a call of the open turn its result, which tells the model of any edit."""
+        entry = self._entries.get(("edited", self.turn + 1, number, None))
+        self.results[number] = with_edit(result, entry["edit"]) if entry else result, kind
 
     def close(self) -> None:
         """Move the open turn into `messages`."""

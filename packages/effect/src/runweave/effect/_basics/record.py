@@ -34,6 +34,8 @@ class EffectRecord:
     """Why it is in doubt, or who settled it."""
     time: float = 0.0
     """When its last attempt started."""
+    edited: bool = False
+    """Whether a person edited that attempt's arguments. `input` is then what it ran with."""
 
 
 @dataclass(slots=True)
@@ -46,6 +48,8 @@ class Question:
     """Whether it is an approval that covered an attempt which may have acted."""
     validated: bool = True
     """False for an approval of format 1, which showed the arguments as they were given."""
+    schema: JsonObject | None = None
+    """The JSON Schema that an edit must fit, if it is an approval that can be edited."""
 
 
 @dataclass(slots=True, eq=False)

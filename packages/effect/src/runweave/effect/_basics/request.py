@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
-from runweave.core import Capability
+from runweave.core import Capability, JsonObject
 from runweave.core.extend import Cancellation, EffectId, InvocationId, RunId
 
 from .record import Arguments
@@ -41,6 +41,21 @@ class EffectRequest:
     """The validated form of `input`, which an approval shows and binds."""
     key_from_input: bool = False
     """Whether `key` is worked out from `input`, so that equal input means the same work."""
+    approval_expires: float | None = None
+    """The seconds after which an approval that has no answer is refused."""
+    editor: "Editor | None" = field(default=None, repr=False, compare=False)
+    """Lets the person who approves change `input`. The handler's `call.request` has the result."""
+
+
+class Editor(Protocol):
+    """Validates the changes that a person makes to a request's arguments."""
+
+    @property
+    def schema(self) -> JsonObject:
+        """The JSON Schema of the arguments, against which an edit is first checked."""
+
+    def edited(self, changes: JsonObject) -> EffectRequest:
+        """Give the request with those arguments replaced, or raise a `RunweaveError`."""
 
 
 @dataclass(slots=True)

@@ -1,12 +1,24 @@
 """Listing and answering all that waits for a person, from any process."""
 
 import getpass
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, Literal
 
-from runweave.core import Conflict, InboxItem, InProgress, InvalidInput, JsonObject, NotFound, Store
+from runweave.core import (
+    Clock,
+    Conflict,
+    InboxItem,
+    InProgress,
+    InvalidInput,
+    JsonObject,
+    NotFound,
+    Store,
+)
 from runweave.core.extend import (
     HeldLease,
     canonical_json,
+    clock_of,
     copy_json,
     dump_exact_json,
     dump_json,
@@ -16,7 +28,9 @@ from runweave.core.extend import (
 from .._basics.record import EffectRecord
 from .._ledger.state import KIND, Ledger, read_ledger
 from .._matching.changed import CHOICES, choice_in
+from .edits import check_edit
 from .questions import Answer, approves
+from .signals import storable
 
 Settlement = Literal["completed", "not_executed", "failed"]
 
@@ -26,10 +40,11 @@ class Inbox:
 
     Replying needs neither the program nor its lease, and takes effect when the execution next
     reaches the item. The same reply again does nothing, and a different one raises `Conflict`.
+    `clock`, by default the store's, says whether an approval has expired.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, *, clock: Clock | None = None) -> None:
+        self._store, self._clock = store, clock or clock_of(store)
 
     async def items(self, execution_id: str | None = None) -> list[InboxItem]:
         """List what waits, oldest first: in the whole store, or for one execution."""
@@ -54,14 +69,35 @@ class Inbox:
         items = (question.item for question in (*ledger.replaced, *ledger.questions.values()))
         return [(i, Answer._read(ledger.replies[i.id])) for i in items if i.id in ledger.replies]
 
-    async def answer(self, id: str, text: str, *, by: str | None = None) -> None:
+    async def answer(
+        self,
+        id: str,
+        text: str,
+        *,
+        by: str | None = None,
+        edit: Mapping[str, Any] | None = None,
+        note: str | None = None,
+    ) -> None:
         """Answer a question or an approval, as `by` or else as the system's current user.
 
         Only yes, y, approve, approved or true approves. Any other text refuses, and is passed on.
+        `edit` replaces some of an approved call's arguments, and `note` is kept with the answer.
+        An approval that has expired raises `Conflict`.
         """
         if not isinstance(text, str):
             raise InvalidInput("An answer is text, such as 'yes' or 'no'.")
-        await self._reply(id, {"t": "answer", "text": text}, by)
+        reply: JsonObject = {"t": "answer", "text": text}
+        if edit is not None:
+            if not isinstance(edit, Mapping):
+                raise InvalidInput('An edit is an object of arguments, such as {"amount": 20}.')
+            if not approves(text):
+                raise InvalidInput("Only an approval can carry an edit. Answer 'yes' with it.")
+            reply |= {"edit": storable(dict(edit), "The edit")} if edit else {}
+        if note is not None:
+            if not isinstance(note, str):
+                raise InvalidInput("A note is text.")
+            reply["note"] = storable(note, "The note")
+        await self._reply(id, reply, by)
 
     async def resolve(
         self, id: str, outcome: Settlement, *, output: Any = None, by: str | None = None
@@ -91,7 +127,8 @@ class Inbox:
         ledger = await read_ledger(self._store, execution_id)
         if ledger.started and not live:
             live = await self._store.leased_until(execution_id) is not None
-        items = list(ledger.waiting(live=live))
+        now = self._clock.time()
+        items = [item for item in ledger.waiting(live=live) if not _has_expired(item, now)]
         for call in ledger.open_keys.values() if with_keys else ():
             items += await self._waiting(call.key_execution or "")
         return items
@@ -113,7 +150,13 @@ class Inbox:
             is_choice = any(question.item is item for question in ledger.changes.values())
             if is_choice and choice_in(reply["text"]) is None:
                 raise InvalidInput(f"Answer {id!r} with {' or '.join(map(repr, CHOICES))}.")
-            entry = reply | {"item": id, "by": by or _user()}
+            if _has_expired(item, now := self._clock.time()):
+                raise _expired(id)
+            if "edit" in reply:
+                check_edit(
+                    next(q for q in ledger.questions.values() if q.item is item), reply["edit"]
+                )
+            entry = reply | {"item": id, "by": by or _user(), "time": now}
             try:
                 return await send_control(
                     self._store, execution_id, entry, expected=ledger.control_length
@@ -128,11 +171,27 @@ async def list_effects(store: Store, execution_id: str) -> list[EffectRecord]:
 
 
 def _require_same(ledger: Ledger, id: str, earlier: JsonObject, reply: JsonObject) -> None:
-    if all(canonical_json(earlier.get(k)) == canonical_json(v) for k, v in reply.items()):
+    if "expired" in earlier:
+        raise _expired(id)
+    if "note" in reply and reply["note"] != earlier.get("note"):
+        raise Conflict(f"{id!r} was answered by {earlier.get('by')}, so this note was not kept.")
+    same_edit = canonical_json(earlier.get("edit")) == canonical_json(reply.get("edit"))
+    if same_edit and all(
+        canonical_json(earlier.get(k)) == canonical_json(v) for k, v in reply.items()
+    ):
         return
     approval = any(q.item.id == id and q.item.kind == "approval" for q in ledger.questions.values())
-    if not (approval and approves(earlier.get("text", "")) and approves(reply.get("text", ""))):
+    both = approves(earlier.get("text", "")) and approves(reply.get("text", ""))
+    if not (approval and both and same_edit):
         raise Conflict(f"{id!r} was decided otherwise by {earlier.get('by')}, and that stands.")
+
+
+def _has_expired(item: InboxItem, now: float) -> bool:
+    return item.expires is not None and item.expires <= datetime.fromtimestamp(now, UTC)
+
+
+def _expired(id: str) -> Conflict:
+    return Conflict(f"{id!r} has expired, which refuses it. The call has to be asked for anew.")
 
 
 def _execution_of(item_id: str) -> str:

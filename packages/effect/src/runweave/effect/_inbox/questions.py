@@ -1,15 +1,15 @@
 """One question at a known path: storing it, and taking up its answer."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from runweave.core import Conflict, IdempotencyConflict, InboxItem, InvalidInput, JsonObject, Run
-from runweave.core.extend import parsing, send_control
+from runweave.core import IdempotencyConflict, InboxItem, InvalidInput, JsonObject, Run
+from runweave.core.extend import copy_json, parsing
 
 from .._basics.record import Question
 from .._ledger.writer import LedgerWriter
-from .._replay.recording import Recording
+from .._replay.recording import Recording, is_replaying
 
 _YES = frozenset({"yes", "y", "approve", "approved", "true"})
 
@@ -21,6 +21,12 @@ class Answer:
     text: str
     by: str
     time: datetime
+    note: str | None = None
+    """A remark that is kept with the answer. No model sees it."""
+    edit: JsonObject | None = field(default=None, repr=False, hash=False)
+    """The arguments that they changed as they approved."""
+    expired: bool = False
+    """Whether it is the refusal that is stored when an approval expires."""
 
     @property
     def approved(self) -> bool:
@@ -30,7 +36,10 @@ class Answer:
     @classmethod
     def _read(cls, reply: JsonObject) -> "Answer":
         with parsing("A stored answer"):
-            return cls(reply["text"], reply["by"], datetime.fromtimestamp(reply["time"], UTC))
+            time, edit = datetime.fromtimestamp(reply["time"], UTC), copy_json(reply.get("edit"))
+            return cls(
+                reply["text"], reply["by"], time, reply.get("note"), edit, "expired" in reply
+            )
 
 
 def approves(text: str) -> bool:
@@ -79,18 +88,12 @@ async def answer_at(
 async def consult(run: Run, ledger: LedgerWriter, path: str) -> JsonObject | None:
     """Put an open question to the run's `Approver`, and give the answer that was stored."""
     item = ledger.questions[path].item
-    if (reply := await _decide(run, path, item)) is None:
-        return None
-    if run.store is None:
-        return ledger.replies.setdefault(item.id, reply)
-    while (stored := await ledger.reply(item.id)) is None:
-        try:
-            await send_control(
-                run.store, ledger.execution_id, reply, expected=ledger.control_length
-            )
-        except Conflict:
-            continue
-    return stored
+    if is_replaying(run):
+        reply = await _decide(run, path, item)
+    else:  # an approver may take its time
+        reply = await ledger.expire(item) or await _decide(run, path, item)
+        reply = await ledger.expire(item) or reply
+    return None if reply is None else await ledger.store_reply(reply)
 
 
 async def _decide(run: Run, path: str, item: InboxItem) -> JsonObject | None:

@@ -38,7 +38,12 @@ async def send_signal(
     require_name(name, "A signal's name")
     if id is not None:
         require_name(id, "A signal's id")
-    signal = {"t": "signal", "name": name, "id": id or new_id(), "value": _storable(value)}
+    signal = {
+        "t": "signal",
+        "name": name,
+        "id": id or new_id(),
+        "value": storable(value, "The signal's value"),
+    }
     while True:
         control = await Control.read(store, execution_id)
         if _was_sent(control, signal):
@@ -58,15 +63,16 @@ def require_name(name: object, what: str) -> None:
         raise InvalidInput(f"{what} must be a line of text of 1 to {_LONGEST_NAME} characters.")
 
 
-def _storable(value: Any) -> Any:
-    copied = copy_json(value, "The signal's value")
+def storable(value: Any, what: str) -> Any:
+    """Copy JSON that came from outside, refusing what would not be stored as it is."""
+    copied = copy_json(value, what)
     if (size := len((text := dump_json(copied)).encode())) > _MOST_BYTES:
         raise InvalidInput(
-            f"The signal's value has {size:,} bytes, and the limit is {_MOST_BYTES:,}. Keep the "
+            f"{what} has {size:,} bytes, and the limit is {_MOST_BYTES:,}. Keep the "
             "data elsewhere, and send where it is."
         )
     if dump_exact_json(value) != text:
-        raise InvalidInput("A number in the signal has too many digits. Put it in quotes.")
+        raise InvalidInput(f"{what} has a number with too many digits. Put it in quotes.")
     return copied
 
 

@@ -49,7 +49,9 @@ CHANGED_CALL = "changed_call"
 
 # What the fold keeps for later, when a wrong type could no longer be traced to the store.
 _TEXTS = "id path kind capability subject prompt item text by scope execution about address"
-_TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str) | {"details": dict, "error": dict}
+_TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str) | dict.fromkeys(
+    ("details", "error", "edit", "schema"), dict
+)
 _AGENTS_CALL = re.compile(r"call-\d+")
 
 
@@ -187,7 +189,7 @@ class Ledger:
             self.by_path[record.path] = record
         if record.key is not None:
             self.by_key[record.capability, record.key] = record
-        self._note_start(record)
+        self._note_start(record, entry)
 
     def _advance(self, record: EffectRecord, entry: JsonObject) -> None:
         call = self.call_of[record.number]
@@ -212,7 +214,7 @@ class Ledger:
             case "abandoned", "started":
                 record.state, record.doubted, record.time = "started", False, entry["time"]
                 record.attempts += 1
-                self._note_start(record)
+                self._note_start(record, entry)
             case _:
                 raise ValueError("illegal transition")
         record.note = entry.get("note")
@@ -221,7 +223,10 @@ class Ledger:
         else:
             del self.started[record.number]
 
-    def _note_start(self, record: EffectRecord) -> None:
+    def _note_start(self, record: EffectRecord, entry: JsonObject) -> None:
+        if record.edited or "edited" in entry:
+            record.edited = "edited" in entry
+            record.input = entry.get("edited", self.call_of[record.number].input)
         if not record.resumable and is_write(record.kind, record.effect):
             self._note_act(record.number, self.call_of[record.number].path)
 
@@ -277,10 +282,12 @@ class Ledger:
             prompt=entry["prompt"],
             details=entry["details"],
             created=datetime.fromtimestamp(entry["time"], UTC),
+            expires=datetime.fromtimestamp(entry["expires"], UTC) if "expires" in entry else None,
         )
         if (earlier := self.questions.get(path)) is not None:
             self.replaced.append(earlier)
         question = Question(item, entry.get("cancels", 0), validated="cancels" in entry)
+        question.schema = entry.get("schema")
         self.questions[path] = self.unanswered[path] = question
         if item.subject == CHANGED_CALL and "/~changed-" in path:
             self.changes[path] = question

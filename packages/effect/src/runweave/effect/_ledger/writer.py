@@ -1,10 +1,11 @@
 """Writes to an execution's ledger. Each entry takes effect in memory, and waits for a commit."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Self
 
-from runweave.core import JsonObject, Wait
-from runweave.core.extend import Execution, Log
+from runweave.core import Conflict, InboxItem, JsonObject, Wait
+from runweave.core.extend import Execution, Log, send_control
 
 from .._basics.record import Call, EffectRecord, Question, WaitRecord
 from .state import CHANGED_CALL, KIND, Ledger, stream_of
@@ -68,6 +69,22 @@ class LedgerWriter(Ledger):
         """Say whether a wait's deadline has passed, or a signal is there for it."""
         self.load_replies(self.execution.control)
         return bool((wait.until and wait.until <= self.now()) or self.signals.next_for(wait))
+
+    async def store_reply(self, reply: JsonObject) -> JsonObject:
+        """Store a reply unless its item has one, and give the one that counts."""
+        if (store := self.execution.store) is None:
+            return self.replies.setdefault(reply["item"], reply)
+        while (stored := await self.reply(reply["item"])) is None:
+            with suppress(Conflict):
+                await send_control(store, self.execution_id, reply, expected=self.control_length)
+        return stored
+
+    async def expire(self, item: InboxItem) -> JsonObject | None:
+        """Refuse an approval whose time is up, unless an answer is stored first. Give the reply."""
+        if item.expires is None or self.now() < item.expires:
+            return None
+        refusal = {"t": "answer", "item": item.id, "text": "expired", "by": "runweave"}
+        return await self.store_reply(refusal | {"expired": True, "time": item.expires.timestamp()})
 
     def mark_in_doubt(self, record: EffectRecord, note: str | None = None) -> None:
         """Mark a started effect as having no owner, so that the inbox lists it at once."""

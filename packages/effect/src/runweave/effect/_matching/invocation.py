@@ -19,6 +19,7 @@ from .._basics.traits import is_write
 from .._ledger.late import report_late_writes
 from .._ledger.state import late_id, read_ledger
 from .._ledger.writer import LedgerWriter
+from .._replay.recording import is_replaying
 from .branches import Branches
 from .changed import withdraw_about
 from .claims import Claim, Claims
@@ -267,4 +268,12 @@ def retry_later(run: Run, error: BaseException) -> None:
         invocation.failures.ended_work(run.path, error)
 
 
-Run._on_resume = Invocation.of
+async def _on_resume(run: Run) -> None:
+    """Refuse every approval that has expired, so that none wakes the run a second time."""
+    ledger = (await Invocation.of(run)).ledger
+    if not is_replaying(run):
+        for item in list(ledger.waiting(live=True)):
+            await ledger.expire(item)
+
+
+Run._on_resume = _on_resume

@@ -38,12 +38,19 @@ from .lifecycle import ending
 
 
 def start(
-    run: Run, ledger: LedgerWriter, request: EffectRequest, call: Call, charge: Usage | None
+    run: Run,
+    ledger: LedgerWriter,
+    request: EffectRequest,
+    call: Call,
+    charge: Usage | None,
+    edited: Any,
 ) -> None:
     """Gather the `started` entry of a new effect, or of another attempt at one."""
     entry: JsonObject = {"t": "started", "time": round(run.execution.clock.time(), 3)}
     if charge is not None:
         entry["charge"] = charge.to_json()  # a fork gives it back
+    if edited is not None:
+        entry["edited"] = edited
     if (record := ledger.record_of(call)) is not None:
         ledger.write(entry | {"n": record.number})
         return

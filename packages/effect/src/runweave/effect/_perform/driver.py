@@ -9,7 +9,7 @@ Invariants:
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runweave.core import (
@@ -149,9 +149,11 @@ class _Driver:
     reconciler: Reconciler | None = None
     validate: Callable[[Any], Any] | None = None
     ledger: LedgerWriter = field(init=False)
+    approved: EffectRequest = field(init=False)
+    """The request as it is attempted, with a person's edit."""
 
     def __post_init__(self) -> None:
-        self.ledger = self.invocation.ledger
+        self.ledger, self.approved = self.invocation.ledger, self.request
 
     def uses_store_key(self) -> bool:
         """Decide whether the record is under a store-wide key. Work that has begun stays put."""
@@ -166,7 +168,7 @@ class _Driver:
 
     async def ask_ahead(self) -> None:
         if isinstance(self._next(self._find()), lifecycle.Attempt):
-            self._guard()
+            self._guard(self.request)
             with suppress(ApprovalDenied):
                 await require_approval(self.run, self.invocation.ledger, self.request, self.claim)
 
@@ -236,11 +238,13 @@ class _Driver:
         """Run the guards, get any approval, and give the handler to call."""
         run, request, own, call = self.run, self.request, self.invocation.ledger, self.claim.call
         self.invocation.failures.refuse_attempt(call.path, recovery_of(run))
-        self._guard()
+        self._guard(request)
         if record is not None and (waits := self.ledger.call_of[record.number].waits):
             await self._require_answers(waits)
         if request.approval or call.path in own.questions:
-            await require_approval(run, own, request, self.claim)
+            self.approved = await require_approval(run, own, request, self.claim)
+            if self.approved is not request:
+                self._guard(self.approved)
         await self.invocation.under_way.admit(call.path)
         run.check()
         if prepare is not None:
@@ -252,10 +256,10 @@ class _Driver:
             return handler if request.resumable else recorded
         return handler
 
-    def _guard(self) -> None:
+    def _guard(self, request: EffectRequest) -> None:
         for guard in self.run.policies(EffectGuard):
             check: Callable[[EffectRequest, str], object] = guard.check
-            said = check(self.request, self.invocation.ledger.address(self.claim.call.path))
+            said = check(request, self.invocation.ledger.address(self.claim.call.path))
             if inspect.iscoroutine(said):
                 said.close()
             if said is False or inspect.isawaitable(said):
@@ -290,10 +294,11 @@ class _Driver:
             run.meter.charge(charge)
         if ledger is not invocation.ledger:
             point_to_key(invocation.ledger, call)
-        start(run, ledger, self.request, call, charge)
+        edited = None if self.approved is self.request else self.approved.input
+        start(run, ledger, self.request, call, charge, edited)
         record = ledger.record_of(call)
         assert record is not None
-        attempt = describe(run, ledger, self.request, record, call.path)
+        attempt = describe(run, ledger, self.approved, record, call.path)
         if not record.resumable:
             invocation.under_way.attempts.append(call.path)
         try:
@@ -349,7 +354,10 @@ class _Driver:
         if (reconciler := self.reconciler or recovery_of(self.run).reconciler) is None:
             return self._next(record, None, Unsure())
         try:
-            attempt = describe(self.run, ledger, self.request, record, self.claim.call.path)
+            request = self.request
+            if record.edited:
+                request = replace(request, input=record.input, arguments=None)
+            attempt = describe(self.run, ledger, request, record, self.claim.call.path)
             verdict = await reconciler(attempt)
         except Exception as error:
             self.run.check()

@@ -132,11 +132,22 @@ class Recording:
         if (asked := self._questions.get(path)) is None:
             await self._unrecorded(run, path, f"the record lacks this {item.kind}")
         if part := question_change(asked, item.to_json()):
+            if (edit := self._invalid_edit(item)) is not None:
+                return edit | {"item": item.id}
             self._diverge(run, path, f"its {item.kind} has other {part} than the recorded one")
         self._asked.add(path)
         if (question := self.ledger.questions.get(path)) is None or question.open:
             return None
         return self.ledger.replies[asked.id] | {"item": item.id}
+
+    def _invalid_edit(self, item: InboxItem) -> JsonObject | None:
+        """Give the recorded answer after whose edit this approval had to be asked again."""
+        for earlier in (question.item for question in self.ledger.replaced):
+            reply = self.ledger.replies.get(earlier.id, {})
+            here = "edit" in reply and earlier.address == item.address
+            if here and not question_change(earlier, item.to_json()):
+                return reply
+        return None
 
     async def wait(self, run: Run, path: str, kind: str) -> WaitRecord:
         """Give a sleep or a wait for a signal, as the invocation left it."""
