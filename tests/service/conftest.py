@@ -81,14 +81,17 @@ async def backend(kind, location, server):
             client, prefix = await Client.connect(server("temporal")), f"test-{uuid.uuid4().hex}-"
             store = await stack.enter_async_context(SqliteStore(location))
             yield Backend(kind, store, OwnClient(server("temporal"), prefix), client, prefix)
-            await _tidy(client, prefix, store)
+            await tidy(server("temporal"), prefix, store)
 
 
-async def _tidy(client, prefix, store):
+async def tidy(address, prefix, store):
+    """Remove from Temporal what a test has left open."""
+    from temporalio.client import Client
     from temporalio.service import RPCError
 
     from runweave.service import list_jobs, list_schedules
 
+    client = await Client.connect(address)
     for schedule in await list_schedules(store):
         with suppress(RPCError):
             await client.get_schedule_handle(prefix + schedule.name).delete()

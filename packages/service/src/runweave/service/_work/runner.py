@@ -5,8 +5,8 @@ doing the same work twice: what makes a takeover safe is the lease on the execut
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 
 import anyio
@@ -41,6 +41,8 @@ class Runner:
         self._attempts: set[Attempt] = set()
         self._claiming = asyncio.Lock()
         self._probation = asyncio.Lock()
+        self._suspect_ended = asyncio.Event()
+        self._suspect_ended.set()
 
     async def advance(self, program: str, id: str) -> Job | None:
         """Run a program's job if it is due and there is room, and give it as it then is.
@@ -67,10 +69,11 @@ class Runner:
         if job.worker not in (None, self.id) and await is_alive(job.store, job.worker or ""):
             return None
         if job.is_due(now):
-            if job.crashes >= 2:
-                await self._wait_for_probation()
-            job = await self._claim(job)
-            return await self._attempt(job) if job.worker == self.id else job
+            async with self._alone() if job.crashes >= 2 else nullcontext():
+                if self.is_stopping:
+                    return job
+                job = await self._claim(job)
+                return await self._attempt(job) if job.worker == self.id else job
         if job.retry is not None:
             return job if job.is_resting else await job.add(job.retry)
         assert job.ending is not None
@@ -78,10 +81,19 @@ class Runner:
             return job
         return await self._store(job, await self._tell(job, job.ending))
 
-    async def _wait_for_probation(self) -> None:
-        """Start suspects one at a time, so that a run that kills workers takes no other along."""
-        await self._probation.acquire()
-        asyncio.get_running_loop().call_later(_PROBATION, self._probation.release)
+    @asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        """Start suspects one at a time, so that a run that kills workers gets no other parked."""
+        ended = asyncio.Event()
+        async with self._probation:
+            if not self.is_stopping:
+                with anyio.move_on_after(_PROBATION):
+                    await self._suspect_ended.wait()
+            self._suspect_ended = ended
+        try:
+            yield
+        finally:
+            ended.set()
 
     async def _claim(self, job: Job) -> Job:
         """Give the job as ours, or as queued if one of its limits has no room."""
