@@ -21,6 +21,8 @@ COMMANDS = {
     "inbox": ("._inbox:inbox", "List all that waits for a person."),
     "answer": ("._inbox:answer", "Answer an approval or a question."),
     "resolve": ("._inbox:resolve", "Say what became of an effect in doubt."),
+    "account": ("._account:account", "Show accounts, or set one's limits."),
+    "spending": ("._account:spending", "Total tokens and cost by day, model, account or label."),
     "ui": ("._ui:ui", "See and steer runs in a browser."),
     "why": ("._why:why", "Trace a result back to where it came from."),
     "replay": ("._replay:replay", "Check a program against a run's record."),

@@ -8,6 +8,8 @@ from ._records.control import Control, send_control
 from ._records.executions import list_keys, settle_spending
 from ._records.history import History
 from ._records.manifest import Manifest
+from ._records.spent import Spent, read_spending
+from ._records.totals import update_totals
 from ._run.checkpoint import Checkpoint
 from ._run.entrypoint import Entrypoint
 from ._run.execution import Execution, Log
@@ -54,7 +56,7 @@ __all__ = [
     "dump_exact_json",
     "dump_json",
     "error_kind",
-    "list_keys",
+    "list_keys", "Spent", "read_spending", "update_totals",
     "load_exact_json",
     "new_id",
     "parsing",

@@ -1,5 +1,8 @@
 """Operating runs from Python: what the `runweave` command does, without flags or printing."""
 
+from ._accounts import change_account
+from ._inbox import InboxPage, list_inbox
+from ._spending import Total, spending
 from ._diff import Comparison, Difference, diff, load_contexts
 from ._program import InvalidProgram, Program, RecordedCall, import_file
 from ._record import RunRecord, export_run
@@ -18,6 +21,11 @@ __all__ = [
     "RunRecord",
     "RunStatus",
     "Span",
+    "InboxPage",
+    "Total",
+    "change_account",
+    "list_inbox",
+    "spending",
     "cancel_run",
     "diff",
     "export_run",

@@ -1,7 +1,7 @@
 """A run's true status, and what depends on it: listing, cancelling and deleting runs."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -41,6 +41,7 @@ async def _with_true_status(store: Store, run: StoredExecution) -> StoredExecuti
     if run.status != "running" or await store.leased_until(run.id) is not None:
         return run
     now = await get_execution(store, run.id)  # it may have ended, or been resumed, meanwhile
+    now = replace(now, position=run.position)
     return replace(run, status="interrupted") if now == run else now
 
 
@@ -52,10 +53,14 @@ async def list_runs(
     updated_after: datetime | None = None,
     updated_before: datetime | None = None,
     before: int | None = None,
+    labels: Mapping[str, str] | None = None,
+    account: str | None = None,
+    name: str | None = None,
+    search: str | None = None,
 ) -> list[StoredExecution]:
     """Give up to `limit` runs as `get_run` describes them, newest first.
 
-    For the next page, pass the `position` of the last run as `before`.
+    The filters are those of `list_executions`. For the next page, pass the `position` of the last run as `before`.
     """
     found: list[StoredExecution] = []
     size = min(limit, _PAGE)
@@ -67,6 +72,10 @@ async def list_runs(
             updated_before=updated_before,
             before=before,
             limit=size,
+            labels=labels,
+            account=account,
+            name=name,
+            search=search,
         )
         checked = [await _with_true_status(store, run) for run in page]
         found += (run for run in checked if status in (None, run.status))
@@ -79,6 +88,7 @@ async def list_runs(
 def run_to_json(run: StoredExecution) -> JsonObject:
     """Give a run as `runweave runs --json` prints it."""
     held = {"reserved": run.reserved.to_json(), "forfeited": run.forfeited.to_json()}
+    marks = {"account": run.account, "labels": dict(run.labels), "metadata": run.metadata}
     return {
         "id": run.id,
         "name": run.name,
@@ -87,7 +97,7 @@ def run_to_json(run: StoredExecution) -> JsonObject:
         "updated": run.updated.isoformat(),
         "usage": run.usage.to_json(),
         "budget": run.budget.to_json(),
-    } | {name: amounts for name, amounts in held.items() if amounts}
+    } | {name: value for name, value in (held | marks).items() if value}
 
 
 async def cancel_run(store: Store, id: str, *, wait: float = 10) -> tuple[bool, str]:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from runweave import ops
 from runweave.core import InboxItem, InvalidInput
 from runweave.core.extend import load_exact_json
 from runweave.effect import Inbox
@@ -12,6 +13,8 @@ from runweave.effect import Inbox
 from .._terminal._errors import UsageError
 from .._terminal._inbox_items import describe, headline
 from .._terminal._output import one_line, say, say_json
+from .._terminal._words import time_before
+from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 
 _NEXT = "Run the program again to go on."
@@ -19,22 +22,49 @@ _NEXT = "Run the program again to go on."
 
 @command("inbox", example="runweave inbox --store runs.db")
 async def inbox(
-    id: str | None = None, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag = False
+    id: str | None = None,
+    /,
+    *,
+    label: LabelFilter = (),
+    account: AccountFilter = None,
+    program: ProgramFilter = None,
+    status: ops.RunStatus | None = None,
+    newer_than: str | None = None,
+    older_than: str | None = None,
+    store: StoreFlag = DEFAULT_STORE,
+    json: JsonFlag = False,
 ) -> None:
     """List all that waits for a person: approvals, questions and effects in doubt.
 
     Args:
         id: Show this item alone, in full.
+        status: Only of runs with this status.
+        newer_than: Only items that arose within this age, such as 90m, 12h or 30d.
+        older_than: Only items that have waited longer than this.
     """
+    labels = parse_labels(label, account)
+    after = None if newer_than is None else time_before(newer_than, "--newer-than")
+    before = None if older_than is None else time_before(older_than, "--older-than")
+    is_filtered = any((labels, account, program, status, after, before))
+    if id is not None and is_filtered:
+        raise UsageError("Give an item's id or filters, not both.")
     items: list[InboxItem] = []
     unused = store == DEFAULT_STORE and id is None and not Path(store).exists()
     if not unused:
         async with open_store(store) as opened:
-            items = [await Inbox(opened).get(id)] if id else await Inbox(opened).items()
+            if id:
+                items = [await Inbox(opened).get(id)]
+            else:
+                page = await ops.list_inbox(
+                    opened, labels=labels, account=account, name=program, status=status, created_after=after, created_before=before
+                )
+                items = page.items
     if json:
         say_json([item.to_json() for item in items])
         return
-    if not items:
+    if not items and is_filtered:
+        say("No item matches.")
+    elif not items:
         say(f"Nothing waits: there is no store at {store} yet." if unused else "Nothing waits.")
     for number, item in enumerate(items):
         say("\n" * bool(number) + headline(item), style="bold")

@@ -10,7 +10,8 @@ from runweave.effect import Inbox
 
 from .._terminal._errors import UsageError
 from .._terminal._output import note, one_line, say, say_json, say_table
-from .._terminal._words import ago, counted, dollars, duration, time_before
+from .._terminal._words import ago, counted, dollars, duration, label_words, time_before
+from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 
 
@@ -18,6 +19,10 @@ from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, comman
 async def runs(
     *,
     status: ops.RunStatus | None = None,
+    label: LabelFilter = (),
+    account: AccountFilter = None,
+    program: ProgramFilter = None,
+    search: str | None = None,
     newer_than: str | None = None,
     older_than: str | None = None,
     limit: int = 50,
@@ -28,6 +33,7 @@ async def runs(
 
     Args:
         status: Only those with this status.
+        search: Only those with this text in their id, name or a label, in any letter case.
         newer_than: Only those active within this age, such as 90m, 12h or 30d.
         older_than: Only those not active within this age.
         limit: The most to list, or 0 for all.
@@ -36,19 +42,25 @@ async def runs(
         raise UsageError("--limit takes a number of runs, or 0 for all.")
     after = None if newer_than is None else time_before(newer_than, "--newer-than")
     before = None if older_than is None else time_before(older_than, "--older-than")
+    labels = parse_labels(label, account)
     found, most = list[StoredExecution](), limit or sys.maxsize
     if store != DEFAULT_STORE or Path(store).exists():
         async with open_store(store) as opened:
             found = await ops.list_runs(
-                opened, limit=most + 1, status=status, updated_after=after, updated_before=before
+                opened, limit=most + 1, status=status, updated_after=after, updated_before=before, labels=labels, account=account, name=program, search=search
             )
     if json:
         say_json([ops.run_to_json(run) for run in found[:most]])
     elif found:
         headers = ["ID", "NAME", "STATUS", "UPDATED", "TIME", "TOKENS", "COST"]
-        say_table(headers, map(_row, found[:most]))
+        rows = [_row(run) for run in found[:most]]
+        if any(run.account or run.labels for run in found[:most]):
+            headers += ["ACCOUNT", "LABELS"]
+            for row, run in zip(rows, found, strict=False):
+                row += [run.account or "", label_words(run.labels)]
+        say_table(headers, rows)
     else:
-        filtered = status or after or before
+        filtered = status or after or before or labels or account or program or search
         note("No run matches." if filtered else "No runs yet. Start one with `runweave run FILE`.")
     if len(found) > most:
         note("There are more. For all, add --limit 0.", style="dim")

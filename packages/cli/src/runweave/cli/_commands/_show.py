@@ -11,6 +11,7 @@ from runweave.ops import RunRecord, Span, export_run, get_run
 
 from .._terminal._inbox_items import describe, headline
 from .._terminal._output import console, one_line, say, say_json, say_table
+from .._terminal._words import label_words
 from .._terminal._words import Spent, amount, dollars, duration, spent
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 
@@ -44,6 +45,10 @@ async def show(
     run = record.run
     title = one_line(f"{run.id} ({run.name}): {run.status}, {run.updated:%Y-%m-%d %H:%M:%S} UTC")
     say("\n" * follow + title, style=f"bold {_COLOURS.get(run.status, '')}")
+    if run.account is not None:
+        say(f"Account: {one_line(run.account)}")
+    if run.labels:
+        say(f"Labels: {one_line(label_words(run.labels))}")
     say(", ".join(_spending(run)))
     for line in _reservations(run):
         say(line, style="yellow")

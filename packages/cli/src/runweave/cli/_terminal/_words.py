@@ -1,6 +1,7 @@
 """Times and amounts as people read and type them."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -51,6 +52,10 @@ def amount(resource: str, value: float | Decimal) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def label_words(labels: Mapping[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in labels.items())
 
 
 def time_before(age: str, flag: str) -> datetime:

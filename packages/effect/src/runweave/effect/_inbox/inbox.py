@@ -56,6 +56,13 @@ class Inbox:
             found |= {item.id: item for item in items}
         return sorted(found.values(), key=lambda item: item.created)
 
+    async def executions(
+        self, *, before: int | None = None, limit: int | None = None
+    ) -> list[tuple[str, int]]:
+        """List the executions that may have items, newest first: each id, and its `before`."""
+        headers = await self._store.headers(kind=KIND, status="open", before=before, limit=limit)
+        return [(header.stream.removeprefix(f"{KIND}:"), header.position) for header in headers]
+
     async def get(self, id: str) -> InboxItem:
         """Give one item that waits, or raise `NotFound`."""
         for item in await self._waiting(_execution_of(id)):

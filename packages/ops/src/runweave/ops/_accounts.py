@@ -1,0 +1,28 @@
+"""Changing some of an account's limits."""
+
+from decimal import Decimal
+from typing import Literal
+
+from runweave.core import Budget, NotFound, Store, get_account, set_account
+
+
+async def change_account(
+    store: Store,
+    name: str,
+    *,
+    tokens: int | Literal["unlimited"] | None = None,
+    cost: Decimal | int | str | None = None,
+    per: Literal["day", "month", "all"] | None = None,
+) -> None:
+    """Change what is given and keep the rest, creating the account if need be.
+
+    `"unlimited"` lifts a limit. `set_account` replaces all of them instead.
+    """
+    try:
+        found = await get_account(store, name)
+        limits, period = found.limits.to_json(), found.per
+    except NotFound:
+        limits, period = {}, None
+    limits |= {r: limit for r, limit in (("tokens", tokens), ("cost", cost)) if limit is not None}
+    budget = Budget.from_json({r: limit for r, limit in limits.items() if limit != "unlimited"})
+    await set_account(store, name, budget, per=None if per == "all" else per or period)
