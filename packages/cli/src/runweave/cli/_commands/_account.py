@@ -119,7 +119,9 @@ async def spending(
     if json:
         say_json([total.to_json() for total in totals])
     elif totals:
-        say_table([*(name.upper() for name in totals[0].group), "TOKENS", "COST"], map(_row, totals))
+        say_table(
+            [*(name.upper() for name in totals[0].group), "TOKENS", "COST"], map(_row, totals)
+        )
     else:
         note("Nothing was spent.")
 

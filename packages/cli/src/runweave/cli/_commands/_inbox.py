@@ -14,8 +14,8 @@ from .._terminal._errors import UsageError
 from .._terminal._inbox_items import describe, headline
 from .._terminal._output import one_line, say, say_json
 from .._terminal._words import time_before
-from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
+from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
 
 _NEXT = "Run the program again to go on."
 
@@ -56,7 +56,13 @@ async def inbox(
                 items = [await Inbox(opened).get(id)]
             else:
                 page = await ops.list_inbox(
-                    opened, labels=labels, account=account, name=program, status=status, created_after=after, created_before=before
+                    opened,
+                    labels=labels,
+                    account=account,
+                    name=program,
+                    status=status,
+                    created_after=after,
+                    created_before=before,
                 )
                 items = page.items
     if json:

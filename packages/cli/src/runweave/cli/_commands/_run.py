@@ -19,6 +19,7 @@ from runweave.core import (
     JsonObject,
     Outcome,
     Usage,
+    get_account,
 )
 from runweave.core.extend import error_kind
 from runweave.ops import Program, start_over
@@ -132,6 +133,8 @@ async def _execute(
     program: Program, execute: Execute, values: dict[str, Any], options: Options, id: str
 ) -> Outcome[Any]:
     async with open_store(options.store, create=True) as store:
+        if options.account is not None:  # before --fresh forgets anything
+            await get_account(store, options.account)
         if options.fresh and (doubts := await start_over(store, id)):
             note("--fresh is refused: it would forget an effect that may have happened.")
             return _Refused(id=id, status="waiting", usage=Usage(), inbox=doubts)
@@ -148,6 +151,8 @@ async def _execute(
                 id=id,
                 store=store,
                 budget=options.budget(stored),
+                account=options.account,
+                labels=options.labels,
                 timeout=options.timeout,
                 journal=progress,
                 policies=[Person(progress, yes=options.yes).approver],
@@ -168,7 +173,7 @@ def _list(items: Sequence[InboxItem], store: str) -> None:
 
 def _failed(error: Exception, program: Path | None, report: _Report) -> int:
     code = complain(error, program)
-    if isinstance(error, BudgetExceeded) and error.resource in _LIMITS:
+    if isinstance(error, BudgetExceeded) and error.resource in _LIMITS and not error.account:
         note(f"To go on from here, run it again with a higher {_LIMITS[error.resource]}.")
     elif isinstance(error, DeadlineExceeded):
         note("To go on from here, run it again, perhaps with a longer --timeout.")

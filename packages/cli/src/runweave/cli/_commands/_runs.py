@@ -11,8 +11,8 @@ from runweave.effect import Inbox
 from .._terminal._errors import UsageError
 from .._terminal._output import note, one_line, say, say_json, say_table
 from .._terminal._words import ago, counted, dollars, duration, label_words, time_before
-from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
+from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
 
 
 @command("runs", example="runweave runs --status failed --newer-than 2d")
@@ -47,7 +47,15 @@ async def runs(
     if store != DEFAULT_STORE or Path(store).exists():
         async with open_store(store) as opened:
             found = await ops.list_runs(
-                opened, limit=most + 1, status=status, updated_after=after, updated_before=before, labels=labels, account=account, name=program, search=search
+                opened,
+                limit=most + 1,
+                status=status,
+                updated_after=after,
+                updated_before=before,
+                labels=labels,
+                account=account,
+                name=program,
+                search=search,
             )
     if json:
         say_json([ops.run_to_json(run) for run in found[:most]])

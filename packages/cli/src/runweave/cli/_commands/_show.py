@@ -11,8 +11,7 @@ from runweave.ops import RunRecord, Span, export_run, get_run
 
 from .._terminal._inbox_items import describe, headline
 from .._terminal._output import console, one_line, say, say_json, say_table
-from .._terminal._words import label_words
-from .._terminal._words import Spent, amount, dollars, duration, spent
+from .._terminal._words import Spent, amount, dollars, duration, label_words, spent
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 
 _COLOURS = {

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, make_dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
@@ -13,9 +13,11 @@ from runweave.ops import Program
 
 from ..._terminal._errors import UsageError, usage_errors
 from ._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command
+from ._labels import parse_labels
 
 flag = Program.flag
 _NAMED = inspect.Parameter.KEYWORD_ONLY
+_YIELDING = ("account", "label")  # common names, which a program's own parameters may have
 Unlimited = Literal["unlimited"]
 
 
@@ -35,6 +37,10 @@ class Options:
     max_tokens: int | Unlimited | None = None
     """The most tokens that the run may use, over all its resumes, or `unlimited`.
     A resume keeps the last limit given."""
+    account: Annotated[str | None, Parameter(metavar="NAME")] = None
+    """The account to spend from; see `runweave account`. A resume keeps it."""
+    label: Annotated[tuple[str, ...], Parameter(metavar="KEY=VALUE", show_default=False)] = ()
+    """A label by which to find the run. Give it again for more. A resume keeps them."""
     timeout: float | None = None
     """The most seconds that this invocation may take."""
     otel: Switch = False
@@ -52,10 +58,8 @@ class Options:
             raise UsageError("--task-queue needs --detach or --temporal.")
         if self.is_for_worker and self.otel:
             raise UsageError("With --detach or --temporal, give --otel to `runweave worker`.")
-        for name in ("max_cost", "max_tokens", "timeout"):
-            limit = getattr(self, name)
-            if limit not in (None, "unlimited") and not 0 <= float(limit) < float("inf"):
-                raise UsageError(f"{flag(name)} takes a number, zero or more.")
+        require_amounts(max_cost=self.max_cost, max_tokens=self.max_tokens, timeout=self.timeout)
+        parse_labels(self.label, self.account)
         if (id := self.id) is not None and not (id.strip() and id.isprintable() and len(id) <= 256):
             raise UsageError("--id takes printable text of 1 to 256 characters.")
 
@@ -63,8 +67,18 @@ class Options:
     def is_for_worker(self) -> bool:
         return self.detach or self.temporal is not None
 
+    @property
+    def labels(self) -> dict[str, str]:
+        return parse_labels(self.label)
+
     def budget(self, stored: Budget) -> Budget | None:
         return with_flags(stored, cost=self.max_cost, tokens=self.max_tokens)
+
+
+def require_amounts(**flags: float | Decimal | Unlimited | None) -> None:
+    for name, limit in flags.items():
+        if limit is not None and limit != "unlimited" and not 0 <= float(limit) < float("inf"):
+            raise UsageError(f"{flag(name)} takes a number, zero or more.")
 
 
 async def stored_budget(store: Store, id: str | None) -> Budget:
@@ -86,6 +100,7 @@ def with_flags(stored: Budget, **flags: int | Decimal | Unlimited | None) -> Bud
 def split_file(argv: Sequence[str]) -> tuple[str | None, list[str]]:
     """Take out the file, which only the command's own flags may precede."""
     valued = {flag(option.name) for option in fields(Options) if option.default is not False}
+    valued |= {flag(f"run_{name}") for name in _YIELDING}
     for at, word in enumerate(argv):
         if not word.startswith("-") and (at == 0 or argv[at - 1] not in valued):
             return word, [*argv[:at], *argv[at + 1 :]]
@@ -105,9 +120,22 @@ def parse(
     return None
 
 
+def _options_for(program: Program) -> Any:
+    """Give `Options`, with `--run-` before each flag that the program has a parameter for."""
+    taken = {flag(name) for name in program.parameters}
+    renamed = [
+        (each.name, Annotated[each.type, Parameter(name=flag(f"run_{each.name}"))], each.default)
+        for each in fields(Options)
+        if each.name in _YIELDING and flag(each.name) in taken
+    ]
+    if not renamed:
+        return Options
+    return make_dataclass("Options", renamed, bases=(Options,), frozen=True, kw_only=True)
+
+
 def with_run_flags(program: Program) -> Any:
     """Give a stand-in for `main` that has the program's flags and the command's."""
-    own = {flag(option.name) for option in fields(Options)} | {"--help"}
+    own = {flag(each.name) for each in fields(Options) if each.name not in _YIELDING} | {"--help"}
     theirs = Parameter(group=Group(f"Options of {program.path.name}", sort_key=1))
     parameters = []
     for name, parameter in program.parameters.items():
@@ -121,7 +149,9 @@ def with_run_flags(program: Program) -> Any:
             kind = str if parameter.default in (None, parameter.empty) else type(parameter.default)
         annotation = Annotated[kind, theirs]  # type: ignore[valid-type]
         parameters.append(parameter.replace(kind=_NAMED, annotation=annotation))
-    options = inspect.Parameter("runweave_options", _NAMED, default=None, annotation=Options | None)
+    options = inspect.Parameter(
+        "runweave_options", _NAMED, default=None, annotation=_options_for(program) | None
+    )
 
     def stand_in() -> None: ...
 
