@@ -11,6 +11,8 @@ ROOT = Path(__file__).parent.parent
 
 # Tests start hundreds of interpreters, each of which would otherwise compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The clouds' credential libraries would look for a metadata server. Google's reads this on import.
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

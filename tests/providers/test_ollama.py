@@ -21,17 +21,21 @@ from tests.providers.wire import ADD, HISTORY, OLLAMA, SETTINGS, going_on, line
 @pytest.mark.contract("M63", "M76", "F38")
 async def test_a_request_is_exactly_this():
     options = {"ollama": {"think": True, "options": {"top_k": 3}}}
-    body, warnings = await OLLAMA.encode(HISTORY, **SETTINGS, seed=1, stop=["."], options=options)
+    body, warnings = await OLLAMA.encode(
+        HISTORY, **SETTINGS, seed=1, stop=["."], options=options, output_mode="native"
+    )
 
     made = [{"id": f"c{n}", "function": {"name": "add", "arguments": {"a": n}}} for n in (1, 2)]
     result = {"role": "tool", "tool_name": "add"}
     add = {"name": "add", "description": "Add.", "parameters": ADD.parameters}
     sampling = {"temperature": 0, "top_p": 0.5, "seed": 1, "stop": ["."], "top_k": 3}
+    wish = "Answer with one JSON value and nothing else, not even a code fence. It must fit this "
+    wish += 'JSON Schema: {"type":"object","properties":{"a":{"type":"integer"}},"required":["a"]}'
     assert not warnings
     assert body == {
         "model": "m",
         "messages": [
-            {"role": "system", "content": "Be brief."},
+            {"role": "system", "content": f"Be brief.\n\n{wish}"},
             {"role": "user", "content": "Add", "images": ["aW1n"]},
             {"role": "assistant", "content": "Adding", "tool_calls": made},
             result | {"tool_call_id": "c1", "content": "2", "images": ["aW1n"]},

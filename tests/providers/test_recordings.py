@@ -50,6 +50,12 @@ def normalised_tokens(recording):
     if recording["protocol"] == "anthropic":
         asked += last_count(recording, "cache_read_input_tokens")
         asked += last_count(recording, "cache_creation_input_tokens")
+        for step in last_count(recording, "iterations") or ():
+            if step["type"] != "message":
+                asked += sum(n for name, n in step.items() if name.endswith("input_tokens"))
+                made += step["output_tokens"]
+    if by_tools := last_count(recording, "toolUsePromptTokenCount"):
+        asked += by_tools
     if recording["protocol"] == "gemini" and (
         thought := last_count(recording, "thoughtsTokenCount")
     ):

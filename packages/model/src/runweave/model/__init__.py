@@ -1,6 +1,7 @@
 """Messages, streams, the model protocol and the router."""
 
 from ._accumulator import Accumulator
+from ._attachments import omit_media
 from ._breaker import Breaker, RouteHealth
 from ._errors import (
     CircuitOpen,
@@ -8,6 +9,7 @@ from ._errors import (
     MalformedToolArguments,
     ModelError,
     OutputError,
+    PromptTooLong,
     ProtocolError,
     ProviderError,
     StreamStateError,
@@ -30,7 +32,7 @@ from ._events import (
     reply_events,
 )
 from ._features import Features, Support, require_feature
-from ._messages import Message, ModelWarning, ProviderEvent, Response, Role, TokenUsage
+from ._messages import Message, ModelWarning, ProviderEvent, Response, Role, TokenUsage, VendorUsage
 from ._metering import Prepaid, attempt_usage
 from ._model import (
     AttemptMeter,
@@ -40,6 +42,7 @@ from ._model import (
     Model,
     ModelInfo,
     ModelWrapper,
+    OutputLimits,
     with_features,
 )
 from ._output import OutputType, answer_text
@@ -59,8 +62,16 @@ from ._parts import (
     ToolResult,
 )
 from ._price import Price
-from ._prices import published_price, with_prices
-from ._request import FeaturePolicy, NamedTool, OutputSchema, Request, ToolSpec
+from ._prices import published_price, published_window, with_prices
+from ._request import (
+    FeaturePolicy,
+    NamedTool,
+    OutputMode,
+    OutputSchema,
+    ReasoningEffort,
+    Request,
+    ToolSpec,
+)
 from ._retry import Retry
 from ._router import Router
 from ._stream import ModelStream, complete, stream
@@ -97,17 +108,21 @@ __all__ = [
     "NamedTool",
     "Opaque",
     "OutputError",
+    "OutputLimits",
+    "OutputMode",
     "OutputSchema",
     "OutputType",
     "Part",
     "PartAdded",
     "Prepaid",
     "Price",
+    "PromptTooLong",
     "ProtocolError",
     "ProviderError",
     "ProviderEvent",
     "Reasoning",
     "ReasoningDelta",
+    "ReasoningEffort",
     "Refusal",
     "RefusalDelta",
     "Request",
@@ -129,11 +144,14 @@ __all__ = [
     "ToolSpec",
     "TransportError",
     "UnsupportedFeature",
+    "VendorUsage",
     "answer_text",
     "attempt_usage",
     "complete",
     "estimate_tokens",
+    "omit_media",
     "published_price",
+    "published_window",
     "reply_events",
     "require_feature",
     "stream",

@@ -13,7 +13,7 @@ SELECTED = "runweave.router", "route.selected"
 def total(usages: Sequence[TokenUsage]) -> TokenUsage:
     """Add up the known counts. The cost is known only if every cost is."""
     sums: dict[str, Any] = {}
-    for field in fields(TokenUsage):
+    for field in filter(lambda each: each.compare, fields(TokenUsage)):
         known = [amount for usage in usages if (amount := getattr(usage, field.name)) is not None]
         if known and (field.name != "cost" or len(known) == len(usages)):
             sums[field.name] = sum(known)

@@ -5,6 +5,7 @@ ModelError
 ├── UnsupportedFeature       declare the feature, or relax the policy; nothing was sent
 ├── TransportError           the network failed
 ├── ProviderError            the vendor returned an error
+│   ├── PromptTooLong        shorten the prompt
 │   └── CircuitOpen          every route's breaker is open; nothing was sent
 ├── ProtocolError            the reply is garbled or cut short
 ├── StreamStateError         fix the model: its events are out of order
@@ -28,6 +29,8 @@ class ModelError(RunweaveError):
     retry_after_ms = Fact[int | None]("retry.after_ms")
     lasting = Fact[bool | None]("retry.lasting")
     """True if waiting will not help, as with an empty account. Another route still may."""
+    attachment_refused = Fact[bool | None]("model.attachment_refused")
+    """True if an image, a recording or a document is what the model would not take."""
     attempts = Fact[list[JsonObject] | None]("router.attempts")
     """What a router tried: `route`, `provider`, `model`, `attempt`, `kind` and `retry` of each,
     and its `usage` if any was reported."""
@@ -59,6 +62,10 @@ class ProviderError(ModelError):
     status = Fact[int | None]("http.status")
     error_type = Fact[str | None]("provider.error_type")
     code = Fact[str | None]("provider.code")
+
+
+class PromptTooLong(ProviderError):
+    """The prompt does not fit the model's context window, whichever vendor says so."""
 
 
 class CircuitOpen(ProviderError):

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 from runweave.core import InvalidInput, JsonObject
 
+from ._attachments import omit_media
 from ._errors import UnsupportedFeature
 from ._messages import ModelWarning
 from ._parts import Audio, Document, Image, Part, ToolResult
@@ -14,6 +15,11 @@ from ._request import FeaturePolicy, Request
 Support = Literal["native", "emulated", "unknown", "unsupported"]
 """How well a model supports a feature, strongest first."""
 _STRONGEST_FIRST: tuple[Support, ...] = get_args(Support)
+_ACCEPTED: dict[FeaturePolicy, tuple[Support, ...]] = {
+    "strict": ("native",),
+    "allow_emulation": ("native", "emulated"),
+    "best_effort": ("native", "emulated", "unknown"),
+}
 
 _MEDIA: dict[type, str] = {Image: "image_input", Audio: "audio_input", Document: "document_input"}
 _NAMES = (
@@ -79,22 +85,33 @@ def weakest(offers: Sequence[Features]) -> Features:
     )
 
 
-def check_features(features: Features, request: Request, model: object) -> list[ModelWarning]:
-    """Return a warning for each non-native feature needed, or raise `UnsupportedFeature`."""
+def check_features(
+    features: Features, request: Request, model: object
+) -> tuple[Request, list[ModelWarning]]:
+    """Return what to send and a warning for each non-native feature, or raise `UnsupportedFeature`.
+
+    Media in the history that the policy does not accept becomes a note.
+    """
     needed = []
+    warnings: list[ModelWarning] = []
     if request.tools:
         needed.append("tools")
         if request.parallel_tools:
             needed.append("parallel_tools")
-    if request.output != "text":
+    if request.output != "text" and request.output_mode in (None, "native"):
         needed.append("structured_output")
     if not features.image_input == features.audio_input == features.document_input == "native":
+        refused = {
+            kind
+            for kind, name in _MEDIA.items()
+            if getattr(features, name) not in _ACCEPTED[request.policy]
+        }
+        request, warnings = omit_media(request, lambda media, _: type(media) in refused)
         needed += sorted(_media_in(p for message in request.messages for p in message.content))
-    warnings = []
     for name in needed:
         if (support := getattr(features, name)) != "native":
             warnings += require_feature(name, support, request.policy, str(model))
-    return warnings
+    return request, warnings
 
 
 def _media_in(parts: Iterable[Part]) -> set[str]:
@@ -119,11 +136,14 @@ def require_feature(
         return []
     fact = f"The feature {feature} is {support} for {model}."
     enough = {"emulated": "allow_emulation", "unknown": "best_effort"}.get(support)
-    if enough and policy in (enough, "best_effort"):
+    if support in _ACCEPTED[policy]:
         return [ModelWarning(f"feature.{support}", fact)]
     advice = f"pass policy={enough!r} to try anyway" if enough else "use another model"
     if feature in _NAMES:
         advice = (
             f"declare it with with_features(model, {feature}='native') if it works, or {advice}"
         )
-    raise UnsupportedFeature(f"{fact} To go on, {advice}.", metadata={"model.feature": feature})
+    media = {"model.attachment_refused": True} if feature in _MEDIA.values() else {}
+    raise UnsupportedFeature(
+        f"{fact} To go on, {advice}.", metadata={"model.feature": feature, **media}
+    )

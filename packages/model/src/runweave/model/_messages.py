@@ -99,6 +99,20 @@ class Message(_Content):
 
 
 @dataclass(frozen=True, slots=True)
+class VendorUsage:
+    """A usage object as a vendor wrote it, from which a published price reads all that is billed.
+
+    `model` is set for a part of the work that another model did.
+    """
+
+    protocol: Literal["anthropic", "bedrock", "chat", "gemini", "responses"]
+    counts: JsonObject
+    _: KW_ONLY
+    model: str | None = None
+    service_tier: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class TokenUsage:
     """What one call used. None means that it was not reported, which is not zero.
 
@@ -113,6 +127,8 @@ class TokenUsage:
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost: Decimal | None = None
+    raw: tuple[VendorUsage, ...] = field(default=(), compare=False, repr=False)
+    """What the counts were read from. It serves to work out the cost, and is not stored."""
 
     @property
     def total_tokens(self) -> int | None:
@@ -124,6 +140,7 @@ class TokenUsage:
     def to_json(self) -> JsonObject:
         """Return the known amounts, with cost as decimal text."""
         data = changed_fields(self)
+        data.pop("raw", None)
         if self.cost is not None:
             data["cost"] = format(self.cost, "f")
         return data

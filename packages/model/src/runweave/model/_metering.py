@@ -11,6 +11,7 @@ from runweave.core.extend import Meter, Reservation
 from ._messages import Response, TokenUsage
 from ._model import CallContext, Model, ModelInfo
 from ._request import Request
+from ._retry import prompt_refused
 from ._stream import ModelStream
 
 _UNSENT = frozenset({"invalid_request", "unsupported_feature"})
@@ -21,7 +22,7 @@ def attempt_usage(response: Response, error: BaseException | None) -> TokenUsage
     if response.usage.total_tokens is None and isinstance(error, RunweaveError):
         if "model.usage" in error.metadata:
             return TokenUsage.from_json(error.metadata["model.usage"])
-        if error.retry == "safe" or error.kind in _UNSENT:
+        if error.retry == "safe" or error.kind in _UNSENT or prompt_refused(error):
             return None
     return response.usage
 

@@ -1,6 +1,6 @@
 """The `Model` and `Embedder` protocols, and the context that a model call receives."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from typing import Any, Protocol, Self
@@ -55,11 +55,24 @@ class _MeteredContext(CallContext):
         return self.payer
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OutputLimits:
+    """What a budget must know of a model's output, in tokens, for one request."""
+
+    least: int = 1
+    """The lowest limit that the vendor accepts."""
+    usual: int = 4096
+    """The limit to set if the request has none. It leaves room for any thinking."""
+    longest: int | None = None
+    """The longest reply to a request without a limit, or None if it always needs one."""
+
+
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
     """Which model this is, what it can do and what it costs.
 
     A model that hands its calls to others lists them in `targets`, and their prices count.
+    `limits` gives the `OutputLimits` for a request, if they are not the default ones.
     """
 
     provider: str
@@ -67,6 +80,9 @@ class ModelInfo:
     features: Features = field(default_factory=Features)
     price: Price | None = None
     targets: "tuple[ModelInfo, ...]" = ()
+    limits: Callable[[Request], OutputLimits] | None = field(
+        default=None, compare=False, repr=False
+    )
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
@@ -81,6 +97,18 @@ class ModelInfo:
         names = {str(each) for each in target.targets or (target,)}
         found = tuple(each for each in self.targets if str(each) in names)
         return replace(self, targets=found) if found else self
+
+    def output_limits(self, request: Request) -> OutputLimits:
+        """Return limits that suffice for whichever model answers this request."""
+        if not self.targets:
+            return self.limits(request) if self.limits else OutputLimits()
+        each = [target.output_limits(request) for target in self.targets]
+        unlimited = any(limits.longest for limits in each)
+        return OutputLimits(
+            least=max(limits.least for limits in each),
+            usual=max(limits.usual for limits in each),
+            longest=max(limits.longest or limits.usual for limits in each) if unlimited else None,
+        )
 
     def cost(self, response: Response) -> Decimal | None:
         """Return what the provider charged, or else the cost at the answering model's price.

@@ -1,6 +1,7 @@
 """What tokens cost."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 from runweave.core import InvalidInput, money
@@ -26,6 +27,9 @@ class Price:
     cache_write: Decimal
     per_call: Decimal
     above: "tuple[int, Price] | None"
+    _itemised: Callable[[TokenUsage], Decimal | None] | None = field(
+        init=False, compare=False, repr=False
+    )
 
     def __init__(
         self,
@@ -46,6 +50,7 @@ class Price:
         }
         for name, rate in rates.items():
             object.__setattr__(self, name, money(rate))
+        object.__setattr__(self, "_itemised", None)
         match above:
             case None | (int(), Price()):
                 object.__setattr__(self, "above", above)
@@ -56,6 +61,8 @@ class Price:
         """Return the cost of a call, or None if its token counts are unknown."""
         if usage.input_tokens is None or usage.output_tokens is None:
             return None
+        if self._itemised and usage.raw and (exact := self._itemised(usage)) is not None:
+            return exact
         price = tiers(self, usage.input_tokens)[-1]
         cached, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
         millionths = (
@@ -65,6 +72,12 @@ class Price:
             + usage.output_tokens * price.output
         )
         return price.per_call + millionths / _MILLION
+
+
+def itemised(price: Price, cost: Callable[[TokenUsage], Decimal | None]) -> Price:
+    """Let a price that was just made ask `cost` first, for usage that has the vendor's details."""
+    object.__setattr__(price, "_itemised", cost)
+    return price
 
 
 def tiers(price: Price, input_tokens: int) -> list[Price]:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 from runweave.core import InvalidInput
 
+from ._messages import TokenUsage, VendorUsage
 from ._model import Model, ModelInfo, ModelWithInfo
-from ._price import Price
+from ._price import Price, itemised
 
 _RATES = {
     "input": "input_mtok",
@@ -17,6 +19,13 @@ _RATES = {
     "cached": "cache_read_mtok",
     "cache_write": "cache_write_mtok",
     "per_call": "requests_kcount",
+}
+_READERS = {  # the provider and API flavor under which genai-prices reads each protocol's usage
+    "anthropic": ("anthropic", "default"),
+    "bedrock": ("aws", "default"),
+    "chat": ("openai", "chat"),
+    "gemini": ("google", "default"),
+    "responses": ("openai", "responses"),
 }
 
 
@@ -32,7 +41,9 @@ def with_prices(
 
     def priced(info: ModelInfo) -> ModelInfo:
         if info.targets:
-            return replace(info, targets=tuple(map(priced, info.targets)))
+            targets = tuple(map(priced, info.targets))
+            own = next((target for target in targets if str(target) == str(info)), info)
+            return replace(info, price=own.price, targets=targets)
         if isinstance(prices, Price):
             found: Price | None = prices
         elif isinstance(prices, Mapping):
@@ -46,34 +57,77 @@ def with_prices(
     return ModelWithInfo(priced(model.info), model)
 
 
-def published_price(provider: str, model: str) -> Price | None:
-    """Look up a model's list price for text in the installed genai-prices, without any network.
+def published_price(
+    provider: str, model: str, *, cache: Literal["5m", "1h"] | None = None
+) -> Price | None:
+    """Look up a model's list price in the installed genai-prices, without any network.
 
-    Where the price varies with the time of day, this is the day's highest. Gives None for a model
+    Its rates are those for text, at the day's dearest hour and with writes to a cache that lasts
+    for `cache`. Its `cost` hands an adapter's whole usage to genai-prices. Gives None for a model
     that is not listed, local ones included.
     """
+    if (found := _find(provider, model)) is None:
+        return None
+    now = datetime.now(UTC)
+    day = [found[1].get_prices(now + timedelta(hours=hour)) for hour in range(24)]
+    prices = [_tier(rates, 0, cache == "1h") for rates in day if rates.input_mtok is not None]
+    dearest = max(prices, key=lambda price: price.input + price.output, default=None)
+    return dearest and itemised(dearest, partial(_whole_cost, provider, model))
+
+
+def published_window(provider: str, model: str) -> int | None:
+    """Look up a model's context window, in tokens, as `published_price` does its price."""
+    found = _find(provider, model)
+    return None if found is None else found[1].context_window
+
+
+def _snapshot() -> Any:
     try:
         from genai_prices.data_snapshot import get_snapshot
     except ImportError:
         raise InvalidInput(
             "Published prices need genai-prices. Install runweave-model[prices]."
         ) from None
+    return get_snapshot()
+
+
+def _find(provider: str, model: str) -> Any:
+    """Return genai-prices' entries for a provider and its model, or None."""
     try:
-        _, listed = get_snapshot().find_provider_model(model, None, provider, None)
+        return _snapshot().find_provider_model(model.removeprefix("models/"), None, provider, None)
     except LookupError:
         return None
-    now = datetime.now(UTC)
-    day = [listed.get_prices(now + timedelta(hours=hour)) for hour in range(24)]
-    prices = [_tier(rates, 0) for rates in day if rates.input_mtok is not None]
-    return max(prices, key=lambda price: price.input + price.output, default=None)
 
 
-def _tier(rates: Any, start: int) -> Price:
+def _whole_cost(provider: str, model: str, usage: TokenUsage) -> Decimal | None:
+    """Return what genai-prices makes of the vendor's usage, or None if it cannot read it."""
+    total = Decimal(0)
+    try:
+        for part in usage.raw:
+            vendor, listed = (part.model and _find(provider, part.model)) or _find(provider, model)
+            tier = {"service_tier": part.service_tier} if part.service_tier else None
+            total += listed.calc_price(_units(part, usage), vendor, price_context=tier).total_price
+    except (ValueError, TypeError):
+        return None
+    return total
+
+
+def _units(part: VendorUsage, whole: TokenUsage) -> Any:
+    reader, flavor = _READERS[part.protocol]
+    body = {"usageMetadata" if part.protocol == "gemini" else "usage": part.counts}
+    _, units = _snapshot().find_provider(None, reader, None).extract_usage(body, api_flavor=flavor)
+    if reader == "openai":  # other servers put these in places that only the adapter knows
+        units.output_tokens, units.cache_read_tokens = whole.output_tokens, whole.cached_tokens
+    return units
+
+
+def _tier(rates: Any, start: int, hour_cache: bool) -> Price:
     """Convert the rates that apply to more than `start` input tokens, and the tiers above them."""
     amounts: dict[str, Any] = {"output": 0}
     later = []
     for ours, theirs in _RATES.items():
-        if (rate := getattr(rates, theirs)) is None:
+        longer = rates.cache_write_1h_mtok if hour_cache and ours == "cache_write" else None
+        if (rate := longer or getattr(rates, theirs)) is None:
             continue
         amounts[ours] = getattr(rate, "base", rate)
         for tier in getattr(rate, "tiers", ()):
@@ -82,4 +136,5 @@ def _tier(rates: Any, start: int) -> Price:
             else:
                 later.append(tier.start)
     amounts["per_call"] = Decimal(amounts.get("per_call", 0)) / 1000
-    return Price(**amounts, above=(min(later), _tier(rates, min(later))) if later else None)
+    above = (min(later), _tier(rates, min(later), hour_cache)) if later else None
+    return Price(**amounts, above=above)

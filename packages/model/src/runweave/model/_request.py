@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from runweave.core import JsonObject
 
@@ -14,6 +14,14 @@ _SEQUENCES = (list, tuple, Sequence)  # the first two spare an abstract class's 
 
 FeaturePolicy = Literal["strict", "allow_emulation", "best_effort"]
 """Which features will do: native ones only, emulated ones too, or unknown ones as well."""
+
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+"""How much a model thinks before it answers, least first."""
+
+OutputMode = Literal["native", "tool", "prompt"]
+"""How JSON output is asked for: in the vendor's own field, as a tool's arguments, or in words."""
+
+_EFFORTS, _MODES = (None, *get_args(ReasoningEffort)), (None, *get_args(OutputMode))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +54,8 @@ class Request:
 
     `messages` is not copied: once the call has ended, its owner may append to it but not otherwise
     change it. `options` maps a provider's name to further fields for that provider alone. `policy`
-    says whether features that are emulated, or not known to work, will do.
+    says whether features that are emulated, or not known to work, will do. `reasoning` and
+    `output_mode` are by default the model's own.
     """
 
     messages: Sequence[Message]
@@ -62,6 +71,8 @@ class Request:
     stop: Sequence[str] = ()
     options: Mapping[str, JsonObject] | None = None
     policy: FeaturePolicy = "strict"
+    reasoning: ReasoningEffort | None = None
+    output_mode: OutputMode | None = None
 
     def __post_init__(self) -> None:
         if problem := self._content_problem() or self._setting_problem():
@@ -96,6 +107,10 @@ class Request:
             return "stop is a list of strings. Put the one string in a list."
         if self.policy not in ("strict", "allow_emulation", "best_effort"):
             return "policy is 'strict', 'allow_emulation' or 'best_effort'."
+        if self.reasoning not in _EFFORTS:
+            return f"reasoning is one of {', '.join(map(repr, _EFFORTS[1:]))}."
+        if self.output_mode not in _MODES:
+            return "output_mode is 'native', 'tool' or 'prompt'."
         if self.options is not None and not (
             isinstance(self.options, Mapping)
             and all(isinstance(fields, Mapping) for fields in self.options.values())

@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 
 from runweave.core import InvalidInput, RunweaveError, digest
 
+from ._errors import PromptTooLong
+
 _PASSING_STATUSES = frozenset({408, 409, 429})
 
 
@@ -52,7 +54,8 @@ class Retry:
 def wait_before_retry(retry: Retry, error: RunweaveError, attempt: int, seed: str) -> float | None:
     """Return the seconds to wait before trying the same route again, or None for no retry."""
     status = client_status(error)
-    lasting = error.metadata.get("retry.lasting") or (status and status not in _PASSING_STATUSES)
+    mistaken = status and status not in _PASSING_STATUSES and "retry.advised" not in error.metadata
+    lasting = error.metadata.get("retry.lasting") or mistaken or prompt_refused(error)
     asked_ms = error.metadata.get("retry.after_ms")
     if not isinstance(asked_ms, int | float) or not asked_ms > 0:
         asked_ms = 0
@@ -61,6 +64,11 @@ def wait_before_retry(retry: Retry, error: RunweaveError, attempt: int, seed: st
     if not may_repeat(error, retry.allow):
         return None
     return max(retry.delay(attempt, seed), asked_ms / 1000)
+
+
+def prompt_refused(error: RunweaveError) -> bool:
+    """Return whether the vendor turned the prompt away unread, and would do so again."""
+    return isinstance(error, PromptTooLong) or "model.attachment_refused" in error.metadata
 
 
 def may_repeat(error: RunweaveError, allow: Collection[str]) -> bool:

@@ -62,8 +62,8 @@ class ModelStream:
         if self._source is not None or self._accumulator.accepted:
             raise InvalidInput("A model's stream can be opened only once. Call stream again.")
         info = self._model.info
-        self._warnings = check_features(info.features, self._request, info)
-        self._source = self._model.generate(self._request, self._context)
+        request, self._warnings = check_features(info.features, self._request, info)
+        self._source = self._model.generate(request, self._context)
         return self
 
     async def __aexit__(self, *_: object) -> None:

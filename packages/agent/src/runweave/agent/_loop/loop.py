@@ -27,6 +27,7 @@ from runweave.model import (
     Model,
     ModelEvent,
     OutputError,
+    PromptTooLong,
     Request,
     Response,
     estimate_tokens,
@@ -37,6 +38,7 @@ from .._errors import TurnLimitReached
 from .._events import AgentEvent, AgentStarted, ModelStreamed, TurnStarted, UsageUpdated
 from .._model_calls.call import ModelCall
 from .._outcome import AgentOutcome, attach
+from .._policies.history import shortened_to_fit
 from .._policies.policy import Policy, Settings, Turn, replace_lifted_choice, settings_for_turn
 from .._route import Route
 from .._transcript.results import excerpt
@@ -165,6 +167,15 @@ class Loop(Generic[T]):
         return turn
 
     async def _ask(self, turn: Turn) -> Response:
+        request_hash = self._hash(turn)
+        while True:
+            try:
+                return await self._ask_once(turn, request_hash)
+            except PromptTooLong:
+                if not await shortened_to_fit(turn, self.agent.policies):
+                    raise
+
+    async def _ask_once(self, turn: Turn, request_hash: str) -> Response:
         agent, transcript, typed = self.agent, self.transcript, self.agent._answers.kind
         output: Any = typed.schema if typed else "text"
         settings = replace_lifted_choice(turn.settings, "auto")
@@ -173,7 +184,7 @@ class Loop(Generic[T]):
         call = ModelCall(self.run, agent.model, request, partial(self._estimate, turn), watch)
         self._charged = True
         try:
-            transcript.response = await self._make(call, f"turn-{turn.number}", self._hash(turn))
+            transcript.response = await self._make(call, f"turn-{turn.number}", request_hash)
         except BaseException:
             if call.received is not None and (text := call.received.text):
                 transcript.write({"t": "interrupted", "turn": turn.number, "text": text})

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from runweave.model import (
     CallContext,
     Message,
     Model,
+    ModelError,
     ModelEvent,
     ModelStream,
     ModelWrapper,
@@ -18,6 +20,7 @@ from runweave.model import (
     Request,
     Response,
     estimate_tokens,
+    omit_media,
 )
 
 from .meter import CallMeter
@@ -81,21 +84,35 @@ class ModelCall:
         self._request = await self._meter.reserve(self._request)
 
     async def _attempt(self, call: EffectCall) -> JsonObject:
+        try:
+            self.received = await self._send(call, self._request)
+        except ModelError as error:
+            if not error.attachment_refused or error.retry == "unsafe_after_visible_output":
+                raise
+            # It may be damaged, too large, or part of an earlier input that failed for its sake.
+            plain, warnings = omit_media(self._request, lambda *_: True, spare=1)
+            if not warnings:
+                raise
+            response = await self._send(call, await self._meter.begin(self._model.info, plain))
+            self.received = replace(response, warnings=(*response.warnings, *warnings))
+        _require_usable(self.received, self._request.messages[-1].role == "tool")
+        return self.received.to_json()
+
+    async def _send(self, call: EffectCall, request: Request) -> Response:
         meter, wrappers = self._meter, self._run.policies(ModelWrapper)
         context = CallContext(call.cancellation, call.invocation_id, call.run_id, wrappers)
-        stream = ModelStream(self._model, self._request, context.paid_by(meter))
+        stream = ModelStream(self._model, request, context.paid_by(meter))
         # The meter is closed outside the block, once a router has reported its last attempt.
         try:
             async with stream:
                 meter.start()
-                self.received = await stream.response(watch=self._watch and self._forward)
+                response = await stream.response(watch=self._watch and self._forward)
         except BaseException as error:
             self.received = stream.partial()
             meter.close(self.received, error)
             raise
-        meter.close(self.received, None)
-        _require_usable(self.received, self._request.messages[-1].role == "tool")
-        return self.received.to_json()
+        meter.close(response, None)
+        return response
 
     async def _forward(self, batch: Sequence[ModelEvent]) -> None:
         assert self._watch is not None

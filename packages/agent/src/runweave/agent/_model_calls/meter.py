@@ -16,7 +16,17 @@ class CallMeter:
     Budget for the first attempt is reserved before the effect starts, and is stored with it.
     """
 
-    __slots__ = ("_counted", "_estimate", "_hold", "_info", "_run", "_started", "_target", "usage")
+    __slots__ = (
+        "_counted",
+        "_estimate",
+        "_hold",
+        "_info",
+        "_ours",
+        "_run",
+        "_started",
+        "_target",
+        "usage",
+    )
 
     def __init__(self, run: Run, info: ModelInfo, estimate: Callable[[], int]) -> None:
         self._run, self._info, self._estimate = run, info, estimate
@@ -24,16 +34,28 @@ class CallMeter:
         self._hold: Hold | None = None
         self._started = False  # whether an attempt is under way, and has yet to be counted
         self._counted: list[Response] = []
+        self._ours: dict[int | None, int | None] = {}  # each output limit set here, and the user's
         self.usage: Usage | None = None
 
     async def reserve(self, request: Request) -> Request:
         """Reserve budget for one attempt, and return the request with an output limit that fits."""
         if not is_limited(self._run):
             return request
-        wanted = request.max_output_tokens
-        self._hold = await reserve(self._run, self._target, self._estimate(), wanted)
-        output = self._hold.output_tokens
-        return request if output == wanted else replace(request, max_output_tokens=output)
+        wanted = self._ours.get(request.max_output_tokens, request.max_output_tokens)
+        limits = self._target.output_limits(request)
+        self._hold = await reserve(self._run, self._target, self._estimate(), wanted, limits)
+        return self._limited(request)
+
+    def _limited(self, request: Request) -> Request:
+        """Return the request with the output limit that the reservation allows the target."""
+        if self._hold is None:
+            return request
+        given, held = request.max_output_tokens, self._hold.output_tokens
+        wanted, limits = self._ours.get(given, given), self._target.output_limits(request)
+        unbounded = wanted is None and limits.longest is not None and limits.longest <= held
+        limit = None if unbounded else min(held, wanted or limits.usual)
+        self._ours[limit] = wanted
+        return request if limit == given else replace(request, max_output_tokens=limit)
 
     def start(self) -> None:
         self._started = True
@@ -53,7 +75,8 @@ class CallMeter:
             request = await self.reserve(request)
             await self._run.flush()
             self.start()
-        return request
+            return request
+        return self._limited(request)  # the first route may want less than another was allowed
 
     def end(self, response: Response, error: BaseException | None) -> None:
         if self._started and (reported := attempt_usage(response, error)) is not None:

@@ -13,10 +13,10 @@ from contextlib import suppress
 import anyio
 
 from runweave.core import BudgetExceeded, InvalidInput, Run, Usage
-from runweave.model import ModelInfo
+from runweave.model import ModelInfo, OutputLimits
 
-DEFAULT_OUTPUT_TOKENS = 4096
-"""The output limit under a budget, for an agent that sets none."""
+_AMPLE = 4
+"""A budget with room for this many of a model's longest replies sets no output limit."""
 
 _STALL_SECONDS = 1.0
 _IGNORE_OVERSPEND = suppress(BudgetExceeded)
@@ -57,19 +57,29 @@ def is_limited(run: Run) -> bool:
     return run.meter.remaining("tokens") is not None or run.meter.remaining("cost") is not None
 
 
-async def reserve(run: Run, info: ModelInfo, input_tokens: int, wanted: int | None) -> Hold:
-    """Reserve a call's tokens and cost. The output limit is lowered only if waiting cannot help."""
+async def reserve(
+    run: Run, info: ModelInfo, input_tokens: int, wanted: int | None, limits: OutputLimits
+) -> Hold:
+    """Reserve a call's tokens and cost. The output limit is lowered only if waiting cannot help.
+
+    Raises `BudgetExceeded` if it would have to be lower than the vendor accepts.
+    """
     priced = run.meter.remaining("cost") is not None
     if priced and info.unpriced:
         raise InvalidInput(
             f"The run has a cost limit, but {info.unpriced[0]} has no price. Give it one with "
             "runweave.model.with_prices, or limit tokens instead."
         )
-    shared, wanted = run.execution.shared, wanted or DEFAULT_OUTPUT_TOKENS
+    if wanted is None:
+        longest = limits.longest or limits.usual
+        ample = _affordable(run, info, input_tokens, _AMPLE * longest)[1] is None
+        wanted = longest if ample else limits.usual
+    shared = run.execution.shared
     holds: _Holds = shared.get(_Holds) or shared.setdefault(_Holds, _Holds())
     refused = None
     while True:
         output = await _wait_for_room(run, holds, info, input_tokens, wanted)
+        output = max(output, min(limits.least, wanted))
         cost = info.max_cost(input_tokens, output) if priced else None
         size = Usage(tokens=input_tokens + output, cost=cost)
         if run.account is not None:
@@ -80,7 +90,7 @@ async def reserve(run: Run, info: ModelInfo, input_tokens: int, wanted: int | No
                     raise
                 refused = size  # other runs have spent meanwhile, but a shorter answer may fit
                 continue
-            if _affordable(run, info, input_tokens, output)[0] < output:
+            if max(_affordable(run, info, input_tokens, output)[0], limits.least) < output:
                 continue
         return Hold(holds, run, size, output)
 

@@ -2,6 +2,8 @@
 
 Each keeps the instructions and cuts only before a response or an input, so that no call loses its
 result. The input that the kept turns answer is kept too, since some vendors want a user first.
+
+When a model finds a prompt too long, each halves it, and notes that size for the turns to come.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,11 +11,13 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import islice, takewhile
 
 from runweave.core.extend import dump_json
-from runweave.model import Message, Model, Request, ToolResult, estimate_tokens
+from runweave.model import Message, Model, PromptTooLong, Request, ToolResult, estimate_tokens
 
 from .policy import Policy, Turn, require_count
 
 _NOTE = "runweave.summary"
+_FITS = "runweave.fitting_tokens"
+_LEAST_STORY = 1000  # characters; a model that refuses so few is refusing something else
 _SUMMARISE = (
     "Summarise this conversation for the assistant who must continue it. Keep facts, decisions, "
     "identifiers, actions already taken and what remains to do."
@@ -30,7 +34,13 @@ class LastTurns(Policy):
         require_count("LastTurns", self.turns)
 
     async def before_turn(self, turn: Turn) -> None:
-        _shorten(turn, _start_of_last(turn.messages, self.turns))
+        start = _start_of_last(turn.messages, self.turns)
+        if (tokens := turn.notes.get(_FITS)) is not None:
+            start = max(start, _start_within(turn.messages, tokens))
+        _shorten(turn, start)
+
+    async def on_prompt_too_long(self, turn: Turn) -> None:
+        _halve(turn)
 
 
 @dataclass(frozen=True)
@@ -43,19 +53,10 @@ class TokenWindow(Policy):
         require_count("TokenWindow", self.tokens)
 
     async def before_turn(self, turn: Turn) -> None:
-        messages = turn.messages
-        head, end, start = _instructions(messages), len(messages), 0
-        room = self.tokens - estimate_tokens(*head)
-        question, at = 0, end
-        for cut in _cuts(messages):
-            if cut < at:
-                at = _question(messages, cut)
-                question = estimate_tokens(messages[at])
-            room -= estimate_tokens(*messages[cut:end])
-            if start and room < (0 if at == cut else question):
-                break
-            start = end = cut
-        _shorten(turn, start)
+        _shorten(turn, _start_within(turn.messages, _at_most(turn, self.tokens)))
+
+    async def on_prompt_too_long(self, turn: Turn) -> None:
+        _halve(turn)
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,79 @@ class Summary(Policy):
         messages, head = turn.messages, len(_instructions(turn.messages))
         covered, text = turn.notes.get(_NOTE, (0, ""))  # counted from the end of the instructions
         start, cut = head + covered, _start_of_last(messages, self.keep)
-        if cut > start + 1 and estimate_tokens(*messages[start:]) + len(text) // 4 > self.tokens:
+        size = estimate_tokens(*messages[start:]) + len(text) // 4 if cut > start + 1 else 0
+        if size > _at_most(turn, self.tokens):
             story = "\n".join([text, *map(_plain, messages[start:cut])])
-            request = Request([Message.system(self.prompt), Message.user(story)])
-            text = (await turn.complete(f"summary-{cut - head}", request, self.model)).text
+            text = await self._summarise(turn, f"summary-{cut - head}", story)
             turn.note(_NOTE, [(start := cut) - head, text])
         if start > head:
-            _shorten(turn, start, Message.user(f"Summary of the conversation so far:\n{text}"))
+            _shorten(turn, start, _summary(text))
+
+    async def on_prompt_too_long(self, turn: Turn) -> None:
+        messages, head = turn.messages, len(_instructions(turn.messages))
+        tokens = estimate_tokens(*messages) // 2
+        cut = max(_start_of_last(messages, self.keep), _start_within(messages, tokens))
+        # What is sent may be short already, so the cut is found in the transcript from the end.
+        covered = len(turn.transcript) - len(_instructions(turn.transcript)) - len(messages) + cut
+        if covered > max(1, turn.notes.get(_NOTE, (0,))[0]):
+            story = "\n".join(map(_plain, messages[head:cut]))
+            text = await self._summarise(turn, f"summary-{covered}", story)
+            turn.note(_NOTE, [covered, text])
+            turn.note(_FITS, tokens)
+            _shorten(turn, cut, _summary(text))
+
+    async def _summarise(self, turn: Turn, name: str, story: str) -> str:
+        """Summarise a story, half by half if it is too long for the model."""
+        request = Request([Message.system(self.prompt), Message.user(story)])
+        try:
+            return (await turn.complete(name, request, self.model)).text
+        except PromptTooLong:
+            if (middle := len(story) // 2) < _LEAST_STORY:
+                raise
+        first = await self._summarise(turn, f"{name}-a", story[:middle])
+        return f"{first}\n{await self._summarise(turn, f'{name}-b', story[middle:])}"
+
+
+async def shortened_to_fit(turn: Turn, policies: Sequence[Policy]) -> bool:
+    """Tell policies that the prompt was too long, and return whether one of them shortened it."""
+    size = estimate_tokens(*turn.messages)
+    for policy in policies:
+        await policy.on_prompt_too_long(turn)
+        if estimate_tokens(*turn.messages) < size:
+            return True
+    return False
+
+
+def _halve(turn: Turn) -> None:
+    messages = turn.messages
+    tokens = estimate_tokens(*messages) // 2
+    _shorten(turn, _start_within(messages, tokens))
+    if turn.messages is not messages:
+        turn.note(_FITS, tokens)
+
+
+def _at_most(turn: Turn, tokens: int) -> int:
+    return min(tokens, int(turn.notes.get(_FITS, tokens)))
+
+
+def _summary(text: str) -> Message:
+    return Message.user(f"Summary of the conversation so far:\n{text}")
+
+
+def _start_within(messages: Sequence[Message], tokens: int) -> int:
+    """Return where the latest turns that fit begin. The last is kept even if it does not fit."""
+    end, start = len(messages), 0
+    room = tokens - estimate_tokens(*_instructions(messages))
+    question, at = 0, end
+    for cut in _cuts(messages):
+        if cut < at:
+            at = _question(messages, cut)
+            question = estimate_tokens(messages[at])
+        room -= estimate_tokens(*messages[cut:end])
+        if start and room < (0 if at == cut else question):
+            break
+        start = end = cut
+    return start
 
 
 def _instructions(messages: Sequence[Message]) -> list[Message]:

@@ -9,7 +9,17 @@ from typing import Any, Literal, TypedDict, cast
 
 from runweave.core import InvalidInput, JsonObject, Run, RunweaveError
 from runweave.core.extend import copy_json
-from runweave.model import FeaturePolicy, Message, Model, NamedTool, Request, Response, ToolCall
+from runweave.model import (
+    FeaturePolicy,
+    Message,
+    Model,
+    NamedTool,
+    OutputMode,
+    ReasoningEffort,
+    Request,
+    Response,
+    ToolCall,
+)
 from runweave.tool import Tool
 
 from .._route import Delegation, Route
@@ -30,6 +40,8 @@ class Settings(TypedDict, total=False):
     stop: Sequence[str]
     options: Mapping[str, JsonObject]
     policy: FeaturePolicy
+    reasoning: ReasoningEffort
+    output_mode: OutputMode
 
 
 class _Choice(StrEnum):
@@ -114,6 +126,9 @@ class Policy:
 
     async def before_turn(self, turn: Turn) -> None:
         """Change this turn's messages, tools, settings or concurrency."""
+
+    async def on_prompt_too_long(self, turn: Turn) -> None:
+        """Shorten `turn.messages` to have the model asked again, or `PromptTooLong` is raised."""
 
     async def before_call(self, turn: Turn, call: ToolCall) -> None:
         """Raise `ToolError` to refuse a call: no approval is requested, and the model is told.

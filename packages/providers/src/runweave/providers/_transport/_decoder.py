@@ -95,13 +95,17 @@ class Decoder:
         self.completed = False
         self._info = info
         self._invocation_id = invocation_id
-        self._framing = Framing(ndjson=self.ndjson, limit=limit)
+        self._framing = self.framing(limit)
         self._parse = Parser().parse
         self._scrub = scrub
         self._blocks: dict[Hashable, tuple[int, _Delta]] = {}
         self._indexes = 0
         self._call_ids: set[str] = set()
         self._noted: dict[str, object] = {}
+
+    def framing(self, limit: int) -> Framing:
+        """Return what splits this protocol's bytes into payloads."""
+        return Framing(ndjson=self.ndjson, limit=limit)
 
     def on_event(self, data: JsonObject) -> None:
         """Read one event of a stream."""
@@ -228,8 +232,8 @@ class Decoder:
         return str(value) if value else None
 
     def report(self, usage: TokenUsage) -> None:
-        """Return a snapshot of the usage, if it says anything new."""
-        if usage != (self.usage or TokenUsage()):
+        """Give out a snapshot of the usage, if it says anything new."""
+        if usage != (self.usage or TokenUsage()) or (self.usage and usage.raw != self.usage.raw):
             self.usage = usage
             self.events.append(usage)
 

@@ -1,11 +1,12 @@
 """The part of encoding that is the same for every vendor. It does no I/O."""
 
+import re
 from base64 import b64decode
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NoReturn
 
-from runweave.core import JsonObject
+from runweave.core import JsonObject, digest
 from runweave.model import (
     Citation,
     InvalidRequest,
@@ -21,21 +22,28 @@ from runweave.model import (
     Refusal,
     Request,
     ResourceLink,
+    Role,
     Text,
     ToolCall,
     ToolResult,
+    ToolSpec,
     UnsupportedFeature,
+    omit_media,
     require_feature,
 )
 
-from ._schema import Dialect, strict_schema
+from ._quirks import Quirks
+from ._schema import Dialect, object_root, strict_schema
 
 _PLACES: dict[type, tuple[str, ...]] = {
     ToolCall: ("assistant",),
     Reasoning: ("assistant",),
     ToolResult: ("tool", "user"),
 }
-_EXTENDABLE = frozenset({"tools"})
+_EXTENDABLE = frozenset(
+    {"tools", "toolConfig.tools", "additionalModelRequestFields.anthropic_beta"}
+)
+COMMON_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 
 
 def arguments_of(call: ToolCall) -> JsonObject:
@@ -71,18 +79,79 @@ def data_url(media: Media) -> str | None:
     return media.url if media.data is None else f"data:{media.media_type};base64,{media.data}"
 
 
+def media_type(media: Media) -> str:
+    """Return a media type without its parameters, or `""` if it is not given."""
+    kind = (media.media_type or "").partition(";")[0].strip().lower()
+    return "image/jpeg" if kind == "image/jpg" else kind
+
+
+def text_of(document: Media) -> str | None:
+    """Return the text of an inline document whose type is `text/*` or JSON, if it is UTF-8."""
+    if document.data is None or not media_type(document).startswith(("text/", "application/json")):
+        return None
+    try:
+        return b64decode(document.data).decode("utf-8-sig")
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The model that a request is encoded for. Its signed parts are tagged with `issuer`."""
+
+    info: ModelInfo
+    issuer: str
+    vendor: str
+    base_model: str
+    quirks: Quirks
+    streaming: bool
+
+
 class Encoder:
     """Builds the body of one request, gathering warnings on the way."""
 
     owned: ClassVar[Set[str]] = frozenset()
     """The fields that options may never set."""
 
-    def __init__(self, request: Request, info: ModelInfo, issuer: str, vendor: str) -> None:
-        self.request = request
-        self.info = info
-        self.issuer = issuer
+    def __init__(self, request: Request, target: Target, options: JsonObject) -> None:
+        self.request, self.target, self.options = request, target, options
+        self.info, self.quirks = target.info, target.quirks
         self.warnings: list[ModelWarning] = []
-        self._names = {issuer, info.provider, vendor}
+        self._names = {target.issuer, target.info.provider, target.vendor}
+        self._ids: dict[str, str] = {}
+        self._sent_ids: set[str] = set()
+
+    def path(self) -> str:
+        """Return where the body goes, below the base URL."""
+        raise NotImplementedError
+
+    def body(self) -> JsonObject:
+        """Return the fields that the request itself sets."""
+        raise NotImplementedError
+
+    def defaults(self) -> JsonObject:
+        """Return further fields, which options may override."""
+        return {}
+
+    def takes(self, media: Media, role: Role) -> bool:
+        """Return whether media of this type and form can be sent, in a message of this role."""
+        raise NotImplementedError
+
+    def id_pattern(self) -> str | None:
+        """Return any pattern for the ids of tool calls, which must then also be unique."""
+        return self.quirks.call_ids
+
+    def encode(self) -> JsonObject:
+        """Return the whole body. Options may add to what the request sets, but not override it."""
+        self.request, omitted = omit_media(self.request, self._cannot_take)
+        self.warnings += omitted
+        for name in self.owned & self.options.keys():
+            self._taken(name)
+        return self._extend(self.body(), overlay(self.defaults(), self.options), "")
+
+    def _cannot_take(self, media: Media, role: Role) -> bool:
+        elsewhere = media.artifact is not None or self._belongs_elsewhere(media)
+        return elsewhere or not self.takes(media, role)
 
     def sendable_messages(self) -> Iterator[tuple[str, list[Part]]]:
         """Return each message's role and what this provider may be sent of it, if anything.
@@ -90,15 +159,16 @@ class Encoder:
         Results come first in their message, as every vendor wants.
         """
         for message in self.request.messages:
+            last = message is self.request.messages[-1]
             if not isinstance(message, Message):
                 raise InvalidRequest("A request's messages must each be a Message.")
-            if parts := self._admit(message.content, message.role):
+            if parts := self._admit(message.content, message.role, last):
                 if message.role == "assistant" or len(parts) == 1:
                     yield message.role, parts
                 else:
                     yield message.role, sorted(parts, key=lambda p: type(p) is not ToolResult)
 
-    def _admit(self, content: Sequence[Part], role: str) -> list[Part]:
+    def _admit(self, content: Sequence[Part], role: str, last: bool) -> list[Part]:
         parts = []
         for part in content:
             if role not in _PLACES.get(type(part), (role,)):
@@ -107,13 +177,18 @@ class Encoder:
                 kind = type(part).__name__.lower()
                 self.warn(f"{kind}.dropped", f"Another provider's {kind} was not sent.")
                 continue
+            if isinstance(part, Opaque) and self._is_foreign_history(part, role, last):
+                self.warn("opaque.dropped", "What another provider's own tools did was not sent.")
+                continue
+            if isinstance(part, ToolCall | ToolResult) and (pattern := self.id_pattern()):
+                part = self._with_sendable_id(part, pattern)
             if isinstance(part, Text | Refusal | ToolCall) and not self.issued(part):
                 if part.signature:
                     self.warn("signature.dropped", "Another provider's signature was not sent.")
                 if part.provider or part.signature or part.extra:
                     part = replace(part, provider=None, signature=None, extra=None)
             elif isinstance(part, ToolResult):
-                part = replace(part, content=tuple(self._admit(part.content, "result")))
+                part = replace(part, content=tuple(self._admit(part.content, "result", last)))
             elif isinstance(part, Media) and part.artifact is not None:
                 raise self.unfit(part, "that is an artifact's id", "Resolve it to data or a URL.")
             elif isinstance(part, Opaque | Media) and self._belongs_elsewhere(part):
@@ -121,28 +196,42 @@ class Encoder:
             parts.append(part)
         return parts
 
+    def _is_foreign_history(self, part: Opaque, role: str, last: bool) -> bool:
+        return self._belongs_elsewhere(part) and not (last and role != "result")
+
+    def _with_sendable_id(self, part: ToolCall | ToolResult, pattern: str) -> Part:
+        """Other vendors' ids may be malformed here, and local servers use one id many times."""
+        if isinstance(part, ToolResult):
+            id = self._ids.get(part.call_id, part.call_id)
+            return part if id == part.call_id else replace(part, call_id=id)
+        id = part.id
+        if id in self._sent_ids or not re.fullmatch(pattern, id):
+            made = digest([id, len(self._sent_ids)])
+            id = f"call_{made[:24]}" if re.fullmatch(pattern, f"call_{made[:24]}") else made[:9]
+        self._ids[part.id] = id
+        self._sent_ids.add(id)
+        return part if id == part.id else replace(part, id=id)
+
     def _belongs_elsewhere(self, part: Opaque | Media) -> bool:
         bound = isinstance(part, Opaque) or part.file_id is not None
         return bound and part.provider is not None and part.provider not in self._names
 
     def issued(self, part: Text | Reasoning | Refusal | ToolCall | Citation) -> bool:
-        return part.provider == self.issuer
+        return part.provider == self.target.issuer
 
     def unfit(self, part: Part | Media, why: str, advice: str = "") -> InvalidRequest:
         return InvalidRequest(
             f"{self.info} cannot be sent a part of type {type(part).__name__} {why}. "
-            + (advice or "Leave it out, or use another model.")
+            + (advice or "Leave it out, or use another model."),
+            metadata={"model.attachment_refused": True} if isinstance(part, Media) else {},
         )
 
     def plain_text(self, document: Media) -> str | None:
         """Return the text of an inline document whose type is `text/*` or JSON."""
-        kind = document.media_type or ""
-        if document.data is None or not kind.startswith(("text/", "application/json")):
-            return None
-        try:
-            return b64decode(document.data).decode("utf-8-sig")
-        except ValueError:
-            raise self.unfit(document, "that is not base64 of UTF-8", "Convert it.") from None
+        textual = media_type(document).startswith(("text/", "application/json"))
+        if (text := text_of(document)) is None and textual and document.data is not None:
+            raise self.unfit(document, "that is not base64 of UTF-8", "Convert it.")
+        return text
 
     def warn(self, code: str, message: str) -> None:
         if (warning := ModelWarning(code, message)) not in self.warnings:
@@ -154,9 +243,11 @@ class Encoder:
     def emulate(self, feature: str, why: str) -> None:
         """Warn that a feature is emulated for this request, or refuse if its policy says so."""
         if self.request.policy == "strict":
+            ways = "policy='allow_emulation'"
+            ways += " or output_mode='tool'" if feature == "structured_output" else ""
             raise UnsupportedFeature(
                 f"The feature {feature} is only emulated for {self.info} here: {why}. Change "
-                "that, or pass policy='allow_emulation' to try anyway.",
+                f"that, or pass {ways} to try anyway.",
                 metadata={"model.feature": feature},
             )
         self.warnings += require_feature(feature, "emulated", self.request.policy, str(self.info))
@@ -167,10 +258,20 @@ class Encoder:
         if strict.obstacle:
             self.emulate("structured_output", f"the schema cannot be strict, as {strict.obstacle}")
             return None
-        if strict.described:
-            rules = ", ".join(sorted(strict.described))
-            self.warn("schema.described", f"{self.info} is told of, but not held to: {rules}.")
+        self.described(strict.described)
         return strict.schema
+
+    def described(self, rules: Set[str]) -> None:
+        """Warn of any rules of a schema that were moved into its descriptions."""
+        if rules:
+            named = ", ".join(sorted(rules))
+            self.warn("schema.described", f"{self.info} is told of, but not held to: {named}.")
+
+    def parameters(self, tool: ToolSpec) -> JsonObject:
+        """Return a tool's schema with the plain object at its root that vendors demand."""
+        rewritten = object_root(tool.parameters)
+        self.described(rewritten.described)
+        return rewritten.schema
 
     def settings(self, **fields: str) -> JsonObject:
         """Return the request's settings that are set, each under the vendor's name for it."""
@@ -180,15 +281,6 @@ class Encoder:
             for name, value in values.items()
             if value is not None and (not isinstance(value, Sequence) or value)
         }
-
-    def with_options(self, body: JsonObject, layers: Sequence[Mapping[str, Any]]) -> JsonObject:
-        """Add options to a body. A later layer overrides an earlier one, but none the body."""
-        options: JsonObject = {}
-        for layer in layers:
-            options = _overlay(options, layer)
-        for name in self.owned & options.keys():
-            self._taken(name)
-        return self._extend(body, options, "")
 
     def _extend(self, body: JsonObject, options: Mapping[str, Any], path: str) -> JsonObject:
         body = dict(body)
@@ -210,9 +302,10 @@ class Encoder:
         )
 
 
-def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> JsonObject:
+def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> JsonObject:
+    """Merge two objects at every level. Where both have a value, that of `above` wins."""
     merged = dict(below)
     for name, value in above.items():
         both = isinstance(value, Mapping) and isinstance(below.get(name), Mapping)
-        merged[name] = _overlay(below[name], value) if both else value
+        merged[name] = overlay(below[name], value) if both else value
     return merged

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import cache
 from typing import Any, Self, cast
+from weakref import WeakKeyDictionary, ref
 
 import anyio
 import httpx
@@ -25,6 +26,9 @@ _READ_AHEAD_BYTES = 2**18
 _MOST_IDLE_CLIENTS = 256
 
 _Stack = list[httpx.AsyncClient]
+_Watch = tuple[asyncio.AbstractEventLoop, AsyncGenerator[None, None]]
+_WATCHED: WeakKeyDictionary[httpx.AsyncClient, _Watch] = WeakKeyDictionary()
+"""Each user's client, which several models may share, and the loop that owns its connections."""
 
 
 @cache
@@ -40,6 +44,26 @@ async def _close_with_loop(stack: _Stack) -> AsyncGenerator[None, None]:
         with anyio.CancelScope(shield=True):
             while stack:
                 await stack.pop().aclose()
+
+
+async def _disconnect_with_loop(client: ref[httpx.AsyncClient]) -> AsyncGenerator[None, None]:
+    try:
+        yield
+    finally:
+        # httpx has no public way to close a client's connections and leave the client usable.
+        held = getattr(client(), "_transport", None), *getattr(client(), "_mounts", {}).values()
+        with anyio.CancelScope(shield=True):
+            for transport in held:
+                if isinstance(transport, httpx.AsyncHTTPTransport):
+                    await transport.aclose()
+
+
+async def _disconnect_when_loop_ends(client: httpx.AsyncClient) -> None:
+    """See that a user's client keeps no connection of this event loop for the next to trip on."""
+    loop = asyncio.get_running_loop()
+    if (watched := _WATCHED.get(client)) is None or watched[0].is_closed():
+        _WATCHED[client] = watched = loop, _disconnect_with_loop(ref(client))
+        await anext(watched[1])
 
 
 class Http:
@@ -75,13 +99,17 @@ class Http:
 
     def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> "Download":
         """Return a request that is sent on entering `async with`. `path` may have a query."""
+        return Download(self, self.address(path), body, headers)
+
+    def address(self, path: str) -> httpx.URL:
+        """Return the whole URL of a path."""
         if path not in self._urls:
             root, _, query = self.url.raw_path.partition(b"?")
             target = root.rstrip(b"/") + b"/" + path.encode()
             if query:
                 target += (b"&" if "?" in path else b"?") + query
             self._urls[path] = self.url.copy_with(raw_path=target)
-        return Download(self, self._urls[path], body, headers)
+        return self._urls[path]
 
     async def aclose(self) -> None:
         """Close this loop's idle connections now, and the others as their requests end."""
@@ -93,6 +121,7 @@ class Http:
         if self._shared is not None:
             if self._shared.is_closed:
                 raise InvalidRequest("The httpx client given to this model is closed.")
+            await _disconnect_when_loop_ends(self._shared)
             yield self._shared
             return
         loop = asyncio.get_running_loop()
@@ -206,6 +235,11 @@ class Download:
             self._failure.__cause__ = error
         except Exception as error:
             self._failure = error
+            if isinstance(error, RuntimeError) and "event loop" in str(error).lower():
+                self._failure = TransportError(
+                    "The httpx client given to this model holds a connection of another event "
+                    "loop. Make a client for each loop, or pass none."
+                )
         finally:
             self._ended = True
             self._arrived.set()

@@ -1,14 +1,15 @@
 """What OpenAI's two protocols have in common."""
 
 import re
-from typing import Unpack
+from typing import Literal, Unpack
 
 from runweave.core import JsonObject
-from runweave.model import CallContext, OutputSchema, TokenUsage, ToolSpec
+from runweave.model import CallContext, Media, OutputSchema, TokenUsage, ToolSpec, VendorUsage
 
 from ._adapter import Adapter, ModelSettings
 from ._decoder import count, dollars
-from ._encoder import Encoder
+from ._encoder import COMMON_IMAGES, Encoder, media_type
+from ._quirks import Quirks, quirks_of
 from ._schema import Dialect, strict_schema
 
 _DIALECT = Dialect(
@@ -45,18 +46,39 @@ class OpenAIAdapter(Adapter):
                 "openai-project": settings.get("project"),
             }
         )
-        self._official = self._http.url.host.endswith((".openai.com", ".azure.com"))
         self._strict_tools = settings.get("strict_tools", self._official)
         # Many vendors go by one provider's name here, and none accepts another's reasoning.
         if (host := self._http.url.host) != "api.openai.com":
             self._issuer = f"{self.provider}@{host}"
 
-    def _call_headers(self, context: CallContext) -> dict[str, str]:
+    @property
+    def _official(self) -> bool:
+        host = self._http.url.host
+        return self.provider == "azure" or host.endswith((".openai.com", ".azure.com"))
+
+    def _credentials(self, key: str) -> dict[str, str]:
+        return openai_credentials(self.provider, key)
+
+    def _known_quirks(self) -> Quirks:
+        return quirks_of(self._base_model, own_server=self._official)
+
+    def _call_headers(self, encoder: Encoder, context: CallContext) -> dict[str, str]:
         return {"x-client-request-id": re.sub(r"[^!-~]", "_", context.invocation_id)[:512]}
+
+
+def openai_credentials(provider: str, key: str) -> dict[str, str]:
+    """Return the header that carries a key."""
+    return {"api-key": key} if provider == "azure" else {"authorization": f"Bearer {key}"}
 
 
 class OpenAIEncoder(Encoder):
     strict_tools = False
+    official = False
+    """Whether the server is OpenAI's or Azure's, which take messages in any order."""
+
+    def takes_image(self, image: Media) -> bool:
+        kind = media_type(image)
+        return kind in ("", *COMMON_IMAGES) if self.official else kind != "image/svg+xml"
 
     def function(self, tool: ToolSpec) -> JsonObject:
         """Describe a tool, in strict mode unless that changes which arguments it accepts."""
@@ -65,7 +87,7 @@ class OpenAIEncoder(Encoder):
             strict = strict_schema(tool.parameters, _DIALECT)
             if not (strict.obstacle or strict.described or strict.forced):
                 return function | {"parameters": strict.schema, "strict": True}
-        return function | {"parameters": tool.parameters}
+        return function | {"parameters": self.parameters(tool)}
 
     def output_schema(self, output: OutputSchema) -> JsonObject:
         strict = self.strict_output(output, _DIALECT)
@@ -73,8 +95,11 @@ class OpenAIEncoder(Encoder):
         return {"name": output.name, "schema": schema, "strict": strict is not None}
 
 
-def openai_usage(usage: JsonObject, asked: str, answered: str) -> TokenUsage:
-    """Read usage whose fields begin with these two words, such as `prompt` and `completion`."""
+def openai_usage(
+    usage: JsonObject, protocol: Literal["chat", "responses"], tier: object
+) -> TokenUsage:
+    """Read the usage of either protocol. `tier` is the reply's `service_tier`."""
+    asked, answered = ("prompt", "completion") if protocol == "chat" else ("input", "output")
     given, made = count(usage, f"{asked}_tokens"), count(usage, f"{answered}_tokens")
     cache = usage.get(f"{asked}_tokens_details")
     cached = count(cache, "cached_tokens")
@@ -98,4 +123,5 @@ def openai_usage(usage: JsonObject, asked: str, answered: str) -> TokenUsage:
         cache_write_tokens=count(cache, "cache_write_tokens"),
         reasoning_tokens=reasoning,
         cost=cost,
+        raw=(VendorUsage(protocol, usage, service_tier=tier if type(tier) is str else None),),
     )

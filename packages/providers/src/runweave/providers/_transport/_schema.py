@@ -18,6 +18,7 @@ _VALUE_RULES = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "format"}
     | {"pattern", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems"}
 )
+_NOT_AT_ROOT = frozenset({"anyOf", "oneOf", "allOf", "not", "enum", "const", "$ref"})
 _FANCY_PATTERN = r"\(\?[=!<]|\\[1-9bB]"
 _MOST_INLINED = 1000
 
@@ -32,6 +33,10 @@ class Dialect:
     most_levels: int = 10
     most_properties: int = 5000
     most_choices: int = 1000
+    most_optional: int = 5000
+    most_unions: int = 5000
+    plain_only: bool = False
+    """Whether it refuses objects and lists in an `enum`, and `anyOf` beside a `type`."""
 
 
 @dataclass(slots=True)
@@ -73,6 +78,8 @@ class _Conversion:
     result: Strict
     properties: int = 0
     choices: int = 0
+    optional: int = 0
+    unions: int = 0
 
     def convert(self, node: Any, level: int) -> JsonObject:
         if not isinstance(node, dict):
@@ -91,11 +98,12 @@ class _Conversion:
         self.choices += len(node.get("enum", ()))
         if self.choices > self.dialect.most_choices:
             raise _Obstacle(f"it has more than {self.dialect.most_choices} enum values")
-        if notes:
-            strict["description"] = f"{strict.get('description', '')} {dump_json(notes)}".strip()
-        if "$ref" in strict and len(strict) > 1:  # a reference may have nothing beside it
-            strict["anyOf"] = [{"$ref": strict.pop("$ref")}]
-        return strict
+        if self.dialect.plain_only:
+            if "anyOf" in strict and "type" in strict:
+                raise _Obstacle("it has anyOf beside a type")
+            if any(isinstance(v, dict | list) for v in [node.get("const"), *node.get("enum", ())]):
+                raise _Obstacle("it has an object or a list among its enum values")
+        return _with_lone_reference(_with_notes(strict, notes))
 
     def _keywords(self, node: JsonObject, level: int) -> tuple[JsonObject, JsonObject]:
         strict: JsonObject = {}
@@ -134,7 +142,7 @@ class _Conversion:
         self.properties += len(properties)
         if level > self.dialect.most_levels or self.properties > self.dialect.most_properties:
             raise _Obstacle("it is nested too deeply or has too many properties")
-        strict.setdefault("properties", {})
+        self._count(strict.setdefault("properties", {}), node.get("required", ()))
         strict["additionalProperties"] = False
         if self.dialect.all_required:
             strict["required"] = list(properties)
@@ -142,6 +150,88 @@ class _Conversion:
                 sub = properties[name]
                 nullable = any("null" in s.get("type", ()) for s in [sub, *sub.get("anyOf", ())])
                 self.result.forced |= not nullable and "default" not in sub
+
+    def _count(self, properties: JsonObject, required: Any) -> None:
+        self.optional += len(properties.keys() - set(required))
+        self.unions += sum(
+            "anyOf" in sub or isinstance(sub.get("type"), list) for sub in properties.values()
+        )
+        if self.optional > self.dialect.most_optional:
+            raise _Obstacle(f"it has more than {self.dialect.most_optional} optional properties")
+        if self.unions > self.dialect.most_unions:
+            raise _Obstacle(f"more than {self.dialect.most_unions} of its properties are unions")
+
+
+def _with_notes(node: JsonObject, notes: JsonObject) -> JsonObject:
+    if not notes:
+        return node
+    return node | {"description": f"{node.get('description', '')} {dump_json(notes)}".strip()}
+
+
+def _with_lone_reference(node: JsonObject) -> JsonObject:
+    """A reference may have nothing beside it."""
+    if "$ref" not in node or all(word.startswith("$") for word in node):
+        return node
+    return {k: v for k, v in node.items() if k != "$ref"} | {"anyOf": [{"$ref": node["$ref"]}]}
+
+
+def object_root(schema: JsonObject) -> Strict:
+    """Make a schema's root a plain object, with the properties of every alternative that it had."""
+    if schema.get("type") == "object" and not schema.keys() & _NOT_AT_ROOT:
+        return Strict(schema)
+    definitions = _definitions(schema)
+
+    def resolved(node: Any) -> JsonObject:
+        if not isinstance(node, dict):
+            return {}
+        target = definitions.get(str(node.get("$ref")))
+        rest = {word: value for word, value in node.items() if word != "$ref"}
+        return target | rest if isinstance(target, dict) else node
+
+    root = resolved(schema)
+    rules = {word: root[word] for word in root if word in _NOT_AT_ROOT}
+    forms: dict[str, list[Any]] = {}
+    for word in "allOf", "anyOf", "oneOf":
+        for branch in map(resolved, rules.get(word, ())):
+            for name, sub in branch.get("properties", {}).items():
+                if sub not in forms.setdefault(name, []):
+                    forms[name].append(sub)
+    merged = {name: subs[0] if len(subs) == 1 else {"anyOf": subs} for name, subs in forms.items()}
+    plain = {word: value for word, value in root.items() if word not in rules}
+    plain |= {"type": "object", "properties": merged | root.get("properties", {})}
+    return Strict(_with_notes(plain, rules), described=set(rules))
+
+
+def with_keywords(schema: JsonObject, known: Set[str]) -> Strict:
+    """Rewrite a schema in the `known` keywords, moving any other into a description."""
+    result = Strict(schema)
+
+    def convert(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        node = dict(node)
+        if len(node.get("allOf", ())) == 1 and isinstance(node["allOf"][0], dict):
+            node = node.pop("allOf")[0] | node
+        if "const" in node:
+            node["enum"] = [node.pop("const")]
+        kept: JsonObject = {}
+        notes: JsonObject = {}
+        for word, value in node.items():
+            if word in ("properties", "$defs", "definitions") and isinstance(value, dict):
+                kept[word] = {name: convert(sub) for name, sub in value.items()}
+            elif word == "enum" and any(type(item) not in (str, int, float) for item in value):
+                notes[word] = value
+            elif word in ("anyOf", "oneOf", "prefixItems") and isinstance(value, list):
+                kept[word] = [convert(sub) for sub in value]
+            elif word in known:
+                kept[word] = convert(value)
+            elif word not in _MEANINGLESS and not word.startswith("x-"):
+                notes[word] = value
+        result.described |= notes.keys() - _NOTES
+        return _with_lone_reference(_with_notes(kept, notes))
+
+    result.schema = convert(schema)
+    return result
 
 
 def _references(node: Any) -> set[str]:

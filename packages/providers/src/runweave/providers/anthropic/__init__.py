@@ -1,5 +1,5 @@
 """Anthropic's Messages API."""
 
-from ._model import AnthropicModel
+from ._model import AnthropicModel, VertexAnthropicModel
 
-__all__ = ["AnthropicModel"]
+__all__ = ["AnthropicModel", "VertexAnthropicModel"]

@@ -14,6 +14,7 @@ from runweave.model import (
     Text,
     TokenUsage,
     ToolCall,
+    VendorUsage,
 )
 
 from .._transport import Decoder, arguments_of, count, vendor_error
@@ -47,12 +48,38 @@ class _Block:
     written: bool = False
 
 
+def _usage(counts: JsonObject) -> TokenUsage:
+    """Add the work that only `iterations` reports: a compaction's, or an advisor's."""
+    steps = counts.get("iterations") or ()
+    served = next((s.get("model") for s in steps if s.get("type") == "fallback_message"), None)
+    raw = [VendorUsage("anthropic", dict(counts), model=Decoder.text(served))]
+    raw += [
+        VendorUsage("anthropic", step, model=Decoder.text(step.get("model")))
+        for step in steps
+        if step.get("type") not in ("message", "fallback_message")
+    ]
+
+    def total(*names: str) -> int | None:
+        known = [n for part in raw for name in names if (n := count(part.counts, name)) is not None]
+        return sum(known) if known else None
+
+    return TokenUsage(
+        None if total("input_tokens") is None else total(*_INPUTS),
+        total("output_tokens"),
+        cached_tokens=total("cache_read_input_tokens"),
+        cache_write_tokens=total("cache_creation_input_tokens"),
+        reasoning_tokens=count(counts.get("output_tokens_details"), "thinking_tokens"),
+        raw=tuple(raw),
+    )
+
+
 class MessagesDecoder(Decoder):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._unstopped: dict[object, _Block] = {}
         self._counts: JsonObject = {}
         self._reason: object = None
+        self._container: JsonObject | None = None
 
     def on_event(self, data: JsonObject) -> None:
         match data.get("type"):
@@ -89,6 +116,11 @@ class MessagesDecoder(Decoder):
         self._reason = message.get("stop_reason") or self._reason
         if usage := message.get("usage"):
             self._count(usage)
+        if isinstance(container := message.get("container"), dict):
+            self._container = container
+        changes = message.get("input_transformations") or ()
+        if any(change.get("type") == "thinking_dropped" for change in changes):
+            self.warn("reasoning.dropped", "Claude dropped earlier thinking that it could not use.")
         if self._reason == "schema_enforcement_failed":
             raise ProviderError(
                 "The model's output did not fit its schema, and was discarded. Call again.",
@@ -106,23 +138,15 @@ class MessagesDecoder(Decoder):
             for name, value in usage.items()
             if value is not None and not (padded and name in _INPUTS and name in counts)
         }
-        fresh = count(counts, "input_tokens")
-        read = count(counts, "cache_read_input_tokens")
-        written = count(counts, "cache_creation_input_tokens")
-        self.report(
-            TokenUsage(
-                None if fresh is None else fresh + (read or 0) + (written or 0),
-                count(counts, "output_tokens"),
-                cached_tokens=read,
-                cache_write_tokens=written,
-                reasoning_tokens=count(counts.get("output_tokens_details"), "thinking_tokens"),
-            )
-        )
+        self.report(_usage(counts))
         self.note_unknown("usage.", usage, _COUNTS)
 
     def _conclude(self) -> None:
         for block in self._unstopped.values():
             self._stop(block)
+        if self._container:
+            kept = {name: self._container.get(name) for name in ("id", "expires_at")}
+            self.add(Opaque(self.issuer, "container", kept))
         self.complete(self._reason, _REASONS)
 
     def _block(self, data: JsonObject) -> _Block:

@@ -1,9 +1,11 @@
 """Encodes a request as the body of a message."""
 
-import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from urllib.parse import quote
 
-from runweave.core import JsonObject, digest
-from runweave.core.extend import dump_json
+from runweave.core import JsonObject
 from runweave.model import (
     Citation,
     Document,
@@ -14,48 +16,93 @@ from runweave.model import (
     OutputSchema,
     Part,
     Reasoning,
+    Role,
     ToolCall,
     ToolResult,
 )
 
-from .._transport import Dialect, Encoder, arguments_of, prose
+from .._transport import (
+    CLAUDE_DIALECT,
+    COMMON_IMAGES,
+    Claude,
+    Encoder,
+    arguments_of,
+    json_wish,
+    media_type,
+    overlay,
+    prose,
+    text_of,
+)
 
-_DIALECT = Dialect(value_rules={"format"}, all_required=False, recursive=False)
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
-_ONLY_JSON = "Answer with one JSON value and nothing else, not even a code fence."
 
 
 class MessagesEncoder(Encoder):
     owned = frozenset({"model", "messages", "system", "stream"})
     citations = False
+    cache: str | None = None
+    max_tokens: int | None = None
 
-    def body(self, streaming: bool, max_tokens: int, cache: str | None) -> JsonObject:
-        request = self.request
+    @cached_property
+    def claude(self) -> Claude:
+        name = self.target.base_model
+        return Claude(name, self.request, self.quirks, self.options, self.max_tokens)
+
+    def path(self) -> str:
+        return "messages"
+
+    def id_pattern(self) -> str | None:
+        return "[A-Za-z0-9_-]+"
+
+    def takes(self, media: Media, role: Role) -> bool:
+        if role in ("system", "assistant") or not isinstance(media, Image | Document):
+            return False
+        kinds = COMMON_IMAGES if isinstance(media, Image) else {"application/pdf"}
+        unknown = media.file_id is not None or not media.media_type
+        return unknown or media_type(media) in kinds or text_of(media) is not None
+
+    def defaults(self) -> JsonObject:
+        defaults = self.claude.binding()
+        if id := self._container():
+            described = isinstance(self.options.get("container"), dict)
+            defaults["container"] = {"id": id} if described else id
+        return defaults
+
+    def _container(self) -> object:
+        """Return the id of the latest sandbox, which a call that was made from it needs back."""
+        tag = self.target.issuer, "container"
+        for message in reversed(self.request.messages):
+            for part in message.content:
+                if type(part) is Opaque and (part.provider, part.kind) == tag:
+                    return None if _expired(part.value) else part.value.get("id")
+        return None
+
+    def body(self) -> JsonObject:
+        request, cache = self.request, self.cache
         system, messages = self._conversation()
-        body: JsonObject = {"model": self.info.name, "max_tokens": max_tokens, "stream": streaming}
+        body: JsonObject = {"model": self.info.name, "max_tokens": self.claude.limit}
+        body["stream"] = self.target.streaming
         body |= self._tools() | self._output(system) | {"messages": messages}
         if system:
             body["system"] = system
+        if (thinking := self.claude.thinking()) is None:
+            self.warn("field.ignored", "The output limit leaves no room for reasoning.")
+        body = overlay(body, thinking or {})
         if request.seed is not None:
             self.ignore("seed")
         if cache:
             for blocks in body.get("tools"), system, messages and messages[-1]["content"]:
                 if blocks and blocks[-1].get("type") not in ("thinking", "redacted_thinking"):
                     blocks[-1] = blocks[-1] | {"cache_control": {"type": "ephemeral", "ttl": cache}}
-        return body | self.settings(
-            temperature="temperature",
-            top_p="top_p",
-            max_output_tokens="max_tokens",
-            stop="stop_sequences",
-        )
+        return body | self.settings(temperature="temperature", top_p="top_p", stop="stop_sequences")
 
     def _tools(self) -> JsonObject:
         request = self.request
         if not request.tools:
             return {}
         tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
+            {"name": t.name, "description": t.description, "input_schema": self.parameters(t)}
+            for t in request.tools
         ]
         choice: JsonObject
         if isinstance(request.tool_choice, NamedTool):
@@ -67,14 +114,14 @@ class MessagesEncoder(Encoder):
         return {"tools": tools, "tool_choice": choice}
 
     def _output(self, system: list[JsonObject]) -> JsonObject:
-        if isinstance(output := self.request.output, OutputSchema):
-            if (schema := self.strict_output(output, _DIALECT)) is not None:
-                return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
-            wish = f"{_ONLY_JSON} It must fit this JSON Schema: {dump_json(output.schema)}"
-            system.append({"type": "text", "text": wish})
-        elif output == "json":
+        if (output := self.request.output) == "text":
+            return {}
+        if not isinstance(output, OutputSchema):
             self.emulate("structured_output", "JSON output has no schema")
-            system.append({"type": "text", "text": _ONLY_JSON})
+        elif (schema := self.strict_output(output, CLAUDE_DIALECT)) is not None:
+            return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+        if self.quirks.reads_schema:  # or it has been told already
+            system.append({"type": "text", "text": json_wish(output)})
         return {}
 
     def _conversation(self) -> tuple[list[JsonObject], list[JsonObject]]:
@@ -108,17 +155,19 @@ class MessagesEncoder(Encoder):
                     blocks[-1] = blocks[-1] | {"citations": cited}
             elif isinstance(part, Opaque) and part.kind == "block":
                 blocks.append(part.value)
+            elif isinstance(part, Opaque) and part.kind == "container":
+                continue  # it is a field of the request
             elif isinstance(part, Image | Document) and role not in ("system", "assistant"):
                 blocks.append(self._media(part))
-            elif isinstance(part, Reasoning) and not part.signature:
-                self.warn("reasoning.dropped", "Thinking that was never signed was not sent.")
+            elif isinstance(part, Reasoning) and (not part.signature or self.claude.omits_thinking):
+                self.warn("reasoning.dropped", "Thinking that cannot be resumed was not sent.")
             elif isinstance(part, Reasoning):
                 blocks.append(_thinking(part))
             elif isinstance(part, ToolCall):
-                call = {"id": _id(part.id), "name": part.name, "input": arguments_of(part)}
+                call = {"id": part.id, "name": part.name, "input": arguments_of(part)}
                 blocks.append({"type": "tool_use"} | call | (part.extra or {}))
             elif isinstance(part, ToolResult):
-                result = {"type": "tool_result", "tool_use_id": _id(part.call_id)}
+                result = {"type": "tool_result", "tool_use_id": part.call_id}
                 content = self._blocks(part.content, "tool")
                 if part.is_error and not content:
                     content = [{"type": "text", "text": "Error"}]
@@ -136,7 +185,7 @@ class MessagesEncoder(Encoder):
         elif (text := self.plain_text(media)) is not None:
             source = {"type": "text", "media_type": "text/plain", "data": text}
         else:
-            source = {"type": "base64", "media_type": media.media_type, "data": media.data}
+            source = {"type": "base64", "media_type": media_type(media), "data": media.data}
         if isinstance(media, Image):
             return {"type": "image", "source": source}
         block: JsonObject = {"type": "document", "source": source}
@@ -151,6 +200,21 @@ def _thinking(part: Reasoning) -> JsonObject:
     return {"type": "thinking", "thinking": part.text, "signature": part.signature}
 
 
-def _id(id: str) -> str:
-    """Other vendors' call ids may have characters that this one rejects."""
-    return id if re.fullmatch(r"[A-Za-z0-9_-]+", id) else f"call_{digest(id)[:24]}"
+def _expired(container: JsonObject) -> bool:
+    with suppress(ValueError, TypeError):
+        return datetime.fromisoformat(container.get("expires_at", "")) <= datetime.now(UTC)
+    return False
+
+
+class VertexMessagesEncoder(MessagesEncoder):
+    """On Vertex AI the model is in the path, and the version in the body."""
+
+    def path(self) -> str:
+        verb = "streamRawPredict" if self.target.streaming else "rawPredict"
+        return f"models/{quote(self.info.name, safe='@')}:{verb}"
+
+    def defaults(self) -> JsonObject:
+        return super().defaults() | {"anthropic_version": "vertex-2023-10-16"}
+
+    def body(self) -> JsonObject:
+        return {name: value for name, value in super().body().items() if name != "model"}

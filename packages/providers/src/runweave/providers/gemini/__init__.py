@@ -1,5 +1,5 @@
 """Google's Gemini API, also served by Vertex AI."""
 
-from ._model import GeminiModel
+from ._model import GeminiEmbedder, GeminiModel, VertexGeminiModel
 
-__all__ = ["GeminiModel"]
+__all__ = ["GeminiEmbedder", "GeminiModel", "VertexGeminiModel"]

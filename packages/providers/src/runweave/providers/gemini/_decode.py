@@ -13,6 +13,7 @@ from runweave.model import (
     Reasoning,
     Text,
     TokenUsage,
+    VendorUsage,
 )
 
 from .._transport import Decoder, count, vendor_error
@@ -43,7 +44,9 @@ class GeminiDecoder(Decoder):
         if usage := data.get("usageMetadata"):
             self._count(usage)
         if reason := (data.get("promptFeedback") or {}).get("blockReason"):
-            raise _failure(f"The prompt was blocked ({reason}). Change it.", reason)
+            blocked = _failure(f"The prompt was blocked ({reason}). Change it.", reason)
+            blocked.metadata["retry.lasting"] = True
+            raise blocked
         self.note_unknown("", data, _CHUNK)
         for position, candidate in enumerate(data.get("candidates") or ()):
             if candidate.get("index", position):
@@ -70,11 +73,13 @@ class GeminiDecoder(Decoder):
         said, thought = count(usage, "candidatesTokenCount"), count(usage, "thoughtsTokenCount")
         asked = count(usage, "promptTokenCount")
         made = None if said is None and thought is None else (said or 0) + (thought or 0)
+        if by_tools := count(usage, "toolUsePromptTokenCount"):  # what Google's own tools read
+            asked = (asked or 0) + by_tools
         if asked is not None or made is not None:
-            cached = count(usage, "cachedContentTokenCount")
-            self.report(TokenUsage(asked, made, cached_tokens=cached, reasoning_tokens=thought))
-        if tool_tokens := usage.get("toolUsePromptTokenCount"):
-            self.note_unknown("usage.", {"toolUsePromptTokenCount": tool_tokens}, frozenset())
+            cached, raw = count(usage, "cachedContentTokenCount"), (VendorUsage("gemini", usage),)
+            self.report(
+                TokenUsage(asked, made, cached_tokens=cached, reasoning_tokens=thought, raw=raw)
+            )
 
     def _part(self, part: JsonObject) -> None:
         signature = self.text(part.get("thoughtSignature"))

@@ -1,6 +1,7 @@
 """Encodes a request as the body of `generateContent`."""
 
 import mimetypes
+from urllib.parse import quote
 
 from runweave.core import JsonObject
 from runweave.model import (
@@ -10,20 +11,54 @@ from runweave.model import (
     OutputSchema,
     Part,
     Reasoning,
+    ReasoningEffort,
+    Role,
     Text,
     ToolCall,
     ToolResult,
 )
 
-from .._transport import Encoder, arguments_of, prose, result_text
+from .._transport import (
+    OPENING,
+    THINKING_BUDGETS,
+    Encoder,
+    arguments_of,
+    gemini_version,
+    media_type,
+    prose,
+    result_text,
+    text_of,
+    with_keywords,
+)
 
 _MODES = {"none": "NONE", "required": "ANY"}
 _UNSIGNED = "skip_thought_signature_validator"
+_MEDIA = ("image/", "audio/", "video/", "text/", "application/pdf")
+_KEYWORDS = frozenset(
+    {"$id", "$ref", "$anchor", "type", "format", "title", "description", "enum", "items"}
+    | {"minItems", "maxItems", "minimum", "maximum", "additionalProperties", "required"}
+    | {"propertyOrdering"}
+)
+_TOOL_KEYWORDS = _KEYWORDS | {"default", "pattern", "minLength", "maxLength"}
+
+
+def model_path(name: str) -> str:
+    """Return a model's path. Google's own list gives names that have `models/` already."""
+    return f"models/{quote(name.removeprefix('models/'), safe='@')}"
 
 
 class GeminiEncoder(Encoder):
     owned = frozenset({"contents", "systemInstruction", "system_instruction"})
     mark_foreign_calls = True
+
+    def path(self) -> str:
+        verb = "streamGenerateContent?alt=sse" if self.target.streaming else "generateContent"
+        return f"{model_path(self.info.name)}:{verb}"
+
+    def takes(self, media: Media, role: Role) -> bool:
+        kind = media_type(media)
+        readable = media.data is None or kind.startswith(_MEDIA) or text_of(media) is not None
+        return role != "system" and kind != "image/svg+xml" and readable
 
     def body(self) -> JsonObject:
         request = self.request
@@ -38,15 +73,28 @@ class GeminiEncoder(Encoder):
         if request.output != "text":
             config["responseMimeType"] = "application/json"
         if isinstance(request.output, OutputSchema):
-            config["responseJsonSchema"] = request.output.schema
+            rewritten = with_keywords(request.output.schema, _KEYWORDS)
+            self.described(rewritten.described)
+            config["responseJsonSchema"] = rewritten.schema
+        if effort := request.reasoning:
+            config["thinkingConfig"] = self._thinking(effort)
         return body | ({"generationConfig": config} if config else {})
+
+    def _thinking(self, effort: ReasoningEffort) -> JsonObject:
+        if effort == "none":
+            return {"thinkingBudget": 0}
+        if (gemini_version(self.target.base_model) or (3, 0)) < (3, 0):
+            return {"thinkingBudget": THINKING_BUDGETS[effort], "includeThoughts": True}
+        level = "HIGH" if effort in ("xhigh", "max") else effort.upper()
+        return {"thinkingLevel": level, "includeThoughts": True}
 
     def _tools(self) -> JsonObject:
         request = self.request
         if not request.tools:
             return {}
         functions = [
-            {"name": t.name, "description": t.description, "parametersJsonSchema": t.parameters}
+            {"name": t.name, "description": t.description}
+            | {"parametersJsonSchema": with_keywords(self.parameters(t), _TOOL_KEYWORDS).schema}
             for t in request.tools
         ]
         body: JsonObject = {"tools": [{"functionDeclarations": functions}]}
@@ -67,12 +115,14 @@ class GeminiEncoder(Encoder):
             side = "model" if role == "assistant" else "user"
             if role == "system":
                 system += parts
-            elif role == "tool" and contents and contents[-1]["role"] == side:
-                # All the answers to one step must share a message.
+            elif contents and contents[-1]["role"] == side:
+                # Roles must alternate, and all the answers to one step must share a message.
                 merged = contents[-1]["parts"] + parts
                 contents[-1]["parts"] = sorted(merged, key=lambda p: "functionResponse" not in p)
             elif parts:
                 contents.append({"role": side, "parts": parts})
+        if contents and contents[0]["role"] == "model":
+            contents.insert(0, {"role": "user", "parts": [{"text": OPENING}]})
         return {"contents": contents} | ({"systemInstruction": {"parts": system}} if system else {})
 
     def _parts(self, given: list[Part]) -> list[JsonObject]:
@@ -116,7 +166,10 @@ class GeminiEncoder(Encoder):
             call = {"id": part.id, "name": part.name, "args": arguments_of(part)}
             return {"functionCall": call} | signed
         if isinstance(part, Media) and part.data is not None:
-            return {"inlineData": {"mimeType": part.media_type, "data": part.data}}
+            kind = part.media_type
+            if not media_type(part).startswith(_MEDIA) and text_of(part) is not None:
+                kind = "text/plain"  # JSON is refused under its own name
+            return {"inlineData": {"mimeType": kind, "data": part.data}}
         if isinstance(part, Media):
             uri = part.url or part.file_id or ""
             kind = part.media_type or mimetypes.guess_type(uri.partition("?")[0])[0]

@@ -1,14 +1,13 @@
-"""The adapter."""
+"""The adapters."""
 
-from typing import Literal, Unpack
-from urllib.parse import quote
+from typing import Any, Literal, Unpack
 
 from runweave.core import JsonObject
 from runweave.model import Features, InvalidRequest, Request
 
-from .._transport import Adapter, Encoder, ModelSettings
+from .._transport import Adapter, EmbeddingAdapter, Encoder, ModelSettings, Target, VertexAdapter
 from ._decode import GeminiDecoder
-from ._encode import GeminiEncoder
+from ._encode import GeminiEncoder, model_path
 
 
 class GeminiModel(Adapter):
@@ -23,6 +22,7 @@ class GeminiModel(Adapter):
     _default_url = "https://generativelanguage.googleapis.com/v1beta/"
     _features = Features.native()
     _decoder = GeminiDecoder
+    _limit_paths = (("generationConfig", "maxOutputTokens"),)
 
     def __init__(
         self,
@@ -35,13 +35,42 @@ class GeminiModel(Adapter):
         if foreign_calls not in ("mark", "refuse"):
             raise InvalidRequest("foreign_calls is 'mark' or 'refuse'.")
         self._foreign_calls = foreign_calls
-        verb = "streamGenerateContent?alt=sse" if self._streaming else "generateContent"
-        self._path = f"models/{quote(name.removeprefix('models/'), safe='@')}:{verb}"
 
     def _credentials(self, key: str) -> dict[str, str]:
         return {"x-goog-api-key": key}
 
-    def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = GeminiEncoder(request, self.info, self._issuer, self._vendor)
+    def _encoder(self, request: Request, target: Target, options: JsonObject) -> Encoder:
+        encoder = GeminiEncoder(request, target, options)
         encoder.mark_foreign_calls = self._foreign_calls == "mark"
-        return self._path, encoder.with_options(encoder.body(), self._layers(request)), encoder
+        return encoder
+
+
+class VertexGeminiModel(VertexAdapter, GeminiModel):
+    """Gemini on Vertex AI. It also takes `project`, `location` and google-auth `credentials`."""
+
+    _publisher = "google"
+
+
+class GeminiEmbedder(EmbeddingAdapter):
+    """An embedding model behind `batchEmbedContents`. The settings are those of `connect_embedder`.
+
+    Options, such as `taskType` and `outputDimensionality`, go with each text.
+    """
+
+    _vendor = GeminiModel._vendor
+    _default_url = GeminiModel._default_url
+
+    def _credentials(self, key: str) -> dict[str, str]:
+        return {"x-goog-api-key": key}
+
+    def _most_texts(self) -> int | None:
+        return 100
+
+    def _encode(self, texts: list[str]) -> tuple[str, JsonObject]:
+        model = model_path(self.name)
+        shared = {**self._options, "model": model}
+        requests = [shared | {"content": {"parts": [{"text": text}]}} for text in texts]
+        return f"{model}:batchEmbedContents", {"requests": requests}
+
+    def _vectors(self, reply: JsonObject) -> list[Any]:
+        return [embedding["values"] for embedding in reply["embeddings"]]

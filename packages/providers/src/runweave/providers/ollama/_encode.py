@@ -5,19 +5,30 @@ from collections.abc import Sequence
 from runweave.core import JsonObject
 from runweave.model import (
     Image,
+    Media,
     Message,
     NamedTool,
     OutputSchema,
     Part,
     Reasoning,
     Request,
+    Role,
     Text,
     ToolCall,
     ToolResult,
     estimate_tokens,
 )
 
-from .._transport import Encoder, arguments_of, inline_references, prose, result_text
+from .._transport import (
+    Encoder,
+    arguments_of,
+    ask_for_call,
+    in_strict_order,
+    inline_references,
+    media_type,
+    prose,
+    result_text,
+)
 
 
 def prompt_tokens(request: Request) -> int:
@@ -31,7 +42,18 @@ def prompt_tokens(request: Request) -> int:
 class OllamaEncoder(Encoder):
     owned = frozenset({"model", "messages", "stream"})
 
-    def body(self, streaming: bool, window: int) -> JsonObject:
+    def path(self) -> str:
+        return "api/chat"
+
+    def defaults(self) -> JsonObject:
+        return {"truncate": False}
+
+    def takes(self, media: Media, role: Role) -> bool:
+        inline = isinstance(media, Image) and media.data is not None
+        return inline and media_type(media) != "image/svg+xml"
+
+    def body(self) -> JsonObject:
+        tools = self._tools()
         request = self.request
         messages = []
         for role, parts in self.sendable_messages():
@@ -39,13 +61,17 @@ class OllamaEncoder(Encoder):
             messages += [self._result(result) for result in results]
             if rest := parts[len(results) :]:
                 messages.append(self._message("user" if role == "tool" else role, rest))
-        body: JsonObject = {"model": self.info.name, "messages": messages, "stream": streaming}
-        if tools := self._tools(messages):
+        messages = in_strict_order(messages, reply_after_results=self.quirks.reply_after_results)
+        body: JsonObject = {"model": self.info.name, "messages": messages}
+        body["stream"] = self.target.streaming
+        if tools:
             body["tools"] = tools
+        if effort := request.reasoning:  # only a model that always thinks has levels
+            body["think"] = effort != "none" if "none" in self.quirks.efforts else effort
         if request.output != "text":
             output = request.output
             body["format"] = output.schema if isinstance(output, OutputSchema) else "json"
-        body["options"] = {"num_ctx": window} | self.settings(
+        body["options"] = {"num_ctx": self.info.features.context_tokens} | self.settings(
             temperature="temperature",
             top_p="top_p",
             max_output_tokens="num_predict",
@@ -54,21 +80,20 @@ class OllamaEncoder(Encoder):
         )
         return body
 
-    def _tools(self, messages: list[JsonObject]) -> list[JsonObject]:
+    def _tools(self) -> list[JsonObject]:
         tools, choice = self.request.tools, self.request.tool_choice
         if not tools or choice == "none":
             return []
         if choice != "auto":
             self.emulate("tool_choice", "Ollama cannot force a call, only ask for one")
             tools = [t for t in tools if not isinstance(choice, NamedTool) or t.name == choice.name]
-            names = " or ".join(tool.name for tool in tools)
-            messages.append({"role": "user", "content": f"Answer by calling {names}."})
+            self.request = ask_for_call(self.request)
         if self.request.parallel_tools is False:
             self.ignore("parallel_tools")
         # Ollama drops `$ref` from a tool's schema, and with it all that the model is told there.
         functions = [
             {"name": t.name, "description": t.description}
-            | {"parameters": inline_references(t.parameters)}
+            | {"parameters": inline_references(self.parameters(t))}
             for t in tools
         ]
         return [{"type": "function", "function": function} for function in functions]

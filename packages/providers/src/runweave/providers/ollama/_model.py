@@ -1,16 +1,43 @@
 """The adapters."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack, cast
 
 from runweave.core import JsonObject
-from runweave.model import CallContext, Features, InvalidRequest, Request
+from runweave.model import (
+    CallContext,
+    Features,
+    InvalidRequest,
+    OutputLimits,
+    PromptTooLong,
+    Request,
+)
 
-from .._transport import Adapter, Decoder, EmbeddingAdapter, Encoder, ModelSettings
+from .._transport import (
+    Adapter,
+    Decoder,
+    EmbeddingAdapter,
+    Encoder,
+    LimitRule,
+    ModelSettings,
+    Quirks,
+    Target,
+    positive,
+    quirks_of,
+    usual_limits,
+)
 from ._decode import OllamaDecoder
 from ._encode import OllamaEncoder, prompt_tokens
 
 _CONTEXT_TOKENS = 16_384
+
+
+class PromptTooLongToSend(PromptTooLong, InvalidRequest):
+    """The prompt is plainly larger than the window, so nothing was sent."""
+
+    kind = InvalidRequest.kind
 
 
 class OllamaModel(Adapter):
@@ -26,34 +53,42 @@ class OllamaModel(Adapter):
     _needs_key = False
     _features = Features.native(audio_input="unsupported", document_input="unsupported")
     _decoder = OllamaDecoder
+    _limit_paths = (("options", "num_predict"),)
 
     def __init__(
         self, name: str, *, context_tokens: int | None = None, **settings: Unpack[ModelSettings]
     ) -> None:
+        if isinstance(features := settings.get("features", {}), Mapping):
+            if context_tokens is None:
+                context_tokens = features.get("context_tokens") or _CONTEXT_TOKENS
+            self._window = positive(context_tokens, "context_tokens")
+            settings["features"] = {**features, "context_tokens": self._window}
         super().__init__(name, **settings)
-        if context_tokens is None:
-            context_tokens = self.info.features.context_tokens or _CONTEXT_TOKENS
-        if type(context_tokens) is not int or context_tokens < 1:
-            raise InvalidRequest("context_tokens must be a whole number, 1 or more.")
-        self._window = context_tokens
-        features = replace(self.info.features, context_tokens=context_tokens)
-        self.info = replace(self.info, features=features)
 
-    def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = OllamaEncoder(request, self.info, self._issuer, self._vendor)
-        body = encoder.body(self._streaming, self._window)
-        layers = [{"truncate": False}, *self._layers(request)]
-        return "api/chat", encoder.with_options(body, layers), encoder
+    def _known_quirks(self) -> Quirks:
+        known = quirks_of(self._base_model, own_server=False)
+        return replace(known, schema_output="without_tools", reads_schema=False, force_answer=False)
+
+    def _limit_rule(self, window: int | None) -> LimitRule:
+        return partial(_limits, self._quirks, self._window)
+
+    def _encoder(self, request: Request, target: Target, options: JsonObject) -> Encoder:
+        return OllamaEncoder(request, target, options)
 
     def _begin(self, request: Request, context: CallContext) -> Decoder:
         if (size := prompt_tokens(request)) > self._window:
-            raise InvalidRequest(
+            raise PromptTooLongToSend(
                 f"The prompt has about {size:,} tokens, but {self} has a window of "
                 f"{self._window:,}. Shorten it, or connect with a larger context_tokens."
             )
         decoder = cast(OllamaDecoder, super()._begin(request, context))
         decoder.prompt_tokens = size
         return decoder
+
+
+def _limits(quirks: Quirks, window: int, request: Request, options: JsonObject) -> OutputLimits:
+    """Given no limit, Ollama goes on past the end of its window, up to ten times its size."""
+    return replace(usual_limits(quirks, window, 1, request, options), longest=10 * window)
 
 
 class OllamaEmbedder(EmbeddingAdapter):

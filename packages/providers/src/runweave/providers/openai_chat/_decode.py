@@ -105,7 +105,7 @@ class ChatDecoder(Decoder):
             usage = usage or choice.get("usage")
             self._finish = choice.get("finish_reason") or self._finish
         if usage:
-            self.report(counted := openai_usage(usage, "prompt", "completion"))
+            self.report(counted := openai_usage(usage, "chat", data.get("service_tier")))
             if 0 < (counted.total_tokens or 0) < (count(usage, "total_tokens") or 0):
                 self.warn("usage.incomplete", "The provider's total is more than input and output.")
 

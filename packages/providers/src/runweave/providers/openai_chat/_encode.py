@@ -9,29 +9,62 @@ from runweave.model import (
     Citation,
     Document,
     Image,
+    Media,
     NamedTool,
     Opaque,
     OutputSchema,
     Part,
     Reasoning,
+    ReasoningEffort,
+    Role,
     ToolCall,
     ToolResult,
 )
 
-from .._transport import OpenAIEncoder, data_url, prose, raw_arguments_of, result_text
+from .._transport import (
+    OpenAIEncoder,
+    Quirks,
+    data_url,
+    in_strict_order,
+    media_type,
+    prose,
+    raw_arguments_of,
+    result_text,
+    text_of,
+)
 
 _AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav"}
 
 
 class ChatEncoder(OpenAIEncoder):
     owned = frozenset({"model", "messages", "stream", "n"})
+    limit_field = "max_tokens"
 
-    def body(self, streaming: bool, limit_field: str) -> JsonObject:
-        request = self.request
-        body: JsonObject = {"model": self.info.name, "messages": list(self._messages())}
-        body["stream"] = streaming
-        if streaming:
+    def path(self) -> str:
+        return "chat/completions"
+
+    def takes(self, media: Media, role: Role) -> bool:
+        if role in ("assistant", "system"):
+            return False
+        if isinstance(media, Image):
+            return media.file_id is None and self.takes_image(media)
+        if media.data is None:
+            return isinstance(media, Document) and media.file_id is not None
+        if isinstance(media, Audio):
+            return not self.official or _audio_format(media) in ("mp3", "wav")
+        return media_type(media) == "application/pdf" or text_of(media) is not None
+
+    def body(self) -> JsonObject:
+        request, quirks = self.request, self.quirks
+        messages = list(self._messages())
+        if not self.official:
+            messages = in_strict_order(messages, reply_after_results=quirks.reply_after_results)
+        body: JsonObject = {"model": self.info.name, "messages": messages}
+        body["stream"] = self.target.streaming
+        if self.target.streaming and quirks.stream_options:
             body["stream_options"] = {"include_usage": True}
+        if request.reasoning:
+            body |= _reasoning(request.reasoning, quirks)
         if request.tools:
             body["tools"] = [
                 {"type": "function", "function": self.function(tool)} for tool in request.tools
@@ -49,10 +82,13 @@ class ChatEncoder(OpenAIEncoder):
         return body | self.settings(
             temperature="temperature",
             top_p="top_p",
-            max_output_tokens=limit_field,
-            seed="seed",
+            max_output_tokens=self.limit_field,
+            seed=quirks.seed_field,
             stop="stop",
         )
+
+    def id_pattern(self) -> str | None:
+        return self.quirks.call_ids or (".{1,40}" if self.official else None)
 
     def _messages(self) -> Iterator[JsonObject]:
         # A tool message holds only text, and all tool messages must be adjacent.
@@ -103,6 +139,8 @@ class ChatEncoder(OpenAIEncoder):
             message["content"] = thoughts + said
         elif "tool_calls" in message:
             message["content"] = message["content"] or None
+        if "tool_calls" in message and self.quirks.reasoning_on_calls:
+            message.setdefault("reasoning_content", "")
         return message
 
     def _content(self, parts: list[Part]) -> Any:
@@ -116,8 +154,7 @@ class ChatEncoder(OpenAIEncoder):
         if isinstance(part, Image) and (url := data_url(part)):
             return {"type": "image_url", "image_url": {"url": url}}
         if isinstance(part, Audio) and part.data is not None:
-            subtype = (part.media_type or "").partition("/")[2]
-            audio = {"data": part.data, "format": _AUDIO_FORMATS.get(subtype, subtype)}
+            audio = {"data": part.data, "format": _audio_format(part)}
             return {"type": "input_audio", "input_audio": audio}
         if isinstance(part, Document) and part.file_id:
             return {"type": "file", "file": {"file_id": part.file_id}}
@@ -129,3 +166,23 @@ class ChatEncoder(OpenAIEncoder):
         if isinstance(part, Opaque) and part.kind == "content_part":
             return part.value
         raise self.unfit(part, "in this form", "Give media as data, or use the Responses protocol.")
+
+
+def _audio_format(audio: Media) -> str:
+    subtype = media_type(audio).partition("/")[2]
+    return _AUDIO_FORMATS.get(subtype, subtype)
+
+
+def _reasoning(effort: ReasoningEffort, quirks: Quirks) -> JsonObject:
+    on = effort != "none"
+    level = {"reasoning_effort": effort} if on else {}
+    match quirks.reasoning_field:
+        case "openrouter":
+            return {"reasoning": {"effort": effort}}
+        case "deepseek":
+            return {"thinking": {"type": "enabled" if on else "disabled"}, **level}
+        case "qwen":
+            return {"enable_thinking": on}
+        case "template":
+            return {"chat_template_kwargs": {"enable_thinking": on}, **level}
+    return {"reasoning_effort": effort}

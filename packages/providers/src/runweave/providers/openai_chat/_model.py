@@ -5,7 +5,14 @@ from typing import Any, Literal, Unpack
 from runweave.core import JsonObject
 from runweave.model import Features, Request
 
-from .._transport import EmbeddingAdapter, Encoder, OpenAIAdapter, OpenAISettings
+from .._transport import (
+    EmbeddingAdapter,
+    Encoder,
+    OpenAIAdapter,
+    OpenAISettings,
+    Target,
+    openai_credentials,
+)
 from ._decode import ChatDecoder
 from ._encode import ChatEncoder
 
@@ -20,6 +27,7 @@ class OpenAIChatModel(OpenAIAdapter):
 
     _features = Features.native()
     _decoder = ChatDecoder
+    _limit_paths = (("max_tokens",), ("max_completion_tokens",))
 
     def __init__(
         self,
@@ -33,11 +41,11 @@ class OpenAIChatModel(OpenAIAdapter):
         usual = "max_completion_tokens" if self._official else "max_tokens"
         self._limit_field = limit_field or usual
 
-    def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = ChatEncoder(request, self.info, self._issuer, self._vendor)
-        encoder.strict_tools = self._strict_tools
-        body = encoder.body(self._streaming, self._limit_field)
-        return "chat/completions", encoder.with_options(body, self._layers(request)), encoder
+    def _encoder(self, request: Request, target: Target, options: JsonObject) -> Encoder:
+        encoder = ChatEncoder(request, target, options)
+        encoder.official, encoder.strict_tools = self._official, self._strict_tools
+        encoder.limit_field = self._limit_field
+        return encoder
 
 
 class OpenAIEmbedder(EmbeddingAdapter):
@@ -46,6 +54,9 @@ class OpenAIEmbedder(EmbeddingAdapter):
     _vendor = OpenAIAdapter._vendor
     _default_url = OpenAIAdapter._default_url
     _path = "embeddings"
+
+    def _credentials(self, key: str) -> dict[str, str]:
+        return openai_credentials(self.provider, key)
 
     def _vectors(self, reply: JsonObject) -> list[Any]:
         placed = {item.get("index", n): item["embedding"] for n, item in enumerate(reply["data"])}

@@ -80,7 +80,7 @@ class ResponsesDecoder(Decoder):
     def _conclude(self, response: JsonObject, status: object) -> None:
         self.identify(response.get("id"), response.get("model"))
         if usage := response.get("usage"):
-            self.report(openai_usage(usage, "input", "output"))
+            self.report(openai_usage(usage, "responses", response.get("service_tier")))
         if status == "failed" or response.get("error"):
             raise vendor_error(response.get("error") or "The response failed")
         begun = self._begun

@@ -8,26 +8,55 @@ from runweave.model import (
     Citation,
     Document,
     Image,
+    Media,
     NamedTool,
     Opaque,
     OutputSchema,
     Part,
     Reasoning,
     Refusal,
+    Role,
     Text,
     ToolCall,
     ToolResult,
     require_feature,
 )
 
-from .._transport import OpenAIEncoder, data_url, prose, raw_arguments_of, result_text
+from .._transport import (
+    OpenAIEncoder,
+    data_url,
+    in_strict_order,
+    media_type,
+    prose,
+    raw_arguments_of,
+    result_text,
+    text_of,
+)
+
+_FILES = ("application/pdf", "application/msword", "application/rtf", "application/vnd.")
 
 
 class ResponsesEncoder(OpenAIEncoder):
     owned = frozenset({"model", "input", "stream"})
 
-    def body(self, streaming: bool, stored: bool) -> JsonObject:
-        request = self.request
+    def path(self) -> str:
+        return "responses"
+
+    def defaults(self) -> JsonObject:
+        return {"store": False}
+
+    def id_pattern(self) -> str | None:
+        return self.quirks.call_ids or ".{1,64}"
+
+    def takes(self, media: Media, role: Role) -> bool:
+        if role in ("assistant", "system") or not isinstance(media, Image | Document):
+            return False
+        if isinstance(media, Image):
+            return self.takes_image(media)
+        return media.data is None or media_type(media).startswith(_FILES) or bool(text_of(media))
+
+    def body(self) -> JsonObject:
+        request, stored = self.request, bool(self.options.get("store"))
         for name in self.settings(seed="seed", stop="stop"):
             require_feature(name, "unsupported", request.policy, str(self.info))
         items: list[JsonObject] = []
@@ -35,7 +64,12 @@ class ResponsesEncoder(OpenAIEncoder):
             items += (
                 self._output(parts, stored) if role == "assistant" else self._input(role, parts)
             )
-        body: JsonObject = {"model": self.info.name, "input": items, "stream": streaming}
+        if not self.official:
+            items = in_strict_order(items, text_type="input_text")
+        body: JsonObject = {"model": self.info.name, "input": items}
+        body["stream"] = self.target.streaming
+        if request.reasoning:
+            body["reasoning"] = {"effort": request.reasoning}
         if request.tools:
             # A tool that does not say is taken for strict.
             plain = {"type": "function", "strict": False}

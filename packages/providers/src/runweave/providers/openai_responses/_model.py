@@ -3,7 +3,7 @@
 from runweave.core import JsonObject
 from runweave.model import Features, Request
 
-from .._transport import Encoder, OpenAIAdapter
+from .._transport import Encoder, OpenAIAdapter, Target
 from ._decode import ResponsesDecoder
 from ._encode import ResponsesEncoder
 
@@ -18,11 +18,10 @@ class OpenAIResponsesModel(OpenAIAdapter):
 
     _features = Features.native(audio_input="unsupported")
     _decoder = ResponsesDecoder
+    _limit_paths = (("max_output_tokens",),)
+    _least_output = 16
 
-    def _encode(self, request: Request) -> tuple[str, JsonObject, Encoder]:
-        encoder = ResponsesEncoder(request, self.info, self._issuer, self._vendor)
-        encoder.strict_tools = self._strict_tools
-        layers = [{"store": False}, *self._layers(request)]
-        stored = bool(encoder.with_options({}, layers)["store"])
-        body = encoder.body(self._streaming, stored)
-        return "responses", encoder.with_options(body, layers), encoder
+    def _encoder(self, request: Request, target: Target, options: JsonObject) -> Encoder:
+        encoder = ResponsesEncoder(request, target, options)
+        encoder.official, encoder.strict_tools = self._official, self._strict_tools
+        return encoder
