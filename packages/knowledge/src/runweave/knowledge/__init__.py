@@ -1,0 +1,38 @@
+"""A lasting index of documents, checked citations, and memory."""
+
+from ._agents.citations import (
+    DONT_KNOW,
+    CitedAnswer,
+    RequireCitations,
+    check_citations,
+    cited_answer,
+)
+from ._documents.reading import Loader
+from ._errors import DocumentError, EmbedderChanged, UnsupportedAnswer
+from ._index.index import Index
+from ._index.search import Reranker
+from ._index.sync import SyncProgress, SyncReport
+from ._local.models import LocalEmbedder, LocalReranker
+from ._ranking.fts import word_shares
+from ._values import Block, Hit
+
+__all__ = [
+    "DONT_KNOW",
+    "Block",
+    "CitedAnswer",
+    "DocumentError",
+    "EmbedderChanged",
+    "Hit",
+    "Index",
+    "Loader",
+    "LocalEmbedder",
+    "LocalReranker",
+    "RequireCitations",
+    "Reranker",
+    "SyncProgress",
+    "SyncReport",
+    "UnsupportedAnswer",
+    "check_citations",
+    "cited_answer",
+    "word_shares",
+]

@@ -1,0 +1,1 @@
+"""What agents use: the search tool, checked citations and memory."""

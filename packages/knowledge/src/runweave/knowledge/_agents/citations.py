@@ -1,0 +1,133 @@
+"""Checks an answer's citations against the passages that were retrieved."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runweave.agent import Policy, Turn
+from runweave.model import Message, Response
+from runweave.tool import Tool
+
+from .._errors import UnsupportedAnswer, require_count
+from .._ranking.fts import word_shares
+from .._ranking.words import terms
+from .._values import Hit
+from .search_tool import NAME, retrieved
+
+DONT_KNOW = "I don't know."
+"""The answer of an agent whose documents do not hold one."""
+
+_ID = re.compile(r"\b[0-9a-f]{12}\b")
+_CITATION = re.compile(r"\[[^\[\]]*?\b[0-9a-f]{12}\b[^\[\]]*\]")
+_LIST_NUMBER = re.compile(r"^\s*\d+[.)]\s", re.MULTILINE)
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_ADMISSIONS = (terms(DONT_KNOW), terms("I do not know."))
+
+Searches = Iterable[Tool[Any] | str]
+
+
+@dataclass(frozen=True, slots=True)
+class CitedAnswer:
+    """An answer, and the passages that it rests on."""
+
+    text: str
+    """The answer with each id spelt out, as in `[travel.pdf, page 3]`, or else `DONT_KNOW`."""
+    citations: tuple[Hit, ...]
+    problem: str | None
+    """Why the answer was not accepted, if it was not."""
+
+    @property
+    def verified(self) -> bool:
+        """Whether it cites passages that were retrieved, and has their numbers and words."""
+        return self.problem is None
+
+
+def check_citations(
+    answer: str, passages: Iterable[Hit], *, question: str = "", min_overlap: float = 0.4
+) -> CitedAnswer:
+    """Check an answer that cites passages by id, as in `130 EUR [3fa9c2e01b7d]`.
+
+    It must cite at least one, and only from `passages`. Those must have each of its numbers that
+    is not in the `question`, and a share `min_overlap` of its words. This catches invented sources,
+    figures and topics. It does not catch a passage that is misread, as by dropping a "not".
+    """
+    known = {hit.id: hit for hit in passages}
+    ids = dict.fromkeys(_ID.findall(" ".join(_CITATION.findall(answer))))
+    if not ids:
+        return CitedAnswer(DONT_KNOW, (), "it cites no passage")
+    if unknown := [id for id in ids if id not in known]:
+        return CitedAnswer(DONT_KNOW, (), f"no search gave the passage [{unknown[0]}]")
+    cited = tuple(known[id] for id in ids)
+    claim = _LIST_NUMBER.sub("", _CITATION.sub("", answer))
+    support = "\n".join(f"{hit.citation}\n{hit.text}" for hit in cited)
+    figures = "\n".join(f"{hit.section}\n{hit.text}" for hit in cited)
+    if _numbers(claim) - _numbers(f"{figures}\n{question}"):
+        return CitedAnswer(DONT_KNOW, (), "it has a number that its passages do not")
+    if word_shares(claim, [support])[0] < min_overlap:
+        return CitedAnswer(DONT_KNOW, (), "too few of its words are in its passages")
+
+    def spelt_out(found: re.Match[str]) -> str:
+        return f"[{'; '.join(known[id].citation for id in _ID.findall(found[0]))}]"
+
+    return CitedAnswer(_CITATION.sub(spelt_out, answer), cited, None)
+
+
+def _numbers(text: str) -> set[str]:
+    """Give each number's digits, so that `1,200.00` is `1200`."""
+    whole = (re.sub(r"[.,]00?$", "", number) for number in _NUMBER.findall(text))
+    return {
+        re.sub(r"[.,](?=\d{3}\b)", "", number).replace(",", ".").lstrip("0") for number in whole
+    }
+
+
+def cited_answer(
+    transcript: Sequence[Message], *, tools: Searches = (NAME,), min_overlap: float = 0.4
+) -> CitedAnswer:
+    """Check the last answer in an agent's transcript against what its search `tools` returned."""
+    question = next((message.text for message in transcript if message.role == "user"), "")
+    answer = transcript[-1].text if transcript and transcript[-1].role == "assistant" else ""
+    passages = retrieved(transcript, [t if isinstance(t, str) else t.name for t in tools])
+    return check_citations(_prose(answer), passages, question=question, min_overlap=min_overlap)
+
+
+def _prose(answer: str) -> str:
+    """Give the values of a typed answer, without its field names."""
+    try:
+        values = json.loads(answer)
+    except ValueError:
+        return answer
+    return "\n".join(map(str, values.values())) if isinstance(values, dict) else answer
+
+
+class RequireCitations(Policy):
+    """Accepts only an answer that passes `cited_answer`, or that is `DONT_KNOW`.
+
+    The model is told what is wrong `retries` times. After that, `UnsupportedAnswer` is raised.
+    """
+
+    def __init__(
+        self, *, tools: Searches = (NAME,), retries: int = 2, min_overlap: float = 0.4
+    ) -> None:
+        require_count("retries", retries)
+        self._tools, self._retries, self._min_overlap = tuple(tools), retries, min_overlap
+
+    async def review(self, turn: Turn, answer: Response) -> str | None:
+        """Send an unsupported answer back with the reason."""
+        transcript = [*turn.transcript, answer.message]
+        checked = cited_answer(transcript, tools=self._tools, min_overlap=self._min_overlap)
+        if checked.verified or terms(_prose(answer.text)) in _ADMISSIONS:
+            turn.note("runweave.uncited", 0)
+            return None
+        if (refused := turn.notes.get("runweave.uncited", 0)) >= self._retries:
+            raise UnsupportedAnswer(
+                f"The model's answer was refused {refused + 1} time(s), last because "
+                f"{checked.problem}. Reword the question, or use another model."
+            )
+        turn.note("runweave.uncited", refused + 1)
+        return (
+            f"That answer is refused, because {checked.problem}. Answer in the words of passages "
+            "that a search gave, each cited by its id in square brackets. If none holds the "
+            f"answer, reply with exactly: {DONT_KNOW}"
+        )

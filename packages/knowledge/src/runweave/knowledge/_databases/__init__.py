@@ -1,0 +1,1 @@
+"""Where an index is kept: SQLite or PostgreSQL, behind one protocol."""

@@ -1,0 +1,1 @@
+"""From files to passages: finding them, reading each format, and cutting the text."""

@@ -1,0 +1,1 @@
+"""`Index`: syncing a folder and searching it, alone or as effects of a run."""

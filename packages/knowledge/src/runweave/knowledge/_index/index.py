@@ -1,0 +1,291 @@
+"""`Index`, the front door of the package."""
+
+import codecs
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+
+from runweave.core import Capability, InvalidInput, Run, digest
+from runweave.effect import DetachedRunWarning, EffectCall
+from runweave.model import Embedder, Price
+from runweave.tool import Tool
+
+from .._agents.search_tool import DESCRIPTION, NAME, search_tool
+from .._databases.postgres import Postgres
+from .._databases.protocol import Database, Embedding, require_embedding
+from .._databases.sqlite import Sqlite
+from .._documents.reading import Loader, Reader
+from .._errors import EmbedderChanged, require_count
+from .._ranking.vectors import Vectors, embed
+from .._values import Hit, Labels, checked_labels
+from .scan import Scan, storable_name
+from .search import RERANKED, Reranker, find, rerank
+from .spending import charge_embedding, name_of, recorded
+from .sync import Progress, SyncReport, sync_files, sync_vectors
+
+_MAX_QUERY = 10_000
+
+
+class _Omitted(Enum):
+    RUN = "omitted"
+
+
+class Index:
+    """Passages of documents, kept in a SQLite file or at a `postgresql://` URL.
+
+    Open it with `async with`. Without an `embedder` it searches by words alone. `price` is the
+    embedder's, for cost limits. `loaders` read further kinds of file, by extension. `name` is the
+    capability that a run must hold, and in PostgreSQL also the schema.
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        embedder: Embedder | None = None,
+        reranker: Reranker | None = None,
+        price: Price | None = None,
+        loaders: Mapping[str, Loader] | None = None,
+        passage_size: int = 1500,
+        name: str = "knowledge",
+    ) -> None:
+        if embedder is not None and not hasattr(embedder, "embed"):
+            raise InvalidInput("`embedder` needs a method `embed`, as LocalEmbedder() has.")
+        if reranker is not None and not hasattr(reranker, "rerank"):
+            raise InvalidInput("`reranker` needs a method `rerank`, as LocalReranker() has.")
+        require_count("passage_size", passage_size, 50)
+        self.name, self._embedder, self._reranker, self._price = name, embedder, reranker, price
+        self._loaders, self._passage_size = loaders, passage_size
+        self._capability = Capability(name, kind="resource", effect="read_only")
+        self._database, self._open = _database_at(os.fspath(location), name), False
+        self._writing = anyio.Lock()
+
+    async def __aenter__(self) -> Self:
+        if self._open:
+            raise InvalidInput("The index is open already. Share it, or make another.")
+        await self._database.open()
+        self._open = True
+        return self
+
+    async def __aexit__(self, *raised: object) -> None:
+        self._open = False
+        with anyio.CancelScope(shield=True):
+            await self._database.close()
+
+    @property
+    def _db(self) -> Database:
+        if not self._open:
+            raise InvalidInput("The index is not open. Use it inside `async with Index(...)`.")
+        return self._database
+
+    @property
+    def capabilities(self) -> tuple[Capability]:
+        """What a run must hold to pass itself to `search` or `sync`."""
+        return (self._capability,)
+
+    async def sync(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        labels: Labels | Callable[[str], Labels] | None = None,
+        encoding: str | None = None,
+        max_bytes: int = 64 * 2**20,
+        reembed: bool = False,
+        progress: Progress = lambda _: None,
+        run: Run | _Omitted | None = _Omitted.RUN,
+    ) -> SyncReport:
+        """Make the index match a folder, reading and embedding only what has changed.
+
+        `labels` mark all its files, or are a function of each one's path. A file that cannot be
+        read is named in the report, and the rest go on. With `run`, each batch of embedding is an
+        effect that is charged to it. Other folders in the index keep their passages.
+        """
+        db, root, run = self._db, Path(folder), self._run_for("sync", run)
+        if not root.is_dir():
+            raise InvalidInput(f"There is no folder {root.absolute()}. Check the path.")
+        require_count("max_bytes", max_bytes, 1)
+        reader, key = Reader(self._loaders, _checked_encoding(encoding)), _key_of(root)
+        scan = Scan(key, reader, self._passage_size, max_bytes, _labeller(labels))
+        async with self._writing:
+            stored = {file.path: file for file in await db.files(key)}
+            if labels is None and any(file.labels for file in stored.values()):
+                raise InvalidInput(
+                    f"The files of {root} have labels. Give them again, or labels={{}} for none."
+                )
+            report = await sync_files(db, root, scan, stored, progress)
+            report.missing_folders = [f for f in await db.folders() if not os.path.isdir(f)]
+            if self._embedder is not None:
+                made_by = await self.embedded_by()
+                report.embedder_changed = made_by not in (None, name_of(self._embedder))
+                store = partial(self._store_vectors, self._embedder, run)
+                anew = reembed or report.embedder_changed
+                report.embedded = await sync_vectors(db, store, progress, anew=anew)
+        return report
+
+    async def _store_vectors(
+        self, embedder: Embedder, run: Run | None, texts: dict[str, str], replace: bool
+    ) -> bool:
+        async def work() -> None:
+            if run is not None:
+                await charge_embedding(run, list(texts.values()), self._price)
+            vectors = await embed(embedder, list(texts.values()))
+            if replace:  # not before now, so that an embedder that fails costs no vectors
+                await self._db.drop_vectors()
+            await self._db.add_vectors(name_of(embedder), list(texts), vectors)
+
+        if run is None:
+            await work()
+            return True
+        # The vectors are kept in the index, so a replay finds them gone only if it was deleted.
+        input = {"embed": digest(list(texts))[:16], "passages": len(texts)}
+        return not (await recorded(run, self._capability, input, work)).replayed
+
+    async def remove(
+        self, folder: str | os.PathLike[str] | None = None, *, labels: Labels | None = None
+    ) -> int:
+        """Erase the files of a folder, or those with all of some labels, and give their number."""
+        db, wanted, count = self._db, checked_labels(labels).items(), 0
+        if folder is None and not wanted:
+            raise InvalidInput("Say what to remove: a folder, labels, or both.")
+        async with self._writing:
+            for key in await db.folders() if folder is None else [_key_of(Path(folder))]:
+                paths = [file.path for file in await db.files(key) if wanted <= file.labels.items()]
+                await db.delete(key, paths)
+                count += len(paths)
+            await db.tidy()
+            await db.scrub()
+        return count
+
+    async def search(
+        self,
+        query: str,
+        limit: int = 10,
+        *,
+        labels: Labels | None = None,
+        run: Run | _Omitted | None = _Omitted.RUN,
+    ) -> list[Hit]:
+        """Give the best passages for a query, which is plain text, from files with all `labels`.
+
+        With `run` it is an effect: the run must hold the index, pays for embedding the query, and
+        sees the same hits after a restart. Raises `EmbedderChanged` if the vectors are another's.
+        """
+        require_count("limit", limit)
+        query, wanted, run = (
+            _checked_query(query),
+            checked_labels(labels),
+            self._run_for("search", run),
+        )
+        if run is None:
+            return await self._search(query, limit, wanted, None)
+
+        async def work() -> Any:
+            return [hit.to_json() for hit in await self._search(query, limit, wanted, run)]
+
+        input = {"search": query, "limit": limit, "labels": wanted}
+        found = await recorded(run, self._capability, input, work)
+        return [Hit.from_json(hit) for hit in found.output]
+
+    async def _search(self, query: str, limit: int, labels: Labels, payer: Run | None) -> list[Hit]:
+        db = self._db
+        if not (limit and query.strip()):
+            return []
+        vector = await self._vector_of(query, payer)
+        if self._reranker is None:
+            return await find(db, query, vector, labels, limit)
+        hits = await find(db, query, vector, labels, max(limit, RERANKED))
+        return (await rerank(self._reranker, query, hits))[:limit] if hits else []
+
+    async def _vector_of(self, query: str, payer: Run | None) -> "Vectors | None":
+        if self._embedder is None:
+            return None
+        name = name_of(self._embedder)
+        if (stored := await self._db.embedding()) is None and not await self._db.count_unembedded():
+            return None
+        if stored is None or stored.embedder != name:
+            raise EmbedderChanged(
+                f"The index was synced with {stored.embedder if stored else 'no embedder'}, and is "
+                f"searched with {name}. Sync it again, or open it as it was synced."
+            )
+        if payer is not None:
+            await charge_embedding(payer, [query], self._price)
+        vector: Vectors = (await embed(self._embedder, [query], query=True))[0]
+        require_embedding(stored, Embedding(name, len(vector)))
+        return vector
+
+    async def get(self, id: str) -> Hit | None:
+        """Give the passage with an id, or None if it has changed or gone."""
+        row = await self._db.row_of(id)
+        return None if row is None else (await self._db.hits([row])).get(row)
+
+    async def embedded_by(self) -> str | None:
+        """Name the embedder that made the stored vectors, if there are any."""
+        stored = await self._db.embedding()
+        return stored.embedder if stored else None
+
+    def as_tool(
+        self,
+        *,
+        labels: Labels | None = None,
+        limit: int = 5,
+        name: str = NAME,
+        description: str = DESCRIPTION,
+    ) -> Tool[Any]:
+        """Give a tool that searches the files with all `labels`. The model chooses only the query."""
+        require_count("limit", limit, 1)
+        wanted = checked_labels(labels)
+
+        async def search(query: str, run: Run) -> Sequence[Hit]:
+            return await self._search(_checked_query(query), limit, wanted, run)
+
+        return search_tool(search, name, description)
+
+    def _run_for(self, method: str, run: Run | _Omitted | None) -> Run | None:
+        if isinstance(run, Run):
+            run.grant.require(self._capability)
+            return run
+        if run is not None and (around := Run.durable_around()) and not EffectCall.current():
+            warnings.warn(
+                f"Index.{method} was called inside the durable run {around.execution.id!r} without "
+                "run=, so it is not charged or replayed. Pass run=run, or run=None if this is meant.",
+                DetachedRunWarning,
+                stacklevel=3,
+            )
+        return None
+
+
+def _database_at(location: str, name: str) -> Database:
+    if location.startswith(("postgresql://", "postgres://")):
+        return Postgres(location, name)
+    if not location or "://" in location:
+        raise InvalidInput("An index is kept in a SQLite file, or at a postgresql:// URL.")
+    return Sqlite(location)
+
+
+def _key_of(folder: Path) -> str:
+    return storable_name(os.path.abspath(folder))
+
+
+def _labeller(labels: Labels | Callable[[str], Labels] | None) -> Callable[[str], dict[str, str]]:
+    if callable(labels):
+        return lambda path: checked_labels(labels(path))
+    fixed = checked_labels(labels)
+    return lambda path: fixed
+
+
+def _checked_encoding(encoding: str | None) -> str | None:
+    try:
+        return encoding and codecs.lookup(encoding).name
+    except LookupError:
+        raise InvalidInput(f"There is no encoding {encoding!r}. Try 'cp1252'.") from None
+
+
+def _checked_query(query: str) -> str:
+    if not isinstance(query, str) or len(query) > _MAX_QUERY:
+        raise InvalidInput(f"A query is text of at most {_MAX_QUERY:,} characters.")
+    return query.replace("\0", " ").encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""An embedder and a reranker that run in this process."""

@@ -1,0 +1,94 @@
+"""Loads a model's tokenizer and weights, from a folder or the Hugging Face Hub. No code is loaded."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from runweave.core import InvalidInput
+
+from .._errors import library
+
+_WEIGHTS = ("onnx/model.onnx", "model.onnx", "model.safetensors")
+_SETTINGS = ("config.json", "sentence_bert_config.json", "1_Pooling/config.json")
+
+Forward = Callable[[Mapping[str, Any]], Any]
+
+
+class Network:
+    """A model in memory. Making one may download it, so do that in a thread."""
+
+    def __init__(self, name: str, max_tokens: int | None, usual_tokens: int) -> None:
+        tokenizers = library("tokenizers", "local")
+        folder = Path(name) if Path(name).is_dir() else _download(name)
+        weights = next((folder / file for file in _WEIGHTS if (folder / file).is_file()), None)
+        if weights is None or not (folder / "tokenizer.json").is_file():
+            raise InvalidInput(
+                f"The model {name!r} needs tokenizer.json, and one of {', '.join(_WEIGHTS)}."
+            )
+        self.settings: dict[str, Any] = {}
+        for file in _SETTINGS:
+            if (folder / file).is_file():
+                self.settings |= json.loads((folder / file).read_bytes())
+        self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        longest = max_tokens or self.settings.get("max_seq_length") or usual_tokens
+        positions = self.settings.get("max_position_embeddings", longest)
+        self._tokenizer.enable_truncation(min(longest, positions))
+        self._tokenizer.enable_padding(pad_id=self.settings.get("pad_token_id") or 0)
+        self._forward = _onnx(weights) if weights.suffix == ".onnx" else self._bert(name, weights)
+
+    def _bert(self, name: str, weights: Path) -> Forward:
+        from .bert import Bert
+
+        if (self.settings.get("model_type"), self.settings.get("hidden_act")) != ("bert", "gelu"):
+            raise InvalidInput(f"The model {name!r} is no BERT, so it needs onnx/model.onnx.")
+        return Bert(library("safetensors.numpy", "local").load_file(weights), self.settings)
+
+    def run(self, texts: Sequence[str | tuple[str, str]]) -> tuple[Any, Any]:
+        """Give the first output for some texts or pairs, and the mask of their real tokens."""
+        import numpy as np
+
+        encoded = self._tokenizer.encode_batch(list(texts))
+        inputs = {
+            "input_ids": np.array([one.ids for one in encoded], np.int64),
+            "attention_mask": np.array([one.attention_mask for one in encoded], np.int64),
+            "token_type_ids": np.array([one.type_ids for one in encoded], np.int64),
+        }
+        return self._forward(inputs), inputs["attention_mask"]
+
+
+def _onnx(path: Path) -> Forward:
+    runtime = library("onnxruntime", "local")
+    runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    names = [input.name for input in session.get_inputs()]
+    return lambda inputs: session.run(None, {name: inputs[name] for name in names})[0]
+
+
+def _download(name: str) -> Path:
+    """Give the cached copy's folder. The hub is asked only if that has no weights yet."""
+    hub = library("huggingface_hub", "local")
+
+    def fetch(file: str, cached: bool = False) -> Path | None:
+        with suppress(hub.errors.EntryNotFoundError):
+            return Path(hub.hf_hub_download(name, file, local_files_only=cached))
+        return None
+
+    missing = (
+        f"There is no folder {name!r}, and no such model could be had from the Hugging Face Hub."
+    )
+    try:
+        tokenizer = fetch("tokenizer.json", cached=True)
+        if tokenizer and any((tokenizer.parent / file).is_file() for file in _WEIGHTS):
+            return tokenizer.parent
+        if tokenizer := fetch("tokenizer.json"):
+            for file in _SETTINGS:
+                fetch(file)
+            if any(map(fetch, _WEIGHTS)):  # last, since they mark the copy as whole
+                return tokenizer.parent
+    except (OSError, ValueError, hub.errors.HfHubHTTPError) as error:
+        raise InvalidInput(f"{missing} Check its name.") from error
+    raise InvalidInput(f"{missing} Check its name, and the network.")

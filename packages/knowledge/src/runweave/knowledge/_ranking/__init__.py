@@ -1,0 +1,1 @@
+"""Ranking by words and by vectors, and fusing the rankings. Every search goes through it."""

@@ -1,0 +1,52 @@
+"""Ranking by words with SQLite's FTS5: for an index on disk, and for texts in memory."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from .words import query_terms, terms
+
+CREATE_WORDS = "CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter ascii')"
+
+
+def any_of(wanted: Iterable[str]) -> str:
+    return " OR ".join(f'"{term}"' for term in wanted)
+
+
+def rank_texts(query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
+    """Give the index and word share of each text that matches, best first by BM25.
+
+    Equal texts keep their order.
+    """
+    if not (wanted := query_terms(query)):
+        return []
+    with _table_of(texts) as db:
+        shares = _shares(db, wanted, len(texts))
+        ranked = "SELECT rowid FROM words(?) ORDER BY bm25(words), rowid"
+        return [(index, shares[index]) for (index,) in db.execute(ranked, [any_of(wanted)])]
+
+
+def word_shares(query: str, texts: Sequence[str]) -> list[float]:
+    """Give the share of the query's words that each text has, from 0 to 1.
+
+    Words are compared as a search does, and long ones count for more.
+    """
+    with _table_of(texts) as db:
+        return _shares(db, query_terms(query), len(texts))
+
+
+@contextmanager
+def _table_of(texts: Sequence[str]) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute(CREATE_WORDS)
+        rows = ((index, " ".join(terms(text))) for index, text in enumerate(texts))
+        db.executemany("INSERT INTO words (rowid, terms) VALUES (?, ?)", rows)
+        yield db
+
+
+def _shares(db: sqlite3.Connection, wanted: Sequence[str], count: int) -> list[float]:
+    found, total = [0] * count, sum(map(len, wanted)) or 1
+    for term in wanted:
+        for (index,) in db.execute("SELECT rowid FROM words(?)", [any_of([term])]):
+            found[index] += len(term)
+    return [length / total for length in found]

@@ -1,0 +1,21 @@
+"""Reciprocal rank fusion, which needs no common scale for the rankings' scores."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+Ranking = Sequence[tuple[int, float]]
+"""Rows and their scores, best first."""
+
+DEPTH = 100
+_K = 60
+
+
+def fuse(rankings: Sequence[Ranking]) -> dict[int, float]:
+    """Score each row, with 1 for a row that leads every ranking. Equal scores share a rank."""
+    scores: dict[int, float] = defaultdict(float)
+    filled = [ranking for ranking in rankings if ranking]
+    for ranking in filled:
+        ranks: dict[float, int] = {}
+        for place, (row, score) in enumerate(ranking, 1):
+            scores[row] += (_K + 1) / (_K + ranks.setdefault(score, place)) / len(filled)
+    return scores

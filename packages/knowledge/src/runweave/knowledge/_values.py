@@ -1,0 +1,80 @@
+"""The values that pass from a loader, through the index, to a search's caller."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from typing import Self
+
+from runweave.core import InvalidInput, JsonObject
+
+Labels = Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Some text of a document, and its place. A loader gives one for each paragraph or row."""
+
+    text: str
+    _: KW_ONLY
+    heading: str = ""
+    """The headings above it, as in `Travel > Hotels`."""
+    page: int | None = None
+    sheet: str = ""
+    lines: tuple[int, int] | None = None
+    """Its first and last line, or row of a sheet, counting from 1."""
+    columns: str = ""
+    """For a table's row, the header. Each passage of that table starts with it."""
+
+    @property
+    def section(self) -> str:
+        """Its page, sheet and heading: the part of its place that an added line cannot shift."""
+        page = "" if self.page is None else f"page {self.page}"
+        return ", ".join(filter(None, (page, self.sheet and f"sheet {self.sheet}", self.heading)))
+
+    @property
+    def locator(self) -> str:
+        """Its place in the file, as in `page 3` or `Travel > Hotels, lines 12-14`."""
+        if self.lines is None:
+            return self.section
+        (first, last), unit = self.lines, "row" if self.sheet else "line"
+        span = f"{unit} {first}" if first == last else f"{unit}s {first}-{last}"
+        return f"{self.section}, {span}" if self.section else span
+
+    def to_json(self) -> JsonObject:
+        """Give its fields as JSON."""
+        return asdict(self) | {"lines": self.lines and list(self.lines)}
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> Self:
+        """Read what `to_json` gave."""
+        return cls(**stored | {"lines": stored["lines"] and tuple(stored["lines"])})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hit(Block):
+    """A passage that a search found, with its `path`, `locator`, `text` and `score`."""
+
+    id: str
+    """The same for as long as its file, section and text are."""
+    path: str
+    """Its file, below the folder that was synced."""
+    score: float = 0.0
+    """Orders the hits of one search, from 1 down to 0. It is no measure of truth."""
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def citation(self) -> str:
+        """Its file and place, as in `travel.pdf, page 3`."""
+        return f"{self.path}, {self.locator}" if self.locator else self.path
+
+
+def checked_labels(labels: Labels | None) -> dict[str, str]:
+    """Refuse a label without a value, which would otherwise pass for no filter."""
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping) or not all(
+        isinstance(text, str) and text and text.isprintable()
+        for pair in labels.items()
+        for text in pair
+    ):
+        raise InvalidInput("Labels map text to text, and none is empty: {'customer': '42'}.")
+    return dict(sorted(labels.items()))
