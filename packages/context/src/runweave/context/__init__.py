@@ -6,6 +6,7 @@ from ._context.progress import ProgressEvent
 from ._context.report import (
     AuditReport,
     ProvenanceEntry,
+    Removal,
     artifact_hash,
     build_report,
     context_hash,
@@ -36,6 +37,7 @@ from ._reactors.produce import Produce, ProduceCall, produce
 from ._reactors.reactor import Reactor, create_reactor
 from ._runtime.cycle import TurnStats
 from ._runtime.planner import ReactorRun
+from ._runtime.refresh import Redo
 from ._runtime.runtime import Failure, Runtime, TurnOutcome
 from ._runtime.scheduler import Scheduler
 from ._sessions.session import BranchStore, Session, SessionStore
@@ -73,7 +75,9 @@ __all__ = [
     "ProvenanceEntry",
     "Reactor",
     "ReactorRun",
+    "Redo",
     "Relation",
+    "Removal",
     "ResourceKey",
     "ResourceNotFound",
     "Runtime",

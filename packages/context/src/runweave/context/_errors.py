@@ -4,7 +4,7 @@ RunweaveError
 ├── ArtifactNotFound        check the id
 ├── TypeNotFound            register the type
 ├── InvalidUse              fix the program
-│   └── UnkeyedWrite        give the tool a key
+│   └── UnkeyedWrite        keep the context in a session, or give the tool a key
 ├── Conflict
 │   ├── WriteConflict       separate the reactors, or let the runtime retry
 │   ├── MergeConflict       pass resolutions
@@ -57,7 +57,7 @@ class InvalidUse(RunweaveError, RuntimeError):
 
 
 class UnkeyedWrite(InvalidUse):
-    """A call that replaces another asked for a writing effect that has no key."""
+    """A write has no key, in a call that replaces one whose effects this run cannot see."""
 
 
 class WriteConflict(Conflict):

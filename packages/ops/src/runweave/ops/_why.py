@@ -1,12 +1,21 @@
 """Tracing an artifact back to its sources, effects and decisions."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
-from runweave.context import AuditReport, Context, ProvenanceEntry, SessionStore, build_report
-from runweave.core import InboxItem, JsonObject, NotFound, Store, get_execution
+from runweave.context import (
+    ArtifactNotFound,
+    AuditReport,
+    Context,
+    ProvenanceEntry,
+    SessionStore,
+    build_report,
+)
+from runweave.core import InboxItem, InvalidInput, JsonObject, NotFound, Store, get_execution
 from runweave.core.extend import segment
 from runweave.effect import Answer, EffectRecord, Inbox, list_effects
 
@@ -24,11 +33,9 @@ class Chain:
         """As `why`, for a context that is already loaded."""
         inbox = Inbox(store)
         waiting = [(item, None) for item in await inbox.items(run_id) if item.kind != "in_doubt"]
-        return cls(
-            build_report(context, artifact_id, session_id=run_id),
-            {effect.id: effect for effect in await list_effects(store, run_id)},
-            [*await inbox.answers(run_id), *waiting],
-        )
+        effects: dict[str, EffectRecord] = {e.id: e for e in await list_effects(store, run_id)}
+        report = _report(context, run_id, artifact_id, effects.get(artifact_id))
+        return cls(report, effects, [*await inbox.answers(run_id), *waiting])
 
     def effects_of(self, entry: ProvenanceEntry) -> list[EffectRecord]:
         """Give the effects that made an entry. For the traced one, add tool calls naming it."""
@@ -80,29 +87,66 @@ class Chain:
 
 
 async def why(store: Store, run_id: str, artifact_id: str) -> Chain:
-    """Trace an artifact of a run back to where it came from. Raises `NotFound`."""
+    """Trace an artifact or an effect of a run back to where it came from. Raises `NotFound`.
+
+    An artifact that has been removed is explained as it last stood.
+    """
     await get_execution(store, run_id)
-    context = _context_with(await SessionStore(store).of_execution(run_id), run_id, artifact_id)
-    return await Chain.of(store, run_id, context, artifact_id)
+    contexts = await SessionStore(store).of_execution(run_id)
+    newest = reversed(list(contexts.values()))
+    for context in sorted(newest, key=lambda context: context.get(artifact_id) is None):
+        with suppress(ArtifactNotFound):
+            return await Chain.of(store, run_id, context, artifact_id)
+    raise _not_found(contexts, run_id, artifact_id)
 
 
-def _context_with(contexts: Mapping[str, Context], run_id: str, artifact_id: str) -> Context:
-    for context in reversed(list(contexts.values())):
-        if context.get(artifact_id) is not None:
-            return context
+def _report(context: Context, run_id: str, id: str, effect: EffectRecord | None) -> AuditReport:
+    try:
+        report = build_report(context, id, session_id=run_id)
+    except ArtifactNotFound:
+        if effect is None:
+            raise
+        report = _report_on_loose_effect(context, run_id, effect)
+    if effect is None:
+        return report
+    return replace(report, answer=replace(report.answer, data=effect.input))
+
+
+def _report_on_loose_effect(context: Context, run_id: str, effect: EffectRecord) -> AuditReport:
+    """Trace an effect that no finished call made, by the artifact that it or its address names."""
+    for text in (*_texts([effect.key, effect.input]), *map(_unescaped, effect.path.split("/"))):
+        with suppress(ArtifactNotFound, InvalidInput):
+            report = build_report(context, text, session_id=run_id)
+            about = (effect.id,), (text,), None, False, None
+            entry = ProvenanceEntry(effect.id, "effect", 0, None, None, None, None, None, *about)
+            return replace(report, answer=entry, provenance=(report.answer, *report.provenance))
+    raise ArtifactNotFound(effect.id)
+
+
+def _unescaped(part: str) -> str:
+    return re.sub("%([0-9a-fA-F]{6})", lambda found: chr(int(found[1], 16)), part)
+
+
+def _not_found(contexts: Mapping[str, Context], run_id: str, artifact_id: str) -> NotFound:
     ids = [artifact.id for context in contexts.values() for artifact in context.list_artifacts()]
     if not ids:
-        raise NotFound(f"{run_id!r} has no artifacts: only a run with a context keeps them.")
+        return NotFound(f"{run_id!r} has no artifacts: only a run with a context keeps them.")
     near = [id for id in ids if artifact_id in id] or get_close_matches(artifact_id, ids[-2000:])
     examples = ", ".join(near[:3] or ids[-3:]).replace("\n", r"\n").replace("\t", r"\t")
-    missing = f"{run_id!r} has no artifact {artifact_id!r} now"
-    raise NotFound(f"{missing}. It has {len(ids):,}, such as {examples}.")
+    missing = f"{run_id!r} has no artifact {artifact_id!r}"
+    return NotFound(f"{missing}. It has {len(ids):,}, such as {examples}.")
 
 
 def _mentions(value: Any, id: str) -> bool:
+    return id in _texts(value)
+
+
+def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
-        return any(_mentions(v, id) for v in (value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and value == id
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+    elif isinstance(value, str):
+        yield value
 
 
 def _decision_json(item: InboxItem, answer: Answer | None) -> JsonObject:

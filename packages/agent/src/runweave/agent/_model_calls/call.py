@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from runweave.core import Capability, JsonObject, Run, Usage, digest
-from runweave.effect import EffectCall, EffectRequest, find_effect, perform
+from runweave.effect import EffectCall, EffectRequest, Recomputation, find_effect, perform
 from runweave.model import (
     CallContext,
     Message,
@@ -28,6 +28,7 @@ from .meter import CallMeter
 Watch = Callable[[Sequence[ModelEvent]], Awaitable[object]]
 
 _ONE_TURN = Usage(turns=1)
+_WHOLE_HASH = 64
 _FAILED = frozenset({"error", "cancelled", "schema_enforcement_failed"})
 
 
@@ -66,6 +67,8 @@ class ModelCall:
         earlier = None if name is None else await find_effect(run, name)
         if earlier is not None and earlier.state != "completed":
             capability, request_hash = _capability(earlier.capability), earlier.input
+        elif len(earlier.input) == _WHOLE_HASH if earlier else _reuses_replies(run):
+            request_hash = digest(self._request.to_json())  # the given one leaves parts out
         try:
             done = await perform(
                 run,
@@ -129,6 +132,10 @@ async def ask_model(run: Run, model: Model, request: Request) -> Response:
     response = await ModelCall(run, model, request).make(None, digest(request.to_json())[:16])
     run.meter.check()
     return response
+
+
+def _reuses_replies(run: Run) -> bool:
+    return (policy := run.policy(Recomputation)) is not None and policy.reuse_replies
 
 
 @lru_cache(maxsize=256)

@@ -23,7 +23,7 @@ async def why(
 
     Args:
         run_id: The id that `runweave run` printed.
-        artifact_id: The id of an artifact in that run's context.
+        artifact_id: The id of an artifact in that run's context, even a removed one, or of an effect.
     """
     async with open_store(store) as opened:
         chain = await ops.why(opened, run_id, artifact_id)
@@ -45,7 +45,7 @@ def _lines(chain: ops.Chain) -> Iterator[str]:
     while stack:
         relation, entry, depth = stack.pop()
         indent = "    " * min(depth, 12)
-        stale = ", stale" if entry.stale else ""
+        stale = ", removed" if entry.removed else ", stale" if entry.stale else ""
         yield indent + one_line(f"{relation} {entry.id} ({entry.type}{stale})".lstrip())
         yield from (f"{indent}  {one_line(fact)}" for fact in _facts(chain, entry))
         stack += [(*branch, depth + 1) for branch in reversed(below.get(entry.id, []))]
@@ -54,12 +54,20 @@ def _lines(chain: ops.Chain) -> Iterator[str]:
 def _facts(chain: ops.Chain, entry: ProvenanceEntry) -> Iterator[str]:
     if isinstance(entry.data, dict):
         yield from (f"{k}: {inline(v)}" for k, v in entry.data.items() if v is not None)
+    elif entry.sha256 is None and entry.id not in entry.effects:
+        yield "That version is no longer kept."
     else:
-        yield "That version is no longer kept." if entry.sha256 is None else inline(entry.data)
+        yield inline(entry.data)
     if entry.locator:
         yield f"> from {entry.locator}"
     if entry.call or entry.human_answer is not None:
         yield f"> {'made' if entry.human_answer is None else 'answered'} by {entry.author}"
+    if entry.redone_because:
+        yield f"> redone because {entry.redone_because}"
+    if entry.stale_because:
+        yield f"> stale because {entry.stale_because}"
+    if entry.removed:
+        yield f"> removed {entry.removed}"
     for item, answer in chain.asked_about(entry):
         yield f"> {_decision(item, answer)}: {item.prompt}"
     for effect in chain.effects_of(entry):

@@ -31,7 +31,7 @@ from .._errors import ArtifactNotFound, InvalidUse, WrongType
 from .._log import streams
 from .._log.format import FORMAT, dump_step, load_steps
 from .._log.graph import Graph, require_name
-from .._log.records import ArtifactEvent, Relation, Step, Version
+from .._log.records import ArtifactEvent, EventType, Relation, Step, Version
 from .._log.state import QUESTION, State
 from .._log.types import Types, Value
 from .artifact import Artifact
@@ -185,7 +185,16 @@ class Context(Queries):
         self._require_idle("drain its events")
         events, state = self.pending_events(), self._graph.state
         if events:
-            state.apply(Step(taken=(state.position, {})))
+            ids = (
+                event.artifact_id for event in events if event.type is not EventType.ARTIFACT_STALE
+            )
+            commits = [state.versions[id].stamp.version for id in ids]
+            spans = _with_span(
+                state.notes.get("drained", []), min(commits, default=0), state.version
+            )
+            state.apply(
+                Step(taken=(state.position, {}), notes={"drained": spans} if commits else None)
+            )
         return events
 
     def announce(self, message: str, kind: str = "status", **data: Any) -> None:
@@ -392,6 +401,13 @@ class Context(Queries):
 def graph_of(context: Context) -> Graph:
     """Give a context's graph, through which reactors, sessions and the runtime read and commit."""
     return context._graph
+
+
+def _with_span(spans: list[list[int]], first: int, last: int) -> list[list[int]]:
+    """Add a range of versions to a list of them, joining it to the last if they touch."""
+    if spans and first <= spans[-1][1] + 1:
+        return [*spans[:-1], [min(spans[-1][0], first), last]]
+    return [*spans, [first, last]]
 
 
 def _taken(old: Version, name: str) -> WrongType:

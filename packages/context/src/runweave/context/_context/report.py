@@ -9,6 +9,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,6 +19,7 @@ from runweave.core.extend import canonical_json
 
 from .._edit.patch import Ref, id_of
 from .._errors import ArtifactNotFound
+from .._log.reasons import reason_to_redo
 from .._log.records import Call, Relation, Version
 from .._log.state import QUESTION, State
 from .._log.types import codec_of
@@ -48,8 +51,23 @@ def context_hash(context: Context, *, versions: bool = False) -> str:
 
 
 @dataclass(frozen=True, slots=True)
+class Removal:
+    """When, by whom and why an artifact was deleted."""
+
+    time: str
+    """In UTC, as ISO 8601 text."""
+    author: str
+    reason: str
+    """Why its producer no longer issues it, or else the commit's message, which may be empty."""
+
+    def __str__(self) -> str:
+        when = self.time[:19].replace("T", " ")
+        return f"by {self.author} at {when} UTC" + (self.reason and f": {self.reason}")
+
+
+@dataclass(frozen=True, slots=True)
 class ProvenanceEntry:
-    """One artifact in a chain, at the version that was used."""
+    """One artifact in a chain, at the version that was used. A chain may start at an `effect`."""
 
     id: str
     type: str
@@ -70,6 +88,11 @@ class ProvenanceEntry:
     stale: bool
     """Whether it is marked stale, or has been changed or deleted since it was used."""
     human_answer: str | None
+    removed: Removal | None = None
+    stale_because: str | None = None
+    redone_because: str | None = None
+    """Why its call replaced an earlier one."""
+    producer_version: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,23 +117,26 @@ def build_report(
 ) -> AuditReport:
     """Walk back from an artifact through its links and its call's reads, or only `relations`.
 
-    Raises `ArtifactNotFound`, a `KeyError`. The hash is worked out once for each version of the
-    context, so many reports cost little more than their chains.
+    A deleted artifact is explained as it last stood. Given an effect's id, it starts at the call
+    that made the effect. Raises `ArtifactNotFound`, a `KeyError`. The hash is worked out once for
+    each version of the context, so many reports cost little more than their chains.
     """
     state, id = graph_of(context).state, id_of(answer)
-    if (first := state.live(id)) is None:
-        raise ArtifactNotFound(id)
+    first = state.versions.get(id)
     relations = [relations] if type(relations) is str else relations
     wanted = None if relations is None else set(relations)
-    frontier, met = [(id, first.number)], {id}
+    frontier, met = [(id, first.number if first else 0)], {id}
     entries, links = list[ProvenanceEntry](), list[Relation]()
     for id, number in frontier:
-        entry, call = _entry(state, id, number)
+        entry, call = _entry(state, id, number) if entries or first else _effect_entry(state, id)
         entries.append(entry)
-        outgoing = sorted(k for k in state.find_links(id) if wanted is None or k.relation in wanted)
+        own = set(state.find_links(id))
+        if entry.removed and call:  # its links went with it
+            own.update(link for link in call.links if link.source_id == id)
+        outgoing = sorted(link for link in own if wanted is None or link.relation in wanted)
         links += outgoing
         reads = {i: n for i, n in call.reads.items() if n is not None} if call else {}
-        targets = filter(None, (state.live(link.target_id) for link in outgoing))
+        targets = filter(None, (state.versions.get(link.target_id) for link in outgoing))
         onward = {target.id: reads.get(target.id, target.number) for target in targets}
         for other, seen in (onward | (reads if wanted is None else {})).items():
             if other not in met:
@@ -133,11 +159,23 @@ def build_report(
 def _entry(state: State, id: str, number: int) -> tuple[ProvenanceEntry, Call | None]:
     last = state.versions.get(id)
     used: Version | None = last.at(number) if last else None
-    call = (state.makers.get(id) if used is last else None) or (used.call if used else None)
+    gone = state.removed.get(id)
+    maker = gone.maker if gone else state.makers.get(id)
+    latest = last is not None and last.number == number
+    call = (maker if latest else None) or (used.call if used else None)
+    removed = None
+    if last is not None and last.value is None:
+        time = datetime.fromtimestamp(last.stamp.time, UTC).isoformat()
+        removed = Removal(time, last.author, gone.reason if gone else "")
+    because = None
+    if last is not None and not latest:
+        because = f"it has changed since, and is at version {last.number}"
+    elif call is not None and id in state.stale:
+        because = reason_to_redo(state, call) or None
     data = used.last.plain() if used else None
     fields = data if isinstance(data, dict) else {}
     name = (used or last).last.kind.name if last else "unknown"
-    locator = state.locators.get(id) or fields.get("locator")
+    locator = (gone.locator if gone else state.locators.get(id)) or fields.get("locator")
     entry = ProvenanceEntry(
         id=id,
         type=name,
@@ -145,15 +183,37 @@ def _entry(state: State, id: str, number: int) -> tuple[ProvenanceEntry, Call | 
         sha256=used.last.sha256() if used else None,
         data=data,
         author=used.author if used else None,
-        producer=call.producer if call else None,
-        call=call.address if call else None,
-        effects=tuple(call.effects) if call else (),
-        reads=tuple(i for i, seen in call.reads.items() if seen is not None) if call else (),
         locator=locator if isinstance(locator, str) else None,
         stale=used is None or used is not last or id in state.stale,
         human_answer=fields.get("resolution") if name == QUESTION else None,
+        removed=removed,
+        stale_because=because,
+        **_about(call),
     )
     return entry, call
+
+
+def _effect_entry(state: State, id: str) -> tuple[ProvenanceEntry, Call]:
+    """Describe an effect by the first call that came to it."""
+    calls = (call for step in state.log for call in step.calls)
+    makers = (gone.maker for gone in state.removed.values() if gone.maker)
+    if (call := next((c for c in chain(calls, makers) if id in c.effects), None)) is None:
+        raise ArtifactNotFound(id)
+    facts = _about(call) | {"effects": (id,), "locator": None, "human_answer": None}
+    return ProvenanceEntry(id, "effect", 0, None, None, call.reactor, stale=False, **facts), call
+
+
+def _about(call: Call | None) -> dict[str, Any]:
+    if call is None:
+        return {"producer": None, "call": None, "effects": (), "reads": ()}
+    return {
+        "producer": call.producer,
+        "call": call.address,
+        "effects": tuple(call.effects),
+        "reads": tuple(id for id, seen in call.reads.items() if seen is not None),
+        "redone_because": call.reason or None,
+        "producer_version": call.code or None,
+    }
 
 
 def report_to_json(report: AuditReport) -> str:
@@ -185,17 +245,27 @@ def report_to_markdown(report: AuditReport) -> str:
 
 
 def _facts(entry: ProvenanceEntry) -> Iterator[str]:
-    stale = " **(stale)**" if entry.stale else ""
-    yield f"{_code(entry.id)}: {_code(entry.type)}, version {entry.version}{stale}"
-    if entry.sha256 is None:
-        yield "That version is no longer kept."
-        return
-    text = json.dumps(entry.data, sort_keys=True, ensure_ascii=False)
-    yield f"Data: {_code(text[:_SHOWN])}" + (" (cut)" if len(text) > _SHOWN else "")
-    yield f"SHA-256: `{entry.sha256}`"
-    yield f"Author: {_code(entry.author or '')}"
-    facts = (("From", entry.locator), ("Human answer", entry.human_answer), ("Call", entry.call))
-    yield from (f"{label}: {_code(value)}" for label, value in facts if value is not None)
+    mark = " **(removed)**" if entry.removed else " **(stale)**" if entry.stale else ""
+    if entry.id in entry.effects:
+        yield f"{_code(entry.id)}: an effect"
+    else:
+        yield f"{_code(entry.id)}: {_code(entry.type)}, version {entry.version}{mark}"
+        if entry.sha256 is None:
+            yield "That version is no longer kept."
+            return
+        text = json.dumps(entry.data, sort_keys=True, ensure_ascii=False)
+        yield f"Data: {_code(text[:_SHOWN])}" + (" (cut)" if len(text) > _SHOWN else "")
+        yield f"SHA-256: `{entry.sha256}`"
+    facts = {
+        "Author": entry.author,
+        "From": entry.locator,
+        "Human answer": entry.human_answer,
+        "Call": entry.call,
+        "Redone because": entry.redone_because,
+        "Stale because": entry.stale_because,
+        "Removed": entry.removed,
+    }
+    yield from (f"{label}: {_code(str(fact))}" for label, fact in facts.items() if fact is not None)
     if entry.effects:
         yield f"Effects: {', '.join(map(_code, entry.effects))}"
 

@@ -136,6 +136,7 @@ def _summary(past: State, now: State, keep_versions: int | None) -> Step:
     makers, not_due = dict.fromkeys(past.makers.values()), sorted(past.dirty - past.due.keys())
     earlier = [call for call in makers if past.calls[call.slot] != call]
     idle = [slot for slot in not_due if past.calls[slot].derived]
+    removed = {last.id: past.removed[last.id] for last in writes if last.id in past.removed}
     return Step(
         stamp=past.head,
         writes=writes,
@@ -143,12 +144,13 @@ def _summary(past: State, now: State, keep_versions: int | None) -> Step:
         calls=[_keep_current_outputs(call, past) for call in (*earlier, *past.calls.values())],
         stale=sorted(past.stale),
         dirty=[*past.due, *not_due],
+        redo=[slot for slot in past.due if not past.calls[slot].derived],
         failed=past.failures,
         merged=[step.merged[-1] for step in past.log if step.merged and not step.base]
         + [id for step in past.log[:1] if step.base for id in step.merged],
         located=past.locators,
         notes=past.notes,
-        base=Snapshot(past.queue, past.position, past.owed, past.done, idle),
+        base=Snapshot(past.queue, past.position, past.owed, past.done, idle, removed),
     )
 
 

@@ -16,13 +16,25 @@ from pydantic_core import to_json
 
 from runweave.core import JsonObject
 
-from .records import Call, EventType, Failed, Relation, Snapshot, Stamp, Step, StoredEvent, Version
+from .records import (
+    Call,
+    EventType,
+    Failed,
+    Relation,
+    Removed,
+    Snapshot,
+    Stamp,
+    Step,
+    StoredEvent,
+    Version,
+)
 from .state import State
 from .types import TypeInfo, Value
 
 FORMAT = 1
-_LISTS = ("released", "stale", "fresh", "dirty", "merged")
-_OPTIONAL = ("created", "effects", "named", "under", "salt", "derived", "retired")
+_LISTS = ("released", "stale", "fresh", "dirty", "redo", "merged")
+_OPTIONAL: tuple[str, ...] = ("created", "effects", "named", "under", "salt", "derived", "retired")
+_OPTIONAL += ("code", "reason", "refreshed")
 
 
 def dump_step(step: Step) -> JsonObject:
@@ -36,6 +48,10 @@ def dump_step(step: Step) -> JsonObject:
             "owed": [[position, list(to)] for position, to in base.owed.items()],
             "done": sorted(map(list, base.done)),
             "idle": list(base.idle),
+            "removed": {
+                id: [gone.maker and _dump_call(gone.maker), gone.locator, gone.reason]
+                for id, gone in base.removed.items()
+            },
         }
     elif (stamp := step.stamp) is not None:
         data["commit"] = {"id": stamp.id, "author": stamp.author, "time": stamp.time}
@@ -52,6 +68,7 @@ def dump_step(step: Step) -> JsonObject:
         "linked": [list(link) for link in step.linked],
         "unlinked": [list(link) for link in step.unlinked],
         "failed": [_dump_failure(failure) for failure in step.failed],
+        "offered": [[reactor, _dump_notice(notice)] for reactor, notice in step.offered],
         "retried": step.retried,
         "located": step.located,
         "notes": step.notes,
@@ -76,6 +93,8 @@ def load_steps(entries: Iterable[JsonObject]) -> State:
                 step.taken = part[0], dict(part[1])
             elif name == "failed":
                 step.failed = [_load_failure(failure) for failure in part]
+            elif name == "offered":
+                step.offered = [(reactor, _load_notice(notice)) for reactor, notice in part]
             elif name == "base":
                 _load_base(step, part)
         if "commit" in data:
@@ -93,6 +112,7 @@ def _require_types(step: Step) -> None:
         texts += link
     for call in step.calls:
         texts += call.reactor, call.producer, call.slot, call.under, call.salt
+        texts += call.code, call.reason
         texts += *call.made, *call.created, *call.effects, *call.named
         numbers += call.number, *(seen for seen in call.reads.values() if seen is not None)
     if step.located:
@@ -198,11 +218,16 @@ def _load_base(step: Step, base: JsonObject) -> None:
     step.writes = [load_lineage(writes) for writes in base["artifacts"]]
     queue = {position: _load_notice(notice) for position, *notice in base["queue"]}
     done = {(reactor, position) for reactor, position in base["done"]}
-    step.base = Snapshot(queue, int(base["position"]), dict(base["owed"]), done, base["idle"])
+    removed = {
+        id: Removed(_load_call(maker) if maker else None, locator, reason)
+        for id, (maker, locator, reason) in base.get("removed", {}).items()
+    }
+    position, owed = int(base["position"]), dict(base["owed"])
+    step.base = Snapshot(queue, position, owed, done, base["idle"], removed)
 
 
 def _dump_notice(notice: StoredEvent) -> list[Any]:
-    return [notice.type.value, *notice[1:]]
+    return [notice.type.value, *notice[1 : 5 if notice.offered else 4]]
 
 
 _TYPES = {type.value: type for type in EventType}
@@ -210,7 +235,7 @@ _TYPES = {type.value: type for type in EventType}
 
 def _load_notice(parts: Sequence[Any]) -> StoredEvent:
     _require(parts[1:3], parts[3:])
-    return StoredEvent(_TYPES[parts[0]], parts[1], parts[2], parts[3])
+    return StoredEvent(_TYPES[parts[0]], parts[1], parts[2], parts[3], len(parts) > 4)
 
 
 def _dump_call(call: Call) -> JsonObject:

@@ -3,7 +3,7 @@
 Invariants:
 
 - A call is dirty once something that it read, or a query that it made, is changed by another.
-- An artifact is stale if its maker is dirty, or read something stale.
+- An artifact is stale if its maker is dirty, has other code now, or read something stale.
 - So when a stale artifact is issued again unchanged, what was stale only through it is cleared.
 """
 
@@ -178,6 +178,19 @@ class Graph:
         marks.settle(step)
         state.mark(step)
 
+    def recheck(self, step: Step) -> None:
+        """Apply a step that changes producers' versions, and record what goes stale or fresh."""
+        state, marks = self.state, _Staleness(self.state)
+        makers = {call: state.is_outdated(call) for call in state.makers.values()}
+        state.write(step)
+        for call in filter(state.is_outdated, makers):
+            marks.spread(call)
+        for call, was_outdated in makers.items():
+            if was_outdated and marks.stands(call):
+                marks.clear(id for id in call.made if state.makers.get(id) is call)
+        marks.settle(step)
+        state.mark(step)
+
     def _changes(self, step: Step) -> Iterator[tuple[str | Relation, str | Query]]:
         """Yield each id or link that a step writes, with each id or query that it affects."""
         if not self.state.watchers and self.touched is None:
@@ -242,9 +255,9 @@ class _Staleness:
         self._state.mark_dirty(call)
         if self._state.calls.get(call.slot) is call:
             self._dirty[call.slot] = None
-        self._spread(call)
+        self.spread(call)
 
-    def _spread(self, first: Call) -> None:
+    def spread(self, first: Call) -> None:
         state, calls, met = self._state, [first], {first}
         for call in calls:
             for id in call.made:
@@ -254,18 +267,22 @@ class _Staleness:
                     calls += [reader for reader in state.watchers.get(id, ()) if reader not in met]
                     met.update(state.watchers.get(id, ()))
 
+    def stands(self, call: Call) -> bool:
+        state = self._state
+        current = state.calls.get(call.slot) is call and call.slot not in state.dirty
+        return current and not state.is_outdated(call) and not state.reads_stale(call)
+
     def settle(self, step: Step) -> None:
         """Mark results of stale inputs, clear marks that have no cause, and fill in `step`."""
         state = self._state
-        if state.stale:
+        if state.stale or self._was:
             for call in step.calls:
                 if call.made and state.reads_stale(call):
-                    self._spread(call)
+                    self.spread(call)
             cleared = [id for id in self._was if id not in state.stale]
             for id in cleared:
                 for call in state.watchers.get(id, ()):
-                    current = state.calls.get(call.slot) is call and call.slot not in state.dirty
-                    if current and not state.reads_stale(call):
+                    if self.stands(call):
                         cleared += self.clear(i for i in call.made if state.makers.get(i) is call)
         if self._was:
             step.stale = [id for id, was in self._was.items() if not was and id in state.stale]

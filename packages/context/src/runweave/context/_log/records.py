@@ -60,6 +60,8 @@ class StoredEvent(NamedTuple):
     name: str
     id: str
     version: int
+    offered: bool = False
+    """True if `refresh` made it up, for producers that have never seen the artifact."""
 
     def event(self, types: Types) -> ArtifactEvent:
         codec = types.find(self.name)
@@ -104,10 +106,20 @@ class Call:
     """The branch of the slot's first call. Generated ids are derived from it."""
     named: Sequence[str] = ()
     """The ids that it drew from an `id_factory`."""
+    code: str = ""
+    """The version of its producer. It is empty in calls stored before versions were."""
+    reason: str = ""
+    """Why it replaced an earlier call."""
+    refreshed: bool = False
+    """Whether that goes back to changed code or a deleted result, and not to new input."""
 
     @property
     def subject(self) -> str:
         return self.slot.rpartition("/")[2]
+
+    @property
+    def prefix(self) -> str:
+        return self.slot[: self.slot.rindex("/") + 1]
 
     @property
     def outputs(self) -> "list[str | Relation]":
@@ -166,6 +178,14 @@ class Version:
         return version if version is not None and version.number == number else None
 
 
+class Removed(NamedTuple):
+    """What was known of an artifact when it was deleted."""
+
+    maker: Call | None
+    locator: str | None
+    reason: str
+
+
 class Failed(NamedTuple):
     """A reactor run that raised, kept for `retry_failed`."""
 
@@ -194,6 +214,10 @@ class Step:
     fresh: Sequence[str] = ()
     dirty: Sequence[str] = ()
     """Slots whose latest call read something that has changed."""
+    redo: Sequence[str] = ()
+    """Slots that `refresh` has asked for, which are due even if they are not derived."""
+    offered: Sequence[tuple[str, StoredEvent]] = ()
+    """Events to queue for one reactor each."""
     done: tuple[str, Sequence[int]] | None = None
     """A reactor, and the queued events that it has dealt with."""
     taken: tuple[int, Mapping[int, Sequence[str]]] | None = None
@@ -218,3 +242,4 @@ class Snapshot:
     done: set[tuple[str, int]]
     idle: Sequence[str]
     """Derived slots that are dirty but not due, because their call failed."""
+    removed: Mapping[str, Removed]

@@ -4,7 +4,18 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from .records import Call, EventType, Failed, Query, Relation, Stamp, Step, StoredEvent, Version
+from .records import (
+    Call,
+    EventType,
+    Failed,
+    Query,
+    Relation,
+    Removed,
+    Stamp,
+    Step,
+    StoredEvent,
+    Version,
+)
 from .types import Value
 
 K = TypeVar("K")
@@ -29,6 +40,11 @@ class State:
         """By source, relation and target. Each index is built when it is first needed."""
         self.calls: dict[str, Call] = {}
         self.makers: dict[str, Call] = {}
+        self.removed: dict[str, Removed] = {}
+        self.code_seen: dict[str, set[str]] = {}
+        """The versions of each producer that have been called, by the start of its slots."""
+        self.effects: dict[str, set[str]] = {}
+        """The ids of the effects of each slot's calls, past ones included."""
         self.watchers: dict[str | Query, dict[Call, None]] = {}
         """The calls that are still up to date, by the id or query that they depend on."""
         self.filtered_by: dict[str, set[str]] = {}
@@ -37,7 +53,7 @@ class State:
         self.stale: set[str] = set()
         self.dirty: set[str] = set()
         self.due: dict[str, None] = {}
-        """The dirty slots of derived producers, which the runtime calls again."""
+        """The dirty slots that the runtime calls again: derived, or asked for by `refresh`."""
         self.queue: dict[int, StoredEvent] = {}
         self.position = 0
         self.owed: dict[int, Sequence[str]] = {}
@@ -113,6 +129,8 @@ class State:
             if step.base is None:
                 self.commits.append(step)
         for version in step.writes:
+            if version.value is None:
+                self._note_removal(version, step)
             self._put(version)
         for link in step.unlinked:
             del self.links[link]
@@ -141,6 +159,12 @@ class State:
             self._queue(version.event(EventType.ARTIFACT_STALE))
         for slot in step.dirty:
             self.mark_dirty(self.calls[slot])
+        for slot in step.redo:
+            self.mark_dirty(self.calls[slot])
+            self.due[slot] = None
+        for reactor, notice in step.offered:
+            self.owed[self.position] = [reactor]
+            self._queue(notice)
         if step.done is not None:
             self.done.update([(step.done[0], position) for position in step.done[1]])
         if step.taken is not None:
@@ -158,6 +182,18 @@ class State:
             self.owed, self.done = dict(base.owed), set(base.done)
             self.due.update({slot: None for slot in step.dirty if self.calls[slot].derived})
             self._postpone(base.idle)
+            self.removed = dict(base.removed)
+
+    def is_outdated(self, call: Call) -> bool:
+        """Say whether a call was made by another version of its producer than the last one seen."""
+        code = self.notes["code"].get(call.prefix) if "code" in self.notes else None
+        return code is not None and not call.retired and (call.code or code["first"]) != code["now"]
+
+    def _note_removal(self, version: Version, step: Step) -> None:
+        maker = self.makers.get(version.id)
+        redone = (call.reason for call in step.calls if maker and call.slot == maker.slot)
+        reason = next(redone, version.stamp.message)
+        self.removed[version.id] = Removed(maker, self.locators.get(version.id), reason)
 
     def mark_dirty(self, call: Call) -> None:
         """Record that something a call read has changed, and stop watching its reads."""
@@ -202,6 +238,8 @@ class State:
             self.locators.pop(id, None)
             return self._queue(version.event(EventType.ARTIFACT_DELETED))
         self.by_type.setdefault(name, {})[id] = version
+        if version.previous is not None:
+            self.removed.pop(id, None)
         if old is not None and old.kind.name != name:
             self._unsorted.add(name)
         if name == QUESTION and not value.plain().get("answered"):
@@ -212,6 +250,10 @@ class State:
     def _install(self, call: Call) -> None:
         old = self.calls.get(call.slot)
         self.calls[call.slot] = call
+        if not call.retired:
+            self.code_seen.setdefault(call.prefix, set()).add(call.code)
+        if call.effects:
+            self.effects.setdefault(call.slot, set()).update(call.effects)
         for id in call.made:
             self.makers[id] = call
         for output in call.outputs:

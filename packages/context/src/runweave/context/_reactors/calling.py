@@ -38,6 +38,7 @@ class Role(NamedTuple):
     produce: Callable[[ProduceCall], Awaitable[Any]]
     reacts_to: tuple[type[BaseModel], ...] | None = None
     derived: bool = False
+    version: str = ""
 
     def select(self, events: list[ArtifactEvent], context: Context) -> list[ArtifactEvent]:
         """Give the events that this producer is called for."""
@@ -51,7 +52,12 @@ class Role(NamedTuple):
 class Producers:
     """A reactor's producers by name, and the types that they may create."""
 
-    def __init__(self, reactor: str, produces: Iterable[Produce[Any]]) -> None:
+    def __init__(
+        self,
+        reactor: str,
+        produces: Iterable[Produce[Any]],
+        version: Callable[[Produce[Any]], str] = lambda producer: "",
+    ) -> None:
         self.reactor = reactor
         self.roles: dict[str, Role] = {}
         self.creates: tuple[type[BaseModel], ...] = (PendingQuestion,)
@@ -63,7 +69,8 @@ class Producers:
                 name += f"#{count[name]}" if count[name] > 1 else ""
                 only = None if producer.reacts_to is None else models_in(producer.reacts_to)
                 prefix = f"{segment(reactor)}/{segment(name)}/"
-                self.roles[name] = Role(name, prefix, producer.produce, only, producer.derived)
+                settings = only, producer.derived, version(producer)
+                self.roles[name] = Role(name, prefix, producer.produce, *settings)
 
     def admit(self, model: type[BaseModel]) -> None:
         if not issubclass(model, self.creates):
@@ -157,13 +164,13 @@ class CallFactory:
 
 
 def require_key(request: EffectRequest, address: str) -> None:
-    """Refuse a write with no idempotency key, in a call that replaces an earlier one."""
+    """Refuse a write with no idempotency key, where an earlier call's writes cannot be seen."""
     writes = request.capability.effect not in HARMLESS
     if writes and request.key is None and request.kind in ("tool", "extension"):
         raise UnkeyedWrite(
             f"{request.capability.name!r} was asked for at {address}, by a call that replaces "
-            "an earlier one, so it could happen twice. Give the tool a key of its own, such as "
-            "an order number."
+            "one whose effects are not in this run, so it could happen twice. Keep the context "
+            "in one session, or give the tool a key of its own, such as an order number."
         )
 
 

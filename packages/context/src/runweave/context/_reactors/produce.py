@@ -15,6 +15,7 @@ from .._errors import InvalidUse
 from .._log.records import ArtifactEvent
 from .._log.tracking import CURRENT, Reads
 from .._log.types import codec_of
+from .version import code_version, remember_source, settings_of
 
 T = TypeVar("T", bound=BaseModel)
 Models = type[BaseModel] | Iterable[type[BaseModel]]
@@ -81,6 +82,7 @@ class Produce(Generic[T]):
     - `derived`: its result is a function of what it reads. It is then called again whenever that
       changes, and what it no longer issues is removed.
     - `name`: part of its calls' addresses and generated ids, so keep it once there is stored work.
+    - `version`: its results are stale once this differs. By default it is a digest of its code.
     """
 
     artifact_type: type[T]
@@ -88,6 +90,7 @@ class Produce(Generic[T]):
     reacts_to: Models | None = None
     derived: bool = False
     name: str = ""
+    version: str | int | None = None
 
     def __init__(
         self,
@@ -97,6 +100,7 @@ class Produce(Generic[T]):
         reacts_to: Models | None = None,
         derived: bool | None = None,
         name: str | None = None,
+        version: str | int | None = None,
     ) -> None:
         if (model := artifact_type or getattr(self, "artifact_type", None)) is None:
             raise InvalidInput(
@@ -110,9 +114,12 @@ class Produce(Generic[T]):
         self.reacts_to = None if reacts_to is None else models_in(reacts_to)
         self.derived = self.derived if derived is None else derived
         self.name = name or self.name or type(self).__name__
+        if version is not None:
+            self.version = version
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        remember_source(cls)
         for base in cls.__dict__.get("__orig_bases__", ()):
             model = get_args(base)[0] if get_origin(base) is Produce else None
             if isinstance(model, type) and "artifact_type" not in cls.__dict__:
@@ -125,6 +132,14 @@ class Produce(Generic[T]):
 
     async def produce(self, call: ProduceCall) -> Any:
         """Plan writes in `call.changes`, or return a model, a list of them or a `Patch`."""
+
+
+def version_of(producer: Produce[Any]) -> str:
+    """Digest a producer's code once, before its calls can change any value that the code names."""
+    if "_code" not in vars(producer):
+        parts = [producer.function] if isinstance(producer, _Function) else settings_of(producer)
+        vars(producer)["_code"] = code_version(*parts)
+    return str(vars(producer)["_code"])
 
 
 def models_in(models: Models) -> tuple[type[BaseModel], ...]:
@@ -146,6 +161,7 @@ def produce(
     reacts_to: Models | None = None,
     derived: bool = False,
     name: str | None = None,
+    version: str | int | None = None,
 ) -> Callable[[Callable[[ProduceCall], Any]], Produce[T]]:
     """Make a producer of a function that takes the call; see `Produce` for the settings.
 
@@ -167,8 +183,10 @@ def produce(
             reacts_to=reacts_to,
             derived=derived,
             name=label,
+            version=version,
         )
         producer.function, producer.__doc__ = function, function.__doc__
+        remember_source(function)
         return producer
 
     return decorate

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runweave.core import Grant, Grantable, InvalidInput
+from runweave.core import Grant, Grantable, InvalidInput, digest
 from runweave.core.extend import segment
 
 from .._context.artifact import Artifact
@@ -20,7 +20,8 @@ from .._log.tracking import reads_of, separate_reads
 from .._log.types import Types
 from .calling import CallFactory, Producers, Role
 from .consume import Consume, KeyedTrigger, Trigger, keyed
-from .produce import Produce, ProduceCall, models_in, planned_changes
+from .produce import Produce, ProduceCall, models_in, planned_changes, version_of
+from .version import code_version
 
 ACTIVE: "ContextVar[tuple[Reactor, Context, Callable[[], Awaitable[None]]] | None]"
 ACTIVE = ContextVar("runweave.context.active", default=None)
@@ -32,6 +33,8 @@ class Reactor:
 
     `capabilities` is the whole grant of its calls, along with any that its producers list under the
     same name. Lower `priority` goes first, and `concurrency_limit` caps its runs at one time.
+    With `reuse_replies`, a model request that was answered before gets that reply at no cost.
+    `version` stands for the code of each producer that has none of its own.
     """
 
     name: str = ""
@@ -41,6 +44,8 @@ class Reactor:
     triggers: Sequence[Trigger] = ()
     capabilities: Iterable[Grantable] = ()
     concurrency_limit: int | None = None
+    reuse_replies: bool = False
+    version: str | int | None = None
 
     def __init__(
         self,
@@ -146,11 +151,14 @@ def create_reactor(
     priority: int = 0,
     capabilities: Iterable[Grantable] = (),
     concurrency_limit: int | None = None,
+    reuse_replies: bool = False,
+    version: str | int | None = None,
 ) -> Reactor:
     """Make a reactor without writing a class."""
     reactor = Reactor.__new__(Reactor)
     vars(reactor).update(consumes=consumes, produces=produces)
     reactor.capabilities, reactor.concurrency_limit = capabilities, concurrency_limit
+    reactor.reuse_replies, reactor.version = reuse_replies, version
     Reactor.__init__(reactor, name, triggers, priority)
     return reactor
 
@@ -163,13 +171,27 @@ class BoundReactor:
             raise WrongType(f"A runtime takes Reactor objects, and got a {type(reactor).__name__}.")
         self.reactor, self.name, self._types = reactor, reactor.name, types
         self.grant = Grant(reactor.capabilities)
-        self.producers = Producers(self.name, reactor.produces)
+        self.producers = Producers(self.name, reactor.produces, self._version)
         by_key = (t.consume for t in reactor.triggers if isinstance(t, KeyedTrigger))
         self.correlated = list(dict.fromkeys(by_key))
         self.own: Role | None = None
         if type(reactor).run is not Reactor.run:
-            self.own = Role("~run", f"{segment(self.name)}/~run/", self._run)
+            prefix = f"{segment(self.name)}/~run/"
+            self.own = Role("~run", prefix, self._run, version=self._version(None))
+        self.roles = [*self.producers.roles.values(), *filter(None, [self.own])]
         reactor._bind(types, self.producers)
+
+    def _version(self, producer: Produce[Any] | None) -> str:
+        """Give the author's version, or else digest the code and the conditions that select for it."""
+        reactor = self.reactor
+        for given in (producer and producer.version, reactor.version):
+            if given is not None:
+                return str(given) or "0"
+        if "_code" not in vars(reactor):
+            conditions = [trigger.condition for trigger in reactor.triggers if trigger.condition]
+            vars(reactor)["_code"] = code_version(*conditions), code_version(type(reactor))
+        selection, own = vars(reactor)["_code"]
+        return digest([version_of(producer) if producer else own, selection])[:12]
 
     async def _run(self, call: ProduceCall) -> Patch | None:
         assert call.event is not None

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from runweave.core import Run, Waiting, digest
-from runweave.effect import EffectGuard, EffectRequest, retry_later
+from runweave.effect import EffectGuard, EffectRecord, EffectRequest, Recomputation, retry_later
 
 from .._context.context import Context, graph_of
 from .._edit.changes import Changes
+from .._log.reasons import changed_reads, deleted_results, reason_to_redo
 from .._log.records import ArtifactEvent, Call, StoredEvent, Version
+from .._log.state import State
 from .._log.tracking import Group
 from .._log.types import codec_of
 from .._reactors.calling import CallFactory, Role, require_key
@@ -38,6 +40,10 @@ class Caller:
     run: Run
     unfinished: CallCheckpoint
     request: Mapping[str, Any]
+    effects: Sequence[EffectRecord]
+    """The live list of the execution's effects."""
+    absent: Sequence[str]
+    """The start of the slots of each producer that has been called, and is not in this runtime."""
     made: dict[Job, list[Finished]] = field(default_factory=dict)
     superseding: set[Job] = field(default_factory=set)
     """The jobs that replaced an unfinished call, which also cover its trigger's later events."""
@@ -91,7 +97,8 @@ class _JobCalls:
         if unfinished is not None:
             await self._caller.unfinished.replace(f"{slot}/{number}")
         call = Call(slot, number, job.bound.name, role.name, None, {}, retired=True)
-        call.salt = earlier[0].salt
+        state = graph_of(self._caller.context).state
+        call.salt, call.reason = earlier[0].salt, reason_to_redo(state, earlier[0])
         self.made.append(Finished(call, {}, None, earlier))
 
     async def call(self, role: Role) -> None:
@@ -108,9 +115,18 @@ class _JobCalls:
         replaces = replaces or job.again is not None or (role.derived and prior is not None)
         reads = ActiveCall(graph)
         running = RunningCall(f"{slot}/{number}", reads, mark)
-        guard = EffectGuard(partial(self._guard, running, replaces))
-        run = caller.run.child(running.name, grant=job.bound.grant, policies=(guard,), quiet=True)
         record = Call(slot, number, job.bound.name, role.name, None, {}, derived=role.derived)
+        record.code = role.version
+        if prior is not None and not prior.retired:
+            _explain(record, prior, events, graph.state)
+        guard = EffectGuard(partial(self._guard, running, slot if replaces else None))
+        redo = Recomputation(caller.run.below(running.name), (), job.reactor.reuse_replies)
+        if replaces or record.refreshed or job.offered:
+            # A producer that is absent may be this one under its old name.
+            slots = (slot, *(prefix + job.subject for prefix in caller.absent))
+            redo.earlier = [caller.run.below(each) for each in slots]
+        policies = guard, redo
+        run = caller.run.child(running.name, grant=job.bound.grant, policies=policies, quiet=True)
         record.under, record.salt = caller.run.path, self._factory.salt(role, prior)
         record.cause = stored_event(events[-1]) if events else None
         call = self._factory.build(role, events, reads, run, again=bool(job.again))
@@ -131,19 +147,31 @@ class _JobCalls:
         caller._numbers[slot] = number + 1
         record.reads = {id: seen.number if seen else None for id, seen in reads.seen.items()}
         record.queries, record.named = tuple(reads.queries), tuple(call.changes._named)
+        record.effects = tuple(redo.used)
         self.made.append(
             Finished(record, reads.seen, call.changes, (job.again or {}).get(slot, ()))
         )
 
     def _guard(
-        self, call: RunningCall, replaces: bool, request: EffectRequest, address: str
+        self, call: RunningCall, replaced: str | None, request: EffectRequest, address: str
     ) -> None:
-        if replaces:
+        earlier = graph_of(self._caller.context).state.effects.get(replaced or "")
+        if earlier and request.key is None and earlier - {e.id for e in self._caller.effects}:
             require_key(request, address)
         self._caller.unfinished.note(call, acted=True)
 
 
-def stored_event(event: ArtifactEvent) -> StoredEvent:
+def _explain(call: Call, prior: Call, events: Sequence[ArtifactEvent], state: State) -> None:
+    """Record why a slot is called again."""
+    call.reason = reason_to_redo(state, prior)
+    causes = (*changed_reads(state, prior), *(event.artifact_id for event in events))
+    makers = (state.makers.get(id) for id in causes)
+    call.refreshed = any(maker is not None and maker.refreshed for maker in makers)
+    if call.derived or call.slot in state.due:
+        call.refreshed |= state.is_outdated(prior) or bool(deleted_results(state, prior))
+
+
+def stored_event(event: ArtifactEvent, offered: bool = False) -> StoredEvent:
     model = event.artifact_type
     name = model if isinstance(model, str) else codec_of(model).kind.name
-    return StoredEvent(event.type, name, event.artifact_id, event.version)
+    return StoredEvent(event.type, name, event.artifact_id, event.version, offered)

@@ -14,7 +14,7 @@ from runweave.core.extend import segment
 from runweave.effect import effects_of
 
 from .._context.context import Context, graph_of
-from .._log.records import ArtifactEvent, EventType
+from .._log.records import ArtifactEvent, EventType, Step
 from .._reactors.reactor import BoundReactor, Reactor
 from .._sessions.session import Session
 from . import questions
@@ -169,7 +169,9 @@ class Cycle:
         graph, settings = graph_of(self._context), self._settings
         if graph.state.queue and not planner.woke and not self.stats.generations:
             _warn_unconsumed(self._context)
-        caller = Caller(self._context, run, self._unfinished, self._request)
+        present = {role.prefix for bound in settings.reactors.values() for role in bound.roles}
+        absent = sorted(graph.state.code_seen.keys() - present)
+        caller = Caller(self._context, run, self._unfinished, self._request, self._records, absent)
         generation = Generation(
             caller, planner, jobs, isolate=settings.isolate, stopping=lambda: self.stopping
         )
@@ -208,6 +210,9 @@ class Cycle:
         for job in generation.jobs:
             if job.state == "waiting":
                 self._blocked[job.identity] = job
+                state = graph_of(self._context).state
+                if asked := [slot for slot in job.again or () if slot not in state.due]:
+                    state.apply(Step(redo=asked))  # so that a plain turn takes up the answer
             elif job.state in ("finished", "failed"):
                 self._blocked.pop(job.identity, None)
                 if self._refreshed is not None:

@@ -213,8 +213,8 @@ class Generation:
             call.links = tuple(k for k in links if k not in state.links or k in state.issuers)
         if part.lost:
             call.queries = (*call.queries, *(("exists", id) for id in sorted(part.lost)))
-        if effects and not call.retired:
-            call.effects = effects.get(f"{call.slot}/{call.number}", ())
+        if effects and not call.retired and (new := effects.get(f"{call.slot}/{call.number}")):
+            call.effects = list(dict.fromkeys([*call.effects, *new]))
 
     def _drop(
         self,
@@ -245,6 +245,8 @@ def _outputs(part: Outputs) -> list[str | Relation]:
 
 
 def _failure(job: Job) -> Failed:
-    notices = [stored_event(event) for event in job.events] if job.again is None else []
+    notices = (
+        [stored_event(event, job.offered) for event in job.events] if job.again is None else []
+    )
     assert job.error is not None
     return Failed(job.bound.name, notices, list(job.again or ()), error_kind(job.error))

@@ -12,7 +12,7 @@ from runweave.core.extend import segment
 
 from .._context.context import Context, graph_of
 from .._log.records import ArtifactEvent, Call, EventType, StoredEvent
-from .._log.state import QUESTION
+from .._log.state import QUESTION, State
 from .._reactors.calling import ALL, Role
 from .._reactors.consume import KEY, KeyedTrigger, Trigger, concerns, keyed
 from .._reactors.reactor import BoundReactor, Reactor
@@ -57,6 +57,8 @@ class Job(ReactorRun):
     again: Mapping[str, Sequence[Call]] | None = None
     """For calls that are due: by slot, the earlier calls whose outputs they take over."""
     retire: Sequence[Role] = ()
+    offered: bool = False
+    """Whether it is only for producers that have never been called for its subject."""
     after: "Job | None" = None
     """An earlier job of this generation with the same reactor and subject."""
     state: Literal["ready", "running", "finished", "waiting", "failed", "postponed"] = "ready"
@@ -107,7 +109,8 @@ class Planner:
     def _tier(self, job: Job) -> int:
         """Rank a job by how likely other jobs are to change its inputs. The lowest runs."""
         if job.again is None or not job.roles:
-            return 3 if self.reads_stale_input(job) else 0
+            early = job.offered and job.event.artifact_id in graph_of(self.context).state.stale
+            return 3 if early or self.reads_stale_input(job) else 0
         state, only = graph_of(self.context).state, self.refreshed is None
         calls = [call for calls in job.again.values() for call in calls]
         if any(state.reads_stale(call, only_derived=only) for call in calls):
@@ -119,12 +122,13 @@ class Planner:
         state, jobs = graph.state, list[Job]()
         for position, notice in list(state.queue.items()):
             event, owed = notice.event(graph.types), state.owed.get(position)
-            if state.due and event.type is not EventType.ARTIFACT_STALE:
+            if state.due and event.type is not EventType.ARTIFACT_STALE and not notice.offered:
                 self._latest[notice.id] = event
             for name, bound in self.reactors.items():
                 if (owed is not None and name not in owed) or (name, position) in state.done:
                     continue
                 for job in self._woken(bound, event, position):
+                    job.offered = notice.offered
                     folds = job.subject.startswith("~")
                     first = folded.setdefault((name, job.subject), job) if folds else job
                     if first is job:
@@ -132,6 +136,10 @@ class Planner:
                     else:
                         first.events.append(event)
                         first.positions.append(position)
+                        first.offered &= job.offered
+        if any(job.offered for job in jobs):
+            woken = {(job.bound.name, job.subject) for job in jobs if not job.offered}
+            return [j for j in jobs if not (j.offered and (j.bound.name, j.subject) in woken)]
         return jobs
 
     def _woken(self, bound: BoundReactor, event: ArtifactEvent, position: int) -> list[Job]:
@@ -139,7 +147,7 @@ class Planner:
         try:
             if not (triggers := reactor.matching_triggers(event, self.context)):
                 return []
-            subjects = self._subjects(triggers, event)
+            subjects = subjects_of(triggers, event, self.context)
         except Exception as raised:
             subjects, error = {segment(event.artifact_id): None}, raised
         return [
@@ -147,19 +155,17 @@ class Planner:
             for subject, key in subjects.items()
         ]
 
-    def _subjects(self, triggers: Sequence[Trigger], event: ArtifactEvent) -> dict[str, Hashable]:
-        if not all(t.debounce or isinstance(t, KeyedTrigger) for t in triggers):
-            return {segment(event.artifact_id): None}
-        keys = [t.key(event, self.context) for t in triggers if isinstance(t, KeyedTrigger)]
-        return {keyed(key): key for key in keys} or {ALL: None}
-
     def _choose_producers(self, job: Job, due: Mapping[str, Sequence[Call]]) -> bool:
         """Choose the producers for a match, and say whether there is anything to run."""
-        calls, roles = graph_of(self.context).state.calls, list[Role]()
+        state, roles = graph_of(self.context).state, list[Role]()
+        if job.offered and not (job.subject.startswith("~") or self._exists(job.event)):
+            return False
         for role in job.bound.producers.roles.values():
             events, slot = job.events_for(role, self.context), role.prefix + job.subject
+            if job.offered and not never_called(state, role, slot):
+                continue
             if role.derived:
-                prior = calls.get(slot)
+                prior = state.calls.get(slot)
                 gone = not job.subject.startswith("~") and not self._exists(job.event)
                 if gone or slot in self._begun or (prior is not None and not prior.retired):
                     continue
@@ -239,3 +245,17 @@ class Planner:
         if role.reacts_to is not None and not concerns(job.event, role.reacts_to):
             return False
         return not role.derived or any(t._accepts(job.event, self.context) for t in triggers)
+
+
+def subjects_of(
+    triggers: Sequence[Trigger], event: ArtifactEvent, context: Context
+) -> dict[str, Hashable]:
+    """Give the subjects of the calls that an event causes, each with its correlation key."""
+    if not all(t.debounce or isinstance(t, KeyedTrigger) for t in triggers):
+        return {segment(event.artifact_id): None}
+    keys = [t.key(event, context) for t in triggers if isinstance(t, KeyedTrigger)]
+    return {keyed(key): key for key in keys} or {ALL: None}
+
+
+def never_called(state: State, role: Role, slot: str) -> bool:
+    return (prior := state.calls.get(slot)) is None or (prior.retired and role.derived)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Literal, Unpack, cast
+from typing import Any, Literal, Unpack, cast, overload
 
 import anyio
 
@@ -36,6 +36,7 @@ from .._reactors.calling import NO_REQUEST
 from .._reactors.reactor import BoundReactor, Reactor
 from .._sessions.session import RunSession, Session
 from .cycle import Cycle, Settings, TurnStats
+from .refresh import Redo, Refresh, note_versions
 from .scheduler import Schedule
 from .tracing import Tracers
 
@@ -114,13 +115,18 @@ class Runtime:
             self.register(reactor)
 
     def register(self, reactor: Reactor) -> None:
-        """Add a reactor, whose name must be new. It sees only the events still pending."""
+        """Add a reactor, whose name must be new. Until `refresh` it sees only pending events.
+
+        Results that another version of its code made become stale.
+        """
         graph, reactors = graph_of(self.context), self._settings.reactors
         if (bound := BoundReactor(reactor, graph.types)).name in reactors:
             raise InvalidInput(f"Two reactors are named {bound.name!r}. Rename one.")
         reactors[bound.name] = graph.filters[bound.name] = bound
         if self._cycle is not None:
             self._cycle.stats.by_reactor[bound.name] = 0
+        if not graph.busy:
+            note_versions(graph, bound)
 
     @property
     def failures(self) -> list[Failure]:
@@ -161,11 +167,36 @@ class Runtime:
         """Run one generation. The outcome's `firing` names the reactors that have more to do."""
         return await self._run(self._new_cycle(request, 1, single=True), options)
 
+    @overload
+    async def refresh(self, *, dry_run: Literal[True]) -> list[Redo]: ...
+    @overload
     async def refresh(
-        self, *, request: Request = None, max_iterations: int = 1000, **options: Unpack[RunOptions]
-    ) -> TurnOutcome:
-        """Do `run`, also computing again, once each, the stale results that are not derived."""
-        return await self._run(self._new_cycle(request, max_iterations, refresh=True), options)
+        self,
+        *,
+        dry_run: Literal[False] = False,
+        request: Request = None,
+        max_iterations: int = 1000,
+        **options: Unpack[RunOptions],
+    ) -> TurnOutcome: ...
+    async def refresh(
+        self,
+        *,
+        dry_run: bool = False,
+        request: Request = None,
+        max_iterations: int = 1000,
+        **options: Unpack[RunOptions],
+    ) -> TurnOutcome | list[Redo]:
+        """Do `run`, and bring up to date what a plain turn leaves alone.
+
+        That is every stale result, the artifacts that a reactor added later has never seen, and
+        derived results that were deleted. A `dry_run` only lists those calls, with their reasons.
+        """
+        cycle = self._new_cycle(request, max_iterations, refresh=True)
+        work = Refresh(self.context, self._settings.reactors)
+        if dry_run:
+            return work.describe()
+        work.request()
+        return await self._run(cycle, options)
 
     async def retry_failed(
         self, *, request: Request = None, max_iterations: int = 1000, **options: Unpack[RunOptions]
@@ -202,6 +233,8 @@ class Runtime:
         self._require_idle()
         if generations < 1:
             raise InvalidInput(f"`max_iterations` must be one or more, unlike {generations}.")
+        for bound in self._settings.reactors.values():  # a merge may have brought other versions
+            note_versions(graph_of(self.context), bound)
         frozen = MappingProxyType(dict(request)) if request else NO_REQUEST
         return Cycle(self._settings, frozen, generations, **mode)
 

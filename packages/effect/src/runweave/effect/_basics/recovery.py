@@ -1,7 +1,7 @@
 """Run policies for effects, and what a reconciler can say."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from runweave.core import InvalidInput
@@ -64,3 +64,21 @@ class EffectGuard:
     """
 
     check: Callable[[EffectRequest, str], None]
+
+
+@dataclass(slots=True)
+class Recomputation:
+    """A run policy for work that is done again when its inputs or code change, as a reactor's is.
+
+    A write that such work has made is replayed if its arguments are equal. If they have changed,
+    the call waits for a person to answer `same` or `new`, where it would otherwise conflict.
+    """
+
+    path: str
+    """The `Run.path` of this piece of work."""
+    earlier: Sequence[str] = ()
+    """The paths of the work that it replaces, where it looks for writes that have no key."""
+    reuse_replies: bool = False
+    """Whether a model request that was answered before, under this setting, gets that reply."""
+    used: dict[str, None] = field(default_factory=dict, init=False)
+    """The ids of the effects that it has come to so far, whether made or replayed."""

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from runweave.core import IdempotencyConflict, InboxItem, JsonObject, digest
-from runweave.core.extend import parsing
+from runweave.core.extend import canonical_json, parsing
 
 from .._basics.likeness import differences, is_fresh
 from .._basics.record import Call, ancestors_of, is_within, subject_of
@@ -24,22 +24,11 @@ def ask_about(ledger: LedgerWriter, asked: Call, candidates: Sequence[Call]) -> 
     how = f"other arguments ({', '.join(differs)})" if differs else "the same arguments"
     if not differs and was == now:
         how += " under another key or name, or in another place"
-    if (question := ledger.questions.get(path)) is None:
-        wrote = [_describe(call) for call in islice(ledger.writes_below(stored.path), 20)]
-        details = {
-            "choices": list(CHOICES),
-            "was": _describe(stored) | {"path": stored.path, "wrote": wrote},
-            "now": _describe(asked),
-            "differs": differs,
-            "unclaimed": [each.path for each in candidates],
-        }
-        prompt = (
-            f"The program asks for {now} with {how}, and has not asked again for {was} at "
-            f"{address}. Answer 'same' to use that record, or 'new' to make the call as well."
-        )
-        asking = {"kind": "question", "subject": CHANGED_CALL, "prompt": prompt, "details": details}
-        question = ledger.write_question(path, asking)
-    id = question.item.id
+    prompt = (
+        f"The program asks for {now} with {how}, and has not asked again for {was} at "
+        f"{address}. Answer 'same' to use that record, or 'new' to make the call as well."
+    )
+    id = _post(ledger, path, prompt, stored, asked, candidates).id
     advice = " An argument that is made anew each time, such as an id, should come from a tool."
     return IdempotencyConflict(
         f"{address} recorded {was}, which the program has not asked for again. It now asks for "
@@ -47,6 +36,65 @@ def ask_about(ledger: LedgerWriter, asked: Call, candidates: Sequence[Call]) -> 
         f"input, or answer {id!r} with 'same' or 'new'.{advice if differs else ''}",
         metadata={"conflict.question": id},
     )
+
+
+def ask_about_correction(ledger: LedgerWriter, stored: Call, asked: Call) -> str:
+    """Ask whether a write is to be made again with its corrected arguments, and give the path."""
+    path = f"{asked.path}~correction/{_correction(stored, asked)}"
+    changes = "; ".join(
+        f"{name} was {_brief(was)} and is now {_brief(now)}"
+        for name, (was, now) in islice(differences(stored, asked).items(), 5)
+    )
+    prompt = (
+        f"{_name(stored)} was called before, and {changes or f'is now {_name(asked)}'}. Answer "
+        "'same' to keep the earlier result, or 'new' to make the new call as well."
+    )
+    _post(ledger, path, prompt, stored, asked, ())
+    return path
+
+
+def choice_about_correction(ledger: LedgerWriter, stored: Call, asked: Call) -> str | None:
+    """Give what a person chose for this write and these arguments, whichever call asked."""
+    ending = _correction(stored, asked)
+    for path, question in ledger.changes.items():
+        if path.endswith(ending) and (reply := ledger.replies.get(question.item.id)) is not None:
+            if question.open:
+                ledger.write({"t": "closed", "path": path})
+            return choice_in(reply.get("text", ""))
+    return None
+
+
+def _correction(stored: Call, asked: Call) -> str:
+    assert stored.record is not None
+    # An effect's number, unlike its id, is the same in a replay.
+    about = [stored.record.number, asked.capability, asked.key, asked.input]
+    return f"~changed-{digest(about)[:16]}"
+
+
+def _brief(value: Any) -> str:
+    return text if len(text := canonical_json(value)) <= 60 else f"{text[:60]}..."
+
+
+def _post(
+    ledger: LedgerWriter,
+    path: str,
+    prompt: str,
+    stored: Call,
+    asked: Call,
+    unclaimed: Sequence[Call],
+) -> InboxItem:
+    if (question := ledger.questions.get(path)) is None:
+        wrote = [_describe(call) for call in islice(ledger.writes_below(stored.path), 20)]
+        details = {
+            "choices": list(CHOICES),
+            "was": _describe(stored) | {"path": stored.path, "wrote": wrote},
+            "now": _describe(asked),
+            "differs": list(differences(stored, asked)),
+            "unclaimed": [each.path for each in unclaimed],
+        }
+        asking = {"kind": "question", "subject": CHANGED_CALL, "prompt": prompt, "details": details}
+        question = ledger.write_question(path, asking)
+    return question.item
 
 
 def withdraw_about(ledger: LedgerWriter, path: str) -> None:
@@ -99,7 +147,8 @@ class Decisions:
     def _answered(self, choice: str) -> Iterator[InboxItem]:
         ledger = self._ledger
         for path, question in ledger.changes.items():
-            if (reply := ledger.replies.get(question.item.id)) is not None:
+            reply = ledger.replies.get(question.item.id)
+            if reply is not None and question.item.details["unclaimed"]:  # else it is a correction
                 if question.open:
                     ledger.write({"t": "closed", "path": path})
                 if choice_in(reply.get("text", "")) == choice:

@@ -27,7 +27,7 @@ from runweave.core.extend import Handover, copy_json
 from .._basics.errors import ApprovalDenied, EffectInDoubt, ReconciliationError
 from .._basics.likeness import change
 from .._basics.record import Call, EffectRecord, subject_of
-from .._basics.recovery import EffectGuard, Reconciler, Unsure, Verdict
+from .._basics.recovery import EffectGuard, Recomputation, Reconciler, Unsure, Verdict
 from .._basics.request import EffectRequest, EffectResult, Handler
 from .._basics.traits import is_write, traits_of
 from .._inbox.questions import consult
@@ -38,6 +38,7 @@ from .._replay.recording import Recording
 from . import lifecycle
 from .approval import require_approval
 from .attempt import Attempt, describe, start
+from .corrections import Corrector
 from .keys import key_execution, open_key, point_to_key
 
 _TEXT_OR_NONE = (str, type(None))
@@ -167,6 +168,7 @@ class _Driver:
         return call.key_execution is not None
 
     async def ask_ahead(self) -> None:
+        await self._correct()
         if isinstance(self._next(self._find()), lifecycle.Attempt):
             self._guard(self.request)
             with suppress(ApprovalDenied):
@@ -175,6 +177,7 @@ class _Driver:
     async def drive(
         self, handler: Handler, charge: Usage | None, prepare: Callable[[], Awaitable[None]] | None
     ) -> EffectResult:
+        await self._correct()
         prepared = False
         while True:
             record = self._find()
@@ -191,6 +194,23 @@ class _Driver:
             else:
                 return await self._attempt(handler, None if record and record.resumable else charge)
 
+    async def _correct(self) -> None:
+        """In work that is computed again, match the call with what the earlier work did."""
+        if (policy := self.run.policy(Recomputation)) is None or self.request.resumable:
+            return
+        call, own = self.claim.call, self.invocation.ledger
+        await Corrector(self.run, policy, self.claim, own, self.ledger, self._settle).match()
+        if (record := self.ledger.record_of(call)) is not None:
+            policy.used[record.id] = None
+
+    async def _settle(self, earlier: EffectRecord) -> None:
+        if earlier.number in self.ledger.busy:
+            raise InProgress(f"{earlier.capability!r} is being performed by another task.")
+        request = replace(self.request, input=earlier.input, key=earlier.key, arguments=None)
+        driver = replace(self, request=request)
+        driver.ledger = self.ledger
+        await driver._recover(earlier)
+
     def _next(
         self,
         record: EffectRecord | None,
@@ -202,7 +222,8 @@ class _Driver:
     def _find(self) -> EffectRecord | None:
         ledger, call = self.ledger, self.claim.call
         record = ledger.record_of(call)
-        if record is None and call.key_execution not in (None, key_execution(self.run, call)):
+        revised, own = call.key != self.request.key, (None, key_execution(self.run, call))
+        if record is None and not revised and call.key_execution not in own:
             return (
                 ledger.effects[-1] if ledger.effects else None
             )  # a person said that it is the same
