@@ -47,6 +47,7 @@ nav:
       - docs/mcp.md
   - Know:
       - docs/context.md
+      - docs/pipelines.md
       - docs/history.md
       - docs/sources.md
       - docs/tables.md

@@ -14,7 +14,6 @@ from runweave.context import (
     Session,
     SessionConflict,
     SessionStore,
-    UnkeyedWrite,
     context_hash,
 )
 from runweave.core import MemoryStore
@@ -228,8 +227,7 @@ async def test_a_replaced_calls_effect_stays_in_doubt_and_is_not_made_again_unke
     pay = paying([], outbox := Lost(), keyed=False)
     (doubt,) = (await turn(disk, pay, edit=setting("a", 1)))[0].inbox
 
-    with pytest.raises(UnkeyedWrite, match="key"):
-        await turn(disk, pay, edit=setting("a", 2))
+    assert (await turn(disk, pay, edit=setting("a", 2)))[0].status == "waiting"
 
     assert (doubt.kind, ids(await Inbox(disk).items()), outbox) == ("in_doubt", [doubt.id], [1])
 
@@ -237,7 +235,7 @@ async def test_a_replaced_calls_effect_stays_in_doubt_and_is_not_made_again_unke
 @pytest.mark.contract("C90")
 @pytest.mark.parametrize("derived", [True, False])
 @pytest.mark.parametrize("key", [None, "invoice-1"])
-async def test_a_call_that_is_computed_again_writes_only_under_a_key(disk, derived, key):
+async def test_a_call_that_is_computed_again_replays_an_equal_write(disk, derived, key):
     async def pay(call):
         await send(call.run, outbox, "paid", key=key)
         return Result(n=len(call.context.list_artifacts(Memo)))
@@ -245,11 +243,7 @@ async def test_a_call_that_is_computed_again_writes_only_under_a_key(disk, deriv
     outbox, payer = [], reactor("pay", pay, capabilities=[SEND], derived=derived)
     await turn(disk, payer, edit=setting("a", 1))
     again = turn(disk, payer, edit=lambda context: context.create(Memo()), how="refresh")
-    if key:
-        assert (await again)[1].latest(Result).data.n == 1
-    else:
-        with pytest.raises(UnkeyedWrite):
-            await again
+    assert (await again)[1].latest(Result).data.n == 1
     assert outbox == ["paid"]
 
 

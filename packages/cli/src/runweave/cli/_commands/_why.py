@@ -23,7 +23,7 @@ async def why(
 
     Args:
         run_id: The id that `runweave run` printed.
-        artifact_id: The id of an artifact in that run's context, even a removed one, or of an effect.
+        artifact_id: The id of one of that run's artifacts, even a removed one, or effects.
     """
     async with open_store(store) as opened:
         chain = await ops.why(opened, run_id, artifact_id)

@@ -182,7 +182,7 @@ class BoundReactor:
         reactor._bind(types, self.producers)
 
     def _version(self, producer: Produce[Any] | None) -> str:
-        """Give the author's version, or else digest the code and the conditions that select for it."""
+        """Give the author's version, or else digest the code and the reactor's conditions."""
         reactor = self.reactor
         for given in (producer and producer.version, reactor.version):
             if given is not None:

@@ -111,7 +111,8 @@ class Corrector:
                 or (stored.capability not in granted and means_the_same(stored, call))  # renamed?
             )
         ]
-        for stored in sorted(reversed(alike), key=lambda each: len(differences(each, call))):
+        alike.reverse()  # of those that are equally near, the latest comes first
+        for stored in sorted(alike, key=lambda each: len(differences(each, call))):
             if await self._has_acted(stored):
                 assert stored.record is not None
                 made = replace(stored, input=stored.record.input, validated=None)
