@@ -1,7 +1,7 @@
 """`Agent`: holds a model, tools and policies, and starts the loop that runs them."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from copy import copy
 from functools import partial
 from typing import (
@@ -24,7 +24,7 @@ from runweave.model import Message, Model, ModelInfo, OutputType, Request
 from runweave.tool import HostFunction
 
 from ._events import AgentEnded, AgentEvent
-from ._loop.answers import Answers
+from ._loop.answers import Answers, GrowingAnswer
 from ._loop.calls import Offered, Toolbox
 from ._loop.inputs import IfExists, Input, Inputs, Instruction
 from ._loop.loop import Loop
@@ -283,13 +283,13 @@ class _Invocation(Generic[T]):
     def __init__(
         self, agent: Agent[T], inputs: Inputs, options: RunOptions, children: bool = False
     ) -> None:
-        self._agent, self._inputs = agent, inputs
+        self.agent, self._inputs = agent, inputs
         self._options, self._children = options, children
         self._loop: Loop[T] | None = None
         self.outcome: AgentOutcome[T] | None = None
 
     async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
-        agent, inputs = self._agent, self._inputs
+        agent, inputs = self.agent, self._inputs
         start = {"input": inputs.input, "history": inputs.history}
         try:
             ended = await execute_call(
@@ -305,7 +305,7 @@ class _Invocation(Generic[T]):
         return self.outcome
 
     async def _work(self, send: Send[AgentEvent[T]] | None, run: Run) -> None:
-        agent, inputs = self._agent, self._inputs
+        agent, inputs = self.agent, self._inputs
         if self._loop is not None and inputs.if_exists == "fail":  # re-entered after an answer
             inputs = Inputs(inputs.input, inputs.history, "resume")
         transcript = await agent._open(run, inputs)
@@ -324,6 +324,20 @@ class AgentStream(EventStream[AgentEvent[T]]):
 
         super().__init__(work)
         self._invocation = invocation
+
+    async def partial_outputs(self) -> AsyncIterator[T]:
+        """Read the stream as the answer so far: valid values that grow, and last the whole.
+
+        Each turn starts afresh, and only the last value has passed the agent's check. A run that
+        ends as waiting has no last value.
+        """
+        growing = GrowingAnswer(self._invocation.agent._answers.kind)
+        async for event in self:
+            if isinstance(event, AgentEnded):
+                if event.outcome.status == "completed" and growing.is_new(event.outcome.output):
+                    yield event.outcome.output
+            elif (value := growing.take(event)) is not None:
+                yield value
 
     @property
     def outcome(self) -> AgentOutcome[T]:

@@ -16,6 +16,7 @@ from runweave.core import (
     Run,
 )
 from runweave.core.extend import HARMLESS
+from runweave.tool import Tool
 
 _SEVEREST_FIRST: tuple[EffectClass, ...] = (
     "destructive",
@@ -54,7 +55,7 @@ class Route:
         approval: bool = False,
         parameter: str = "input",
     ) -> None:
-        if not callable(child) and not hasattr(child, "run_in"):
+        if isinstance(child, Tool) or not (callable(child) or hasattr(child, "run_in")):
             raise InvalidInput("A route leads to an agent, or to an async function(input, run).")
         default = getattr(child, "__name__" if callable(child) else "name", "")
         self.name: str = default if name is None else name
@@ -82,6 +83,11 @@ class Route:
 
     def __repr__(self) -> str:
         return f"<Route {self.name} ({self.capability.effect})>"
+
+    @property
+    def definition(self) -> list[Any]:
+        """Its name, description and schema, by which a replay notices a change."""
+        return [self.name, self.description, self.input_schema]
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:

@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
 
-from pydantic_core import ValidationError
+from pydantic_core import ValidationError, from_json
 
-from runweave.core import InvalidInput, JsonObject, ValueRefused
+from runweave.core import InvalidInput, JsonObject, ValueRefused, digest
 from runweave.core.extend import Codec, load_exact_json
 
 from ._errors import OutputError
+from ._json_text import json_begun_in, json_in, shortenings, without_thinking
 from ._messages import Response
 from ._request import OutputSchema
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
+    from typing_extensions import TypeForm
 
 T = TypeVar("T")
 
@@ -30,11 +34,14 @@ class OutputType(Generic[T]):
     """A type that pydantic can validate, as the form of a model's answer. Build it once.
 
     Send `schema` as a request's `output`, and `decode` the response. Vendors want an object at the
-    root, so any other type is asked for as `{"value": ...}`, and read with or without it.
+    root, so any other type is asked for as `{"value": ...}`, and read with or without it. The
+    members of a union are told apart by a `_type` that the schema adds to each.
     """
 
     @overload
     def __init__(self, kind: type[T]) -> None: ...
+    @overload
+    def __init__(self, kind: "TypeForm[T]") -> None: ...
     @overload
     def __init__(self: "OutputType[Any]", kind: object) -> None: ...
     def __init__(self, kind: Any) -> None:
@@ -42,48 +49,82 @@ class OutputType(Generic[T]):
 
         try:
             self._codec = Codec(kind)
-            schema = self._codec.adapter.json_schema()
+            schema = self._codec.json_schema()
         except PydanticUserError as error:
             way = "Use a dataclass, a pydantic model or a plain type."
             if error.code == "typed-dict-version":
                 way = "Before Python 3.12, import TypedDict from typing_extensions."
             raise InvalidInput(f"{kind!r} has no JSON Schema. {way}") from error
-        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
-        if "$ref" in schema:  # a recursive type
-            schema = definitions["$defs"][schema["$ref"].rpartition("/")[2]]
         self.kind = kind
-        self._wrapped = schema.get("type") != "object"
-        if self._wrapped:
-            schema = {
-                "type": "object",
-                "properties": {"value": schema},
-                "required": ["value"],
-                "additionalProperties": False,
-            }
+        schema, self._wrapped = _as_object(schema)
         name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "output"))[:64]
-        self.schema = OutputSchema(schema | definitions, name)
+        self.schema = OutputSchema(schema, name)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the type as its author wrote it, by which a replay notices a change."""
+        return digest(_as_object(self._codec.json_schema(tagged=False))[0])
 
     def decode(self, response: Response, *, accepted: bool = False) -> T:
         """Validate the response's text, or raise `OutputError`.
 
-        An answer that was `accepted` earlier is read as it was then, even if it is ambiguous.
+        The JSON may follow a think block or lie in a code fence, have JSON text for an object, and
+        have null for a field with a default. An answer that was `accepted` earlier is read as it
+        was then, even if it is ambiguous.
         """
-        text = response.text if accepted else answer_text(response)
+        text = json_in(response.text if accepted else answer_text(response))
         # Errors are raised outside the handlers, where no chained exception can quote the model.
         try:
             parsed = load_exact_json(text.encode(errors="surrogatepass"))
         except ValueError as error:
             failure = _not_json(response, str(error))
         else:
-            if self._wrapped and isinstance(parsed, dict) and parsed.keys() == {"value"}:
-                parsed = parsed["value"]
             try:
-                return cast(T, self._codec.decode(parsed))
+                return cast(T, self._read(self._unwrapped(parsed), accepted))
             except ValueRefused as error:
                 failure = _not_json(response, error.message)
             except ValidationError as error:
                 failure = self._misfit(response, error.errors(include_input=False))
         raise failure
+
+    def _unwrapped(self, parsed: Any) -> Any:
+        wrapped = self._wrapped and isinstance(parsed, dict) and parsed.keys() == {"value"}
+        return parsed["value"] if wrapped else parsed
+
+    def _read(self, data: Any, accepted: bool) -> Any:
+        with suppress(ValidationError):
+            return self._codec.decode(data)
+        try:
+            return self._codec.decode(self._codec.mend(data))
+        except ValidationError:
+            if not accepted:
+                raise
+        return self._codec.decode(data, "first")
+
+    def partial(self, text: str) -> T | None:
+        """Return as much of an unfinished answer as is valid, or None if nothing is yet.
+
+        Free text and lists may be unfinished. A number, a date or a choice is whole or left out.
+        """
+        text = json_begun_in(text).rstrip("+-.0123456789eE")  # a number may have more digits
+        try:
+            data = from_json(text, allow_partial=True)
+            growing = from_json(text, allow_partial="trailing-strings")
+            if growing != data:  # a string is free text if it may go on with anything
+                longer = from_json(f"{text}…", allow_partial="trailing-strings")
+                data = data if self._if_valid(longer) is None else growing
+        except ValueError:
+            return None
+        values = (self._if_valid(shorter) for shorter in shortenings(data) if shorter)
+        return next((value for value in values if value is not None), None)
+
+    def _if_valid(self, data: Any) -> T | None:
+        with suppress(Exception):  # a validator may not expect an unfinished value
+            return cast(T, self._codec.decode(self._unwrapped(data), "tagged"))
+        return None
 
     def _misfit(self, response: Response, problems: "list[ErrorDetails]") -> OutputError:
         known = set(_names(self.schema.schema))
@@ -100,13 +141,28 @@ class OutputType(Generic[T]):
         return error
 
 
+def _as_object(schema: JsonObject) -> tuple[JsonObject, bool]:
+    """Return a schema with an object at its root, and whether that took a wrapper."""
+    definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+    if "$ref" in schema:  # a recursive type
+        schema = definitions["$defs"][schema["$ref"].rpartition("/")[2]]
+    if wrapped := schema.get("type") != "object":
+        schema = {
+            "type": "object",
+            "properties": {"value": schema},
+            "required": ["value"],
+            "additionalProperties": False,
+        }
+    return schema | definitions, wrapped
+
+
 def answer_text(response: Response) -> str:
     """Return a response's text. Raises `OutputError` if it is blank, refused or filtered."""
     if response.refusal is not None:
         raise _error(response, "refusal", "The model refused to answer.")
     if response.finish_reason == "content_filter":
         raise _error(response, "refusal", "The model refused to answer, or a filter stopped it.")
-    if not (text := response.text).strip():
+    if not without_thinking(text := response.text).strip():
         error = _error(response, "missing", "The model's response has no text.")
         error.feedback = "Your reply had no answer in it. Give your answer now."
         raise error

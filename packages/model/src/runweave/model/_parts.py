@@ -83,6 +83,8 @@ class ToolCall:
             )
         try:
             parsed = load_exact_json(self.raw_arguments.strip() or "{}")
+            if isinstance(parsed, str):  # some models write the object as JSON text
+                parsed = load_exact_json(parsed)
         except (ValueError, TypeError) as error:
             if str(error).startswith("recursion limit"):
                 raise MalformedToolArguments(

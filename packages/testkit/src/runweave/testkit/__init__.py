@@ -14,6 +14,7 @@ from ._golden import (
 from ._scenario import RunScenario
 from ._scripted import Gate, ScriptedModel, ScriptExhausted, fold_events
 from ._sweep import SweepFailed, SweepReport, crash_sweep
+from ._tool_context import ScriptedToolContext
 
 __all__ = [
     "CapturedRequest",
@@ -33,6 +34,7 @@ __all__ = [
     "RunScenario",
     "ScriptExhausted",
     "ScriptedModel",
+    "ScriptedToolContext",
     "SweepFailed",
     "SweepReport",
     "assert_golden",

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from runweave.core import InvalidInput
+from runweave.core.extend import Codec
 from runweave.model import (
     Accumulator,
     Batches,
@@ -63,6 +64,7 @@ class Gate:
 Step = str | Part | ModelEvent | Exception | Gate
 Script = Step | Sequence[Step]
 _Stage = list[ModelEvent] | Exception | Gate
+_Queued = list[_Stage] | Callable[[Request], list[_Stage]]
 
 
 class ScriptedModel:
@@ -92,7 +94,7 @@ class ScriptedModel:
         self._respond = respond
         self._usage = usage
         self._call_numbers = itertools.count(1)
-        self._queue = deque(self._stages(script) for script in scripts)
+        self._queue = deque[_Queued](self._stages(script) for script in scripts)
 
     @property
     def requests(self) -> list[Request]:
@@ -130,15 +132,27 @@ class ScriptedModel:
         return self.queue(call, *([usage] if usage else []))
 
     def queue_output(self, value: object, *, usage: TokenUsage | None = None) -> Self:
-        """Queue a typed answer: JSON data, a dataclass or a pydantic model."""
-        return self.queue_text(to_json(value, by_alias=True).decode(), usage=usage)
+        """Queue a typed answer: JSON data, a dataclass or a pydantic model.
+
+        Where the request's schema asks a class for its `_type`, as in a union, it is added.
+        """
+        text = to_json(value, by_alias=True)
+
+        def stages(request: Request) -> list[_Stage]:
+            tags = _tags_in(getattr(request.output, "schema", {}))
+            said = to_json(_tagged(value, from_json(text), tags)) if any(tags) else text
+            return self._stages([said.decode(), *([usage] if usage else [])])
+
+        self._queue.append(stages)
+        return self
 
     async def generate(self, request: Request, context: CallContext) -> Batches:
         """Play the next script."""
         self._asked.append((request, len(request.messages)))
         self.contexts.append(context)
         if self._queue:
-            stages = self._queue.popleft()
+            queued = self._queue.popleft()
+            stages = queued(request) if callable(queued) else queued
         elif self._respond is not None:
             script = self._respond(request)
             stages = self._stages(await script if hasattr(script, "__await__") else script)
@@ -176,6 +190,24 @@ class ScriptedModel:
         first = next(at for at, step in enumerate(steps) if not _is_pause(step))
         steps.insert(first, StreamStarted(self.info.provider, self.info.name))
         return steps
+
+
+def _tags_in(schema: Mapping[str, Any]) -> set[str]:
+    classes = [schema, *schema.get("$defs", {}).values()]
+    return {each.get("properties", {}).get("_type", {}).get("const") for each in classes}
+
+
+def _tagged(value: Any, data: Any, tags: set[str]) -> Any:
+    """Return a value's JSON, with a `_type` in each object whose class is in `tags`."""
+    parts = dict(Codec.parts_of(value))
+    if isinstance(data, list):
+        return [_tagged(parts.get(index), item, tags) for index, item in enumerate(data)]
+    if not isinstance(data, dict):
+        return data
+    fields = getattr(type(value), "model_fields", {})
+    parts |= {field.serialization_alias: parts.get(name) for name, field in fields.items()}
+    tag = {"_type": name} if (name := type(value).__name__) in tags else {}
+    return tag | {key: _tagged(parts.get(key), item, tags) for key, item in data.items()}
 
 
 def _is_pause(step: object) -> bool:

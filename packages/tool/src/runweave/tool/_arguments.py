@@ -1,6 +1,7 @@
 """Validates a call's arguments, and builds the JSON that is stored and matched on resume."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,8 @@ from runweave.core import JsonObject
 from runweave.core.extend import Codec, copy_json
 from runweave.effect import EffectRequest
 
-from ._shape import SchemaMismatch, Validator
+from ._mismatch import SchemaMismatch
+from ._shape import Validator
 
 _MAX_NESTING = 100
 _MASK = b'"**********"'
@@ -58,17 +60,45 @@ class Editor:
         return self._request({**self._passed, **changes})
 
 
-def read_arguments(shape: Validator, args: Mapping[str, Any] | None, limit: int) -> Arguments:
-    """Validate arguments, or raise `SchemaMismatch`. `limit` caps their JSON, in bytes."""
+class _TooLarge(SchemaMismatch):
+    """Arguments are past a limit, so no correction is tried."""
+
+
+def read_arguments(
+    shape: Validator, args: Mapping[str, Any] | None, limit: int, *, guess: bool
+) -> Arguments:
+    """Validate arguments, or raise `SchemaMismatch`. `limit` caps their JSON, in bytes.
+
+    With `guess`, what fits several members of a union is read as the first, as pydantic does.
+    """
     if type(args) is not dict and not isinstance(args, Mapping | None):
         raise SchemaMismatch("they are not an object")
     passed = dict(args or {})
-    if Codec.is_plain(passed):
+    try:
+        return _read(shape, passed, limit, guess=False)
+    except _TooLarge:
+        raise
+    except SchemaMismatch as error:
+        mismatch = error
+    if (mended := shape.mend(passed)) is not passed:
+        try:
+            return _read(shape, mended, limit, guess=False)
+        except SchemaMismatch as error:
+            mismatch = error
+    if guess and shape.has_unions:
+        with suppress(SchemaMismatch):
+            return _read(shape, passed, limit, guess=True)
+    raise mismatch
+
+
+def _read(shape: Validator, passed: dict[str, Any], limit: int, *, guess: bool) -> Arguments:
+    if plain := Codec.is_plain(passed):
         text = _encoded(passed, limit)
+    if plain and not shape.has_unions:
         given = from_json(text)
         checked = shape.check(given, text)
     else:
-        checked, given = shape.admit(passed)
+        checked, given = shape.admit(passed, guess)
         _encoded(given, limit)
     values = shape.values(checked)
     hidden: JsonObject = {}
@@ -91,10 +121,10 @@ def _encoded(data: JsonObject, limit: int) -> bytes:
     try:
         text = to_json(data)
         if len(text) > limit:
-            raise SchemaMismatch(f"they are larger than {limit:,} bytes")
+            raise _TooLarge(f"they are larger than {limit:,} bytes")
         if len(text) > 2 * _MAX_NESTING:
             if _nests_beyond(data, _MAX_NESTING):
-                raise SchemaMismatch(f"they are nested more than {_MAX_NESTING} deep")
+                raise _TooLarge(f"they are nested more than {_MAX_NESTING} deep")
             from_json(text)  # which refuses a number of too many digits
     except ValueError:
         raise SchemaMismatch("they are not JSON") from None

@@ -1,16 +1,12 @@
 """`@tool`: making a tool from an annotated function."""
 
-import inspect
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, TypeVar, Unpack, overload
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
-from runweave.core import InvalidInput
-
+from ._function_tool import FunctionTool
 from ._options import ToolOptions
-from ._shape import Signature
-from ._tool import Tool
 
+P = ParamSpec("P")
 R = TypeVar("R")
 
 
@@ -19,40 +15,39 @@ class _Decorator:
         self._name, self._options = name, options
 
     @overload
-    def __call__(self, function: Callable[..., Awaitable[R]], /) -> Tool[R]: ...
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> FunctionTool[P, R, Coroutine[Any, Any, R]]: ...
     @overload
-    def __call__(self, function: Callable[..., R], /) -> Tool[R]: ...
-    def __call__(self, function: Callable[..., Any], /) -> Tool[Any]:
-        if not callable(function) or inspect.isclass(function):
-            raise InvalidInput(
-                f"A tool is made from a function or method, not a {type(function).__name__}."
-                " Options go by keyword, as in @tool(name=...)."
-            )
-        source: Any = function
-        while isinstance(source, partial):
-            source = source.func
-        name = getattr(source, "__name__", type(source).__name__)
-        name = name if self._name is None else self._name
-        method = source if inspect.isroutine(source) else type(source).__call__
-        text = inspect.getdoc(method) or inspect.getdoc(source) or ""
-        options: ToolOptions = {"description": text, **self._options}
-        made: Tool[Any] = Tool.__new__(Tool)
-        made._define(name, function, Signature(name, function), options)
-        return made
+    def __call__(
+        self, function: Callable[P, Awaitable[R]], /
+    ) -> FunctionTool[P, R, Awaitable[R]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> FunctionTool[P, R, R]: ...
+    def __call__(self, function: Callable[..., Any], /) -> FunctionTool[..., Any, Any]:
+        return FunctionTool(function, self._name, self._options)
 
 
 @overload
 def tool(
-    function: Callable[..., Awaitable[R]],
+    function: Callable[P, Coroutine[Any, Any, R]],
     /,
     *,
     name: str | None = None,
     **options: Unpack[ToolOptions],
-) -> Tool[R]: ...
+) -> FunctionTool[P, R, Coroutine[Any, Any, R]]: ...
 @overload
 def tool(
-    function: Callable[..., R], /, *, name: str | None = None, **options: Unpack[ToolOptions]
-) -> Tool[R]: ...
+    function: Callable[P, Awaitable[R]],
+    /,
+    *,
+    name: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> FunctionTool[P, R, Awaitable[R]]: ...
+@overload
+def tool(
+    function: Callable[P, R], /, *, name: str | None = None, **options: Unpack[ToolOptions]
+) -> FunctionTool[P, R, R]: ...
 @overload
 def tool(*, name: str | None = None, **options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(
@@ -61,10 +56,10 @@ def tool(
     *,
     name: str | None = None,
     **options: Unpack[ToolOptions],
-) -> Tool[Any] | _Decorator:
+) -> FunctionTool[..., Any, Any] | _Decorator:
     """Make a tool from an annotated function, as a decorator or a plain call.
 
-    A bound method, a callable object or a partial will do, and no model sees what a partial binds.
+    A method, a callable object or a partial will do, and no model sees what a partial binds.
     A synchronous function runs in a thread. A faulty definition raises `InvalidInput` at once.
     """
     decorator = _Decorator(name, options)

@@ -47,6 +47,8 @@ class InvalidArguments(ToolError, InvalidInput):
 
     kind = "invalid_input"
     retry = "safe"
+    feedback: str | None = None
+    """The message for whoever wrote the arguments. Unlike the error's own, it may quote them."""
 
 
 class InvalidOutput(ToolError):

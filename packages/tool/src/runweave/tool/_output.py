@@ -1,34 +1,15 @@
 """A tool's output, and its stored form."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Self, TypeVar, cast
 
 from runweave.core import JsonObject
-from runweave.core.extend import EffectId, parsing
+from runweave.core.extend import EffectId, dump_json, parsing
+
+from ._media import Content, content_from_json, content_to_json, with_media
 
 R_co = TypeVar("R_co", covariant=True)
-
-
-@dataclass(frozen=True, slots=True)
-class ToolBlob:
-    """An image, a sound or a document in a tool's output. `data` is base64."""
-
-    media_type: str
-    data: str = field(repr=False)
-    name: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class ToolLink:
-    """A resource that a tool's output points to."""
-
-    uri: str
-    name: str | None = None
-    media_type: str | None = None
-
-
-Content = str | ToolBlob | ToolLink
 
 
 @dataclass(slots=True)
@@ -46,13 +27,18 @@ class ToolOutput:
     """Whether no model may see it. An agent that gets such an output stops."""
     lost: bool = False
     """Whether someone marked an interrupted call as completed without supplying its output."""
+    content_only: bool = False
+    """Whether `content` says all that `data` does, so that a model is not shown both."""
+    _media: Sequence[Sequence[Any]] = field(default=(), init=False, repr=False, compare=False)
 
     def to_json(self) -> JsonObject:
         """Return the form in which it is stored as an effect's output."""
         stored: JsonObject = {"data": self.data}
         if self.content:
-            stored["content"] = [c if isinstance(c, str) else asdict(c) for c in self.content]
-        if self.is_error or self.host_only or self.lost:
+            stored["content"] = list(map(content_to_json, self.content))
+        if self._media:
+            stored["media"] = list(self._media)
+        if self.is_error or self.host_only or self.lost or self.content_only:
             stored |= {flag: True for flag in _FLAGS if getattr(self, flag)}
         return stored
 
@@ -62,15 +48,24 @@ class ToolOutput:
         if type(stored) is dict and len(stored) == 1 and "data" in stored:
             return cls(stored["data"])
         with parsing("A tool's stored output"):
-            content = [
-                c if isinstance(c, str) else ToolLink(**c) if "uri" in c else ToolBlob(**c)
-                for c in stored.get("content", ())
-            ]
+            content = tuple(map(content_from_json, stored.get("content", ())))
             flags = {flag: bool(stored.get(flag)) for flag in _FLAGS}
-            return cls(stored["data"], content=tuple(content), **flags)
+            output = cls(stored["data"], content=content, **flags)
+            output._media = stored.get("media", ())
+            return output
+
+    def shown(self) -> list[Content]:
+        """Return what a model is shown: `content`, and then `data` as text and media."""
+        shown = list(self.content)
+        if self._media:
+            return shown + with_media(self.data, self._media)
+        if self.data is None or self.content_only:
+            return shown
+        text = self.data if isinstance(self.data, str) else dump_json(self.data)
+        return shown if text in shown else [*shown, text]
 
 
-_FLAGS = ("is_error", "host_only", "lost")
+_FLAGS = ("is_error", "host_only", "lost", "content_only")
 
 
 @dataclass(slots=True, kw_only=True)

@@ -14,7 +14,7 @@ from typing_extensions import get_protocol_members, is_protocol
 from runweave.core import InvalidInput, Run
 from runweave.core.extend import signature_of
 
-from ._thread import start_thread
+from ._thread import exit_as_error, start_thread
 
 T = TypeVar("T")
 
@@ -154,7 +154,8 @@ class HostFunction:
         """Call it with `args`, and with what it takes from `run`."""
         values = self._states.values(run, dict.fromkeys(self._runs, run))
         work = partial(self.function, *args, **values)
-        if inspect.iscoroutinefunction(work):
-            return await work()
-        output = (await asyncio.shield(start_thread(work)))()
-        return await output if inspect.isawaitable(output) else output
+        with exit_as_error():
+            if inspect.iscoroutinefunction(work):
+                return await work()
+            output = (await asyncio.shield(start_thread(work)))()
+            return await output if inspect.isawaitable(output) else output

@@ -11,11 +11,11 @@ from runweave.core.extend import HARMLESS, Codec, signature_of
 from runweave.effect import EffectCall, EffectFailed, EffectRequest, OutcomeUnknown, perform
 
 from ._errors import RUN_ENDING, InvalidOutput, ToolError
-from ._thread import start_thread
+from ._thread import exit_as_error, start_thread
 
 
 async def run_step(run: Run, tool: EffectCall, name: str, work: Callable[[], Any]) -> Any:
-    if not isinstance(name, str) or not name or not callable(work):
+    if not isinstance(name, str) or not name or not callable(work) or hasattr(work, "capability"):
         raise InvalidInput("A step takes a name and a function, as in step('charge', charge).")
     returns = signature_of(work).return_annotation
     codec = Codec(Any if returns is inspect.Signature.empty else returns)
@@ -36,12 +36,13 @@ async def run_step(run: Run, tool: EffectCall, name: str, work: Callable[[], Any
 
 async def _attempt(name: str, work: Callable[[], Any], codec: Codec, call: EffectCall) -> Any:
     try:
-        if inspect.iscoroutinefunction(work):
-            output = work()
-        else:
-            call.hold_until(ended := start_thread(work))
-            output = (await asyncio.shield(ended))()
-        output = await output if inspect.isawaitable(output) else output
+        with exit_as_error():
+            if inspect.iscoroutinefunction(work):
+                output = work()
+            else:
+                call.hold_until(ended := start_thread(work))
+                output = (await asyncio.shield(ended))()
+            output = await output if inspect.isawaitable(output) else output
     except ToolError as error:
         if error.retry == "safe":
             raise

@@ -39,11 +39,14 @@ from runweave.effect import (
 from ._arguments import Arguments, Editor, read_arguments
 from ._context import ToolContext
 from ._errors import RUN_ENDING, InvalidArguments, InvalidOutput, ToolError
+from ._media import find_media
+from ._mismatch import SchemaMismatch
 from ._options import ToolOptions, check_options
 from ._output import CallResult, ToolOutput
-from ._shape import SchemaMismatch, Schemas, Signature, Validator
+from ._schemas import Schemas
+from ._shape import Signature, Validator
 from ._state import StateParameters
-from ._thread import start_thread
+from ._thread import exit_as_error, start_thread
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -52,7 +55,7 @@ _UNREPEATABLE = frozenset({"non_idempotent_write", "destructive"})
 
 
 class Tool(Generic[R_co]):
-    """Something that a model may ask to use. It runs only through `run`, and is not callable.
+    """Something that a model may ask to use. A run uses it only through `run`.
 
     `@tool` makes one from a function. Calling `Tool(...)` makes one from JSON Schemas and an async
     `handler(arguments, context)`, which returns JSON or a `ToolOutput`.
@@ -105,6 +108,14 @@ class Tool(Generic[R_co]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name} ({self.capability.effect})>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes, and its state is shared by reference
+
+    @property
+    def definition(self) -> list[Any]:
+        """Its name, description and schema as written, by which a replay notices a change."""
+        return [self.name, self.description, self.input_schema]
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:
@@ -173,24 +184,39 @@ class Tool(Generic[R_co]):
         """
         await request_approval(run, self._request(args, run, key, name))
 
+    def check_unambiguous(self, args: Mapping[str, Any]) -> None:
+        """Raise `InvalidArguments` if JSON leaves open which member of a union it means.
+
+        `run` would take the first that fits, so check what a model or a client wrote.
+        """
+        if self._shape.has_unions:
+            self._arguments(args, guess=False)
+
+    def _arguments(self, args: Mapping[str, Any] | None, *, guess: bool) -> Arguments:
+        limit = self._options.get("max_input_bytes", 1 << 20)
+        try:
+            return read_arguments(self._shape, args, limit, guess=guess)
+        except SchemaMismatch as mismatch:
+            message, feedback = (
+                f"The arguments for {self.name!r} are invalid ({why}). Correct them and call it "
+                "again."
+                for why in (str(mismatch), mismatch.feedback)
+            )
+        error = InvalidArguments(message)
+        error.feedback = feedback
+        raise error
+
     def _request(
         self, args: Mapping[str, Any] | None, run: Run, key: str | None, name: str | None
     ) -> EffectRequest:
         run.grant.require(self.capability)
-        options = self._options
-        try:
-            arguments = read_arguments(self._shape, args, options.get("max_input_bytes", 1 << 20))
-        except SchemaMismatch as mismatch:
-            raise InvalidArguments(
-                f"The arguments for {self.name!r} are invalid ({mismatch}). Correct them and call "
-                "it again."
-            ) from None
+        options, arguments = self._options, self._arguments(args, guess=True)
         data, values, given_key = arguments.given, arguments.values, key
         try:
             approval = self._approval(values) if callable(self._approval) else self._approval
             if derived := key is None and "key" in options:
                 key = _as_key(options["key"](values))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             message = f"{self.name!r} did not run: its key or approval rule failed."
             raise ToolError(message, retry="safe") from error
         editor = Editor(
@@ -251,20 +277,22 @@ class Tool(Generic[R_co]):
     ) -> Any:
         signature = self._signature
         if signature is not None and not signature.contexts:
-            return await self._invoke(values, call)
+            return await self._invoke(partial(self.function, **values), call)
         name = call.path.removeprefix(run.below(""))
         async with run.child(name, grant=run.grant, quiet=True, at=call.path) as inner:
             context = ToolContext(shown or call, inner)
             if signature is None:
-                return await self.function(values, context)
-            return await self._invoke(values | dict.fromkeys(signature.contexts, context), call)
+                return await self._invoke(partial(self.function, values, context), call)
+            values = values | dict.fromkeys(signature.contexts, context)
+            return await self._invoke(partial(self.function, **values), call)
 
-    async def _invoke(self, values: dict[str, Any], call: EffectCall) -> Any:
-        if not self._blocks:
-            return await self.function(**values)
-        call.hold_until(ended := start_thread(partial(self.function, **values)))
-        output = (await asyncio.shield(ended))()
-        return await output if inspect.isawaitable(output) else output
+    async def _invoke(self, work: Callable[[], Any], call: EffectCall) -> Any:
+        with exit_as_error():
+            if not self._blocks:
+                return await work()
+            call.hold_until(ended := start_thread(work))
+            output = (await asyncio.shield(ended))()
+            return await output if inspect.isawaitable(output) else output
 
     def _classify_error(self, error: Exception, keep_errors: bool, inner: bool) -> Exception:
         """Return the exception to raise for a handler's error. See the module's docstring."""
@@ -312,6 +340,9 @@ class Tool(Generic[R_co]):
                 stored = output.to_json()
                 if not output.is_error and (output.data is not None or self.output_schema):
                     stored |= self._shape.dump(output.data)
+            value = output.data if isinstance(output, ToolOutput) else output
+            if media := find_media(value, stored["data"]):
+                stored["media"] = media
             copied: JsonObject = copy_json(stored, "it")
             if len(dump_json({k: v for k, v in copied.items() if k != "note"}).encode()) <= limit:
                 return copied

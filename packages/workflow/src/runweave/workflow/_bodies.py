@@ -90,6 +90,8 @@ def function_body(function: Callable[..., Any]) -> Body:
     while isinstance(source, partial):
         source = source.func
     name = getattr(source, "__name__", type(source).__name__)
+    if hasattr(source, "capability"):
+        raise _not_a_step("A Tool", "it is not callable in a run")
     if not callable(function):
         raise _not_a_step(f"A {name}", "it is not callable")
     signature = signature_of(function)

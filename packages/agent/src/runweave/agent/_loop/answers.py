@@ -7,6 +7,7 @@ from runweave.core import InvalidInput, Run
 from runweave.model import OutputError, OutputType, Response, Text, answer_text
 from runweave.tool import HostFunction
 
+from .._events import AgentEvent, ModelStreamed, TurnStarted
 from .._transcript.transcript import Transcript
 
 T = TypeVar("T")
@@ -44,6 +45,33 @@ class Answers(Generic[T]):
                 "the model back. It returned neither."
             )
         return reason
+
+
+class GrowingAnswer(Generic[T]):
+    """Follows a stream's text, and gives the answer so far whenever that has changed."""
+
+    def __init__(self, kind: OutputType[T] | None) -> None:
+        self._kind = kind
+        self._text, self._read = "", 0
+        self._last: list[T] = []
+
+    def take(self, event: AgentEvent[T]) -> T | None:
+        if isinstance(event, TurnStarted):
+            self._text, self._read = "", 0
+        if not isinstance(event, ModelStreamed) or not event.text:
+            return None
+        self._text += event.text
+        if self._kind is None:
+            value: T | None = cast(T, self._text)
+        elif len(self._text) >= self._read + self._read // 100:  # so that the cost stays linear
+            value, self._read = self._kind.partial(self._text), len(self._text)
+        else:
+            return None
+        return value if value is not None and self.is_new(value) else None
+
+    def is_new(self, value: T) -> bool:
+        last, self._last = self._last, [value]
+        return last != self._last
 
 
 def retry_text(error: OutputError) -> str | None:

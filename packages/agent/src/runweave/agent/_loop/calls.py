@@ -68,7 +68,7 @@ class Toolbox:
 
     @cached_property
     def schema_hash(self) -> str:
-        return digest([[spec.name, spec.description, spec.parameters] for spec in self.specs])
+        return digest([tool.definition for tool in self.tools])
 
 
 @dataclass(slots=True, kw_only=True)
@@ -91,6 +91,7 @@ class Calls:
     resumed: bool
     errors: list[RunweaveError]  # failed calls are appended, for the outcome
     _waits: dict[int, Waiting] = field(default_factory=dict)
+    _feedback: dict[int, str] = field(default_factory=dict)
 
     async def answer(self) -> None:
         for batch in self._batches() if len(self.calls) > 1 else [[1]]:
@@ -177,12 +178,17 @@ class Calls:
             if isinstance(tool, Route):
                 return await self._gateway(tool, name, started).run(self._arguments(number))
             args = self._arguments(number)
+            if not (self.resumed and await self._has_begun(number)):
+                self.run.grant.require(tool.capability)
+                tool.check_unambiguous(args)
             return await tool.run(args, run=self.run, name=name, defer=True, keep_errors=True)
         except (ToolNotFound, InvalidArguments) as error:
             record = await find_effect(self.run, name)
             if (record and not record.error) or (not record and self._has_waited(number)):
                 now = "is gone" if tool is None else "no longer takes its arguments"
                 await self._ask_to_drop(name, f"a call to {call.name!r}, which {now}", error)
+            if isinstance(error, InvalidArguments) and record is None and error.feedback:
+                self._feedback[number] = error.feedback  # which quotes only what the model wrote
             raise
         except IdempotencyConflict as error:
             if error.question or await find_effect(self.run, name) or self._has_waited(number):
@@ -246,7 +252,7 @@ class Calls:
             )
 
     async def _report_error(self, number: int, kind: CallKind, error: RunweaveError) -> None:
-        call, message = self.calls[number - 1], error.message
+        call, message = self.calls[number - 1], self._feedback.get(number, error.message)
         if isinstance(error, ApprovalDenied):
             message += f" Their reply: {error.reply}"
         await self._set_result(number, failure(call, message), kind)
@@ -287,6 +293,8 @@ class Calls:
             if isinstance(tool, Route):
                 await self._gateway(tool, name, None).request_approval(self._arguments(number))
             else:
+                if not await self._has_begun(number):
+                    tool.check_unambiguous(self._arguments(number))
                 await tool.request_approval(self._arguments(number), run=self.run, name=name)
         except Waiting as waiting:
             self._wait(number, waiting)
@@ -300,6 +308,10 @@ class Calls:
     def _wait(self, number: int, waiting: Waiting) -> None:
         self._waits[number] = waiting
         self.transcript.write({"t": "waited", "turn": self.turn.number, "call": number})
+
+    async def _has_begun(self, number: int) -> bool:
+        """Return whether the call's arguments were accepted before a restart."""
+        return self._has_waited(number) or bool(await find_effect(self.run, self._name(number)))
 
     def _has_waited(self, number: int) -> bool:
         return self.resumed and self.transcript.has("waited", turn=self.turn.number, call=number)

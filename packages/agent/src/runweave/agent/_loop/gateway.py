@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_origin
 
 from runweave.core import Event, InvalidInput, JsonObject, Run, RunweaveError, Usage
 from runweave.core.extend import Codec, Send, copy_json, dump_json, error_kind
@@ -129,8 +130,11 @@ class Gateway:
             given = await self._work(child, input)
         if not isinstance(given, AgentOutcome):
             return {"route": route.name, "output": Codec.to_json(given)}
+        kind = getattr(route.child, "output", None)
+        is_union = get_origin(kind) in (Union, UnionType)
         return {
             "route": route.name,
+            **({"output_type": type(given.output).__name__} if is_union else {}),
             "output": Codec.to_json(given.output),
             "turns": given.turns,
             "tool_calls": given.tool_calls,

@@ -19,7 +19,6 @@ from runweave.core import (
     RunweaveError,
     Usage,
     Wait,
-    digest,
 )
 from runweave.core.extend import Send, dump_json, error_kind
 from runweave.model import (
@@ -258,7 +257,7 @@ class Loop(Generic[T]):
         news = [m.to_json() for m in self.sent[transcript.hashed :] if m.role != "assistant"]
         parts = [transcript.request_hash, self.toolbox.schema_hash, len(turn.messages), news]
         if not transcript.hashed and (typed := self.agent._answers.kind) is not None:
-            parts.append(digest(typed.schema.schema))
+            parts.append(typed.fingerprint)
         written = replace_lifted_choice(turn.settings, self.agent.settings.get("tool_choice"))
         text = dump_json(parts) + repr(sorted(written.items()))
         transcript.hashed = len(self.sent)

@@ -17,7 +17,7 @@ from runweave.model import (
     ToolCall,
     ToolResult,
 )
-from runweave.tool import ToolBlob, ToolLink, ToolOutput
+from runweave.tool import LinkedMedia, ToolBlob, ToolLink, ToolOutput
 
 _MEDIA: dict[str, type[Image | Audio]] = {"image": Image, "audio": Audio}
 
@@ -29,13 +29,11 @@ def failure(call: ToolCall, message: str) -> ToolResult:
 def result_of(call: ToolCall, output: ToolOutput) -> ToolResult:
     if output.host_only:
         return failure(call, "The call ended, but its output is not for the model.")
-    parts = [_part(item) for item in output.content]
+    parts = [_part(item) for item in output.shown()]
     if output.lost:
         parts.append(Text("The call was completed, but its output was lost. Do not repeat it."))
-    elif output.data is not None or not parts:
-        text = Text(output.data if isinstance(output.data, str) else dump_json(output.data))
-        if text not in parts:
-            parts.append(text)
+    elif not parts:
+        parts.append(Text("null"))
     return ToolResult(call.id, tuple(parts), name=call.name, is_error=output.is_error)
 
 
@@ -47,6 +45,8 @@ def with_edit(result: ToolResult, edit: JsonObject) -> ToolResult:
 def _part(item: str | ToolBlob | ToolLink) -> Part:
     if isinstance(item, str):
         return Text(item)
+    if isinstance(item, LinkedMedia):
+        return _MEDIA.get(item.kind.lower(), Document)(**item.fields)
     if isinstance(item, ToolLink):
         return ResourceLink(item.uri, name=item.name, media_type=item.media_type)
     kind = _MEDIA.get(item.media_type.partition("/")[0], Document)

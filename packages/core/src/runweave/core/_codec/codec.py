@@ -6,13 +6,14 @@
 `Any` stands for JSON, so a value at such a place becomes its JSON, but a secret never does.
 """
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic_core import PydanticSerializationError, ValidationError, to_json
+from pydantic_core import PydanticSerializationError, ValidationError
 
 from .._values.errors import InvalidInput
 from .._values.json import JsonObject, copy_json, dump_json
@@ -41,11 +42,15 @@ from .json_form import (
     refusal,
     secrets_in,
 )
+from .mend import mend
 from .schema import SchemaNode
+from .tables import simplified, simplified_or_refused, table_type_in
+from .unions import Unions, holds_tag, validate
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
+Members = Literal["first", "clear", "tagged"]
 Notes = dict[tuple[str, ...], JsonObject]
 
 _NOTE = "$note"
@@ -56,7 +61,8 @@ class Codec:
 
     Its methods raise pydantic's `ValidationError` for a value that the type does not allow, and
     `ValueRefused` for one that cannot be stored. Making one raises `PydanticUserError` if the
-    type has no JSON form. If the JSON is `shown` to a model, it has the computed fields too.
+    type has no JSON form. If the JSON is `shown` to a model, it has the computed fields too, and
+    takes arrays, data frames, bytes and NaN at any place.
     """
 
     def __init__(self, annotation: Any = Any, *, shown: bool = False) -> None:
@@ -80,20 +86,42 @@ class Codec:
             SchemaNode.of() if self.annotation is Any else SchemaNode.of(self.adapter.core_schema)
         )
 
-    def admit(self, value: Any) -> tuple[Any, Any]:
+    @cached_property
+    def _unions(self) -> Unions:
+        return Unions(self._place)
+
+    @property
+    def tags(self) -> Mapping[type, str]:
+        """The `_type` of each class that needs one to be told from others in its union."""
+        return self._unions.names
+
+    def json_schema(
+        self,
+        *,
+        mode: Literal["validation", "serialization"] = "validation",
+        tagged: bool = True,
+        titles: bool = True,
+    ) -> JsonObject:
+        """Give the JSON Schema of the type. `titles` says whether fields have them."""
+        from .json_schema import generator
+
+        made = generator(self._unions if tagged else None, titles)
+        return self.adapter.json_schema(mode=mode, schema_generator=made)
+
+    def admit(self, value: Any, members: Members = "first") -> tuple[Any, Any]:
         """Validate an argument. Give a copy for the function, and the JSON that records it.
 
         The JSON has a fingerprint for each `Secret`. If text became a secret in validation, as
-        `count_secrets` tells, record `canonical` instead.
+        `count_secrets` tells, record `canonical` instead. `members` is that of `decode`.
         """
         value = copy_for_validation(value, self._place)
         if self.annotation is Any:
             return value, canonical(value, self._place)
         given = argument_json(value)
-        if not is_plain(value):
-            with suppress(Exception):  # its JSON may still fit, as a model's does a dict
-                return self.adapter.validate_python(value), given
-        return self.adapter.validate_json(to_json(json_with_secrets(value))), given
+        chosen = value
+        if members != "first" or (holds_tag(value) and self.tags):
+            chosen = self._unions.choose(value, need_tags=members == "tagged")
+        return validate(self.adapter.validator, chosen, value), given
 
     def canonical(self, value: Any, given: Any = None) -> Any:
         """Give JSON by which to compare and show a validated value, the same in every process.
@@ -109,6 +137,8 @@ class Codec:
         The note holds what this type, or one of `readers`, would not get back from the JSON. If
         that cannot be stored, the JSON is still given, and `load` raises.
         """
+        if self._shown and not is_plain(value):
+            value = simplified(value, self._place)
         if self.annotation is not Any:
             value = self.adapter.validator.validate_python(value)
         if is_plain(value) and (self._shown or self.annotation is Any) and self._place.bare:
@@ -133,18 +163,20 @@ class Codec:
                 raise not_json(value) from None
             data = argument_json(value)  # which has a form for any bytes
         paths: list[Any] = []
-        data = _replace_nonfinite(data, paths, self._place)
+        data = _replace_nonfinite(data, paths, self._place, self._shown)
         return copy_json(data), {"nonfinite": paths} if paths else {}
 
     def _serialized(self, value: Any, *, by_alias: bool) -> Any:
+        fallback = simplified_or_refused if self._shown else None
         if self.annotation is Any:
-            return jsonable(value, _keep_floats, round_trip=not self._shown)
+            return jsonable(value, _keep_floats, round_trip=not self._shown, fallback=fallback)
         data = self.adapter.serializer.to_python(
             value,
             mode="json",
             by_alias=by_alias,
             round_trip=not self._shown,
             warnings="error" if self._shown else False,
+            fallback=fallback,
         )
         return fix_json(value, data, _keep_floats)
 
@@ -220,7 +252,7 @@ class Codec:
             for below in note.get("nonfinite", ()):
                 for whole in (plain, exact):
                     holder, key = _locate(whole, (*path, *below))
-                    holder[key] = float(holder[key])
+                    holder[key] = float(holder[key] or "NaN")
             if "exact" in note:
                 with suppress(UnrelatedClass):
                     holder, key = _locate(exact, path)
@@ -239,11 +271,19 @@ class Codec:
             return self.adapter.validate_python(data, strict=False)
         return self.adapter.validate_json(dump_json(data))
 
-    def decode(self, data: Any) -> Any:
-        """Validate what `load_exact_json` gave, so that a `Decimal` gets all of its digits."""
-        if is_plain(data) or self.annotation is Any:
+    def decode(self, data: Any, members: Members = "clear") -> Any:
+        """Validate what `load_exact_json` gave, so that a `Decimal` gets all of its digits.
+
+        `members` says how an object of a union is read if it has no tag: as the `first` member
+        that fits, only if it is `clear` which one it is, or not at all, since it must be `tagged`.
+        """
+        if self.annotation is Any or (is_plain(data) and not self.tags):
             return self.adapter.validate_json(dump_json(data))
-        return self.admit(data)[0]
+        return self.admit(data, members)[0]
+
+    def mend(self, data: Any) -> Any:
+        """Correct what `decode` refused, where it has one meaning. Else give `data` itself."""
+        return mend(data, self._place, self.decode)
 
     @staticmethod
     def to_json(value: Any, *, fallback: Callable[[Any], Any] | None = None) -> Any:
@@ -269,6 +309,8 @@ class Codec:
             return [Codec.reveal(part) for part in value]
         return json_with_secrets(value) if is_secret(value) else value
 
+    table_type_in = staticmethod(table_type_in)
+    parts_of = staticmethod(parts_of)
     is_plain = staticmethod(is_plain)
     format_1_forms = staticmethod(format_1_forms)
     stored_in_format_1 = staticmethod(stored_in_format_1)
@@ -300,18 +342,23 @@ def _keep_floats(part: Any, data: Any, path: Path) -> Any:
     return data if is_secret(part) else part
 
 
-def _replace_nonfinite(data: Any, paths: list[Any], place: SchemaNode, path: Path = ()) -> Any:
-    """Put text for each float that JSON cannot hold, and add its path to `paths`."""
+def _replace_nonfinite(
+    data: Any, paths: list[Any], place: SchemaNode, shown: bool, path: Path = ()
+) -> Any:
+    """Put text for each float that JSON cannot hold, and add its path to `paths`.
+
+    Under `Any`, NaN is how a table marks an empty cell, so a model is shown null.
+    """
     if is_nonfinite(data):
-        if place.untyped:
+        if place.untyped and not shown:
             advice = "Annotate it as float."
             raise refusal(path, data, "is NaN or infinity, which is not JSON", advice)
         paths.append(list(path))
-        return nonfinite_text(data)
+        return None if place.untyped and math.isnan(data) else nonfinite_text(data)
     if isinstance(data, dict | list):
         for key, part in parts_of(data):
             if isinstance(part, dict | list | float):
-                data[key] = _replace_nonfinite(part, paths, place[key], (*path, key))
+                data[key] = _replace_nonfinite(part, paths, place[key], shown, (*path, key))
     return data
 
 

@@ -4,12 +4,18 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from pydantic_core import SchemaValidator
+
 Schema = Mapping[str, Any]
 
 _ANY: Schema = {"type": "any"}
 _WRAPPED = ("schema", "lax_schema", "json_schema", "arguments_schema")
 _COLLECTIONS = frozenset({"list", "set", "frozenset", "generator", "deque"})
 _MAPPINGS = frozenset({"dict", "frozendict", "ordered-dict", "counter"})
+_RECORDS = frozenset({"model", "dataclass", "typed-dict"})
+_FIELD_LISTS = frozenset({"model-fields", "dataclass-args", "typed-dict"})
+_CHOOSERS = frozenset({"tagged-union", "function-before", "function-wrap"})
+_POSITIONS = ("items_schema", "arguments_schema", "fields")
 
 
 class SchemaNode:
@@ -78,6 +84,38 @@ class SchemaNode:
             "fields" in each or each["type"] in ("tuple", "arguments") for each in self._schemas
         )
 
+    @cached_property
+    def records(self) -> list["Record"]:
+        """The models, dataclasses and typed dicts that an object here may be, in their order."""
+        found = [s for s in self._schemas if s["type"] in _RECORDS and not s.get("root_model")]
+        return [Record(schema, self._definitions) for schema in reversed(found)]
+
+    @cached_property
+    def chooses(self) -> bool:
+        """Whether the author has said how to choose among all the `records`."""
+        return any(
+            len(SchemaNode([each], self._definitions).records) == len(self.records)
+            for each in self._schemas
+            if each["type"] in _CHOOSERS or each.get("mode") == "left_to_right"
+        )
+
+    def places(self) -> Iterator["SchemaNode"]:
+        """Give this node and each one below it, once."""
+        seen, waiting = set(), [self]
+        while waiting:
+            place = waiting.pop()
+            if (key := frozenset(map(id, place._given))) not in seen:
+                seen.add(key)
+                yield place
+                waiting += [r.place[name] for r in place.records for name in r.fields]
+                waiting += [place[index] for index in range(place._width)]
+
+    @cached_property
+    def _width(self) -> int:
+        """How many positions may differ in type: more than one only for a tuple."""
+        lists = (s.get(key) for s in self._schemas for key in _POSITIONS)
+        return max((len(each) for each in lists if isinstance(each, list)), default=1) or 1
+
     def __getitem__(self, key: object) -> "SchemaNode":
         """Give the node for a field, by name or alias, or for an item."""
         key = key if self._by_key else None
@@ -90,6 +128,52 @@ class SchemaNode:
             if len(self._below) < 256:  # keys may come from outside
                 self._below[key] = place
         return place
+
+
+class Record:
+    """One model, dataclass or typed dict, as a type declares it."""
+
+    def __init__(self, schema: Schema, definitions: dict[str, Schema]) -> None:
+        self.cls: Any = schema.get("cls", dict)
+        self.place = SchemaNode([schema], definitions)
+        self._schema, self._definitions = schema, definitions
+
+    @cached_property
+    def fields(self) -> dict[str, Schema]:
+        """Its fields, under each key that JSON may use for them."""
+        lists = (s["fields"] for s in self.place._schemas if s["type"] in _FIELD_LISTS)
+        fields = next(lists, {})
+        named = fields.items() if isinstance(fields, dict) else [(f["name"], f) for f in fields]
+        return {
+            key: field
+            for name, field in named
+            for key in (name, *_aliases(field.get("validation_alias")))
+            if isinstance(key, str)
+        }
+
+    @cached_property
+    def literals(self) -> dict[str, list[Any]]:
+        """The values that each of its `Literal` fields allows."""
+        return {
+            key: [getattr(v, "value", v) for s in place._schemas for v in s.get("expected", ())]
+            for key in self.fields
+            if (place := self.place[key]).kinds - {"default"} == {"literal"}
+        }
+
+    def may_omit(self, key: str) -> bool:
+        """Say whether `key` is a field that may be left out."""
+        field = self.fields.get(key)
+        return field is not None and (
+            field["schema"]["type"] == "default" or field.get("required") is False
+        )
+
+    @cached_property
+    def validator(self) -> Any:
+        if getattr(self.cls, "__pydantic_complete__", False):  # which has the class's own checks
+            return self.cls.__pydantic_validator__
+        alone = {key: part for key, part in self._schema.items() if key != "ref"}
+        shared = list(self._definitions.values())
+        return SchemaValidator({"type": "definitions", "schema": alone, "definitions": shared})
 
 
 def _within(part: Any) -> Iterator[Schema]:

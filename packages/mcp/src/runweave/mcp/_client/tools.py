@@ -8,7 +8,6 @@ from mcp import types
 from runweave.core import InvalidInput, JsonObject, Run, RunweaveError, digest
 from runweave.core.extend import (
     HARMLESS,
-    canonical_json,
     dump_exact_json,
     dump_json,
     load_exact_json,
@@ -100,7 +99,8 @@ def _failure(error: RunweaveError, harmless: bool) -> RunweaveError:
 def _output(result: types.CallToolResult) -> ToolOutput:
     data = result.structured_content
     content = [c for block in result.content for c in from_block(block) if not _repeats(c, data)]
-    return ToolOutput(data, content=content, is_error=result.is_error)
+    only = data is not None and _says_it_all(content, data)
+    return ToolOutput(data, content=content, is_error=result.is_error, content_only=only)
 
 
 def _repeats(content: Content, data: object) -> bool:
@@ -109,5 +109,37 @@ def _repeats(content: Content, data: object) -> bool:
         with suppress(ValueError):
             written = load_exact_json(content)
             rounded = dump_exact_json(written) != dump_json(written)
-            return not rounded and canonical_json(written) == canonical_json(data)
+            return not rounded and isinstance(written, dict) and _holds(data, written)
     return False
+
+
+def _holds(data: object, written: object) -> bool:
+    """Return whether `data` has all that is `written`. Its schema may have added defaults."""
+    if isinstance(data, dict) and isinstance(written, dict):
+        return all(key in data and _holds(data[key], part) for key, part in written.items())
+    if isinstance(data, list) and isinstance(written, list):
+        return len(data) == len(written) and all(map(_holds, data, written))
+    return data == written and isinstance(data, bool) == isinstance(written, bool)
+
+
+def _says_it_all(content: list[Content], data: object) -> bool:
+    """Return whether the content spells out `data`.
+
+    The official SDK wraps what is no object as `{"result": ...}`, and writes a text for each item.
+    """
+    value = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    texts = [item for item in content if isinstance(item, str)]
+    if any(_spells(text, value) for text in texts):
+        return True
+    items = [item for item in _flattened(value) if item is not None]
+    return 0 < len(items) == len(texts) and all(map(_spells, texts, items))
+
+
+def _spells(text: str, value: object) -> bool:
+    with suppress(ValueError):
+        return text == value or _holds(value, load_exact_json(text))
+    return False
+
+
+def _flattened(value: object) -> list[object]:
+    return [leaf for i in value for leaf in _flattened(i)] if isinstance(value, list) else [value]

@@ -23,7 +23,7 @@ from runweave.core import (
     Usage,
     Waiting,
 )
-from runweave.core.extend import HARMLESS, Codec, Entrypoint, dump_json, error_kind, new_id
+from runweave.core.extend import HARMLESS, Codec, Entrypoint, error_kind, new_id
 from runweave.effect import (
     ApprovalDenied,
     EffectCall,
@@ -242,9 +242,7 @@ async def _delegate(run: Run, route: Route, arguments: JsonObject) -> ToolOutput
 def _result(name: str, output: ToolOutput) -> types.CallToolResult:
     if output.host_only:
         raise InvalidOutput(f"{name!r} ran, but its output is for the host alone.")
-    content, data = list(output.content), output.data
-    if data is not None:
-        content.append(data if isinstance(data, str) else dump_json(data))
+    content, data = output.shown(), output.data
     try:
         result = types.CallToolResult(
             content=list(map(to_block, content)), is_error=output.is_error

@@ -9,6 +9,7 @@ import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
+from copy import copy
 from functools import cache
 from typing import Any, Self, cast
 from weakref import WeakKeyDictionary, ref
@@ -96,6 +97,12 @@ class Http:
         self._shared = client
         self._urls: dict[str, httpx.URL] = {}
         self._stacks: dict[object, tuple[_Stack, AsyncGenerator[None, None]]] = {}
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Share the user's client, if any, and none of our own connections."""
+        copied = copy(self)
+        copied._stacks = {}
+        return copied
 
     def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> "Download":
         """Return a request that is sent on entering `async with`. `path` may have a query."""
