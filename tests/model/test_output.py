@@ -88,7 +88,7 @@ def test_a_type_without_a_schema_is_refused_at_once():
         (said(), "missing", False),
         (said(" \n", m.Reasoning("Hm"), finish="length"), "missing", True),
         (said('{"lines": [', finish="length"), "invalid", True),
-        (said('```json\n{"lines": []}\n```'), "invalid", False),
+        (said('```json\n{"lines": []}\n```\nor {"lines": [1]}'), "invalid", False),
         (said('{"lines": 3}'), "invalid", False),
         (said("[" * 5000), "invalid", False),
         (said('{"lines": [], "x": "\ud800"}'), "invalid", False),

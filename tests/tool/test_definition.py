@@ -38,9 +38,8 @@ async def test_a_function_gives_its_name_description_and_schemas():
         "additionalProperties": False,
     }
     assert made.output_schema == {"type": "integer"}
-    assert not callable(made)
     assert not made.concurrent
-    assert await made.function(1, 2) == 3
+    assert await made(1, 2) == await made.function(1, 2) == 3
 
 
 @pytest.mark.contract("A9")

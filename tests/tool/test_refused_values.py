@@ -127,8 +127,11 @@ async def test_what_json_would_change_is_refused_under_any(value, words):
 
     with pytest.raises(InvalidArguments, match=f"thing.*{words}"):
         await call(give, thing=value)
-    with pytest.raises(InvalidOutput, match=f"part.*{words}"):
-        await call(give)
+    if words == "NaN":  # in a result it is an empty cell
+        assert (await call(give)).data == {"part": None}
+    else:
+        with pytest.raises(InvalidOutput, match=f"part.*{words}"):
+            await call(give)
 
 
 @pytest.mark.contract("A94")

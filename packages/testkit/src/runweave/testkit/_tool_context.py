@@ -43,8 +43,8 @@ class ScriptedToolContext(ToolContext):
         await self.run.__aenter__()
         return self
 
-    async def __aexit__(self, *exception: Any) -> bool | None:
-        return await self.run.__aexit__(*exception)
+    async def __aexit__(self, *exception: Any) -> None:
+        await self.run.__aexit__(*exception)
 
     async def ask(self, prompt: str, *, subject: str = "general", **details: Any) -> Answer:
         """Return the next answer, or raise `ScriptExhausted`."""

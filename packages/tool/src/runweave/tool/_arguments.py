@@ -65,7 +65,7 @@ class _TooLarge(SchemaMismatch):
 
 
 def read_arguments(
-    shape: Validator, args: Mapping[str, Any] | None, limit: int, *, guess: bool
+    shape: Validator, args: Mapping[str, Any] | None, limit: int, *, guess: bool = True
 ) -> Arguments:
     """Validate arguments, or raise `SchemaMismatch`. `limit` caps their JSON, in bytes.
 

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache, reduce
-from operator import getitem
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import SchemaError, SchemaValidator
@@ -129,7 +128,9 @@ def _correct(arguments: JsonObject, error: "ValidationError") -> bool:
     if not error.absolute_path or error.validator not in ("type", "enum", "anyOf", "oneOf"):
         return False
     *steps, key = error.absolute_path
-    holder: Any = reduce(getitem, steps, arguments)
+    holder: Any = arguments
+    for step in steps:
+        holder = holder[step]
     if error.instance is None and list(error.absolute_schema_path)[-3:-1] == ["properties", key]:
         return holder.pop(key, True) is None
     if isinstance(error.instance, str):
@@ -137,7 +138,7 @@ def _correct(arguments: JsonObject, error: "ValidationError") -> bool:
             if isinstance(parsed := load_exact_json(error.instance), dict | list):
                 holder[key] = parsed
                 return True
-    return any([_correct(arguments, inner) for inner in error.context or () if inner.path])
+    return sum(_correct(arguments, inner) for inner in error.context or () if inner.path) > 0
 
 
 def _describe_violation(error: "ValidationError") -> str:

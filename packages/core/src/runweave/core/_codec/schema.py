@@ -142,7 +142,7 @@ class Record:
     def fields(self) -> dict[str, Schema]:
         """Its fields, under each key that JSON may use for them."""
         lists = (s["fields"] for s in self.place._schemas if s["type"] in _FIELD_LISTS)
-        fields = next(lists, {})
+        fields: Any = next(lists, {})
         named = fields.items() if isinstance(fields, dict) else [(f["name"], f) for f in fields]
         return {
             key: field
