@@ -33,6 +33,7 @@ COMMANDS = {
     "copy": ("._store:copy", "Copy every run to another store."),
     "verify": ("._store:verify", "Check a store for damage."),
     "worker": ("._worker:worker", "Keep the runs of a program or a service going."),
+    "key": ("._store:key", "Print a new encryption key, or rotate a store's."),
     "mcp": ("._mcp:mcp", "Serve tools over MCP, or list a server's."),
     "eval": ("runweave.eval._cli.app:app", "Evaluate a program."),
 }

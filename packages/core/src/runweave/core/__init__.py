@@ -16,6 +16,8 @@ from ._records.verify import Damage, Verification, verify_store
 from ._run.execute import Outcome, RunOptions, execute
 from ._run.run import Run
 from ._run.stream import EventStream
+from ._storage.encrypted import EncryptedStore
+from ._storage.key_ring import new_key
 from ._storage.lease import Leasing
 from ._storage.memory import MemoryStore
 from ._storage.protocol import Store
@@ -27,6 +29,8 @@ from ._values.errors import (
     Conflict,
     CorruptData,
     DeadlineExceeded,
+    EncryptionKeyError,
+    Erased,
     Escalation,
     IdempotencyConflict,
     InProgress,
@@ -86,6 +90,9 @@ __all__ = [
     "Damage",
     "DeadlineExceeded",
     "EffectClass",
+    "EncryptedStore",
+    "EncryptionKeyError",
+    "Erased",
     "Escalation",
     "Event",
     "EventStream",
@@ -130,6 +137,7 @@ __all__ = [
     "list_executions",
     "money",
     "needs",
+    "new_key",
     "read_journal",
     "request_cancel",
     "set_account",

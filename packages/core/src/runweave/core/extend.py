@@ -5,6 +5,7 @@ from ._limits.cancellation import Cancellation
 from ._limits.grant import HARMLESS
 from ._limits.meter import Meter, Reservation
 from ._records.control import Control, send_control
+from ._records.erased import is_erased, mark_erased, refuse_if_erased
 from ._records.executions import list_keys, settle_spending
 from ._records.history import History
 from ._records.manifest import Manifest
@@ -17,7 +18,9 @@ from ._run.handover import Handover
 from ._run.stream import Send
 from ._run.sync import block_on
 from ._storage.checksums import Chain, read_stream, read_with_header, require_format, seal
+from ._storage.encrypted import is_encrypted
 from ._storage.lease import GRACE, HeldLease
+from ._storage.locked import require_key
 from ._values.clock import clock_of
 from ._values.errors import Fact, error_kind, parsing, unwrap_lone_error
 from ._values.ids import EffectId, InvocationId, RunId, new_id, segment
@@ -57,14 +60,19 @@ __all__ = [
     "dump_exact_json",
     "dump_json",
     "error_kind",
+    "is_encrypted",
+    "is_erased",
     "list_keys",
     "load_exact_json",
+    "mark_erased",
     "new_id",
     "parsing",
     "read_spending",
     "read_stream",
     "read_with_header",
+    "refuse_if_erased",
     "require_format",
+    "require_key",
     "seal",
     "segment",
     "send_control",

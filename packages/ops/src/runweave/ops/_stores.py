@@ -1,19 +1,72 @@
-"""Opening a store by its path or URL."""
+"""Opening a store by its path or URL, with the key in `RUNWEAVE_KEY`."""
 
+import os
 import re
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
+from typing import Literal
 
-from runweave.core import InvalidInput, NotFound, RunweaveError, Store
+from runweave.core import (
+    EncryptedStore,
+    EncryptionKeyError,
+    InvalidInput,
+    NotFound,
+    RunweaveError,
+    Store,
+)
+from runweave.core.extend import is_encrypted
+from runweave.core.store import GroupStore
+
+UseKey = Literal["always", "if_encrypted", "never"]
 
 
-def open_store(location: str | Path, *, create: bool = False) -> AbstractAsyncContextManager[Store]:
+def open_store(
+    location: str | Path, *, create: bool = False, use_key: UseKey = "always"
+) -> AbstractAsyncContextManager[Store]:
     """Open a SQLite file or a `postgresql://` URL, in `async with`.
 
     The call itself raises `InvalidInput` for a location that is neither, and `NotFound` for a
-    missing file, unless `create` is set.
+    missing file, unless `create` is set. If `RUNWEAVE_KEY` is set, the store is an
+    `EncryptedStore`. For the two ends of a copy, `use_key` can let a plain store stay plain.
     """
-    location = str(location)
+    store, key = _plain_store(str(location), create), os.environ.get("RUNWEAVE_KEY")
+    if key is None or use_key == "never":
+        return _checked(store, None)
+    encrypted = EncryptedStore(store, key)
+    return encrypted if use_key == "always" else _checked(store, encrypted)
+
+
+async def rotate_key(store: Store) -> None:
+    """Lock an encrypted store with the first of its keys, and wipe the old lock from its files."""
+    if not isinstance(store, EncryptedStore):
+        raise EncryptionKeyError(
+            "There is no key to rotate. To encrypt a store, set RUNWEAVE_KEY and use `runweave copy`."
+        )
+    await store.rotate()
+    await scrub(store)
+
+
+async def scrub(store: Store) -> None:
+    """Wipe what has been deleted from a store's files, if it is one that can."""
+    if (method := getattr(store, "scrub", None)) is not None:
+        await method()
+
+
+@asynccontextmanager
+async def _checked(store: GroupStore, with_key: EncryptedStore | None) -> AsyncIterator[Store]:
+    """Open a store, refusing it at once if it needs a key and there is none."""
+    async with store:
+        if not await is_encrypted(store):
+            yield store
+        elif with_key is None:
+            await store.headers(limit=1)  # which raises
+        else:
+            async with with_key:
+                yield with_key
+
+
+def _plain_store(location: str, create: bool) -> GroupStore:
     if location.startswith(("postgresql://", "postgres://")):
         from runweave.store_postgres import PostgresStore
 

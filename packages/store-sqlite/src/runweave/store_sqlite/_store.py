@@ -48,6 +48,16 @@ class SqliteStore(GroupStore):
     def __repr__(self) -> str:
         return f"SqliteStore({str(self.path)!r})"
 
+    async def scrub(self) -> None:
+        """Rebuild the file and empty its log, so that no byte of what was deleted is left.
+
+        Other writers wait meanwhile. Raises `StorageError` if another connection is in the way for
+        longer than `timeout`.
+        """
+        database = self._session().database
+        assert isinstance(database, _File)
+        await database.scrub()
+
     async def _connect(self) -> Database:
         database = _File(self.path, self._timeout, self.clock)
         await database.open()
@@ -100,6 +110,21 @@ class _File:
             if until > self._clock.time() and not self._owners.is_dead(owner):
                 return float(until)
         return None
+
+    async def scrub(self) -> None:
+        db = await Connection.open(self._path)  # the writer would build the new file in memory
+        try:
+            await self._retry_if_locked(lambda: db.execute("VACUUM"))
+            deadline = time.monotonic() + self._timeout
+            while (await db.execute("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+                if time.monotonic() >= deadline:
+                    raise StorageError(
+                        f"The store {self._path} still has deleted data in its files, because "
+                        "another connection is in a transaction. End that one, and do this again."
+                    )
+                await asyncio.sleep(0.001)
+        finally:
+            await db.close()
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:

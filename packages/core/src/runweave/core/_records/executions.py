@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from .._limits.budget import Budget, Usage
 from .._storage.checksums import read_stream
 from .._storage.lease import HeldLease
+from .._storage.locked import require_key
 from .._storage.protocol import Header, Store
 from .._values.errors import Conflict, CorruptData, NotFound, parsing
 from .._values.inbox import Wait
@@ -80,6 +81,7 @@ async def _describe(store: Store, header: Header, position: int) -> StoredExecut
 async def get_execution(store: Store, id: str) -> StoredExecution:
     """Describe one execution, or raise `NotFound`."""
     if (header := await store.header(run_stream(id))) is None:
+        await require_key(store)
         raise no_such_execution(id)
     return await _describe(store, header, header.position)
 
@@ -103,6 +105,7 @@ async def list_executions(
     of an id, a name or a label (as `key=value`) in any letter case: those two read runs until
     enough match.
     """
+    await require_key(store)
     after, until = (t.timestamp() if t else None for t in (updated_after, updated_before))
     labels, text = require_labels(labels), (search or "").strip().casefold()
     size = limit if name is None and not text else _PAGE

@@ -16,6 +16,7 @@ from typing import Self
 
 from .._values.errors import CorruptData, InvalidPayload
 from .._values.json import JsonObject, canonical_json, dump_json, load_entry
+from .locked import CIPHERTEXT, missing_key, require_key
 from .protocol import Append, Header, Store
 
 FORMAT = 2
@@ -58,6 +59,8 @@ class Chain:
     def of(cls, header: Header, what: str | None = None) -> Self:
         """Check a header, raising `CorruptData`, and give the end of its stream."""
         stream, kind, root, summary = header.stream, header.kind, header.root, dict(header.summary)
+        if CIPHERTEXT in summary:
+            raise missing_key()
         if not is_sealed(header):
             return cls(stream, kind, root, summary, header.start, header.length, "", header.status)
         if summary.pop(_HEADER_CRC, None) != _checksum([stream, kind, root, summary]):
@@ -105,7 +108,8 @@ async def seal(store: Store, append: Append) -> Append:
 
     Raises `Conflict` if the stream is not at the expected length.
     """
-    header = await store.header(append.stream)
+    if (header := await store.header(append.stream)) is None:
+        await require_key(store)
     (Chain.of(header) if header else Chain(append.stream)).seal(append)
     return append
 

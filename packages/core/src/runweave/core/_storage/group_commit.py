@@ -8,6 +8,8 @@ Invariants:
   reaches. The writes that arrive meanwhile form the next group.
 - A group is decided in memory, from rows that must not change before it is stored. A refused write
   has changed nothing, so it needs no savepoint and cannot fail the others.
+- A store's first stream tells whether it is encrypted. Until a session has seen that it is not,
+  each read without a key looks, and each write looks within its own transaction.
 """
 
 import asyncio
@@ -20,10 +22,18 @@ from typing import Any, Protocol, Self
 
 import anyio
 
-from .._values.errors import Conflict, CorruptData, InvalidInput, RunweaveError, StorageError
+from .._values.errors import (
+    Conflict,
+    CorruptData,
+    EncryptionKeyError,
+    InvalidInput,
+    RunweaveError,
+    StorageError,
+)
 from .._values.ids import new_id
 from .._values.json import JsonObject, load_entry
 from .checksums import damaged
+from .locked import KEY_RING, has_key, missing_key
 from .protocol import Append, Header, Lease
 
 _LARGEST_GROUP = 128
@@ -95,8 +105,13 @@ class Group:
             try:
                 write.refusal = None
                 write.decide(self)
-            except Conflict as refusal:
+            except (Conflict, EncryptionKeyError) as refusal:
                 write.refusal = refusal
+
+    def _unless_encrypted(self, decide: "Callable[[Group], None]") -> None:
+        if KEY_RING in self._streams:
+            raise missing_key()
+        decide(self)
 
     def _append(self, appends: Sequence[Append], lease: Lease | None) -> None:
         self._require_lease(lease)
@@ -187,9 +202,20 @@ class _Session:
     def __init__(self, opening: asyncio.Task[Database]) -> None:
         self.opening = opening
         self.users = 0
+        self.is_plain = False
         self._queue: list[_Write] = []
         self._unreleased: list[_Write] = []
         self._draining: asyncio.Task[None] | None = None
+
+    async def check_key(self) -> None:
+        """Raise `EncryptionKeyError` if the store is encrypted and the caller has no key."""
+        if not (self.is_plain or has_key.get()):
+            first = await self.database.fetch(
+                "SELECT name FROM runweave_streams ORDER BY id LIMIT 1"
+            )
+            if first and first[0][0] == KEY_RING:
+                raise missing_key()
+            self.is_plain = bool(first)
 
     def submit(self, write: _Write) -> None:
         self._queue.append(write)
@@ -255,6 +281,8 @@ class GroupStore(ABC):
     once. A loop's connections close when its last block ends, after the writes under way.
     """
 
+    _checks_key = True
+
     def __init__(self) -> None:
         self._sessions: dict[asyncio.AbstractEventLoop, _Session] = {}
 
@@ -294,6 +322,20 @@ class GroupStore(ABC):
             raise StorageError(f"{self!r} {state}. Use it inside `async with store:`.")
         return session
 
+    async def _fetch(self, sql: str, *args: object) -> Sequence[Any]:
+        session = self._session()
+        await session.check_key()
+        return await session.database.fetch(sql, *args)
+
+    def _write_with_key(
+        self, decide: Callable[[Group], None], lease: Lease | None, streams: Sequence[str] = ()
+    ) -> asyncio.Future[None]:
+        if self._session().is_plain or has_key.get():
+            return self._write(decide, lease, streams)
+        return self._write(
+            lambda group: group._unless_encrypted(decide), lease, [*streams, KEY_RING]
+        )
+
     def _write(
         self,
         decide: Callable[[Group], None],
@@ -308,23 +350,25 @@ class GroupStore(ABC):
 
     async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
         """As `Store.append`."""
-        appends = tuple(appends)
+        appends, session = tuple(appends), self._session()
         names = {append.stream for append in appends}
         if len(names) < len(appends):
             raise InvalidInput("One append names a stream twice. Join the two parts.")
-        await self._write(lambda group: group._append(appends, lease), lease, tuple(names))
+        await self._write_with_key(lambda group: group._append(appends, lease), lease, tuple(names))
+        if appends and not has_key.get():
+            session.is_plain = True
 
     async def delete(
         self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
     ) -> None:
         """As `Store.delete`."""
         names = tuple(streams)
-        await self._write(lambda group: group._delete(names, upto, lease), lease, names)
+        await self._write_with_key(lambda group: group._delete(names, upto, lease), lease, names)
 
     async def acquire(self, name: str, seconds: float) -> Lease:
         """As `Store.acquire`."""
         lease = Lease(name, new_id())
-        await self._write(lambda group: group._acquire(lease, seconds), lease)
+        await self._write_with_key(lambda group: group._acquire(lease, seconds), lease)
         return lease
 
     async def renew(self, lease: Lease, seconds: float) -> None:
@@ -341,7 +385,7 @@ class GroupStore(ABC):
 
     async def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[JsonObject]:
         """As `Store.read`."""
-        rows = await self._session().database.fetch(
+        rows = await self._fetch(
             "SELECT seq, entry FROM runweave_entries"
             " WHERE stream = (SELECT id FROM runweave_streams WHERE name = ?) AND seq >= ?"
             " ORDER BY seq LIMIT ?",
@@ -353,7 +397,7 @@ class GroupStore(ABC):
 
     async def header(self, stream: str) -> Header | None:
         """As `Store.header`."""
-        rows = await self._session().database.fetch(_HEADERS + "name = ?", stream)
+        rows = await self._fetch(_HEADERS + "name = ?", stream)
         return _header(rows[0]) if rows else None
 
     async def headers(
@@ -378,7 +422,7 @@ class GroupStore(ABC):
             "id < ?": before,
         }
         given = {test: value for test, value in tests.items() if value is not None}
-        rows = await self._session().database.fetch(
+        rows = await self._fetch(
             f"{_HEADERS}{' AND '.join(given) or 'true'} ORDER BY id DESC LIMIT ?",
             *given.values(),
             _NO_LIMIT if limit is None else limit,

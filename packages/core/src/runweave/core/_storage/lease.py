@@ -17,7 +17,9 @@ import anyio
 from .._values.clock import SYSTEM_CLOCK, Clock
 from .._values.errors import InProgress, InvalidInput, LeaseLost, StoreError
 from .._values.thread import ThreadCall
+from .encrypted import beneath_encryption
 from .group_commit import GroupStore
+from .locked import require_key
 from .memory import MemoryStore
 from .protocol import Lease, Store
 
@@ -63,6 +65,7 @@ class HeldLease:
         on_tick: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._store = store
+        self._bare = beneath_encryption(store)
         self._name = name
         self._policy = policy or Leasing()
         self._clock = clock
@@ -70,6 +73,7 @@ class HeldLease:
         self._on_tick = on_tick
 
     async def __aenter__(self) -> Self:
+        await require_key(self._store)
         while True:
             try:
                 self.lease = await self._acquire()
@@ -98,7 +102,7 @@ class HeldLease:
         work = [each for each in work if not each.done()]
         threads = [each for each in work if isinstance(each, ThreadCall)]
         # Another store, or a test's clock, may work only on this loop.
-        movable = isinstance(self._store, GroupStore | MemoryStore) and self._clock is SYSTEM_CLOCK
+        movable = isinstance(self._bare, GroupStore | MemoryStore) and self._clock is SYSTEM_CLOCK
         if not work:
             await self.__aexit__()
         elif movable and len(threads) == len(work):
@@ -117,8 +121,8 @@ class HeldLease:
         try:
             await asyncio.wait(work)
         except asyncio.CancelledError:  # the loop is ending
-            opens = isinstance(self._store, AbstractAsyncContextManager)
-            if threads and (isinstance(self._store, GroupStore) or not opens):
+            opens = isinstance(self._bare, AbstractAsyncContextManager)
+            if threads and (isinstance(self._bare, GroupStore) or not opens):
                 await self._move_to_thread(threads)
             raise
         await self.__aexit__()
@@ -126,7 +130,7 @@ class HeldLease:
     async def _move_to_thread(self, threads: list[ThreadCall]) -> None:
         """Start a renewal thread, and wait until it has taken over the lease."""
         self._heartbeat.cancel()
-        renewer = _RenewalThread(self._store, self.lease, self._policy, threads)
+        renewer = _RenewalThread(self._bare, self.lease, self._policy, threads)
         with anyio.move_on_after(GRACE, shield=True):
             try:
                 # A store may tie a lease to whoever renewed it last, so finish ours first.

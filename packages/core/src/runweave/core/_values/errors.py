@@ -12,11 +12,13 @@ RunweaveError
 └── StoreError
     ├── NotFound
     ├── Conflict            someone else wrote first
+    │   ├── Erased          use another id or key
     │   ├── IdempotencyConflict
     │   ├── InProgress
     │   └── LeaseLost
     ├── CorruptData
     │   └── InvalidPayload
+    ├── EncryptionKeyError  give the store's key
     └── StorageError        fix the disk or the database and run again
 """
 
@@ -203,6 +205,12 @@ class IdempotencyConflict(Conflict):
     question = Fact[str | None]("conflict.question")
 
 
+class Erased(Conflict):
+    """The run or store-wide key was erased. What it did is unknown, so it may not be done again."""
+
+    kind = "erased"
+
+
 class InProgress(Conflict):
     """A live owner holds the lease. `until` is when it ends unless renewed, in ISO 8601."""
 
@@ -227,6 +235,12 @@ class InvalidPayload(CorruptData):
     """A stored record has the wrong kind, an unsupported version or an impossible shape."""
 
     kind = "invalid_payload"
+
+
+class EncryptionKeyError(StoreError):
+    """A store's key is missing, malformed or wrong, or a key was given for a plain store."""
+
+    kind = "encryption_key"
 
 
 class StorageError(StoreError):

@@ -15,6 +15,7 @@ from runweave.core import (
     NotFound,
     Store,
 )
+from runweave.core.extend import require_key
 from runweave.core.extend import (
     HeldLease,
     canonical_json,
@@ -48,6 +49,7 @@ class Inbox:
 
     async def items(self, execution_id: str | None = None) -> list[InboxItem]:
         """List what waits, oldest first: in the whole store, or for one execution."""
+        await require_key(self._store)
         headers = await self._store.headers(kind=KIND, status="open", root=execution_id)
         found: dict[str, InboxItem] = {}
         for header in headers:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from runweave import ops
-from runweave.core import InvalidInput, RunweaveError, Store
+from runweave.core import EncryptionKeyError, InvalidInput, RunweaveError, Store
 
 from ..._terminal._errors import CommandError, UsageError
 from ..._terminal._output import DEFAULT_STORE as DEFAULT_STORE
@@ -32,10 +32,14 @@ def command(name: str, *, example: str) -> Callable[[Callable[..., Any]], App]:
     )
 
 
-def open_store(location: str, *, create: bool = False) -> AbstractAsyncContextManager[Store]:
+def open_store(
+    location: str, *, create: bool = False, use_key: ops.UseKey = "always"
+) -> AbstractAsyncContextManager[Store]:
     """Open the store that `--store` names. An error names the flag."""
     try:
-        return ops.open_store(location, create=create)
+        return ops.open_store(location, create=create, use_key=use_key)
+    except EncryptionKeyError:
+        raise
     except RunweaveError as error:
         kind = UsageError if isinstance(error, InvalidInput) else CommandError
         raise kind(f"{error} Name yours with --store.") from error

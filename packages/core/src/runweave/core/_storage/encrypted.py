@@ -1,0 +1,218 @@
+"""The wrapper that encrypts any store's entries and summaries."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from .._values.clock import clock_of
+from .._values.errors import Conflict, CorruptData, EncryptionKeyError
+from .._values.json import JsonObject, load_entry
+from .checksums import damaged
+from .key_ring import Key, KeyRing, damaged_ring
+from .locked import CIPHERTEXT, KEY_RING, has_key
+from .protocol import Append, Header, Lease, Store
+
+T = TypeVar("T")
+
+_SUMMARY = "summary"
+_OPTIONAL = ("statuses", "watch", "scrub")  # methods that touch no entry or summary
+
+
+class EncryptedStore:
+    """Wraps any store, and encrypts its entries and summaries with AES-256-GCM.
+
+    `key` is what `new_key` gave, or several such with commas between. Any of them may open the
+    store, and the first locks a new one. The store must be empty or encrypted already. Otherwise,
+    or with a wrong key, every use raises `EncryptionKeyError`. An entry that is changed, or moved
+    to another stream or offset, raises `CorruptData`. Names, kinds, roots, statuses, lengths and
+    times stay in the clear. `async with` opens the wrapped store, if that needs opening.
+    """
+
+    _checks_key = True
+
+    def __init__(self, store: Store, key: str) -> None:
+        if not isinstance(key, str):
+            raise EncryptionKeyError("The store's key is missing. Give the text of `runweave key`.")
+        self.clock = clock_of(store)
+        self._store = store
+        self._keys = [Key(each.strip()) for each in key.split(",")]
+        self._ring: KeyRing | None = None
+
+    def __repr__(self) -> str:
+        return f"EncryptedStore({self._store!r})"
+
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        if name not in _OPTIONAL:
+            raise AttributeError(name)
+        return partial(self._unlocked, getattr(self._store, name))
+
+    async def __aenter__(self) -> Self:
+        if isinstance(self._store, AbstractAsyncContextManager):
+            await self._store.__aenter__()
+        try:
+            await self._load_ring()  # each time, since the file may be another by now
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if isinstance(self._store, AbstractAsyncContextManager):
+            await self._store.__aexit__(None, None, None)
+
+    async def rotate(self) -> None:
+        """Lock the store with the first key alone, and encrypt from now on with a new data key.
+
+        No entry is rewritten, so it is quick, and runs that have the first key may go on meanwhile.
+        """
+        while True:
+            header = await _with_key(self._store.header, KEY_RING)
+            length, ring = header.length if header else 0, (await self._load_ring()).grown()
+            with suppress(Conflict):
+                await self._save_ring(ring, length)
+                break
+        self._ring = ring
+        await _with_key(self._store.delete, [KEY_RING], upto=length)
+
+    async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
+        """As `Store.append`."""
+        ring = self._ring or await self._load_ring()
+        encrypted = [await self._encrypt(ring, append) for append in appends]
+        await _with_key(self._store.append, encrypted, lease=lease)
+
+    async def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[JsonObject]:
+        """As `Store.read`."""
+        # Only the header tells the offset of the first entry, since earlier ones may be deleted.
+        header = await self._unlocked(self._store.header, stream)
+        while header is not None and stream != KEY_RING:
+            first = max(start, header.start)
+            stored = await _with_key(self._store.read, stream, first, limit)
+            try:
+                return [await self._decrypt(stream, *pair) for pair in enumerate(stored, first)]
+            except CorruptData:
+                before, header = header, await _with_key(self._store.header, stream)
+                if header and (header.position, header.start) == (before.position, before.start):
+                    raise
+        return []
+
+    async def header(self, stream: str) -> Header | None:
+        """As `Store.header`."""
+        found = await self._unlocked(self._store.header, stream)
+        return await self._decrypt_header(found) if found and stream != KEY_RING else None
+
+    async def headers(self, **filters: Any) -> list[Header]:
+        """As `Store.headers`."""
+        found = await self._unlocked(self._store.headers, **filters)
+        # The ring is the oldest stream, so leaving it out shortens only the last page.
+        return [await self._decrypt_header(each) for each in found if each.stream != KEY_RING]
+
+    async def delete(
+        self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
+    ) -> None:
+        """As `Store.delete`."""
+        names = [name for name in streams if name != KEY_RING]
+        await self._unlocked(self._store.delete, names, upto=upto, lease=lease)
+
+    async def acquire(self, name: str, seconds: float) -> Lease:
+        """As `Store.acquire`."""
+        return await self._unlocked(self._store.acquire, name, seconds)
+
+    async def renew(self, lease: Lease, seconds: float) -> None:
+        """As `Store.renew`."""
+        await self._unlocked(self._store.renew, lease, seconds)
+
+    async def release(self, lease: Lease) -> None:
+        """As `Store.release`."""
+        await self._unlocked(self._store.release, lease)
+
+    async def leased_until(self, name: str) -> float | None:
+        """As `Store.leased_until`."""
+        return await self._unlocked(self._store.leased_until, name)
+
+    async def _unlocked(self, method: Callable[..., Awaitable[T]], *args: Any, **named: Any) -> T:
+        if self._ring is None:
+            await self._load_ring()
+        return await _with_key(method, *args, **named)
+
+    async def _encrypt(self, ring: KeyRing, append: Append) -> Append:
+        stream, first, model = append.stream, append.expected, append.copy_of
+        if model and model.start and not await _with_key(self._store.header, stream):
+            first = model.start
+        append = copy(append)
+        append.rows = [ring.encrypt(stream, *pair) for pair in enumerate(append.rows, first)]
+        append.summary = append.summary and ring.encrypt(stream, _SUMMARY, append.summary)
+        append.copy_of = model and replace(model, summary={})
+        return append
+
+    async def _decrypt(self, stream: str, place: int | str, stored: JsonObject) -> JsonObject:
+        text = self._ring and self._ring.decrypt(stream, place, stored)
+        if text is None:  # another process may have rotated the key
+            text = (await self._load_ring()).decrypt(stream, place, stored)
+        if text is not None:
+            return load_entry(text)
+        offset = place if isinstance(place, int) else None
+        part = "its header" if offset is None else f"entry {offset}"
+        fault = "is changed or out of place" if CIPHERTEXT in stored else "is not encrypted"
+        raise damaged(stream, offset, f"{part} {fault}")
+
+    async def _decrypt_header(self, header: Header) -> Header:
+        if not header.summary:
+            return header
+        try:
+            summary = await self._decrypt(header.stream, _SUMMARY, header.summary)
+        except CorruptData as error:
+            where = {**error.metadata, "store.position": header.position}  # to list past it
+            raise CorruptData(error.message, metadata=where) from None
+        return replace(header, summary=summary)
+
+    async def _load_ring(self) -> KeyRing:
+        """Read the key ring, having made it if the store is empty."""
+        if not (stored := await _with_key(self._store.read, KEY_RING)):
+            await self._create_ring()
+            stored = await _with_key(self._store.read, KEY_RING)
+        self._ring = KeyRing.unlock(stored[-1] if stored else {}, self._keys)
+        return self._ring
+
+    async def _create_ring(self) -> None:
+        if others := await _with_key(self._store.headers, limit=1):
+            if await _with_key(self._store.header, KEY_RING):
+                return  # another process has just made it
+            raise damaged_ring("lost") if CIPHERTEXT in others[0].summary else _not_encrypted()
+        with suppress(Conflict):
+            await self._save_ring(KeyRing().grown(), 0)
+            ring = await _with_key(self._store.header, KEY_RING)
+            if ring and await _with_key(self._store.headers, before=ring.position, limit=1):
+                await _with_key(self._store.delete, [KEY_RING])  # one with no key came first
+                raise _not_encrypted()
+
+    async def _save_ring(self, ring: KeyRing, length: int) -> None:
+        entry, mark = ring.lock(self._keys[0]), {CIPHERTEXT: "ring"}
+        await _with_key(self._store.append, [Append(KEY_RING, length, [entry], summary=mark)])
+
+
+def beneath_encryption(store: Store) -> Store:
+    """Give the store that keeps the leases of `store`, which are not encrypted."""
+    return store._store if isinstance(store, EncryptedStore) else store
+
+
+async def is_encrypted(store: Store) -> bool:
+    """Say whether a store that is open, and not wrapped in `EncryptedStore`, needs a key."""
+    return await _with_key(store.header, KEY_RING) is not None
+
+
+async def _with_key(method: Callable[..., Awaitable[T]], *args: Any, **named: Any) -> T:
+    token = has_key.set(True)
+    try:
+        return await method(*args, **named)
+    finally:
+        has_key.reset(token)
+
+
+def _not_encrypted() -> EncryptionKeyError:
+    return EncryptionKeyError(
+        "A key was given, but the store is not encrypted. Unset RUNWEAVE_KEY to use it as it is, "
+        "or keep it set and encrypt a copy with `runweave copy STORE NEW_STORE`."
+    )
