@@ -32,16 +32,17 @@ def open_store(
     """
     store, key = _plain_store(str(location), create), os.environ.get("RUNWEAVE_KEY")
     if key is None or use_key == "never":
-        return _checked(store, None)
+        return store
     encrypted = EncryptedStore(store, key)
-    return encrypted if use_key == "always" else _checked(store, encrypted)
+    return encrypted if use_key == "always" else _as_it_is(store, encrypted)
 
 
 async def rotate_key(store: Store) -> None:
     """Lock an encrypted store with the first of its keys, and wipe the old lock from its files."""
     if not isinstance(store, EncryptedStore):
         raise EncryptionKeyError(
-            "There is no key to rotate. To encrypt a store, set RUNWEAVE_KEY and use `runweave copy`."
+            "There is no key to rotate. Set RUNWEAVE_KEY=NEW,OLD, or to encrypt a plain store, set "
+            "it to one key and use `runweave copy`."
         )
     await store.rotate()
     await scrub(store)
@@ -54,16 +55,9 @@ async def scrub(store: Store) -> None:
 
 
 @asynccontextmanager
-async def _checked(store: GroupStore, with_key: EncryptedStore | None) -> AsyncIterator[Store]:
-    """Open a store, refusing it at once if it needs a key and there is none."""
-    async with store:
-        if not await is_encrypted(store):
-            yield store
-        elif with_key is None:
-            await store.headers(limit=1)  # which raises
-        else:
-            async with with_key:
-                yield with_key
+async def _as_it_is(plain: GroupStore, encrypted: EncryptedStore) -> AsyncIterator[Store]:
+    async with plain, encrypted if await is_encrypted(plain) else plain as store:
+        yield store
 
 
 def _plain_store(location: str, create: bool) -> GroupStore:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from runweave.core import Clock, InvalidInput, Journal, Store
-from runweave.core.extend import clock_of, new_id
+from runweave.core.extend import clock_of, new_id, require_key
 from runweave.effect import Recovery
 
 from ._handle import Handle, Link
@@ -180,6 +180,7 @@ class Service:
         async with AsyncExitStack() as stack:
             if isinstance(self.store, AbstractAsyncContextManager):
                 await stack.enter_async_context(self.store)
+            await require_key(self.store, now=True)
             if self._work and (self._programs or self._settings.schedules):
                 worker = working(self._settings, self._engine, self._link.ended)
                 self._link.look_soon = await stack.enter_async_context(worker)

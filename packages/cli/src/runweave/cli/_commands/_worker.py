@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from runweave.core import JsonObject, Outcome, RunOptions, RunweaveError, Store, Usage
+from runweave.core.store import GroupStore
 from runweave.ops import InvalidProgram, Program, import_file
 from runweave.service import Service, list_workers
 from runweave.service.engine import Engine, kept_budget
@@ -69,6 +70,11 @@ def worker(
             await _until_stopped(f"Serving {file.name} on the task queue {queue}.")
 
     async def serve(service: Service) -> None:
+        if "RUNWEAVE_KEY" in os.environ and isinstance(service.store, GroupStore):
+            raise UsageError(
+                f"RUNWEAVE_KEY is set, but the `Service` of {file} has a store that does not use "
+                "it. Give it `EncryptedStore(store, os.environ['RUNWEAVE_KEY'])`."
+            )
         async with service.as_worker(await _engine(temporal)):
             await _until_stopped(f"Serving {file.name} from {service.store!r}.")
 

@@ -431,7 +431,7 @@ class GroupStore(ABC):
 
     async def statuses(self, low: str, high: str, limit: int) -> list[tuple[str, str, int]]:
         """As `Indexed.statuses`."""
-        rows = await self._session().database.fetch(
+        rows = await self._fetch(
             "SELECT name, status, length FROM runweave_streams WHERE status >= ? AND status < ?"
             " ORDER BY status, id LIMIT ?",
             low,

@@ -24,7 +24,10 @@ def missing_key() -> EncryptionKeyError:
     )
 
 
-async def require_key(store: Store) -> None:
-    """Raise `EncryptionKeyError` if a store is encrypted, and is being used without its key."""
-    if not getattr(store, "_checks_key", False) and await store.header(KEY_RING):
+async def require_key(store: Store, *, now: bool = False) -> None:
+    """Raise `EncryptionKeyError` if a store is encrypted, and is being used without its key.
+
+    A store that would raise that itself at its next use is left to do so, unless `now` is set.
+    """
+    if (now or not getattr(store, "_checks_key", False)) and await store.header(KEY_RING):
         raise missing_key()

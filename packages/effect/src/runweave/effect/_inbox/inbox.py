@@ -15,7 +15,6 @@ from runweave.core import (
     NotFound,
     Store,
 )
-from runweave.core.extend import require_key
 from runweave.core.extend import (
     HeldLease,
     canonical_json,
@@ -23,6 +22,7 @@ from runweave.core.extend import (
     copy_json,
     dump_exact_json,
     dump_json,
+    require_key,
     send_control,
 )
 

@@ -1,14 +1,15 @@
 """From a typed function to a command: its parameters are the flags, its docstring the help."""
 
 import textwrap
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
 from runweave import ops
 from runweave.core import EncryptionKeyError, InvalidInput, RunweaveError, Store
+from runweave.core.extend import require_key
 
 from ..._terminal._errors import CommandError, UsageError
 from ..._terminal._output import DEFAULT_STORE as DEFAULT_STORE
@@ -37,9 +38,16 @@ def open_store(
 ) -> AbstractAsyncContextManager[Store]:
     """Open the store that `--store` names. An error names the flag."""
     try:
-        return ops.open_store(location, create=create, use_key=use_key)
+        return _unlocked(ops.open_store(location, create=create, use_key=use_key))
     except EncryptionKeyError:
         raise
     except RunweaveError as error:
         kind = UsageError if isinstance(error, InvalidInput) else CommandError
         raise kind(f"{error} Name yours with --store.") from error
+
+
+@asynccontextmanager
+async def _unlocked(opening: AbstractAsyncContextManager[Store]) -> AsyncIterator[Store]:
+    async with opening as store:
+        await require_key(store, now=True)  # before a server says that it is ready
+        yield store
