@@ -25,6 +25,7 @@ from ._values.clock import clock_of
 from ._values.errors import Fact, error_kind, parsing, unwrap_lone_error
 from ._values.ids import EffectId, InvocationId, RunId, new_id, segment
 from ._values.json import canonical_json, copy_json, dump_json
+from ._values.labels import require_labels
 from ._values.numbers import dump_exact_json, load_exact_json
 from ._values.signature import signature_of
 from ._values.thread import ThreadCall
@@ -73,6 +74,7 @@ __all__ = [
     "refuse_if_erased",
     "require_format",
     "require_key",
+    "require_labels",
     "seal",
     "segment",
     "send_control",

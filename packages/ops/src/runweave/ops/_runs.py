@@ -60,7 +60,8 @@ async def list_runs(
 ) -> list[StoredExecution]:
     """Give up to `limit` runs as `get_run` describes them, newest first.
 
-    The filters are those of `list_executions`. For the next page, pass the `position` of the last run as `before`.
+    The filters are those of `list_executions`. For the next page, pass the `position` of the last
+    run as `before`.
     """
     found: list[StoredExecution] = []
     size = min(limit, _PAGE)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypedDict, Unpack
 
@@ -47,6 +48,10 @@ class SubmitOptions(TypedDict, total=False):
     """Seconds from the submission, queueing and retries included, and anew from each waking."""
     approved_by: str | None
     """Approve all that asks for approval, under this name. Questions still wait."""
+    account: str | None
+    """The account to spend from, which must exist. A resume keeps it."""
+    labels: Mapping[str, str] | None
+    """Labels by which to find the run. A resume keeps them."""
 
 
 class Remote:

@@ -167,6 +167,8 @@ async def submit(
         "budget": options.budget(await kept_budget(store, id)),
         "timeout": options.timeout,
         "approved_by": by if options.yes else None,
+        "account": options.account,
+        "labels": options.labels or None,
     }
     if options.temporal is None:
         await Service(store, [queue], work=False).start(queue, arguments, again=True, **asked)

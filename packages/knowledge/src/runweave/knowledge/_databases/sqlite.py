@@ -147,8 +147,8 @@ class Sqlite:
         for document in documents:
             file = document.file
             db.execute(
-                "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (folder, path) DO UPDATE"
-                " SET version = excluded.version, labels = excluded.labels, "
+                "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (folder, path) "
+                "DO UPDATE SET version = excluded.version, labels = excluded.labels, "
                 "problem = excluded.problem",
                 [folder, file.path, file.version, json.dumps(file.labels), file.problem],
             )

@@ -22,7 +22,7 @@ def _archive(path: Path) -> zipfile.ZipFile:
     with path.open("rb") as file:
         if file.read(4) == b"\xd0\xcf\x11\xe0":
             raise DocumentError(
-                "it is encrypted, or in the format of Office 2003. Save it again without a password."
+                "it is encrypted, or in the format of Office 2003. Save it again with no password."
             )
     try:
         archive = zipfile.ZipFile(path)

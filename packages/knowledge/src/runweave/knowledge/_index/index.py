@@ -236,7 +236,7 @@ class Index:
         name: str = NAME,
         description: str = DESCRIPTION,
     ) -> Tool[Any]:
-        """Give a tool that searches the files with all `labels`. The model chooses only the query."""
+        """Give a tool that searches the files with all `labels`. The model sets only the query."""
         require_count("limit", limit, 1)
         wanted = checked_labels(labels)
 
@@ -252,7 +252,7 @@ class Index:
         if run is not None and (around := Run.durable_around()) and not EffectCall.current():
             warnings.warn(
                 f"Index.{method} was called inside the durable run {around.execution.id!r} without "
-                "run=, so it is not charged or replayed. Pass run=run, or run=None if this is meant.",
+                "run=, so it is not charged or replayed. Pass run=run, or run=None if you mean it.",
                 DetachedRunWarning,
                 stacklevel=3,
             )

@@ -51,7 +51,7 @@ class SyncProgress:
 
 Progress = Callable[[SyncProgress], object]
 StoreVectors = Callable[[dict[str, str], bool], Awaitable[bool]]
-"""Embeds texts by content hash, if told so in place of all vectors. False asks to be called again."""
+"""Embeds texts by content hash, in place of all vectors if told so. False means: call again."""
 
 
 async def sync_files(

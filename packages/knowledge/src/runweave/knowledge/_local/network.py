@@ -1,4 +1,4 @@
-"""Loads a model's tokenizer and weights, from a folder or the Hugging Face Hub. No code is loaded."""
+"""Loads a model's tokenizer and weights, never code, from a folder or the Hugging Face Hub."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
 from runweave.core import Budget, InvalidInput, JsonObject, RunOptions
-from runweave.core.extend import canonical_json, copy_json
+from runweave.core.extend import canonical_json, copy_json, require_labels
 
 # Every other run option is JSON, and is stored and passed on as it is.
 _NOT_STORED = {"run", "store", "grant", "journal", "policies", "clock", "ids"}
@@ -24,6 +24,10 @@ class StartOptions(TypedDict, total=False):
     """Whose run it is, such as a customer's. Keys take turns, and each can have a limit."""
     approved_by: str | None
     """Approve all that asks for approval, under this name. Questions still wait."""
+    account: str | None
+    """The account to spend from, which must exist. A resume keeps it."""
+    labels: Mapping[str, str] | None
+    """Labels by which to find the run. A resume keeps them."""
     metadata: Mapping[str, Any] | None
 
 
@@ -112,6 +116,7 @@ def _check(options: Mapping[str, Any]) -> None:
         raise InvalidInput("`key` is printable text. Convert a number with str().")
     if not isinstance(options.get("metadata"), Mapping | None):
         raise InvalidInput("`metadata` is a dict.")
+    require_labels(options.get("labels"))
 
 
 def is_name(text: object) -> bool:
