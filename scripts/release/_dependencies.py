@@ -26,6 +26,8 @@ SPELLINGS = {
     "ISC License (ISCL)",
     "Python Software Foundation License",
     "Mozilla Public License 2.0 (MPL 2.0)",
+    # pypdfium2. What its wheel bundles with PDFium is permissive too, such as FreeType and zlib.
+    "BSD-3-Clause, Apache-2.0, dependency licenses",
 }
 
 

@@ -15,6 +15,7 @@ from runweave import Run, Usage, workflow
 from runweave.context import Context, Session
 from runweave.core import Append, Conflict, delete_execution, get_execution
 from runweave.effect import Inbox
+from runweave.service import Service
 from tests.cli import histories
 from tests.cli.driver import COMMAND, environment, finish, start
 from tests.cli.histories import HOSTILE, Line, done, doubt, failed, plan, question, stored, support
@@ -332,9 +333,7 @@ def test_prune_deletes_only_what_has_ended_and_leaves_nothing_open(cli):
 
 @pytest.mark.contract("O9")
 def test_prune_spares_a_failed_run_that_is_submitted_again(cli):
-    entries = [{"v": 1, "t": "submitted"}]
-    job = Append("job:failed", 0, entries, kind="job", root="failed", status="submitted")
-    stored(failed, lambda store: store.append([job]))
+    stored(failed, lambda store: Service(store, ["program"]).start("program", id="failed"))
 
     assert cli("prune", "--older-than", "0s").out == "Deleted 0 runs.\nKept 1: queued.\n"
 

@@ -41,7 +41,7 @@ def mail(sent):
 
     async def program(run):
         await send.run({"to": SECRET}, run=run)
-        return await ask(run, f"Did {SECRET} get it?")
+        return (await ask(run, "received", f"Did {SECRET} get it?")).text
 
     def start(store, id="r-1"):
         return execute(program, grant=[send], store=store, id=id, labels={"customer": SECRET})
@@ -75,7 +75,7 @@ async def test_a_service_works_on_an_encrypted_store(plain):
     async with Service(store, [greet], poll=0.01) as service, asyncio.timeout(60):
         handle = await service.start(greet, SECRET, id="g")
         await send_signal(store, "g", "greeting", "Hello")
-        assert await handle.result() == f"Hello, {SECRET}"
+        assert (await handle.result()).output == f"Hello, {SECRET}"
     with pytest.raises(EncryptionKeyError, match="no key was given"):
         await Service(plain, [greet]).__aenter__()
 

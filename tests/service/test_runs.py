@@ -22,6 +22,7 @@ from runweave.core import (
     execute,
     get_execution,
     request_cancel,
+    set_account,
     verify_store,
 )
 from runweave.effect import OutcomeUnknown, ask
@@ -330,3 +331,20 @@ async def test_bad_input_is_refused_at_the_call_and_nothing_is_stored():
     ]:
         with pytest.raises(InvalidInput, match=message):
             Service(store, programs, **options)
+
+
+@pytest.mark.contract("S2", "S10")
+async def test_the_account_and_labels_reach_the_run_and_bad_ones_are_refused(backend, store):
+    async def nothing(run: Run) -> None: ...
+
+    await set_account(store, "acme", Budget(tokens=100))
+    async with backend.service(nothing) as service:
+        with pytest.raises(NotFound, match="acne"):
+            await service.start(nothing, account="acne")
+        with pytest.raises(InvalidInput, match="str"):
+            await service.start(nothing, labels={"customer": 42})
+        assert await list_jobs(store) == []
+        handle = await service.start(nothing, account="acme", labels={"customer": "42"})
+        await handle.result()
+    stored = await get_execution(store, handle.id)
+    assert (stored.account, stored.labels) == ("acme", {"customer": "42"})

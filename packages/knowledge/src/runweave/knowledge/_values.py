@@ -46,7 +46,8 @@ class Block:
     @classmethod
     def from_json(cls, stored: JsonObject) -> Self:
         """Read what `to_json` gave."""
-        return cls(**stored | {"lines": stored["lines"] and tuple(stored["lines"])})
+        fields: JsonObject = stored | {"lines": stored["lines"] and tuple(stored["lines"])}
+        return cls(**fields)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

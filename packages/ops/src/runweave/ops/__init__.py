@@ -8,7 +8,7 @@ from ._record import RunRecord, export_run
 from ._runs import RunStatus, cancel_run, get_run, list_runs, prune, run_to_json, start_over
 from ._spans import Span
 from ._spending import Total, spending
-from ._stores import UseKey, open_store, rotate_key
+from ._stores import open_store, rotate_key
 from ._why import Chain, why
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "RunStatus",
     "Span",
     "Total",
-    "UseKey",
     "cancel_run",
     "change_account",
     "diff",

@@ -15,10 +15,10 @@ import anyio
 from anyio.to_thread import run_sync
 
 from runweave.core import InvalidInput
+from runweave.knowledge.extend import detect_encoding
 
 from ._given import as_list
 from ._source import Source, SourceError, SourceRef, best, match, word_match
-from .tables._text import detect_encoding
 
 if TYPE_CHECKING:
     import httpx

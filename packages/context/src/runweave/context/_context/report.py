@@ -199,7 +199,8 @@ def _effect_entry(state: State, id: str) -> tuple[ProvenanceEntry, Call]:
     makers = (gone.maker for gone in state.removed.values() if gone.maker)
     if (call := next((c for c in chain(calls, makers) if id in c.effects), None)) is None:
         raise ArtifactNotFound(id)
-    facts = _about(call) | {"effects": (id,), "locator": None, "human_answer": None}
+    facts = _about(call)
+    facts.update(effects=(id,), locator=None, human_answer=None)
     return ProvenanceEntry(id, "effect", 0, None, None, call.reactor, stale=False, **facts), call
 
 

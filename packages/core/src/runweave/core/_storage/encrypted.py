@@ -148,7 +148,7 @@ class EncryptedStore:
         return append
 
     async def _decrypt(self, stream: str, place: int | str, stored: JsonObject) -> JsonObject:
-        text = self._ring and self._ring.decrypt(stream, place, stored)
+        text = None if self._ring is None else self._ring.decrypt(stream, place, stored)
         if text is None:  # another process may have rotated the key
             text = (await self._load_ring()).decrypt(stream, place, stored)
         if text is not None:
@@ -177,14 +177,17 @@ class EncryptedStore:
         return self._ring
 
     async def _create_ring(self) -> None:
-        if others := await _with_key(self._store.headers, limit=1):
+        others: list[Header] = await _with_key(self._store.headers, limit=1)
+        if others:
             if await _with_key(self._store.header, KEY_RING):
                 return  # another process has just made it
             raise damaged_ring("lost") if CIPHERTEXT in others[0].summary else _not_encrypted()
         with suppress(Conflict):
             await self._save_ring(KeyRing().grown(), 0)
             ring = await _with_key(self._store.header, KEY_RING)
-            if ring and await _with_key(self._store.headers, before=ring.position, limit=1):
+            if ring is not None:
+                others = await _with_key(self._store.headers, before=ring.position, limit=1)
+            if others:
                 await _with_key(self._store.delete, [KEY_RING])  # one with no key came first
                 raise _not_encrypted()
 

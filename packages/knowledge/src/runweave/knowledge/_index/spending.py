@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from runweave.core import Capability, JsonObject, Run, Usage
+from runweave.core import Capability, JsonObject, Run, RunweaveError, Usage
 from runweave.effect import EffectAbandoned, EffectCall, EffectRequest, EffectResult, perform
 from runweave.model import Embedder, Message, Price, TokenUsage, estimate_tokens
 from runweave.tool import RUN_ENDING
@@ -38,7 +38,11 @@ async def recorded(
             return await work()
         except RUN_ENDING:
             raise
-        except Exception as error:
+        except RunweaveError as error:
             raise EffectAbandoned(error) from error
+        except Exception as error:
+            failure = RunweaveError(f"{capability.id} failed with {type(error).__name__}.")
+            failure.__cause__ = error
+            raise EffectAbandoned(failure) from error
 
     return await perform(run, EffectRequest(capability, input, resumable=True), attempt)

@@ -87,6 +87,11 @@ class Index:
         prefix = prefix_of(state, program)
         return await self.between(prefix, end_of(prefix), limit)
 
+    async def due(self, program: str, now: float, limit: int) -> list[Row]:
+        """List the sleeping jobs whose times have come, earliest first."""
+        last = status_of("sleeping", program, time_text(now))
+        return await self.between(prefix_of("sleeping", program), f"{last} ", limit)
+
     async def with_status(self, status: str, limit: int = ALL) -> list[Row]:
         """List the jobs whose status is one word."""
         return await self.between(status, f"{status} ", limit)

@@ -11,6 +11,7 @@ from runweave.core import (
     IdempotencyConflict,
     NotFound,
     Store,
+    get_account,
     get_execution,
     request_cancel,
 )
@@ -58,6 +59,8 @@ def _asks_nothing_new(job: Job, submission: Submission) -> bool:
 async def _store(
     store: Store, id: str, submission: Submission, is_needless: Callable[[Job], bool], queued: bool
 ) -> None:
+    if "account" in submission.options:
+        await get_account(store, submission.options["account"])
     while (job := await Job.find(store, id)) is None or not is_needless(job):
         with suppress(Conflict):
             return await store.append([await prepare(store, id, job, submission, queued=queued)])

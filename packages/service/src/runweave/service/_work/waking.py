@@ -68,10 +68,9 @@ class Waker:
         for program in self._settings.programs:
             rows = await index.rows("sleeping", program, 1)
             if rows and rows[0].time <= now:
-                rows = await index.rows("sleeping", program, _BATCH + len(self._ignored))
-            due = [row for row in rows if row.time <= now]
-            await self._each_row(due, lambda job: job.is_resting and job.needs_worker(now))
-            self.expect(min((row.time for row in rows), default=math.inf))
+                rows = await index.due(program, now, _BATCH + len(self._ignored))
+                await self._each_row(rows, lambda job: job.is_resting and job.needs_worker(now))
+            self.expect(rows[0].time if rows else math.inf)  # a past time means: look again
 
     async def wake_others(self, index: Index, *, adopt: bool) -> None:
         """Queue the jobs that another execution's reply is for.

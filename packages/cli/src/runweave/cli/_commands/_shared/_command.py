@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -34,7 +34,10 @@ def command(name: str, *, example: str) -> Callable[[Callable[..., Any]], App]:
 
 
 def open_store(
-    location: str, *, create: bool = False, use_key: ops.UseKey = "always"
+    location: str,
+    *,
+    create: bool = False,
+    use_key: Literal["always", "if_encrypted", "never"] = "always",
 ) -> AbstractAsyncContextManager[Store]:
     """Open the store that `--store` names. An error names the flag."""
     try:
