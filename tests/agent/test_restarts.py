@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from runweave.agent import Agent, FailFast, Policy, Route, read_transcript
-from runweave.core import Budget, BudgetExceeded, Run, Usage
+from runweave.core import Budget, BudgetExceeded, Run, Usage, execute
 from runweave.effect import Inbox
 from runweave.testkit import ManualClock, ScriptedModel
 from runweave.tool import ToolContext, ToolError, tool
@@ -146,3 +146,19 @@ async def test_a_refusal_holds_though_the_rule_no_longer_asks(shop, store, durab
 
     assert shop.log == []
     assert "A person refused" in results(outcome.transcript)[0].text
+
+
+@pytest.mark.contract("A86")
+async def test_a_conversation_inside_a_program_goes_on_without_an_id(shop, durable):
+    model = ScriptedModel(use("email"), "Sent.", "Just the one.")
+    agent = Agent("chat", model, tools=[shop.email])
+
+    async def say(text):
+        async def program(run):
+            return (await agent.run(text, run=run, if_exists="continue")).output
+
+        return (await execute(program, grant=[agent], **durable)).output
+
+    assert [await say("Send it."), await say("How many?")] == ["Sent.", "Just the one."]
+    assert "Send it." in [message.text for message in model.requests[-1].messages]
+    assert shop.log == ["email 0"]

@@ -105,5 +105,6 @@ def test_each_package_declares_just_what_it_imports():
                 faults.add(f"{package.name} imports {name}, but does not declare it")
         if package is not FACADE:  # it installs the whole stable tier
             unused = {canonicalize_name(need.name) for need in package.dependencies} - used
+            unused.discard("tzdata")  # zoneinfo reads it where the system has no time zones
             faults |= {f"{package.name} requires {name}, but never imports it" for name in unused}
     assert faults == set()

@@ -97,10 +97,10 @@ def test_the_dry_run_puts_each_package_after_those_it_needs(snapshot, dist):
         assert not {need.name for need in PACKAGES[name].requirements} & set(order[place + 1 :])
 
 
-def test_the_bare_facade_brings_only_pydantic_and_anyio_and_names_what_is_missing(install):
+def test_the_bare_facade_brings_only_three_libraries_and_names_what_is_missing(install):
     user = install("runweave")
     theirs = {name for name in user.versions() if not name.startswith("runweave")}
-    assert theirs == install("pydantic", "anyio").versions().keys()
+    assert theirs == install("pydantic", "anyio", "docstring-parser").versions().keys()
     assert user.run("python", "-c", "from runweave import *; print(Agent.__name__)") == "Agent\n"
     for package in PACKAGES.values():
         if package.tier != "stable":

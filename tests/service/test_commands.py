@@ -106,7 +106,7 @@ def test_a_detached_run_outlives_a_killed_worker_and_goes_on_when_answered(
     first.kill()
 
     [doubt] = result(location, "slow").inbox
-    assert cli("resolve", doubt.id, "completed", "--store", location).code == 0
+    assert cli("resolve", doubt.id, "--completed", "--store", location).code == 0
     [approval] = result(location, "slow").inbox
     assert cli("answer", approval.id, "yes", "--store", location).code == 0
     assert result(location, "slow").output == "Refunded slow."

@@ -291,6 +291,8 @@ class _Invocation(Generic[T]):
     async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
         agent, inputs = self.agent, self._inputs
         start = {"input": inputs.input, "history": inputs.history}
+        if inputs.if_exists == "continue":  # a conversation is the same one, whatever is said next
+            start = {}
         try:
             ended = await execute_call(
                 partial(self._work, send), agent.name, agent._needs, start, **self._options

@@ -93,8 +93,9 @@ class Chain:
         is_new = self.kind is None and self.root is None and not self.length
         kind, root = (append.kind, append.root) if is_new else (self.kind, self.root)
         summary = self.summary if append.summary is None else load_entry(append.summary)
+        summary = {key: value for key, value in summary.items() if key != _HEADER_CRC}
         if "v" in summary:
-            summary = {key: summary[key] for key in summary if key != _HEADER_CRC} | {"v": FORMAT}
+            summary["v"] = FORMAT
         status = self.status if append.status is None else append.status
         end = first, self.length + len(rows), crc, status, self.counted
         sealed = summary | {_CHAIN: end}
