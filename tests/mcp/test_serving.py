@@ -116,8 +116,8 @@ async def test_no_call_gets_the_result_of_another_even_after_a_restart():
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 async def test_requests_do_not_make_the_server_grow(mode):
-    async def traffic(url):
-        for _ in range(3):
+    async def traffic(url, clients):
+        for _ in range(clients):
             async with Client("shop", url, mode=mode) as client, client.subscribe("shop://hours"):
                 for _ in range(4):
                     await call(client, "repeat", text="x", times=500_000)
@@ -126,14 +126,15 @@ async def test_requests_do_not_make_the_server_grow(mode):
         return tracemalloc.get_traced_memory()[0]
 
     async with shop.shop_run() as run, shop.shop_server(run).serve_http() as url:
-        await traffic(url)
+        await traffic(url, 3)
         tracemalloc.start()
         try:
-            grown = await traffic(url)
+            grown = await traffic(url, 18)
         finally:
             tracemalloc.stop()
 
-    assert grown < 2_000_000  # the results alone are 6 MB
+    # The results alone are 36 MB. Those of the last few clients may not have been let go yet.
+    assert grown < 12_000_000
 
 
 @pytest.mark.contract("P17")
