@@ -375,15 +375,15 @@ def test_the_commands_work_on_postgresql_and_keep_its_password(cli, tmp_path, se
     try:
         cli("run", program(tmp_path, REFUND), "--id", "waits", *store)
         cli("run", "job.py", "--id", "ends", "--yes", *store)
+        with serving(tmp_path, *store) as url:
+            for path in ("", "run?id=waits", "inbox"):
+                page = httpx.get(url + path, trust_env=False).text
+                assert ">waits<" in page and "hunter2" not in page
         results = [cli(*words, *store) for words in (["show", "waits"], ["export", "ends"])]
         results += [cli("cancel", "waits", *store), cli("prune", "--older-than", "0s", *store)]
 
         assert [each.code for each in results] == [0] * 4
         assert "hunter2" not in "".join(each.out + each.err for each in results)
         assert ids(cli("runs", "--json", *store)) == ["waits"]
-        with serving(tmp_path, *store) as url:
-            for path in ("", "run?id=waits", "inbox"):
-                page = httpx.get(url + path, trust_env=False).text
-                assert ">waits<" in page and "hunter2" not in page
     finally:
         asyncio.run(sql(f"DROP SCHEMA {schema} CASCADE"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 import uuid
 from collections import Counter
 from contextlib import suppress
@@ -79,15 +80,21 @@ async def order_and_pay(service, number):
 
 async def settled(store):
     """Wait until no job can go on but for a doubt, and give them all."""
+    give_up = time.monotonic() + 180
     while True:
-        if not await list_jobs(store, state="queued", limit=1):
+        is_late = time.monotonic() > give_up
+        if is_late or not await list_jobs(store, state="queued", limit=1):
             jobs = await list_jobs(store, limit=2 * RUNS)
             doubts = {i.execution_id for i in await Inbox(store).items() if i.kind == "in_doubt"}
             [schedule] = await list_schedules(store)
             is_behind = schedule.next_at.timestamp() <= store.clock.time()
             left = [job for job in jobs if job.state not in ("completed", "failed")]
-            if not is_behind and all(job.state == "waiting" and job.id in doubts for job in left):
+            left = [job for job in left if job.state != "waiting" or job.id not in doubts]
+            if not (is_behind or left):
                 return jobs
+            assert not is_late, (schedule, left[:3])
+            if left and all(job.state == "sleeping" for job in left):  # begun after the last jump
+                store.clock.jump(HOUR)
         await asyncio.sleep(0.5)
 
 
