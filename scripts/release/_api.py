@@ -37,7 +37,11 @@ def untagged_baseline(root: Path) -> dict[str, str]:
 
 
 def breaks(root: Path, against: dict[str, str]) -> Iterator[str]:
-    """Yield what each package offered at its revision in `against`, and `root` no longer does."""
+    """Yield what each package offered at its revision in `against`, and `root` no longer does.
+
+    What `tool.runweave.corrections` lists word for word mended a wrong result, and is no break.
+    """
+    corrections = pyproject(root).get("tool", {}).get("runweave", {}).get("corrections", [])
     with TemporaryDirectory() as scratch:
 
         @cache
@@ -55,6 +59,7 @@ def breaks(root: Path, against: dict[str, str]) -> Iterator[str]:
                 yield f"{name}, since {revision}: the package was removed"
                 continue
             found = [*_lost_metadata(before[name], now[name]), *_lost_names(now[name], old, new)]
+            found = [each for each in found if each not in corrections]
             yield from (f"{name}, since {revision}: {each}" for each in dict.fromkeys(found))
 
 
