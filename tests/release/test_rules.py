@@ -105,6 +105,18 @@ def test_only_a_first_release_lacks_a_baseline(repository):
     assert "since runweave-core-v0.10.0" in only(api_breaks(repository, "runweave-core-v0.11.0"))
 
 
+@pytest.mark.contract("R3")
+def test_a_listed_correction_excuses_that_change_alone(repository):
+    repository.commit(TAG)
+    repository.replace(CODE, "offset=0", "offset=1")
+    change = only(api_breaks(repository)).partition(": ")[2]
+    listed = f"[tool.runweave]\ncorrections = ['{change}']\n[tool.uv]"
+    repository.replace("pyproject.toml", "[tool.uv]", listed)
+    assert api_breaks(repository) == []
+    repository.replace(CODE, "offset=1", "offset=2")
+    assert "default was changed" in only(api_breaks(repository))
+
+
 def set_baseline(repository, commit):
     repository.replace(
         "pyproject.toml", "[tool.uv]", f'[tool.runweave]\nbaseline = "{commit}"\n[tool.uv]'
