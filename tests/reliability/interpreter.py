@@ -138,9 +138,12 @@ class Interpreter:
         if self.bank.mishap(0.1):
             return TransportError("No connection.", retry="safe")
         invoices, turn = _task_and_turn(request)
-        if turn == len(invoices.split()):
+        # Told that a tool is gone, as after a rename, a model calls the one on offer.
+        results = [message.content[0] for message in request.messages if message.role == "tool"]
+        done = turn - sum("There is no such tool" in result.text for result in results)
+        if done == len(invoices.split()):
             return "Done."
-        order = {"invoice": invoices.split()[turn], "via": "steady", **self.fresh()}
+        order = {"invoice": invoices.split()[done], "via": "steady", **self.fresh()}
         return ToolCall.of(f"c{turn}", self.code.tool, order)
 
     async def _boss_says(self, request):

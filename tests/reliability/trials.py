@@ -215,6 +215,7 @@ async def operate(program, code, bank, process):
         if errors and not any(isinstance(error, RunweaveError) for error in errors):
             return f"raised: {errors}"
         stops = [error for error in errors if isinstance(error, IdempotencyConflict)]
+        stops += [error for error in errors if "Resume it with the old workflow" in str(error)]
         matches = [item.prompt for item in items if asks_for_a_match(item)]
         if (stops and not matches) or (matches and program.steady):
             return f"stopped: {[*stops, *matches][0]}"
@@ -314,7 +315,7 @@ def trial(program, folder, how=in_memory):
     if endings[-1] == "completed":
         assert paid == program.owed, f"unpaid: {[*(program.owed - paid)]}"
     else:
-        says_how = any(word in endings[-1].lower() for word in ("restore", "answer"))
+        says_how = any(word in endings[-1].lower() for word in ("restore", "answer", "resume it"))
         assert endings[-1].startswith("stopped") and says_how, f"edited, it {endings[-1]}"
     ending = "completed" if endings[-1] == "completed" else "stopped"
     return Counter(
