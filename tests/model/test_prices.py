@@ -1,6 +1,8 @@
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 import genai_prices
 import pytest
@@ -104,7 +106,9 @@ def test_published_prices_agree_with_the_library_that_they_come_from(provider, n
     theirs = genai_prices.Usage(
         input_tokens=asked, output_tokens=70, cache_read_tokens=300, cache_write_tokens=50
     )
-    expected = genai_prices.calc_price(theirs, name, provider_id=provider).total_price
+    coming_day = (datetime.now(UTC) + timedelta(hours=hour) for hour in range(24))
+    price = partial(genai_prices.calc_price, theirs, name, provider_id=provider)
+    expected = max(price(genai_request_timestamp=time).total_price for time in coming_day)
     assert m.published_price(provider, name).cost(ours) == expected
 
 
