@@ -51,8 +51,15 @@ class Faults:
             await asyncio.sleep(0.01)
         while victim.pid in [worker.pid for worker in await list_workers(self.store)]:
             await asyncio.sleep(0.1)
-        await self.victim()
+        while await self._has_orphans():
+            await asyncio.sleep(0.1)
         victim.send_signal(signal.SIGCONT)
+
+    async def _has_orphans(self):
+        """Say whether a job is still claimed by a worker that has gone silent."""
+        running = await list_jobs(self.store, state="running", limit=RUNS)
+        alive = {None, *(worker.id for worker in await list_workers(self.store))}
+        return any(job.worker not in alive for job in running)
 
     async def _probe(self):
         return await asyncio.wait_for(self.store.acquire(uuid.uuid4().hex, 1), 1)
