@@ -5,7 +5,6 @@ from ._limits.cancellation import Cancellation
 from ._limits.grant import HARMLESS
 from ._limits.meter import Meter, Reservation
 from ._records.control import Control, send_control
-from ._records.erased import is_erased, mark_erased, refuse_if_erased
 from ._records.executions import list_keys, settle_spending
 from ._records.history import History
 from ._records.manifest import Manifest
@@ -62,16 +61,13 @@ __all__ = [
     "dump_json",
     "error_kind",
     "is_encrypted",
-    "is_erased",
     "list_keys",
     "load_exact_json",
-    "mark_erased",
     "new_id",
     "parsing",
     "read_spending",
     "read_stream",
     "read_with_header",
-    "refuse_if_erased",
     "require_format",
     "require_key",
     "require_labels",

@@ -45,13 +45,8 @@ async def rotate_key(store: Store) -> None:
             "it to one key and use `runweave copy`."
         )
     await store.rotate()
-    await scrub(store)
-
-
-async def scrub(store: Store) -> None:
-    """Wipe what has been deleted from a store's files, if it is one that can."""
-    if (method := getattr(store, "scrub", None)) is not None:
-        await method()
+    if (scrub := getattr(store, "scrub", None)) is not None:
+        await scrub()
 
 
 @asynccontextmanager
