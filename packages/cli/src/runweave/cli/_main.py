@@ -21,6 +21,7 @@ COMMANDS = {
     "inbox": ("._inbox:inbox", "List all that waits for a person."),
     "answer": ("._inbox:answer", "Answer an approval or a question."),
     "resolve": ("._inbox:resolve", "Say what became of an effect in doubt."),
+    "signal": ("._signal:signal", "Send a value to a run that waits for it."),
     "account": ("._account:account", "Show accounts, or set one's limits."),
     "spending": ("._account:spending", "Total tokens and cost by day, model, account or label."),
     "ui": ("._ui:ui", "See and steer runs in a browser."),
@@ -39,7 +40,7 @@ COMMANDS = {
 }
 _EXTRAS = {"mcp": "mcp", "eval": "eval"}  # what a command needs installed
 _EPILOGUE = """Each command has its own --help.
-Exit codes: 0 completed, 1 failed, 2 wrong usage, 3 waiting for a person.
+Exit codes: 0 completed, 1 failed, 2 wrong usage, 3 waiting.
 
 Example:
   runweave run examples/expense_audit.py --yes"""
@@ -48,7 +49,7 @@ Example:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `runweave` command on `argv`, by default the process's, and give its exit code.
 
-    That is 0 completed, 1 failed, 2 wrong usage, 3 waiting for a person or 130 interrupted.
+    That is 0 completed, 1 failed, 2 wrong usage, 3 waiting or 130 interrupted.
     """
     try:
         code = _dispatch(sys.argv[1:] if argv is None else argv)

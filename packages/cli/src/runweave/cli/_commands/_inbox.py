@@ -7,7 +7,6 @@ from cyclopts import Parameter
 
 from runweave import ops
 from runweave.core import InboxItem, InvalidInput
-from runweave.core.extend import load_exact_json
 from runweave.effect import Inbox
 
 from .._terminal._errors import UsageError
@@ -16,8 +15,9 @@ from .._terminal._output import one_line, say, say_json
 from .._terminal._words import time_before
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
+from ._shared._replies import json_argument, what_comes_next
 
-_NEXT = "Run the program again to go on."
+_EDIT = """'{"amount": 20}'"""
 
 
 @command("inbox", example="runweave inbox --store runs.db")
@@ -83,25 +83,34 @@ async def answer(
     text: Annotated[str, Parameter(allow_leading_hyphen=True)],
     /,
     *,
+    edit: Annotated[str | None, Parameter(metavar="JSON")] = None,
+    note: str | None = None,
     store: StoreFlag = DEFAULT_STORE,
 ) -> None:
-    """Answer an approval or a question. The run takes it up when it is next run.
+    """Answer an approval or a question. A worker takes it up, or else the run's next invocation.
 
     Args:
         id: The item's id, from `runweave inbox`.
         text: The answer. Only yes, y, approve, approved or true approves; other text refuses.
+        edit: With yes, the arguments to change, as in '{"amount": 20}'.
+        note: A remark to keep with the answer. No model sees it.
     """
+    changes = None if edit is None else json_argument(edit, "--edit takes", _EDIT)
+    if edit is not None and not isinstance(changes, dict):
+        raise UsageError(f"--edit takes the arguments by name, such as {_EDIT}.")
     async with open_store(store) as opened:
-        inbox = Inbox(opened)
+        inbox, run = Inbox(opened), id.rpartition(":")[0]
         try:
-            await inbox.answer(id, text)
+            await inbox.answer(id, text, edit=changes, note=note)
         except InvalidInput as error:
-            raise UsageError(f"{error} See `runweave resolve --help`.") from error
-        answers = await inbox.answers(id.rpartition(":")[0])
+            advice = " See `runweave resolve --help`." if edit is None else ""
+            raise UsageError(f"{error}{advice}") from error
+        answers, then = await inbox.answers(run), await what_comes_next(opened, run)
     for item, given in answers:
         if item.id == id:
             verb = "Approved" if given.approved else "Refused"
-            say(f"{verb if item.kind == 'approval' else 'Answered'} {one_line(id)}. {_NEXT}")
+            done = f"{verb if item.kind == 'approval' else 'Answered'} {one_line(id)}"
+            say(f"{done}{' with your edit' if given.edit else ''}. {then}")
 
 
 @command("resolve", example="runweave resolve ticket-77:3f9a1c02de --completed")
@@ -126,10 +135,7 @@ async def resolve(
     """
     if completed + not_executed + failed != 1:
         raise UsageError("Give exactly one of --completed, --not-executed and --failed.")
-    try:
-        result = None if output is None else load_exact_json(output)
-    except (ValueError, RecursionError):
-        raise UsageError("""--output takes JSON, such as 7, '"sent"' or '{"id": 7}'.""") from None
+    result = None if output is None else json_argument(output, "--output takes")
     async with open_store(store) as opened:
         try:
             await Inbox(opened).resolve(
@@ -139,4 +145,4 @@ async def resolve(
             )
         except InvalidInput as error:
             raise UsageError(str(error)) from error
-    say(f"Resolved {one_line(id)}. {_NEXT}")
+        say(f"Resolved {one_line(id)}. {await what_comes_next(opened, id.rpartition(':')[0])}")

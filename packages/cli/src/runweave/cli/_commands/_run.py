@@ -111,12 +111,11 @@ def _invoke(
     if outcome.status == "waiting" or outcome.inbox:
         report.more["inbox"] = [item.to_json() for item in outcome.inbox]
     if outcome.status == "waiting":
-        again = [word for word in flags if word != "--fresh" or isinstance(outcome, _Refused)]
-        note("Waiting for a person.", style="yellow")
-        _list(outcome.inbox, options.store)
-        note(f"\nThen go on with:\n  {command_line('run', file, *again)}")
-        if options.temporal and not isinstance(outcome, _Refused):
-            note("A worker goes on by itself once there is a reply; that command gives the result.")
+        if outcome.waits:
+            report.more["waits"] = [wait.to_json() for wait in outcome.waits]
+        if outcome.wakes_at:
+            report.more["wakes_at"] = outcome.wakes_at.isoformat()
+        _say_what_waits(outcome, file, flags, options)
         return WAITING
     report.result = result = outcome.output
     if result is not None and not options.json:
@@ -161,6 +160,26 @@ async def _execute(
 
 class _Refused(Outcome[None]):
     """`--fresh` was not carried out, so the command to type next still has it."""
+
+
+def _say_what_waits(outcome: Outcome[Any], file: str, flags: list[str], options: Options) -> None:
+    is_refused = isinstance(outcome, _Refused)
+    if outcome.inbox or not outcome.waits:
+        note("Waiting for a person.", style="yellow")
+        _list(outcome.inbox, options.store)
+    for wait in outcome.waits[:_SHOWN]:
+        note(f"Waiting for the {plain(str(wait))}.", style="yellow")
+        if wait.kind == "signal":
+            send = command_line("signal", wait.execution_id, wait.name, "JSON", store=options.store)
+            note(f"To send it:\n  {send}")
+    if len(outcome.waits) > _SHOWN:
+        note(f"And for {len(outcome.waits) - _SHOWN:,} more, which --json lists.")
+    again = [word for word in flags if word != "--fresh" or is_refused]
+    note(f"\nThen go on with:\n  {command_line('run', file, *again)}")
+    if options.temporal and not is_refused:
+        note("A worker goes on by itself once it can; that command gives the result.")
+    elif outcome.waits:
+        note("With --detach, a `runweave worker` goes on by itself.")
 
 
 def _list(items: Sequence[InboxItem], store: str) -> None:

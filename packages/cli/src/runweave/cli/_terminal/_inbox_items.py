@@ -54,6 +54,8 @@ def describe(item: InboxItem, store: str, *, full: bool = False) -> Iterator[str
     rest = None if full else f"see all with: {command_line('inbox', item.id, store=store)}"
     yield from details(item, rest=rest)
     yield f"  (at {one_line(item.address)})"
+    if item.expires is not None:
+        yield f"  (refused if there is no answer by {item.expires.isoformat(' ', 'seconds')})"
     changed = item.kind == "question" and item.subject == "changed_call"
     for purpose, verb, word in _CHOICES["changed_call" if changed else item.kind]:
         yield f"{purpose}:"

@@ -1,0 +1,40 @@
+"""`runweave signal`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from runweave.core import InvalidInput
+from runweave.effect import send_signal
+
+from .._terminal._errors import UsageError
+from .._terminal._output import one_line, say
+from ._shared._command import DEFAULT_STORE, StoreFlag, command, open_store
+from ._shared._replies import json_argument, what_comes_next
+
+
+@command("signal", example="""runweave signal order-7 paid '{"amount": 20}' --id payment-31""")
+async def signal(
+    run: str,
+    name: str,
+    value: Annotated[str, Parameter(allow_leading_hyphen=True)] = "null",
+    /,
+    *,
+    id: str | None = None,
+    store: StoreFlag = DEFAULT_STORE,
+) -> None:
+    """Send a value to a run's `wait_for`. It is kept until the run waits for it.
+
+    Args:
+        run: The run's id, from `runweave runs`.
+        name: The name that the run gives to `wait_for`.
+        value: What `wait_for` returns, as JSON.
+        id: An id for the signal, so that sending it twice counts once.
+    """
+    parsed = json_argument(value, "A signal's value is")
+    async with open_store(store) as opened:
+        try:
+            await send_signal(opened, run, name, parsed, id=id)
+        except InvalidInput as error:
+            raise UsageError(str(error)) from error
+        say(f"Sent {one_line(name)} to {one_line(run)}. {await what_comes_next(opened, run)}")
