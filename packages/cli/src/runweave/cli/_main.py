@@ -31,6 +31,7 @@ COMMANDS = {
     "diff": ("._diff:diff", "Compare two versions or branches of a context."),
     "export": ("._show:export", "Print all that is stored of a run, as JSON."),
     "prune": ("._runs:prune", "Delete old runs that have ended."),
+    "erase": ("._erase:erase", "Erase all that is stored under a label."),
     "copy": ("._store:copy", "Copy every run to another store."),
     "verify": ("._store:verify", "Check a store for damage."),
     "worker": ("._worker:worker", "Keep the runs of a program or a service going."),

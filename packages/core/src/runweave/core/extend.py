@@ -5,8 +5,17 @@ from ._limits.cancellation import Cancellation
 from ._limits.grant import HARMLESS
 from ._limits.meter import Meter, Reservation
 from ._records.control import Control, send_control
-from ._records.executions import list_keys, settle_spending
+from ._records.erased import mark_erased
+from ._records.executions import settle_spending
 from ._records.history import History
+from ._records.index import is_index
+from ._records.labelled import (
+    find_labelled,
+    has_other_value,
+    label_execution,
+    label_stream,
+    unlabelled_kinds,
+)
 from ._records.manifest import Manifest
 from ._records.spent import Spent, read_spending
 from ._records.totals import update_totals
@@ -22,7 +31,7 @@ from ._storage.lease import GRACE, HeldLease
 from ._storage.locked import require_key
 from ._values.clock import clock_of
 from ._values.errors import Fact, error_kind, parsing, unwrap_lone_error
-from ._values.ids import EffectId, InvocationId, RunId, new_id, segment
+from ._values.ids import EffectId, InvocationId, RunId, new_id, segment, unsegment
 from ._values.json import canonical_json, copy_json, dump_json
 from ._values.labels import require_labels
 from ._values.numbers import dump_exact_json, load_exact_json
@@ -60,9 +69,14 @@ __all__ = [
     "dump_exact_json",
     "dump_json",
     "error_kind",
+    "find_labelled",
+    "has_other_value",
     "is_encrypted",
-    "list_keys",
+    "is_index",
+    "label_execution",
+    "label_stream",
     "load_exact_json",
+    "mark_erased",
     "new_id",
     "parsing",
     "read_spending",
@@ -76,6 +90,8 @@ __all__ = [
     "send_control",
     "settle_spending",
     "signature_of",
+    "unlabelled_kinds",
+    "unsegment",
     "unwrap_lone_error",
     "update_totals",
 ]  # fmt: skip

@@ -22,9 +22,10 @@ from ._basics.recovery import (
 )
 from ._basics.request import EffectCall, EffectRequest, EffectResult
 from ._inbox.ask import ask, post, withdraw
-from ._inbox.inbox import Inbox, list_effects
+from ._inbox.inbox import Inbox
 from ._inbox.questions import Answer, Approver
 from ._inbox.signals import send_signal
+from ._ledger.listing import linked_executions, list_effects
 from ._matching.children import DetachedRunWarning, execute_call, is_found_by_content
 from ._matching.invocation import retry_later
 from ._matching.lookup import effects_of, find_effect, writes_below
@@ -70,6 +71,7 @@ __all__ = [
     "fork",
     "is_found_by_content",
     "is_replaying",
+    "linked_executions",
     "list_effects",
     "perform",
     "post",

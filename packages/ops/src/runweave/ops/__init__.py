@@ -2,6 +2,7 @@
 
 from ._accounts import change_account
 from ._diff import Comparison, Difference, diff, load_contexts
+from ._erase import Erasable, Erasure, erase
 from ._inbox import InboxPage, list_inbox
 from ._program import InvalidProgram, Program, RecordedCall, import_file
 from ._record import RunRecord, export_run
@@ -15,6 +16,8 @@ __all__ = [
     "Chain",
     "Comparison",
     "Difference",
+    "Erasable",
+    "Erasure",
     "InboxPage",
     "InvalidProgram",
     "Program",
@@ -26,6 +29,7 @@ __all__ = [
     "cancel_run",
     "change_account",
     "diff",
+    "erase",
     "export_run",
     "get_run",
     "import_file",

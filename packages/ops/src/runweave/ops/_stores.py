@@ -45,8 +45,14 @@ async def rotate_key(store: Store) -> None:
             "it to one key and use `runweave copy`."
         )
     await store.rotate()
-    if (scrub := getattr(store, "scrub", None)) is not None:
-        await scrub()
+    await scrub(store)
+
+
+async def scrub(store: Store) -> bool:
+    """Wipe what has been deleted from a store's files, and say whether it is one that can."""
+    if (method := getattr(store, "scrub", None)) is not None:
+        await method()
+    return method is not None
 
 
 @asynccontextmanager

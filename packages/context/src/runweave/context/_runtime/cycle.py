@@ -92,6 +92,8 @@ class Cycle:
         self.run, session = run, self._settings.session
         lost = run.cancellation.cancel
         async with session._claim(run.policy(Leasing), lost) if session else nullcontext():
+            if session:
+                await session._label(run)
             self._unfinished = unfinished = await CallCheckpoint.open(run, graph_of(self._context))
             self._blocked: dict[tuple[str, str, bool], Job] = {}
             self._effects: dict[str, list[str]] = {}

@@ -19,7 +19,7 @@ from runweave.core import (
     get_execution,
     read_journal,
 )
-from runweave.core.extend import segment
+from runweave.core.extend import is_index, segment
 from runweave.core.store import Append, Lease
 
 from .._log.streams import require_id, session_stream
@@ -72,7 +72,8 @@ async def delete_with_execution(store: Store, session_id: str, lease: Lease) -> 
     headers = await store.headers(root=id)
     journal = next((header for header in headers if header.kind == "run"), None)
     cycles = await _invocations(store, id, session_id) if journal else []
-    await store.delete([session_stream(session_id)], lease=lease)
+    listings = await store.headers(root=(stream := session_stream(session_id)))
+    await store.delete([stream, *(h.stream for h in listings if is_index(h))], lease=lease)
     if journal is None:
         return
     if all(cycles) and not any(header.kind == "job" for header in headers):

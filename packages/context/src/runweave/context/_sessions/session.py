@@ -1,12 +1,11 @@
 """Sessions and branches, which save a context to a store and load it again."""
 
-import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Self
 
 from runweave.core import InProgress, LeaseLost, Leasing, Run, Store
-from runweave.core.extend import HeldLease, Log, segment
+from runweave.core.extend import HeldLease, Log, label_stream, segment, unsegment
 from runweave.core.store import Lease
 
 from .._context.context import Context, graph_of
@@ -61,6 +60,11 @@ class Session:
         self._cursor.forget()
         self._execution_id = await execution_of(self.store, self.id)
 
+    async def _label(self, run: Run) -> None:
+        """List the session under the labels of a run that works on it, to be erased with that."""
+        assert self.store is not None
+        await label_stream(self.store, session_stream(self.id), run.labels)
+
     async def _save_after(self, run: Run) -> None:
         """Flush the run's effects first, because the new commits depend on them."""
         await run.flush()
@@ -105,6 +109,9 @@ class RunSession(Session):
                 log.append(entry)
             cursor.length = log.length
         await self.run.flush()
+
+    async def _label(self, run: Run) -> None:
+        """Do nothing, since it is erased as a part of its execution."""
 
     async def _save_after(self, run: Run) -> None:
         await self.save()
@@ -209,7 +216,7 @@ def _branch_stream(session_id: str, name: str) -> str:
 async def _names(store: Store, kind: str, prefix: str) -> list[str]:
     streams = (header.stream for header in await store.headers(kind=kind))
     escaped = (stream.removeprefix(prefix) for stream in streams if stream.startswith(prefix))
-    return sorted(re.sub("%(.{6})", lambda found: chr(int(found[1], 16)), n) for n in escaped)
+    return sorted(map(unsegment, escaped))
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ from .._storage.locked import require_key
 from .._storage.protocol import Append, Header, Lease, Store
 from .._values.errors import Conflict, CorruptData
 from .._values.json import JsonObject, canonical_json
+from .erased import is_erased
 from .manifest import Manifest
 from .verify import check_stream
 
@@ -20,7 +21,7 @@ async def copy_store(source: Store, target: Store) -> int:
     the job, and brings along what the source has gained. One that is live in either store, has
     another history in the target or is damaged is left alone: once all the rest are copied, the
     first such raises `InProgress`, `Conflict` or `CorruptData`. The source keeps its records, so
-    stop running from it.
+    stop running from it. An execution that was erased in the target is not brought back.
     """
     for store in (source, target):
         await require_key(store)
@@ -29,6 +30,8 @@ async def copy_store(source: Store, target: Store) -> int:
         try:
             if is_root:
                 async with HeldLease(source, name), HeldLease(target, name) as held:
+                    if await is_erased(target, name) and not await is_erased(source, name):
+                        continue
                     await Manifest.load(source, name)
                     ours, theirs = await source.headers(root=name), await target.headers(root=name)
                     if {h.stream for h in theirs} - {h.stream for h in ours}:

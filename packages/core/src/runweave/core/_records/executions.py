@@ -188,18 +188,6 @@ def _has_marks(header: Header, labels: Mapping[str, str], account: str | None) -
     return has_labels and account in (None, stored.get("account"))
 
 
-async def list_keys(
-    store: Store, *, labels: Mapping[str, str] | None = None, account: str | None = None
-) -> list[str]:
-    """Give the execution ids of the store-wide keys that runs with these marks have used.
-
-    They are found even after those runs are deleted.
-    """
-    kinds = index_kinds("key", account, require_labels(labels))
-    listed = [{header.root or "" for header in await store.headers(kind=kind)} for kind in kinds]
-    return sorted(set.intersection(*listed)) if listed else []
-
-
 async def delete_execution(store: Store, id: str, *, updated: datetime | None = None) -> None:
     """Delete all of an execution's records, those in doubt too.
 

@@ -23,6 +23,7 @@ from .._values.ids import require_execution_id, segment
 from .._values.json import JsonObject
 from .child_budget import is_child_budget, rewind_for_fork
 from .control import control_stream, marked_read
+from .erased import refuse_if_erased
 from .index import index_appends, index_kinds, is_index
 from .journal import no_such_execution, run_stream
 from .manifest import Manifest
@@ -115,6 +116,7 @@ class History:
                         kept[-1] = rewind_for_fork(header, kept[-1], refunds, usage)
                 appends.append(self._copy(header, kept, to))
         async with HeldLease(self.store, to) as held:
+            await refuse_if_erased(self.store, to)
             if await self.store.headers(root=to, limit=1):
                 raise Conflict(f"There is an execution {to!r} already. Give the fork another id.")
             index = index_appends(to, index_kinds("run", self.account, self.labels))

@@ -27,6 +27,7 @@ from .._limits.budget import Budget, Usage
 from .._limits.cancellation import Cancellation
 from .._limits.meter import Meter
 from .._records.control import Control, control_stream, marked_read
+from .._records.erased import refuse_if_erased
 from .._records.events import Event
 from .._records.journal import Packer, run_stream
 from .._records.manifest import Manifest
@@ -213,6 +214,7 @@ class Execution:
         header = await store.header(run_stream(self.id))
         self._began = self.clock.monotonic()
         if header is None:
+            await refuse_if_erased(store, self.id)
             self._summary.limits = budget or Budget()
             return
         found, control = Summary.of(header), await Control.read(store, self.id)

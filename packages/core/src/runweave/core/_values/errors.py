@@ -12,6 +12,7 @@ RunweaveError
 └── StoreError
     ├── NotFound
     ├── Conflict            someone else wrote first
+    │   ├── Erased          use another id or key
     │   ├── IdempotencyConflict
     │   ├── InProgress
     │   └── LeaseLost
@@ -202,6 +203,12 @@ class IdempotencyConflict(Conflict):
 
     kind = "idempotency_conflict"
     question = Fact[str | None]("conflict.question")
+
+
+class Erased(Conflict):
+    """The run or store-wide key was erased. What it did is unknown, so it may not be done again."""
+
+    kind = "erased"
 
 
 class InProgress(Conflict):

@@ -1,6 +1,7 @@
 """Time-ordered ids, and addresses that stay the same after a restart."""
 
 import os
+import re
 import threading
 import time
 from typing import NewType
@@ -44,3 +45,8 @@ def segment(text: str) -> str:
     if text.isprintable() and "/" not in text and "%" not in text and "~" not in text:
         return text
     return "".join(c if c.isprintable() and c not in "/%~" else f"%{ord(c):06X}" for c in text)
+
+
+def unsegment(part: str) -> str:
+    """Undo `segment`."""
+    return re.sub("%(.{6})", lambda found: chr(int(found[1], 16)), part)

@@ -26,7 +26,6 @@ from runweave.core.extend import (
     send_control,
 )
 
-from .._basics.record import EffectRecord
 from .._ledger.state import KIND, Ledger, read_ledger
 from .._matching.changed import CHOICES, choice_in
 from .edits import check_edit
@@ -172,11 +171,6 @@ class Inbox:
                 )
             except Conflict:
                 continue
-
-
-async def list_effects(store: Store, execution_id: str) -> list[EffectRecord]:
-    """Give the stored effects of an execution, oldest first."""
-    return (await read_ledger(store, execution_id)).effects
 
 
 def _require_same(ledger: Ledger, id: str, earlier: JsonObject, reply: JsonObject) -> None:

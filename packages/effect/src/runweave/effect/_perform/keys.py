@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from runweave.core import LeaseLost, Leasing, Run, StoreError, Waiting, digest
+from runweave.core import Erased, LeaseLost, Leasing, Run, StoreError, Waiting, digest
 from runweave.core.extend import GRACE, Execution
 
 from .._basics.record import Call, subject_of
@@ -24,7 +24,13 @@ async def open_key(run: Run, own: LedgerWriter, call: Call) -> AsyncIterator[Led
     """Hold the lease on the execution that `call.key_execution` names, and give its ledger."""
     id, name = call.key_execution or "", subject_of(call.capability)
     execution = Execution(id, run.store, run.cancellation.child(), kind="key", after=run.execution)
-    await execution.open(run.id, name=name, policy=run.policy(Leasing))
+    try:
+        await execution.open(run.id, name=name, policy=run.policy(Leasing))
+    except Erased:
+        raise Erased(
+            f"{name!r} was called with this key before, and that record was erased, so the call is "
+            "neither repeated nor replayed. For new work, use another key."
+        ) from None
     status, ledger = "failed", None
     try:
         ledger = await LedgerWriter.read(execution)

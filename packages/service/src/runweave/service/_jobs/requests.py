@@ -15,7 +15,7 @@ from runweave.core import (
     get_execution,
     request_cancel,
 )
-from runweave.core.extend import clock_of
+from runweave.core.extend import clock_of, label_execution
 
 from .job import Job, prepare
 from .submission import Submission
@@ -62,8 +62,10 @@ async def _store(
     if "account" in submission.options:
         await get_account(store, submission.options["account"])
     while (job := await Job.find(store, id)) is None or not is_needless(job):
+        listed = await label_execution(store, id, submission.options.get("labels"))
         with suppress(Conflict):
-            return await store.append([await prepare(store, id, job, submission, queued=queued)])
+            submitted = await prepare(store, id, job, submission, queued=queued)
+            return await store.append([submitted, *listed])
     return None
 
 

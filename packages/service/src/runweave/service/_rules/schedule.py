@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 
 from runweave.core import Conflict, InvalidInput, JsonObject, NotFound, Store
-from runweave.core.extend import Chain, parsing, read_with_header
+from runweave.core.extend import Chain, label_execution, parsing, read_with_header
 from runweave.core.store import Append
 
 from .._jobs.job import Job, prepare
@@ -103,9 +103,11 @@ class Schedule:
             if last is not None and last.is_open:
                 return await _write(store, chain, mark | {"upto": due})
         id = f"{self.name}-{datetime.fromtimestamp(due, UTC):%Y%m%dT%H%M%SZ}"
-        started = []
+        started: list[Append] = []
         if await Job.find(store, id) is None:
-            started.append(await prepare(store, id, None, replace(self.submission, time=now)))
+            with suppress(Conflict):  # the id was erased, or is another customer's
+                started = await label_execution(store, id, self.submission.options.get("labels"))
+                started.append(await prepare(store, id, None, replace(self.submission, time=now)))
         return await _write(store, chain, mark | {"upto": due, "last": id}, *started)
 
     def _latest(self, first: float, now: float) -> float:
