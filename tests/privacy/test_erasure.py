@@ -457,3 +457,16 @@ def test_the_command(cli, tmp_path):
     assert (done.code, done.json["runs"], done.json["elsewhere"]) == (0, ["live"], 1)
     assert ADA.encode() not in files_of(path)
     assert not note.exists()
+
+
+@pytest.mark.contract("B60")
+async def test_an_export_has_the_store_wide_effects_and_outlasts_their_erasure():
+    shop = Shop(store := MemoryStore())
+    await shop.chat(ADA, "first")
+    await shop.chat(ADA, "second", labels=None)
+
+    exported = await ops.export_run(store, "second")
+    [mailed] = (effect for effect in exported["effects"] if effect["kind"] == "tool")
+    assert (mailed["path"], mailed["input"]) == ("turn-1/call-1", {"to": ADA})
+    await ops.erase(store, HERS)
+    assert (await ops.export_run(store, "second"))["transcripts"] == exported["transcripts"]

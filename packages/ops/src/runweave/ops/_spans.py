@@ -196,7 +196,7 @@ class _Tree:
         kind, _, name = (record.capability if record else event.data["capability"]).partition(":")
         kind, name = record.kind if record else kind, name or kind
         name = name.rpartition("/")[2] if kind == "step" else name
-        if record is None:  # under a store-wide key, and so recorded elsewhere
+        if record is None:  # under a store-wide key that is erased, or of format 1
             call = self._open_call(event.run_id, name)
             span = call or self._span(run.path, kind, name, f"/effect/{id}")
         elif record.named:

@@ -20,7 +20,7 @@ async def list_effects(store: Store, execution_id: str) -> list[EffectRecord]:
     for call in ledger.calls.values():
         if call.key_execution is not None:
             for record in (await read_ledger(store, call.key_execution)).effects:
-                keyed.setdefault(record.id, replace(record, path=call.path))
+                keyed.setdefault(record.id, replace(record, path=call.path, named=True))
     return list(merge(ledger.effects, keyed.values(), key=lambda record: record.time))
 
 
