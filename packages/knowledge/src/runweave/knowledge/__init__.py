@@ -7,6 +7,8 @@ from ._agents.citations import (
     check_citations,
     cited_answer,
 )
+from ._agents.memory import Fact, Memory, Origin
+from ._agents.memory_tools import memory_tools
 from ._documents.reading import Loader
 from ._errors import DocumentError, EmbedderChanged, UnsupportedAnswer
 from ._index.index import Index
@@ -22,11 +24,14 @@ __all__ = [
     "CitedAnswer",
     "DocumentError",
     "EmbedderChanged",
+    "Fact",
     "Hit",
     "Index",
     "Loader",
     "LocalEmbedder",
     "LocalReranker",
+    "Memory",
+    "Origin",
     "RequireCitations",
     "Reranker",
     "SyncProgress",
@@ -34,5 +39,6 @@ __all__ = [
     "UnsupportedAnswer",
     "check_citations",
     "cited_answer",
+    "memory_tools",
     "word_shares",
 ]

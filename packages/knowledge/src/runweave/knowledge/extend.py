@@ -5,18 +5,18 @@ from ._documents.folder import is_hidden, walk
 from ._documents.passages import spans
 from ._documents.reading import FORMATTED, Reader
 from ._documents.text import read_html
-from ._index.spending import charge_embedding
+from ._ranking.embedding import embed, paid_by
 from ._ranking.fts import rank_texts
-from ._ranking.vectors import embed, nearest
+from ._ranking.words import has_code
 
 __all__ = [
     "FORMATTED",
     "Reader",
-    "charge_embedding",
     "detect_encoding",
     "embed",
+    "has_code",
     "is_hidden",
-    "nearest",
+    "paid_by",
     "rank_texts",
     "read_html",
     "spans",

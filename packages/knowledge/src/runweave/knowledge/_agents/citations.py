@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,9 @@ from runweave.tool import Tool
 
 from .._errors import UnsupportedAnswer, require_count
 from .._ranking.fts import word_shares
-from .._ranking.words import terms
+from .._ranking.words import query_terms, terms
 from .._values import Hit
-from .search_tool import NAME, retrieved
+from .search_tool import NAME, is_search_tool, retrieved
 
 DONT_KNOW = "I don't know."
 """The answer of an agent whose documents do not hold one."""
@@ -23,6 +23,8 @@ _ID = re.compile(r"\b[0-9a-f]{12}\b")
 _CITATION = re.compile(r"\[[^\[\]]*?\b[0-9a-f]{12}\b[^\[\]]*\]")
 _LIST_NUMBER = re.compile(r"^\s*\d+[.)]\s", re.MULTILINE)
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_SENTENCE_END = re.compile(r"[.!?]\s|[。！？\n]")
+_SHORTEST_CLAIM = 3  # words; "Yes." and "According to the handbook:" claim nothing
 _ADMISSIONS = (terms(DONT_KNOW), terms("I do not know."))
 
 Searches = Iterable[Tool[Any] | str]
@@ -45,13 +47,13 @@ class CitedAnswer:
 
 
 def check_citations(
-    answer: str, passages: Iterable[Hit], *, question: str = "", min_overlap: float = 0.4
+    answer: str, passages: Iterable[Hit], *, min_overlap: float = 0.4
 ) -> CitedAnswer:
     """Check an answer that cites passages by id, as in `130 EUR [3fa9c2e01b7d]`.
 
-    It must cite at least one, and only from `passages`. Those must have each of its numbers that
-    is not in the `question`, and a share `min_overlap` of its words. This catches invented sources,
-    figures and topics. It does not catch a passage that is misread, as by dropping a "not".
+    It must cite at least one, and only from `passages`. Those must have each of its numbers, and a
+    share `min_overlap` of each sentence's words. This catches invented sources, figures and topics.
+    It does not catch a passage that is misread, as by dropping a "not".
     """
     known = {hit.id: hit for hit in passages}
     ids = dict.fromkeys(_ID.findall(" ".join(_CITATION.findall(answer))))
@@ -63,10 +65,14 @@ def check_citations(
     claim = _LIST_NUMBER.sub("", _CITATION.sub("", answer))
     support = "\n".join(f"{hit.citation}\n{hit.text}" for hit in cited)
     figures = "\n".join(f"{hit.section}\n{hit.text}" for hit in cited)
-    if _numbers(claim) - _numbers(f"{figures}\n{question}"):
+    # A model may spell a citation out, and a file's name or line is no figure.
+    for name in (name for hit in cited for name in (hit.citation, hit.path)):
+        claim = claim.replace(name, "")
+    if _numbers(claim) - _numbers(figures):
         return CitedAnswer(DONT_KNOW, (), "it has a number that its passages do not")
-    if word_shares(claim, [support])[0] < min_overlap:
-        return CitedAnswer(DONT_KNOW, (), "too few of its words are in its passages")
+    sentences = [s for s in _SENTENCE_END.split(claim) if len(query_terms(s)) >= _SHORTEST_CLAIM]
+    if any(word_shares(part, [support])[0] < min_overlap for part in (claim, *sentences)):
+        return CitedAnswer(DONT_KNOW, (), "too few of a sentence's words are in its passages")
 
     def spelt_out(found: re.Match[str]) -> str:
         return f"[{'; '.join(known[id].citation for id in _ID.findall(found[0]))}]"
@@ -86,10 +92,9 @@ def cited_answer(
     transcript: Sequence[Message], *, tools: Searches = (NAME,), min_overlap: float = 0.4
 ) -> CitedAnswer:
     """Check the last answer in an agent's transcript against what its search `tools` returned."""
-    question = next((message.text for message in transcript if message.role == "user"), "")
     answer = transcript[-1].text if transcript and transcript[-1].role == "assistant" else ""
     passages = retrieved(transcript, [t if isinstance(t, str) else t.name for t in tools])
-    return check_citations(_prose(answer), passages, question=question, min_overlap=min_overlap)
+    return check_citations(_prose(answer), passages, min_overlap=min_overlap)
 
 
 def _prose(answer: str) -> str:
@@ -98,17 +103,26 @@ def _prose(answer: str) -> str:
         values = json.loads(answer)
     except ValueError:
         return answer
-    return "\n".join(map(str, values.values())) if isinstance(values, dict) else answer
+    return "\n".join(_values_in(values)) if isinstance(values, dict | list) else answer
+
+
+def _values_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _values_in(part)
+    elif value is not None and not isinstance(value, bool):
+        yield f"[{value}]" if _ID.fullmatch(str(value)) else str(value)
 
 
 class RequireCitations(Policy):
     """Accepts only an answer that passes `cited_answer`, or that is `DONT_KNOW`.
 
     The model is told what is wrong `retries` times. After that, `UnsupportedAnswer` is raised.
+    `tools` are by default those of the agent's that an index made.
     """
 
     def __init__(
-        self, *, tools: Searches = (NAME,), retries: int = 2, min_overlap: float = 0.4
+        self, *, tools: Searches = (), retries: int = 2, min_overlap: float = 0.4
     ) -> None:
         require_count("retries", retries)
         self._tools, self._retries, self._min_overlap = tuple(tools), retries, min_overlap
@@ -116,11 +130,13 @@ class RequireCitations(Policy):
     async def review(self, turn: Turn, answer: Response) -> str | None:
         """Send an unsupported answer back with the reason."""
         transcript = [*turn.transcript, answer.message]
-        checked = cited_answer(transcript, tools=self._tools, min_overlap=self._min_overlap)
+        tools = self._tools or [each.name for each in turn.tools if is_search_tool(each)] or [NAME]
+        checked = cited_answer(transcript, tools=tools, min_overlap=self._min_overlap)
         if checked.verified or terms(_prose(answer.text)) in _ADMISSIONS:
             turn.note("runweave.uncited", 0)
             return None
         if (refused := turn.notes.get("runweave.uncited", 0)) >= self._retries:
+            turn.note("runweave.uncited", 0)  # for the next question
             raise UnsupportedAnswer(
                 f"The model's answer was refused {refused + 1} time(s), last because "
                 f"{checked.problem}. Reword the question, or use another model."

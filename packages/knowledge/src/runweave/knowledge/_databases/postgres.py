@@ -66,7 +66,16 @@ FROM kb.files JOIN kb.passages USING (file) JOIN kb.vectors USING (content)
 WHERE labels @> $3::text::jsonb ORDER BY score DESC, row LIMIT $2
 """
 _UNEMBEDDED = "NOT EXISTS (SELECT FROM kb.vectors WHERE vectors.content = passages.content)"
+# Hosts put extensions in a schema of their own, which the URL's search path may lack.
+_FIND_PGVECTOR = """
+SELECT set_config('search_path', extnamespace::regnamespace::text, true)
+FROM pg_extension WHERE extname = 'vector'
+"""
 _MAX_INDEXED_DIMENSIONS = 2000
+_BAD_URL = (
+    "The index's URL must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with each "
+    "of @ / ? # in a password percent-encoded."
+)
 
 
 class Postgres:
@@ -107,8 +116,10 @@ class Postgres:
                         await db.execute(self._sql(_SCHEMA))
             [(format,)] = await self._fetch("SELECT format FROM kb.state")
             require_format(format, f"The index in the schema {self._schema}")
-        except BaseException:
+        except BaseException as error:
             self._pool.terminate()
+            if type(error) is ValueError:  # the driver's text may hold a part of the password
+                raise InvalidInput(_BAD_URL) from None
             raise
 
     async def _exists(self) -> bool:
@@ -199,16 +210,18 @@ class Postgres:
             require_embedding(stored := await self._embedding(db), given)
             if stored is None:
                 await self._create_vectors(db, given)
+            await db.execute(_FIND_PGVECTOR)
             await db.executemany(self._sql(insert), zip(contents, vectors.tolist(), strict=True))
 
     async def _create_vectors(self, db: Any, embedding: Embedding) -> None:
         try:
-            await db.execute("CREATE EXTENSION IF NOT EXISTS vector")
+            await db.execute("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
         except self._asyncpg.PostgresError as error:
             raise StorageError(
                 f"Searching by meaning needs pgvector: {error.message}. Install it on the server, "
                 "and run CREATE EXTENSION vector."
             ) from error
+        await db.execute(_FIND_PGVECTOR)
         columns = f"content text PRIMARY KEY, vector vector({embedding.dimensions}) NOT NULL"
         await db.execute(self._sql(f"CREATE TABLE kb.vectors ({columns})"))
         if embedding.dimensions <= _MAX_INDEXED_DIMENSIONS:
@@ -225,6 +238,7 @@ class Postgres:
 
     async def by_vector(self, vector: Vectors, labels: Labels, limit: int) -> Ranking:
         async with self._transaction() as db:
+            await db.execute(_FIND_PGVECTOR)
             if labels:
                 sql, filter = self._sql(_NEAREST_WITH_LABELS), json.dumps(labels)
                 found = await db.fetch(sql, vector.tolist(), limit, filter)
@@ -241,6 +255,5 @@ class Postgres:
         )
         return {row: hit_of(*columns) for row, *columns in found}
 
-    async def row_of(self, id: str) -> int | None:
-        found = await self._fetch("SELECT row FROM kb.passages WHERE id = $1", id)
-        return int(found[0][0]) if found else None
+    async def rows_of(self, id: str) -> list[int]:
+        return [row for (row,) in await self._fetch("SELECT row FROM kb.passages WHERE id = $1", id)]

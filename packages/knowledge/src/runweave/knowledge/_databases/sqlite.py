@@ -269,9 +269,8 @@ class Sqlite:
         return {row: hit_of(*columns) for row, *columns in found}
 
     @_reads
-    def row_of(self, id: str) -> int | None:
-        row: int | None = self._one("SELECT row FROM passages WHERE id = ?", id)
-        return row
+    def rows_of(self, id: str) -> list[int]:
+        return [row for (row,) in self._db.execute("SELECT row FROM passages WHERE id = ?", [id])]
 
 
 def _rows_with(labels: Labels) -> tuple[str, list[str]]:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from runweave.core import InvalidInput
+
 from .._errors import DocumentError
 from .._values import Block
 from .office import read_docx, read_xlsx
@@ -59,13 +61,26 @@ class Reader:
             else:
                 yield from (Block(part) if isinstance(part, str) else part for part in loaded)
         elif kind in _BINARY:
-            yield from _BINARY[kind](path)
+            yield from _read_binary(path, _BINARY[kind])
         else:
             data, read = path.read_bytes(), _TEXT[kind]
             declared = declared_encoding(data) if read is read_html else None
             if "\0" in (text := decode(data, declared or self._encoding)):
                 raise DocumentError("it is not text. Check its extension.")
             yield from read(text)
+
+
+def _read_binary(path: Path, read: Callable[[Path], Iterator[Block]]) -> Iterator[Block]:
+    try:
+        yield from read(path)
+    except (InvalidInput, OSError, MemoryError):
+        raise
+    except BaseException as error:
+        # The libraries raise what they like at a damaged file, and a Rust panic is no Exception.
+        if isinstance(error, Exception) or type(error).__name__ == "PanicException":
+            problem = f"it is damaged, or is not a {path.suffix.lower()} file. Save it again."
+            raise DocumentError(problem) from error
+        raise
 
 
 def require_size(path: Path, most: int) -> None:

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import anyio
 
-from runweave.core import Capability, InvalidInput, Run, digest
-from runweave.effect import DetachedRunWarning, EffectCall
+from runweave.core import Capability, CapabilityDenied, InvalidInput, Run, digest
+from runweave.effect import DetachedRunWarning, EffectCall, EffectRequest
 from runweave.model import Embedder, Price
 from runweave.tool import Tool
 
@@ -21,12 +21,14 @@ from .._databases.postgres import Postgres
 from .._databases.protocol import Database, Embedding, require_embedding
 from .._databases.sqlite import Sqlite
 from .._documents.reading import Loader, Reader
-from .._errors import EmbedderChanged, require_count
-from .._ranking.vectors import Vectors, embed
+from .._errors import EmbedderChanged, library, require_count
+from .._local.models import LocalEmbedder
+from .._ranking.embedding import embed, name_of, paid_by, require_price
+from .._ranking.vectors import Vectors, as_array
 from .._values import Hit, Labels, checked_labels
+from .effects import recorded
 from .scan import Scan, storable_name
 from .search import RERANKED, Reranker, find, rerank
-from .spending import charge_embedding, name_of, recorded
 from .sync import Progress, SyncReport, sync_files, sync_vectors
 
 _MAX_QUERY = 10_000
@@ -60,7 +62,10 @@ class Index:
         if reranker is not None and not hasattr(reranker, "rerank"):
             raise InvalidInput("`reranker` needs a method `rerank`, as LocalReranker() has.")
         require_count("passage_size", passage_size, 50)
-        self.name, self._embedder, self._reranker, self._price = name, embedder, reranker, price
+        if embedder is not None:
+            library("numpy", "vectors")  # before anything is paid for
+        self.name, self._embedder, self._reranker = name, embedder, reranker
+        self._price = price or (embedder.price if isinstance(embedder, LocalEmbedder) else None)
         self._loaders, self._passage_size = loaders, passage_size
         self._capability = Capability(name, kind="resource", effect="read_only")
         self._database, self._open = _database_at(os.fspath(location), name), False
@@ -119,7 +124,6 @@ class Index:
                     f"The files of {root} have labels. Give them again, or labels={{}} for none."
                 )
             report = await sync_files(db, root, scan, stored, progress)
-            report.missing_folders = [f for f in await db.folders() if not os.path.isdir(f)]
             if self._embedder is not None:
                 made_by = await self.embedded_by()
                 report.embedder_changed = made_by not in (None, name_of(self._embedder))
@@ -132,9 +136,7 @@ class Index:
         self, embedder: Embedder, run: Run | None, texts: dict[str, str], replace: bool
     ) -> bool:
         async def work() -> None:
-            if run is not None:
-                await charge_embedding(run, list(texts.values()), self._price)
-            vectors = await embed(embedder, list(texts.values()))
+            vectors = await self._embed(embedder, list(texts.values()))
             if replace:  # not before now, so that an embedder that fails costs no vectors
                 await self._db.drop_vectors()
             await self._db.add_vectors(name_of(embedder), list(texts), vectors)
@@ -142,9 +144,14 @@ class Index:
         if run is None:
             await work()
             return True
-        # The vectors are kept in the index, so a replay finds them gone only if it was deleted.
-        input = {"embed": digest(list(texts))[:16], "passages": len(texts)}
-        return not (await recorded(run, self._capability, input, work)).replayed
+        input = {"embed": digest(list(texts))[:16], "passages": len(texts), "replace": replace}
+        result = await recorded(run, EffectRequest(self._capability, input, resumable=True), work)
+        # The vectors are kept in the index, so a replayed batch lacks them only if that was lost.
+        return not result.replayed or (replace and await self.embedded_by() == name_of(embedder))
+
+    async def _embed(self, embedder: Embedder, texts: list[str], query: bool = False) -> Vectors:
+        require_price(embedder, self._price)
+        return as_array(await embed(embedder, texts, self._price, query=query))
 
     async def remove(
         self, folder: str | os.PathLike[str] | None = None, *, labels: Labels | None = None
@@ -182,26 +189,26 @@ class Index:
             self._run_for("search", run),
         )
         if run is None:
-            return await self._search(query, limit, wanted, None)
+            return await self._search(query, limit, wanted)
 
         async def work() -> Any:
-            return [hit.to_json() for hit in await self._search(query, limit, wanted, run)]
+            return [hit.to_json() for hit in await self._search(query, limit, wanted)]
 
         input = {"search": query, "limit": limit, "labels": wanted}
-        found = await recorded(run, self._capability, input, work)
+        found = await recorded(run, EffectRequest(self._capability, input), work)
         return [Hit.from_json(hit) for hit in found.output]
 
-    async def _search(self, query: str, limit: int, labels: Labels, payer: Run | None) -> list[Hit]:
+    async def _search(self, query: str, limit: int, labels: Labels) -> list[Hit]:
         db = self._db
         if not (limit and query.strip()):
             return []
-        vector = await self._vector_of(query, payer)
+        vector = await self._vector_of(query)
         if self._reranker is None:
             return await find(db, query, vector, labels, limit)
         hits = await find(db, query, vector, labels, max(limit, RERANKED))
         return (await rerank(self._reranker, query, hits))[:limit] if hits else []
 
-    async def _vector_of(self, query: str, payer: Run | None) -> "Vectors | None":
+    async def _vector_of(self, query: str) -> "Vectors | None":
         if self._embedder is None:
             return None
         name = name_of(self._embedder)
@@ -212,16 +219,15 @@ class Index:
                 f"The index was synced with {stored.embedder if stored else 'no embedder'}, and is "
                 f"searched with {name}. Sync it again, or open it as it was synced."
             )
-        if payer is not None:
-            await charge_embedding(payer, [query], self._price)
-        vector: Vectors = (await embed(self._embedder, [query], query=True))[0]
+        vector: Vectors = (await self._embed(self._embedder, [query], query=True))[0]
         require_embedding(stored, Embedding(name, len(vector)))
         return vector
 
-    async def get(self, id: str) -> Hit | None:
-        """Give the passage with an id, or None if it has changed or gone."""
-        row = await self._db.row_of(id)
-        return None if row is None else (await self._db.hits([row])).get(row)
+    async def get(self, id: str, *, labels: Labels | None = None) -> Hit | None:
+        """Give the passage with an id and all `labels`, or None if it has changed or gone."""
+        wanted = checked_labels(labels).items()
+        found = await self._db.hits(await self._db.rows_of(_checked_query(id)))
+        return next((hit for hit in found.values() if wanted <= hit.labels.items()), None)
 
     async def embedded_by(self) -> str | None:
         """Name the embedder that made the stored vectors, if there are any."""
@@ -231,17 +237,24 @@ class Index:
     def as_tool(
         self,
         *,
-        labels: Labels | None = None,
+        labels: Labels | Callable[[Run], Labels] | None = None,
         limit: int = 5,
         name: str = NAME,
         description: str = DESCRIPTION,
     ) -> Tool[Any]:
-        """Give a tool that searches the files with all `labels`. The model sets only the query."""
+        """Give a tool that searches the files with all `labels`. The model sets only the query.
+
+        For many customers, `labels` is a function of the run, such as `lambda run: run.labels`.
+        """
         require_count("limit", limit, 1)
-        wanted = checked_labels(labels)
+        fixed = {} if callable(labels) else checked_labels(labels)
 
         async def search(query: str, run: Run) -> Sequence[Hit]:
-            return await self._search(_checked_query(query), limit, wanted, run)
+            wanted = checked_labels(labels(run)) if callable(labels) else fixed
+            if callable(labels) and not wanted:
+                raise CapabilityDenied(f"The run has no labels for {name!r}, so it may not search.")
+            with paid_by(run):
+                return await self._search(_checked_query(query), limit, wanted)
 
         return search_tool(search, name, description)
 

@@ -17,7 +17,7 @@ from .._errors import DocumentError
 from .._ranking.words import terms
 from .._values import Block
 
-_READING = 1  # raise it when files are read or cut in another way, so that all are read again
+_READING = 2  # raise it when files are read or cut in another way, so that all are read again
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ class Scan:
     def _passages(self, path: str, blocks: list[Block]) -> list[Passage]:
         made, seen, name = [], Counter[str](), str(PurePosixPath(path).with_suffix(""))
         for block in passages(blocks, self.passage_size):
-            seen[stem := digest([self.folder, path, block.section, block.text])] += 1
+            seen[stem := digest([path, block.section, block.text])] += 1
             words = " ".join(terms(f"{name}\n{block.sheet}\n{in_context(block)}"))
             id, content = digest([stem, seen[stem]])[:12], digest(in_context(block))[:32]
             made.append(Passage(id, block, words, content))

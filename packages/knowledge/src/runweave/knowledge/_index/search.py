@@ -8,7 +8,7 @@ from typing import Protocol
 from runweave.model import ProtocolError
 
 from .._databases.protocol import Database
-from .._ranking.fusion import DEPTH, fuse
+from .._ranking.fusion import DEPTH, exact_first, fuse
 from .._ranking.vectors import Vectors
 from .._ranking.words import is_code, query_terms
 from .._values import Hit, Labels
@@ -31,12 +31,9 @@ async def find(
     rankings = [await db.by_words(terms, labels, depth)] if terms else []
     if vector is not None:
         rankings.append(await db.by_vector(vector, labels, depth))
-    scores = fuse(rankings)
-    # Vectors blur a code such as E4711, so a passage that has it goes before all that do not.
     codes = [term for term in terms if is_code(term)]
-    if codes and 0 < len(exact := await db.by_words(codes, labels, DEPTH)) < DEPTH:
-        rows = dict(exact)
-        scores = {row: (scores.get(row, 0) + (row in rows)) / 2 for row in {*scores, *rows}}
+    exact = dict(await db.by_words(codes, labels, DEPTH)) if codes else {}
+    scores = exact_first(fuse(rankings), exact)
     if not scores:
         return []
     lowest = sorted(scores.values(), reverse=True)[:limit][-1]

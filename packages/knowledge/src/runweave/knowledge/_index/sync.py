@@ -4,6 +4,7 @@ Files are stored in batches, each file whole, and then the passages that lack a 
 in batches. What is left to do is read from the index, so a sync that was killed just goes on.
 """
 
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -36,6 +37,8 @@ class SyncReport:
     """How many passages were embedded."""
     embedder_changed: bool = False
     """Whether the index had another embedder's vectors, so that all were made again."""
+    moved_from: list[str] = field(default_factory=list)
+    """Where the index had this folder before it was moved. It has been dropped from there."""
     missing_folders: list[str] = field(default_factory=list)
     """Other folders in the index that are no longer there. They are searched until removed."""
 
@@ -72,9 +75,25 @@ async def sync_files(
         if news := [one for one in batch if _note(report, one, stored.get(one.file.path))]:
             await db.write(scan.folder, news)
         progress(SyncProgress("reading", done := done + len(batch), len(entries)))
-    if report.removed or report.changed:
+    await _drop_earlier_places(db, scan.folder, report)
+    if report.removed or report.changed or report.moved_from:
         await db.tidy()
     return report
+
+
+async def _drop_earlier_places(db: Database, folder: str, report: SyncReport) -> None:
+    """Drop another path to this folder, and a folder that is gone and had mostly the same files."""
+    for other in await db.folders():
+        is_there = os.path.isdir(other)
+        if other == folder or (is_there and os.path.realpath(other) != os.path.realpath(folder)):
+            continue
+        old, new = await db.files(other), {file.path: file for file in await db.files(folder)}
+        kept = [file for file in old if file.path in new and new[file.path].labels == file.labels]
+        if 2 * sum(is_there or new[file.path] == file for file in kept) >= len(old):
+            await db.delete(other, [file.path for file in old])
+            report.moved_from.append(other)
+        elif not is_there:
+            report.missing_folders.append(other)
 
 
 def _examine_some(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from anyio.to_thread import run_sync
 
 from runweave.core import InvalidInput
+from runweave.model import Price
 
 from .network import Network
 
@@ -55,6 +56,7 @@ class LocalEmbedder(_LocalModel):
     query or passage, such as `query: `.
     """
 
+    price = Price(input="0", output="0")
     _usual_tokens = 256
 
     def __init__(

@@ -31,11 +31,12 @@ class Network:
         for file in _SETTINGS:
             if (folder / file).is_file():
                 self.settings |= json.loads((folder / file).read_bytes())
-        self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         longest = max_tokens or self.settings.get("max_seq_length") or usual_tokens
         positions = self.settings.get("max_position_embeddings", longest)
-        self._tokenizer.enable_truncation(min(longest, positions))
-        self._tokenizer.enable_padding(pad_id=self.settings.get("pad_token_id") or 0)
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer.truncation = tokenizers.Truncation(min(longest, positions))
+        tokenizer.padding = tokenizers.Padding(pad_id=self.settings.get("pad_token_id") or 0)
+        self._tokenizer = tokenizer.compile()
         self._forward = _onnx(weights) if weights.suffix == ".onnx" else self._bert(name, weights)
 
     def _bert(self, name: str, weights: Path) -> Forward:
@@ -70,10 +71,10 @@ def _onnx(path: Path) -> Forward:
 
 def _download(name: str) -> Path:
     """Give the cached copy's folder. The hub is asked only if that has no weights yet."""
-    hub = library("huggingface_hub", "local")
+    hub, errors = library("huggingface_hub", "local"), library("huggingface_hub.errors", "local")
 
     def fetch(file: str, cached: bool = False) -> Path | None:
-        with suppress(hub.errors.EntryNotFoundError):
+        with suppress(errors.EntryNotFoundError):
             return Path(hub.hf_hub_download(name, file, local_files_only=cached))
         return None
 
@@ -89,6 +90,6 @@ def _download(name: str) -> Path:
                 fetch(file)
             if any(map(fetch, _WEIGHTS)):  # last, since they mark the copy as whole
                 return tokenizer.parent
-    except (OSError, ValueError, hub.errors.HfHubHTTPError) as error:
+    except (OSError, ValueError, errors.HfHubHTTPError) as error:
         raise InvalidInput(f"{missing} Check its name.") from error
     raise InvalidInput(f"{missing} Check its name, and the network.")

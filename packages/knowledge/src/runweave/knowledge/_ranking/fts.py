@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from .words import query_terms, terms
+from .fusion import exact_first
+from .words import is_code, query_terms, terms
 
 CREATE_WORDS = "CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter ascii')"
 
@@ -14,16 +15,25 @@ def any_of(wanted: Iterable[str]) -> str:
 
 
 def rank_texts(query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
-    """Give the index and word share of each text that matches, best first by BM25.
+    """Give the index and score of each text that matches, best first by BM25, and ties in order.
 
-    Equal texts keep their order.
+    The best scores its share of the query's words, and the others less in proportion.
     """
     if not (wanted := query_terms(query)):
         return []
     with _table_of(texts) as db:
-        shares = _shares(db, wanted, len(texts))
-        ranked = "SELECT rowid FROM words(?) ORDER BY bm25(words), rowid"
-        return [(index, shares[index]) for (index,) in db.execute(ranked, [any_of(wanted)])]
+        if not (found := _bm25(db, wanted)):
+            return []
+        most, exact = max(found.values()), _bm25(db, [term for term in wanted if is_code(term)])
+        scores = exact_first({index: score / most for index, score in found.items()}, exact)
+        order = sorted(scores, key=lambda index: (-scores[index], index))
+        scale = _shares(db, wanted, len(texts))[order[0]] / scores[order[0]]
+    return [(index, scores[index] * scale) for index in order]
+
+
+def _bm25(db: sqlite3.Connection, wanted: Sequence[str]) -> dict[int, float]:
+    sql = "SELECT rowid, -bm25(words) FROM words(?)"
+    return dict(db.execute(sql, [any_of(wanted)])) if wanted else {}
 
 
 def word_shares(query: str, texts: Sequence[str]) -> list[float]:

@@ -1,7 +1,7 @@
 """Reciprocal rank fusion, which needs no common scale for the rankings' scores."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 Ranking = Sequence[tuple[int, float]]
 """Rows and their scores, best first."""
@@ -19,3 +19,13 @@ def fuse(rankings: Sequence[Ranking]) -> dict[int, float]:
         for place, (row, score) in enumerate(ranking, 1):
             scores[row] += (_K + 1) / (_K + ranks.setdefault(score, place)) / len(filled)
     return scores
+
+
+def exact_first(scores: Mapping[int, float], exact: Collection[int]) -> Mapping[int, float]:
+    """Put the rows that have the query's code, such as E4711, before all that do not.
+
+    A code that very many rows have tells nothing, and changes nothing.
+    """
+    if not 0 < len(exact) < DEPTH:
+        return scores
+    return {row: (scores.get(row, 0) + (row in exact)) / 2 for row in {*scores, *exact}}

@@ -1,9 +1,9 @@
-"""Embedding texts, and ranking by the cosine of their vectors."""
+"""Ranking by the cosine of vectors. NumPy is imported only when there are some."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from runweave.model import Embedder, ProtocolError
+from .._errors import library
 
 if TYPE_CHECKING:
     import numpy as np
@@ -12,20 +12,9 @@ if TYPE_CHECKING:
 Vectors: TypeAlias = "NDArray[np.float32]"
 
 
-async def embed(embedder: Embedder, texts: Sequence[str], *, query: bool = False) -> Vectors:
-    """Give a row of length 1 for each text. A query goes to `embed_queries`, if there is one."""
-    import numpy as np  # slow to import
-
-    method = getattr(embedder, "embed_queries", embedder.embed) if query else embedder.embed
-    if len(given := await method(list(texts))) != len(texts):
-        raise ProtocolError(f"The embedder gave {len(given)} vectors for {len(texts)} texts.")
-    if len({len(vector) for vector in given}) != 1 or not len(given[0]):
-        raise ProtocolError("The embedder's vectors are empty, or differ in length.")
-    if not np.isfinite(vectors := np.array(given, "<f4")).all():
-        raise ProtocolError("The embedder gave a vector with NaN or infinity in it.")
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    unit: Vectors = vectors / np.where(lengths > 0, lengths, np.float32(1))
-    return unit
+def as_array(rows: Sequence[Sequence[float]]) -> Vectors:
+    array: Vectors = library("numpy", "vectors").array(rows, "<f4")
+    return array
 
 
 def nearest(

@@ -63,6 +63,13 @@ def query_terms(query: str) -> list[str]:
 
 
 def is_code(term: str) -> bool:
-    """Say whether a term mixes letters and digits, as `e4711` does and `2nd` does not."""
-    mixed = _DIGIT.search(term) and re.search("[a-z]", term)
-    return bool(mixed) and len(term) > 3 and not re.fullmatch(r"\d+(st|nd|rd|th|s)", term)
+    """Say whether a term names one thing, as `e4711` and `204711` do, and `2nd` and `2031` do not."""
+    if not re.search("[a-z]", term):
+        return bool(re.fullmatch(r"[0-9]{5,}|[0-9/_-]{6,}", term))
+    ordinal = re.fullmatch(r"\d+(st|nd|rd|th|s)", term)
+    return bool(_DIGIT.search(term)) and len(term) > 3 and not ordinal
+
+
+def has_code(query: str) -> bool:
+    """Say whether a query has a code in it, which a search by meaning would blur."""
+    return any(map(is_code, query_terms(query)))

@@ -1,0 +1,16 @@
+"""What this package's tools and effects do about a crash or bad arguments."""
+
+from runweave.core import InvalidInput, NotFound
+from runweave.effect import EffectCall, NotExecuted
+from runweave.tool import ToolError
+
+
+async def repeat(call: EffectCall) -> NotExecuted:
+    """A reconciler for a call that is safe to make again, so that nobody is asked about it."""
+    return NotExecuted()
+
+
+def explain(error: Exception) -> ToolError | None:
+    """Let the model see why its call was refused."""
+    is_refusal = isinstance(error, InvalidInput | NotFound)
+    return ToolError(str(error), retry="safe") if is_refusal else None
