@@ -59,7 +59,9 @@ async def measure(scratch: Path, quick: bool) -> None:
 
     async def report(name: str, search: Search, target: float | None = None) -> None:
         score = fmean([ndcg(await search(text), relevant[id]) for id, text in questions])
-        verdict = "" if target is None else f"{target}: {'met' if score >= target else '**missed**'}"
+        verdict = (
+            "" if target is None else f"{target}: {'met' if score >= target else '**missed**'}"
+        )
         print(f"| {name} | {score:.3f} | {verdict} |", flush=True)
 
     print(f"{len(questions)} questions.\n\n| Search | nDCG@10 | Target |\n|---|--:|---|")

@@ -83,12 +83,14 @@ async def test_a_search_leaves_the_event_loop_free(folder):
 
 
 @pytest.mark.contract("X2", "X3")
-async def test_files_are_ranked_by_whole_words_and_ties_by_locator(folder):
+async def test_files_are_ranked_by_their_words_and_ties_by_locator(folder):
     source = FileSystemSource(folder)
-    (folder / "z.md").write_text("pears")  # found before the folder `deep`
-    assert await places(source, "pears") == ["a.TXT", "b.md", "deep/c.md", "z.md"]
-    assert await places(source, "apples, Pears?", limit=2) == ["deep/c.md", "a.TXT"]
-    assert await places(source, "pear 3") == await places(source, "") == []
+    (folder / "z.md").write_text("Apples and pears.\nApples keep well.")  # found before `deep`
+    assert await places(source, "pear") == ["b.md", "a.TXT", "deep/c.md", "z.md"]
+    assert await places(source, "apples, Pears?", limit=1) == ["deep/c.md"]
+    scores = [found.score for found in await source.search("ripe pears")]
+    assert scores == sorted(scores, reverse=True) and scores[0] == round(5 / 9, 4) > scores[-1] > 0
+    assert await places(source, "pea 3") == await places(source, "") == []
     assert await places(FileSystemSource(folder, extensions="rst"), "pears") == ["skipped.rst"]
     [found] = await source.search("38")
     assert (found.title, found.excerpt) == ("b.md", "Pears ripen in week 38.")

@@ -20,6 +20,7 @@ _ERRORS = frozenset(
     remote session_expired storage stream_state structured_output transport unsupported
     unsupported_feature turn_limit host_only_output policy_denied depth_exceeded race_failed
     step_failed workflow ambiguous_table dispatch diverged mandatory_tool_not_called source_failed
+    unreadable_document embedder_changed unsupported_answer
     type_not_found unreadable_table encryption_key erased signal_timeout
     """.split()  # noqa: SIM905
 )

@@ -3,6 +3,7 @@
 from ._chat import ChatAssistant, ChatMessage, ChatReply
 from ._delegate import AgentAsTool, SubTask
 from ._files import CSVSource, EmbeddingSource, FileSystemSource
+from ._index_source import IndexSource
 from ._model import ToolLoopResult, ask_which_first, run_tool_loop, structured_llm
 from ._patterns import (
     ApprovalGate,
@@ -16,7 +17,8 @@ from ._patterns import (
 )
 from ._policies import DeferredToolGroup, MandatoryToolNotCalled, ToolObservation
 from ._redact import DEFAULT_PATTERNS, Redactor, RegexRedactor
-from ._source import SearchResults, Source, SourceError, SourceRef, fan_out_sources, materialize_doc
+from ._source import Source, SourceError, SourceRef
+from ._source_reads import SearchResults, fan_out_sources, materialize_doc
 from ._tool_use import HITLReactor, LLMReactor, Observation, ToolAnswer, ToolUse, ToolUseHITL
 from ._verify import VerificationFailed, VerificationResult, Verify, core_metrics
 from ._web import WebSource
@@ -33,6 +35,7 @@ __all__ = [
     "EmbeddingSource",
     "FileSystemSource",
     "HITLReactor",
+    "IndexSource",
     "LLMReactor",
     "MandatoryToolNotCalled",
     "Observation",

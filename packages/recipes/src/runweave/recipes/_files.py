@@ -1,28 +1,30 @@
 """Sources that search a folder's text files and tables, by words or by embeddings."""
 
+import hashlib
 import logging
-import math
 import os
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import mul
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 from anyio.to_thread import run_sync
 
 from runweave.core import InvalidInput
-from runweave.model import Embedder
+from runweave.knowledge import DocumentError
+from runweave.knowledge.extend import FORMATTED, Reader, embed, is_hidden, spans, walk
+from runweave.model import Embedder, Price, ProtocolError
 
 from ._given import as_list, require_count
-from ._source import Scorer, Source, SourceError, SourceRef, best, found, match, word_match
+from ._source import Scorer, Source, SourceError, SourceRef, best, found, matches, word_match
 from .tables import Table, TableError, read_table
 from .tables._errors import Messages
 from .tables._records import Field, read_normalized
-from .tables._text import Text
+from .tables._text import MAX_BYTES, Text
 
 _log = logging.getLogger("runweave.recipes")
+_PLAIN = (".md", ".txt")
+_BATCH = 64
 
 
 class Folder:
@@ -31,6 +33,7 @@ class Folder:
     def __init__(self, root: str | os.PathLike[str], extensions: Iterable[str]) -> None:
         self._root = Path(root).absolute()
         self._extensions = tuple(f".{kind.lower().lstrip('.')}" for kind in as_list(extensions))
+        self._has_warned = self._extensions != _PLAIN
 
     def _real_root(self) -> Path:
         if not self._root.is_dir():
@@ -38,23 +41,25 @@ class Folder:
         return self._root.resolve()
 
     def _offers(self, path: Path) -> bool:
-        hidden = any(part.startswith((".", "~$")) for part in path.parts)
+        hidden = any(map(is_hidden, path.parts))
         return not hidden and path.name.lower().endswith(self._extensions)
 
     def files(self) -> Iterator[tuple[str, Path]]:
-        def refuse(error: OSError) -> None:
-            raise SourceError(f"{error.filename}: {error.strerror}. Check the folder.") from error
-
-        root = self._real_root()
-        for parent, folders, names in os.walk(root, onerror=refuse):
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for path in (Path(parent, name).relative_to(root) for name in sorted(names)):
-                if not self._offers(path):
-                    continue
-                if Path(os.path.realpath(root / path)).is_relative_to(root):
-                    yield path.as_posix(), self.path(path.as_posix())
-                else:
-                    _log.warning("%s is a link out of %s, and is not searched.", path, root)
+        """Give the files that can be searched, and warn of those that a user may miss."""
+        root, passed_over = self._real_root(), list[str]()
+        for name, path, problem in walk(root):
+            if problem and os.path.isdir(path) and not os.path.islink(path):
+                raise SourceError(f"{path}: {problem}")
+            if not self._offers(Path(name)):
+                passed_over += [name] if path.suffix.lower() in FORMATTED else []
+            elif problem:
+                _log.warning("%s in %s is not searched: %s", name, root, problem)
+            else:
+                yield name, path
+        if passed_over and not self._has_warned:
+            self._has_warned = True
+            message = "%d file(s) in %s are not searched, such as %s. List their `extensions`."
+            _log.warning(message, len(passed_over), root, passed_over[0])
 
     def path(self, locator: str) -> Path:
         root, given = self._real_root(), Path(locator)
@@ -75,6 +80,18 @@ def read_text(path: Path, encoding: str | None) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _read_document(path: Path, encoding: str | None) -> str:
+    """Give the text that a person sees in a page, a PDF or an Office file."""
+    parts: list[str] = []
+    try:
+        parts.extend(block.text for block in Reader(encoding=encoding).blocks(path))
+    except DocumentError as error:
+        if not "".join(parts).strip():
+            raise SourceError(f"{path}: {error.message}") from error
+        _log.warning("%s is read only in part: %s", path, error.message)
+    return "\n\n".join(parts)
+
+
 class _FolderSource(Source):
     def __init__(self, id: str, folder: Folder, scorer: Scorer, encoding: str | None) -> None:
         super().__init__(id)
@@ -82,20 +99,23 @@ class _FolderSource(Source):
 
     async def search(self, query: str, limit: int = 10) -> list[SourceRef]:
         """Score every file in a thread. One that cannot be read raises, with its name."""
-        return best(await run_sync(self._matches, query, abandon_on_cancel=True), limit)
+        return await run_sync(self._matches, query, limit, abandon_on_cancel=True)
 
-    def _matches(self, query: str) -> list[SourceRef]:
-        texts = ((locator, self._text(locator, path)) for locator, path in self._folder.files())
-        return [ref for pair in texts for ref in match(self, self._scorer, query, *pair)]
+    def _matches(self, query: str, limit: int) -> list[SourceRef]:
+        return matches(self, query, self._texts(), limit, self._scorer)
+
+    def _texts(self) -> dict[str, str]:
+        return {locator: self._text(locator, path) for locator, path in self._folder.files()}
 
     def _text(self, locator: str, path: Path) -> str:
         return read_text(path, self._encoding)
 
 
 class FileSystemSource(_FolderSource):
-    """The text files below `root`, less hidden ones, searched by their words.
+    """The files below `root`, less hidden ones, ranked by their words as an index ranks.
 
-    `scorer(query, text)` replaces the word match, and a file must score above 0.
+    HTML, PDF and Office files are read as text, if they are among the `extensions`.
+    `scorer(query, text)` replaces the ranking, and a file must score above 0.
     """
 
     content_type = str
@@ -110,10 +130,24 @@ class FileSystemSource(_FolderSource):
         encoding: str | None = None,
     ) -> None:
         super().__init__(source_id, Folder(root, extensions), scorer, encoding)
+        self._parsed: dict[str, tuple[bytes, str]] = {}
 
     async def resolve(self, ref: SourceRef) -> str:
         """Give the file's text, with `\\n` between lines. Nothing outside the root is read."""
-        return await run_sync(lambda: read_text(self._folder.path(ref.locator), self._encoding))
+        return await run_sync(lambda: self._text(ref.locator, self._folder.path(ref.locator)))
+
+    def _text(self, locator: str, path: Path) -> str:
+        if path.suffix.lower() not in FORMATTED:
+            return read_text(path, self._encoding)
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise SourceError(f"{path}: it is larger than {MAX_BYTES >> 20} MiB. Split it.")
+            version = hashlib.sha256(path.read_bytes()).digest()
+        except OSError as error:
+            raise SourceError(f"{path}: {error.strerror}. Check the file.") from error
+        if (known := self._parsed.get(locator)) is None or known[0] != version:
+            known = self._parsed[locator] = version, _read_document(path, self._encoding)
+        return known[1]
 
 
 class CSVSource(_FolderSource):
@@ -157,19 +191,15 @@ class CSVSource(_FolderSource):
         return "\n".join([locator.rpartition(".")[0], " | ".join(table.columns), *rows])
 
 
-class _Embedded(NamedTuple):
-    text: str
-    chunks: list[str]
-    vectors: list[list[float]]
-
-
 class EmbeddingSource(FileSystemSource):
     """The text files below `root`, each scored by the cosine of its chunk nearest to the query.
 
-    `chunk_size` is in characters. Vectors are kept in memory until their file's text changes.
+    `chunk_size` is in characters. A chunk's vector is kept in memory while a file has that chunk.
+    In a reactor, embedding is charged to the run, at `price` if there is one.
     """
 
     preferred = True
+    _by_meaning = True
 
     def __init__(
         self,
@@ -181,69 +211,58 @@ class EmbeddingSource(FileSystemSource):
         source_id: str = "embeddings",
         extensions: Iterable[str] = (".md", ".txt"),
         encoding: str | None = None,
+        price: Price | None = None,
     ) -> None:
         if not hasattr(embedder, "embed"):
             raise InvalidInput("An EmbeddingSource needs an embedder. See `connect_embedder`.")
         require_count("chunk_size", chunk_size, 1)
         super().__init__(root, source_id=source_id, extensions=extensions, encoding=encoding)
         self._embedder, self._size, self._threshold = embedder, chunk_size, score_threshold
-        self._index: dict[str, _Embedded] = {}
-        self._indexing = anyio.Lock()
+        self._price, self._vectors, self._indexing = price, dict[str, list[float]](), anyio.Lock()
 
     def invalidate(self) -> None:
         """Forget all vectors, so that the next search embeds every file."""
-        self._index = {}
+        self._vectors = {}
 
     async def search(self, query: str, limit: int = 10) -> list[SourceRef]:
-        """Embed the files that are new or changed, and give those that reach the threshold."""
+        """Embed the chunks that are new, and give the files that reach the threshold."""
         async with self._indexing:
-            index = self._index
-            files = await run_sync(self._chunked, index, abandon_on_cancel=True)
-            for locator, file in files.items():
-                if not file.vectors:
-                    vectors = await self._embed(file.chunks)
-                    index[locator] = files[locator] = file._replace(vectors=vectors)
-            for gone in index.keys() - files.keys():
-                del index[gone]
+            files = await run_sync(self._chunked, abandon_on_cancel=True)
+            wanted = dict.fromkeys(chunk for _, chunks in files.values() for chunk in chunks)
+            self._vectors = known = {c: v for c, v in self._vectors.items() if c in wanted}
+            new = [chunk for chunk in wanted if chunk not in known]
+            for start in range(0, len(new), _BATCH):
+                batch = new[start : start + _BATCH]
+                known.update(zip(batch, await self._embed(batch), strict=True))
         if not (files and query.strip()):
             return []
-        [wanted] = await self._embed([query])
-        return best(await run_sync(self._nearest, files, wanted, abandon_on_cancel=True), limit)
+        [vector] = await self._embed([query], query=True)
+        return best(await run_sync(self._nearest, files, known, vector), limit)
 
-    def _chunked(self, index: dict[str, _Embedded]) -> dict[str, _Embedded]:
-        files = {}
-        for locator, path in self._folder.files():
-            text = self._text(locator, path)
-            if (known := index.get(locator)) is not None and known.text == text:
-                files[locator] = known
-            elif text.strip():
-                files[locator] = _Embedded(text, _chunks(text, self._size), [])
-        return files
+    def _chunked(self) -> dict[str, tuple[str, list[str]]]:
+        return {
+            locator: (text, [" ".join(text[a:b].split()) for a, b in spans(text, self._size)])
+            for locator, text in self._texts().items()
+            if text.strip()
+        }
 
-    async def _embed(self, texts: Sequence[str]) -> list[list[float]]:
-        if len(vectors := await self._embedder.embed(texts)) != len(texts):
-            raise SourceError(f"The embedder gave {len(vectors)} vectors for {len(texts)} texts.")
-        lengths = (math.hypot(*vector) or 1.0 for vector in vectors)
-        return [[x / n for x in vector] for vector, n in zip(vectors, lengths, strict=True)]
+    async def _embed(self, texts: Sequence[str], query: bool = False) -> list[list[float]]:
+        try:
+            return await embed(self._embedder, texts, self._price, query=query)
+        except ProtocolError as error:
+            raise SourceError(error.message) from error
 
-    def _nearest(self, files: dict[str, _Embedded], wanted: list[float]) -> list[SourceRef]:
+    def _nearest(
+        self,
+        files: Mapping[str, tuple[str, list[str]]],
+        vectors: Mapping[str, list[float]],
+        wanted: list[float],
+    ) -> list[SourceRef]:
+        if any(len(vector) != len(wanted) for vector in vectors.values()):
+            raise SourceError("The embedder's vectors have changed size. Call `invalidate()`.")
         refs = []
-        for locator, (text, chunks, vectors) in files.items():
-            if any(len(vector) != len(wanted) for vector in vectors):
-                raise SourceError("The embedder's vectors have changed size. Call `invalidate()`.")
-            scores = [sum(map(mul, vector, wanted)) for vector in vectors]
+        for locator, (text, chunks) in files.items():
+            scores = [sum(map(mul, vectors[chunk], wanted)) for chunk in chunks]
             if (score := max(scores)) >= self._threshold:
                 refs.append(found(self, locator, text, score, chunks[scores.index(score)]))
         return refs
-
-
-def _chunks(text: str, size: int) -> list[str]:
-    """Pack whole paragraphs into chunks, and cut only one that is too long by itself."""
-    chunks: list[str] = []
-    for paragraph in text.split("\n\n"):
-        for piece in textwrap.wrap(" ".join(paragraph.split()), size):
-            if chunks and len(chunks[-1]) + len(piece) < size:
-                chunks[-1] += f"\n{piece}"
-            else:
-                chunks.append(piece)
-    return chunks

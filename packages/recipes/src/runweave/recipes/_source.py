@@ -1,19 +1,16 @@
-"""The `Source` base class, and recorded reads that return the same after a restart."""
+"""The `Source` base class, and how the built-in sources rank."""
 
-import re
-import unicodedata
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
 
-import anyio
 from pydantic import BaseModel
 
-from runweave.context import Artifact, Handle, ProduceCall
-from runweave.core import Capability, InvalidInput, Run, RunweaveError, digest
-from runweave.core.extend import Codec, unwrap_lone_error
-from runweave.effect import EffectCall, EffectRequest, perform
+from runweave.core import Capability, Run, RunweaveError, digest
+from runweave.core.extend import Codec
+from runweave.knowledge import word_shares
+from runweave.knowledge.extend import paid_by, rank_texts
 from runweave.tool import RUN_ENDING
 
 from ._given import require_count
@@ -21,9 +18,6 @@ from ._given import require_count
 Scorer = Callable[[str, str], float]
 
 _EXCERPT = 300
-# Chinese and Japanese are written without spaces, so there each character counts as a word.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 
 
 class SourceError(RunweaveError):
@@ -59,6 +53,7 @@ class Source(ABC):
     """Whether its results go before those of other sources, whatever their scores."""
     content_type: ClassVar[Any] = Any
     """What `resolve` gives, so that it can be stored and read back. By default, plain JSON."""
+    _by_meaning: ClassVar[bool] = False
 
     def __init__(self, source_id: str) -> None:
         self.source_id = source_id
@@ -76,140 +71,75 @@ class Source(ABC):
     async def resolve(self, ref: SourceRef) -> Any:
         """Give the content that `ref` points to, as it is now, or raise."""
 
+    async def read_has_changed(self, request: str, seen: str, run: Run) -> bool:
+        """Say whether a search or resolve would now give something else, as `refresh` asks.
 
-def words(text: str) -> set[str]:
-    return set(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+        This repeats it, at the run's expense. Override it if you have a cheaper way to tell.
+        """
+        run.grant.require(*self.capabilities)
+        asked, before = json.loads(request), json.loads(seen)
+        try:
+            with paid_by(run):
+                if "search" in asked:
+                    refs = await self.search(asked["search"], asked["limit"])
+                    return before is None or before.keys() != set(map(version_of, refs))
+                content = await self.resolve(SourceRef(**asked["resolve"]))
+                return bool(before != digest(Codec(self.content_type, shown=True).pack(content)))
+        except RUN_ENDING:
+            raise
+        except Exception:  # the call that is redone meets the error again, and reports it
+            return before is not None
+
+
+def version_of(ref: SourceRef) -> str:
+    """Hash what a ref says of its own document. Its score depends on the others too."""
+    return digest(ref.model_dump(mode="json", exclude={"score", "source_id", "query_id"}))[:16]
 
 
 def word_match(query: str, text: str) -> float:
-    """Give the share of the query's words that a text has. Long words count for more."""
-    wanted = words(query)
-    return sum(map(len, wanted & words(text))) / (sum(map(len, wanted)) or 1)
+    """Give the share of the query's words that a text has. As a `scorer`, it stands for BM25."""
+    return word_shares(query, [text])[0]
 
 
 def found(source: Source, locator: str, text: str, score: float, passage: str) -> SourceRef:
     return SourceRef(
         source_id=source.source_id,
         locator=locator,
-        score=round(score, 4),
+        score=_rounded(score),
         title=locator.rstrip("/").rpartition("/")[2],
         excerpt=" ".join(passage.split())[:_EXCERPT],
         metadata={"sha256": digest(text)},
     )
 
 
-def match(source: Source, scorer: Scorer, query: str, locator: str, text: str) -> list[SourceRef]:
-    if not (score := scorer(query, text)) > 0:
-        return []
-    wanted = words(query)
-    line = max(text.split("\n"), key=lambda line: sum(map(len, wanted & words(line))))
-    return [found(source, locator, text, score, line)]
+def _rounded(score: float) -> float:
+    return round(score, 4) or float(f"{score:.2g}")
+
+
+def matches(
+    source: Source, query: str, texts: Mapping[str, str], limit: int, scorer: Scorer = word_match
+) -> list[SourceRef]:
+    """Rank texts by their locators, and give the best, each with its best line as the excerpt."""
+    require_count("limit", limit)
+    if scorer is word_match:
+        names = list(texts)
+        # A file's name may be all that says what it is about. One that does not match is left
+        # out, so that equal texts tie.
+        subjects = ["" if "://" in name else name.rpartition(".")[0] for name in names]
+        named = zip(subjects, word_shares(query, subjects), texts.values(), strict=True)
+        ranked = rank_texts(query, [f"{s}\n{text}" if share else text for s, share, text in named])
+        scores = {names[at]: score for at, score in ranked}
+    else:
+        scores = {name: score for name, text in texts.items() if (score := scorer(query, text)) > 0}
+    refs = []
+    for name in sorted(scores, key=lambda name: (-_rounded(scores[name]), name))[:limit]:
+        shares = word_shares(query, lines := texts[name].split("\n"))
+        refs.append(
+            found(source, name, texts[name], scores[name], lines[shares.index(max(shares))])
+        )
+    return refs
 
 
 def best(refs: Iterable[SourceRef], limit: int) -> list[SourceRef]:
     require_count("limit", limit)
     return sorted(refs, key=lambda ref: (-ref.score, ref.locator))[:limit]
-
-
-class SearchResults(NamedTuple):
-    """What `fan_out_sources` planned, best first, and why each source that failed did so."""
-
-    refs: list[SourceRef]
-    failed: dict[str, str]
-
-
-async def fan_out_sources(
-    call: ProduceCall, query: str, owner_id: str, limit: int = 5, *, partial: bool = False
-) -> SearchResults:
-    """Search all the resources' sources at once, and plan the best `limit` refs.
-
-    Preferred sources go first. Each ref is linked `found_for` its owner, under an id that makes a
-    repeat harmless. A source that fails raises, or with `partial` is named in the result.
-    """
-    require_count("limit", limit)
-    sources: dict[str, Source] = call.context.resources.sources
-    if not sources:
-        raise InvalidInput("There is nothing to search. Pass RuntimeResources(sources=[...]).")
-    results: dict[str, Any] = {}
-
-    async def search(id: str) -> None:
-        try:
-            results[id] = await _search(call.run, sources[id], query, limit, partial)
-        except SourceError as error:
-            results[id] = error
-
-    with unwrap_lone_error():
-        async with anyio.create_task_group() as tasks:
-            for id, source in sources.items():
-                call.run.grant.require(*source.capabilities)
-                tasks.start_soon(search, id)
-    ranked, failed = list[tuple[bool, SourceRef]](), dict[str, str]()
-    for id, source in sources.items():
-        if isinstance(result := results[id], SourceError):
-            raise result
-        failed |= {id: result["error"]} if "error" in result else {}
-        own = {"source_id": id, "query_id": owner_id}
-        ranked += [(not source.preferred, SourceRef(**r | own)) for r in result.get("refs", ())]
-    ranked.sort(key=lambda pair: (pair[0], -pair[1].score, pair[1].locator, pair[1].source_id))
-    refs = [ref for _, ref in ranked[:limit]]
-    for ref in refs:
-        call.changes.create(ref, id=f"ref:{owner_id}:{ref.stable_id()}").link("found_for", owner_id)
-    return SearchResults(refs, failed)
-
-
-async def _search(run: Run, source: Source, query: str, limit: int, keep_error: bool) -> Any:
-    async def search() -> Any:
-        return {"refs": [ref.model_dump(mode="json") for ref in await source.search(query, limit)]}
-
-    return await _read(run, source, {"search": query, "limit": limit}, search, keep_error)
-
-
-async def materialize_doc(
-    call: ProduceCall,
-    ref_artifact: Artifact[SourceRef],
-    doc_factory: Callable[[SourceRef, Any], BaseModel],
-    relation: str = "materialized_from",
-) -> Handle:
-    """Resolve a ref, and plan `doc_factory(ref, content)` as one document linked to it.
-
-    Raises `SourceError` if the source is unknown or fails.
-    """
-    ref = ref_artifact.data
-    if (source := call.context.resources.get_source(ref.source_id)) is None:
-        raise SourceError(f"There is no source {ref.source_id!r}. Add it to the resources.")
-    codec = Codec(source.content_type, shown=True)
-
-    async def resolve() -> Any:
-        return codec.pack(await source.resolve(ref))
-
-    content = await _read(call.run, source, {"resolve": ref.locator}, resolve)
-    document = doc_factory(ref, codec.unpack(content))
-    id = f"{type(document).__name__.lower()}:{ref_artifact.id.removeprefix('ref:')}"
-    return call.changes.create(document, id=id).link(relation, ref_artifact)
-
-
-async def _read(
-    run: Run,
-    source: Source,
-    input: dict[str, Any],
-    work: Callable[[], Awaitable[Any]],
-    keep_error: bool = False,
-) -> Any:
-    name = run.unique(f"{source.source_id}-{digest(input)[:8]}")
-    request = EffectRequest(source.capabilities[0], input, kind="tool", name=name, resumable=True)
-    return (await perform(run, request, partial(_attempt, source, work, keep_error))).output
-
-
-async def _attempt(
-    source: Source, work: Callable[[], Awaitable[Any]], keep_error: bool, call: EffectCall
-) -> Any:
-    try:
-        return await work()
-    except RUN_ENDING:
-        raise
-    except Exception as error:
-        cause = error.message if isinstance(error, RunweaveError) else f"{type(error).__name__}."
-        message = f"The source {source.source_id!r} failed: {cause}"
-        if keep_error:
-            return {"error": message}
-        raise SourceError(message) from error

@@ -15,10 +15,11 @@ import anyio
 from anyio.to_thread import run_sync
 
 from runweave.core import InvalidInput
-from runweave.knowledge.extend import detect_encoding
+from runweave.knowledge import DocumentError
+from runweave.knowledge.extend import detect_encoding, read_html
 
 from ._given import as_list
-from ._source import Source, SourceError, SourceRef, best, match, word_match
+from ._source import Source, SourceError, SourceRef, matches
 
 if TYPE_CHECKING:
     import httpx
@@ -28,11 +29,6 @@ _MAX_REDIRECTS = 5
 _AT_ONCE = 8
 _CARRY_IPV4 = (ip_network("64:ff9b::/96"), ip_network("::ffff:0:0/96"))
 _SITE_LOCAL = ip_network("fec0::/10")
-_UNSEEN = "title, script, style, template, noscript, svg, [hidden]"
-_BLOCKS = (
-    "p div br li dt dd tr pre blockquote h1 h2 h3 h4 h5 h6 section article header footer nav main "
-    "aside caption figcaption summary option"
-)
 
 
 async def _look_up(host: str) -> list[str]:
@@ -78,15 +74,14 @@ class WebSource(Source):
         self._urls[url] = None
 
     async def search(self, query: str, limit: int = 10) -> list[SourceRef]:
-        """Fetch every page and match its words. One that fails raises `SourceError`."""
-        refs, errors = list[SourceRef](), list[SourceError]()
+        """Fetch every page and rank them by their words. One that fails raises `SourceError`."""
+        texts, errors = dict[str, str](), list[SourceError]()
         urls = iter(list(self._urls))
 
         async def work() -> None:
             try:
                 for url in urls:
-                    text = await self._page(url)
-                    refs.extend(await run_sync(match, self, word_match, query, url, text))
+                    texts[url] = await self._page(url)
             except SourceError as error:
                 errors.append(error)
                 tasks.cancel_scope.cancel()
@@ -96,7 +91,7 @@ class WebSource(Source):
                 tasks.start_soon(work)
         if errors:
             raise errors[0]
-        return best(refs, limit)
+        return await run_sync(matches, self, query, texts, limit, abandon_on_cancel=True)
 
     async def resolve(self, ref: SourceRef) -> str:
         """Fetch one of this source's pages. Any other address raises `SourceError`."""
@@ -190,7 +185,6 @@ def _shown(url: str) -> str:
 
 
 def _text_of(response: "httpx.Response", body: bytes) -> str:
-    from bs4 import BeautifulSoup, ParserRejectedMarkup
     from bs4.dammit import EncodingDetector
 
     kind = response.headers.get("content-type", "text/html").partition(";")[0].strip().lower()
@@ -207,15 +201,6 @@ def _text_of(response: "httpx.Response", body: bytes) -> str:
     if "html" not in kind or "<" not in text:
         return text
     try:
-        page = BeautifulSoup(f"<body>{text}", "html.parser")  # or it warns of pages that look odd
-    except ParserRejectedMarkup:
-        raise SourceError("its HTML cannot be parsed.") from None
-    for tag in page.select(_UNSEEN):
-        tag.extract()
-    for tag in page.find_all(_BLOCKS.split()):
-        tag.insert(0, "\0")
-        tag.append("\0")
-    for tag in page.find_all(["td", "th"]):
-        tag.insert(0, " ")  # in front, since a cell that is never closed holds the next
-    lines = (" ".join(line.split()) for line in page.get_text().split("\0"))
-    return "\n".join(filter(None, lines))
+        return "\n".join(block.text for block in read_html(text, between_cells=" "))
+    except DocumentError as error:
+        raise SourceError(error.message) from None

@@ -78,7 +78,9 @@ class Graph:
         if isinstance(key, str):
             return fingerprint(self.state.value(key))
         found: Iterable[Any]
-        if key[0] == "link":
+        if key[0] == "source":  # a resumed call is given what it saw before
+            found = ()
+        elif key[0] == "link":
             found = self.state.find_links(*key[1:])
         elif key[0] == "exists":
             found = [self.state.live(key[1]) is not None]

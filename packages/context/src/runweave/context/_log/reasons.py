@@ -1,10 +1,15 @@
 """Says in words why a finished call no longer stands."""
 
-from .records import Call
+from .records import Call, Query
 from .state import State
 
 CODE_CHANGED = "its code changed"
+_LISTS_CHANGED = "the artifacts or links that it listed changed"
 _SHOWN = 3
+
+
+def source_changed(query: Query) -> str:
+    return f"what it read from {query[1]!r} changed"
 
 
 def changed_reads(state: State, call: Call) -> list[str]:
@@ -29,7 +34,8 @@ def reason_to_redo(state: State, call: Call) -> str:
         reasons.append(f"{id!r} {'was added' if call.reads[id] is None else how}")
     reasons += [f"its result {id!r} was deleted" for id in deleted_results(state, call)]
     if not reasons and call.queries and call.slot in state.dirty:
-        reasons.append("the artifacts or links that it listed changed")
+        kinds = (source_changed(q) if q[0] == "source" else _LISTS_CHANGED for q in call.queries)
+        reasons.append(" or ".join(dict.fromkeys(kinds)))
     if not reasons:
         stale = (id for id in call.reads if id in state.stale and id not in call.made)
         reasons += [f"{id!r} is stale" for id in stale]

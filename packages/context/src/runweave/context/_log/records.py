@@ -22,6 +22,7 @@ Query = tuple[Any, ...]
                             the subject None changes when a key cannot be worked out
 ("exists", id)              whether there is such an artifact
 ("link", source, relation, target)      which links match, None being any
+("source", id, request, seen)   what a source outside the context gave; only `refresh` asks again
 """
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from runweave.core import InvalidInput, Run
 
 from .._context.artifact import Artifact
-from .._context.context import Context
+from .._context.context import Context, graph_of
 from .._edit.changes import Changes
 from .._errors import InvalidUse
 from .._log.records import ArtifactEvent
@@ -50,6 +50,18 @@ class ProduceCall:
     def inputs(self) -> list[Artifact[Any]]:
         """What the reactor consumes. A call that never looks does not depend on any of it."""
         return self._inputs()
+
+    def depend_on_source(self, source_id: str, request: str, seen: str) -> None:
+        """Make its results rest on what one of the resources' sources gave for a request.
+
+        `refresh` redoes the call if `await source.read_has_changed(request, seen, run)`.
+        """
+        graph_of(self.context).query("source", source_id, request, seen)
+
+    def last_seen(self, source_id: str, request: str) -> str | None:
+        """Give what the call that this one redoes saw for that request, if it made it."""
+        earlier = self.changes._previous.queries if self.changes._previous else ()
+        return next((q[3] for q in earlier if q[:3] == ("source", source_id, request)), None)
 
 
 class ActiveCall(Reads):

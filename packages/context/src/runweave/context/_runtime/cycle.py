@@ -23,6 +23,7 @@ from .checkpoint import CallCheckpoint, CallNote
 from .generation import Generation
 from .planner import Job, Planner
 from .scheduler import Schedule
+from .sources import changed_sources, source_reads
 
 _log = logging.getLogger("runweave.context")
 _GRACE = 30.0
@@ -84,8 +85,17 @@ class Cycle:
             or state.questions
             or state.notes.get("inbox")
             or (state.stale and self._refreshed is not None)
+            or self._has_sources_to_check()
             or (session and session._unsaved())
         )
+
+    def _has_sources_to_check(self) -> bool:
+        reads = source_reads(self._context, self._settings.reactors)
+        return self._refreshed is not None and next(reads, None) is not None
+
+    async def _check_sources(self, run: Run) -> None:
+        if calls := list(await changed_sources(self._context, self._settings.reactors, run)):
+            graph_of(self._context).commit(Step(redo=[c.slot for c in calls]), dirtied=calls)
 
     async def __call__(self, run: Run) -> None:
         """Run the cycle in `run`. Raises `Waiting` if all that is left has to wait."""
@@ -120,6 +130,8 @@ class Cycle:
 
     async def _loop(self, run: Run) -> list[Waiting]:
         context, unfinished = self._context, self._unfinished
+        if self._has_sources_to_check():
+            await self._check_sources(run)
         await questions.deliver_answers(context, run)
         if unfinished.posted:
             await questions.sync_questions(context, run, unfinished)

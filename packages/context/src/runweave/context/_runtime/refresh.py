@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from runweave.core import Grant, Run
 from runweave.core.extend import segment
 
 from .._context.context import Context, graph_of
 from .._log.graph import Graph
-from .._log.reasons import deleted_results, reason_to_redo
+from .._log.reasons import deleted_results, reason_to_redo, source_changed
 from .._log.records import ArtifactEvent, Call, EventType, Step, StoredEvent, Version
 from .._log.state import by_order
 from .._reactors.calling import Role
 from .._reactors.reactor import BoundReactor
 from .planner import never_called, subjects_of
+from .sources import changed_sources
 
 _NEVER_CALLED = "it has not been called for this"
 
@@ -58,7 +60,7 @@ class Refresh:
             step = Step(redo=[call.slot for call in calls], offered=list(offered))
             graph_of(self._context).commit(step, dirtied=calls)
 
-    def describe(self) -> list[Redo]:
+    async def describe(self) -> list[Redo]:
         state = self._state
         stale = sorted((state.versions[id] for id in state.stale), key=by_order)
         makers = (state.makers[version.id] for version in stale if version.id in state.makers)
@@ -67,6 +69,12 @@ class Refresh:
         for call in (*self._outdated(), *due, *makers):
             if call.slot not in found and call.cause and self._is_registered(call):
                 about = call.cause.id, reason_to_redo(state, call), tuple(call.made)
+                found[call.slot] = Redo(call.reactor, call.producer, *about)
+        async with Run(grant=Grant(c for b in self._reactors.values() for c in b.grant)) as run:
+            changed = await changed_sources(self._context, self._reactors, run)
+        for call, query in changed.items():
+            if call.slot not in found and call.cause and self._is_registered(call):
+                about = call.cause.id, source_changed(query), tuple(call.made)
                 found[call.slot] = Redo(call.reactor, call.producer, *about)
         for bound, role, slot, event in self._missed():
             found[slot] = Redo(bound.name, role.name, event.id, _NEVER_CALLED)

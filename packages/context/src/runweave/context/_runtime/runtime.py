@@ -188,13 +188,14 @@ class Runtime:
     ) -> TurnOutcome | list[Redo]:
         """Do `run`, and bring up to date what a plain turn leaves alone.
 
-        That is every stale result, the artifacts that a reactor added later has never seen, and
-        derived results that were deleted. A `dry_run` only lists those calls, with their reasons.
+        That is every stale result, what rests on a source that has changed, the artifacts that a
+        reactor added later has never seen, and derived results that were deleted. A `dry_run` only
+        asks the sources, and lists those calls with their reasons.
         """
         cycle = self._new_cycle(request, max_iterations, refresh=True)
         work = Refresh(self.context, self._settings.reactors)
         if dry_run:
-            return work.describe()
+            return await work.describe()
         work.request()
         return await self._run(cycle, options)
 

@@ -121,9 +121,7 @@ class RequireCitations(Policy):
     `tools` are by default those of the agent's that an index made.
     """
 
-    def __init__(
-        self, *, tools: Searches = (), retries: int = 2, min_overlap: float = 0.4
-    ) -> None:
+    def __init__(self, *, tools: Searches = (), retries: int = 2, min_overlap: float = 0.4) -> None:
         require_count("retries", retries)
         self._tools, self._retries, self._min_overlap = tuple(tools), retries, min_overlap
 

@@ -256,4 +256,6 @@ class Postgres:
         return {row: hit_of(*columns) for row, *columns in found}
 
     async def rows_of(self, id: str) -> list[int]:
-        return [row for (row,) in await self._fetch("SELECT row FROM kb.passages WHERE id = $1", id)]
+        return [
+            row for (row,) in await self._fetch("SELECT row FROM kb.passages WHERE id = $1", id)
+        ]

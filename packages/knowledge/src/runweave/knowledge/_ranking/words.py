@@ -63,7 +63,7 @@ def query_terms(query: str) -> list[str]:
 
 
 def is_code(term: str) -> bool:
-    """Say whether a term names one thing, as `e4711` and `204711` do, and `2nd` and `2031` do not."""
+    """Say whether a term names one thing, as `e4711` and `204711` do, unlike `2nd` or `2031`."""
     if not re.search("[a-z]", term):
         return bool(re.fullmatch(r"[0-9]{5,}|[0-9/_-]{6,}", term))
     ordinal = re.fullmatch(r"\d+(st|nd|rd|th|s)", term)
