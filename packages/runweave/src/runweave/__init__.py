@@ -44,7 +44,7 @@ if TYPE_CHECKING:
         Recovery,
         Unsure,
     )
-    from runweave.tool import Tool, ToolContext, ToolError, tool
+    from runweave.tool import State, Tool, ToolContext, ToolError, tool
 
 __all__ = [
     "Agent",
@@ -65,6 +65,7 @@ __all__ = [
     "Recovery",
     "Run",
     "RunweaveError",
+    "State",
     "Tool",
     "ToolContext",
     "ToolError",

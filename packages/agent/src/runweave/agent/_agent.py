@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 Check: TypeAlias = Callable[Concatenate[T, ...], str | Awaitable[str | None] | None]
 
@@ -48,6 +49,11 @@ class _Options(TypedDict, total=False):
     max_turns: int
     settings: Settings | None
     policies: Iterable[Policy]
+
+
+class _Changes(_Options, total=False):
+    name: str
+    model: Model | str
 
 
 class Agent(Generic[T]):
@@ -166,24 +172,22 @@ class Agent(Generic[T]):
             about.append(f"output: {_type_name(self.output)}")
         return f"<{'; '.join(about)}>"
 
+    @overload
+    def replace(self, *, check: Check[T] | None = ..., **changes: Unpack[_Changes]) -> Self: ...
+    @overload
     def replace(
         self,
         *,
-        name: str | None = None,
-        model: Model | str | None = None,
-        **options: Unpack[_Options],
-    ) -> Self:
+        output: "TypeForm[U] | OutputType[U]",
+        check: Check[U] | None = ...,
+        **changes: Unpack[_Changes],
+    ) -> "Agent[U]": ...
+    def replace(self, **changes: Any) -> "Agent[Any]":
         """Return a copy with some arguments changed, such as a scripted model for a test."""
-        kept: dict[str, Any] = {key: getattr(self, key) for key in _Options.__annotations__}
+        kept: dict[str, Any] = {key: getattr(self, key) for key in _Changes.__annotations__}
         check, made = self._answers.check, copy(self)
-        Agent.__init__(
-            made,
-            self.name if name is None else name,
-            self.model if model is None else model,
-            output=self._answers.kind or self.output,
-            check=None if check is None else check.function,
-            **{**kept, **options},
-        )
+        kept |= {"output": self._answers.kind or self.output, "check": check and check.function}
+        Agent.__init__(made, **(kept | changes))
         return made
 
     __replace__ = replace

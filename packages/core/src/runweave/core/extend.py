@@ -36,7 +36,7 @@ from ._values.json import canonical_json, copy_json, dump_json
 from ._values.labels import require_labels
 from ._values.numbers import dump_exact_json, load_exact_json
 from ._values.signature import signature_of
-from ._values.thread import ThreadCall
+from ._values.thread import ThreadCall, exit_as_error
 
 __all__ = [
     "GRACE",
@@ -69,6 +69,7 @@ __all__ = [
     "dump_exact_json",
     "dump_json",
     "error_kind",
+    "exit_as_error",
     "find_labelled",
     "has_other_value",
     "is_encrypted",

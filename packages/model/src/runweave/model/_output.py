@@ -54,6 +54,8 @@ class OutputType(Generic[T]):
             way = "Use a dataclass, a pydantic model or a plain type."
             if error.code == "typed-dict-version":
                 way = "Before Python 3.12, import TypedDict from typing_extensions."
+            if isinstance(kind, list | tuple):
+                way = "Write a choice of types as a union, as in Approve | Reject."
             raise InvalidInput(f"{kind!r} has no JSON Schema. {way}") from error
         self.kind = kind
         schema, self._wrapped = _as_object(schema)
@@ -83,7 +85,10 @@ class OutputType(Generic[T]):
             failure = _not_json(response, str(error))
         else:
             try:
-                return cast(T, self._read(self._unwrapped(parsed), accepted))
+                value = self._read(data := self._unwrapped(parsed), accepted)
+                if accepted or not self._codec.ignores(data):
+                    return cast(T, value)
+                failure = _no_known_field(response, self.schema.name)
             except ValueRefused as error:
                 failure = _not_json(response, error.message)
             except ValidationError as error:
@@ -184,6 +189,13 @@ def _not_json(response: Response, complaint: str) -> OutputError:
     fact = f"The model's answer is not JSON, from line {line}, column {column}."
     error = _error(response, "invalid", fact, {"output.line": line, "output.column": column})
     error.feedback = f"Your answer is not JSON ({complaint}). {OutputError.feedback}"
+    return error
+
+
+def _no_known_field(response: Response, name: str) -> OutputError:
+    """Refuse what would pass for an answer that leaves every field at its default."""
+    error = _error(response, "invalid", f"The model's answer has none of the fields of {name}.")
+    error.feedback = f"Your answer has none of the schema's fields. {OutputError.feedback}"
     return error
 
 

@@ -13,6 +13,7 @@ from runweave.core import JsonObject
 from runweave.core.extend import copy_json, dump_exact_json, load_exact_json
 
 from ._errors import InvalidRequest, MalformedToolArguments
+from ._json_text import json_in
 
 _LONGEST_ARGUMENTS = 2**24
 
@@ -71,7 +72,7 @@ class ToolCall:
 
     @property
     def arguments(self) -> JsonObject:
-        """A fresh parse of the arguments; blank means `{}`.
+        """A fresh parse of the arguments; blank means `{}`, and a code fence is dropped.
 
         Raises `MalformedToolArguments` unless they are a JSON object of at most 2**24 characters
         and 200 levels.
@@ -82,7 +83,7 @@ class ToolCall:
                 "the model to send less at a time."
             )
         try:
-            parsed = load_exact_json(self.raw_arguments.strip() or "{}")
+            parsed = load_exact_json(json_in(self.raw_arguments.strip() or "{}"))
             if isinstance(parsed, str):  # some models write the object as JSON text
                 parsed = load_exact_json(parsed)
         except (ValueError, TypeError) as error:

@@ -6,6 +6,7 @@ _MARKUP = frozenset(
     {"args", "arguments", "parameters", "params", "param", "parameter", "arg", "argument"}
     | {"type", "optional", "return", "rtype", "raise"}
 )
+_KEYWORDS = re.compile(r"^Keyword Arg(?:ument)?s:$", re.MULTILINE)  # a heading the parser lacks
 
 
 def split_docstring(text: str) -> tuple[str, dict[str, str]]:
@@ -15,7 +16,7 @@ def split_docstring(text: str) -> tuple[str, dict[str, str]]:
     from docstring_parser import ParseError, compose, parse
 
     try:
-        parsed = parse(text)
+        parsed = parse(text := _KEYWORDS.sub("Params:", text))
     except ParseError:
         return text, {}
     parameters = [each for each in parsed.params if each.args[0] != "attribute"]

@@ -31,6 +31,9 @@ class FunctionTool(Tool[R_co], Generic[P, R_co, C_co]):
     def __init__(
         self, function: Callable[..., Any], name: str | None, options: ToolOptions
     ) -> None:
+        self._of_class = isinstance(function, classmethod)
+        if isinstance(function, classmethod | staticmethod):
+            function = function.__func__
         source: Any = function
         while isinstance(source, partial):
             source = source.func
@@ -49,7 +52,7 @@ class FunctionTool(Tool[R_co], Generic[P, R_co, C_co]):
         docstring = inspect.getdoc(method) or inspect.getdoc(source) or ""
         description, described = split_docstring(docstring)
         self.__doc__, self._written = docstring, options.get("description", docstring)
-        self._needs_instance = _is_method(function)
+        self._needs_instance = self._of_class or _is_method(function)
         called = MethodType(function, self) if self._needs_instance else function
         self._parameters = signature = Signature(name, called, described)
         self._define(name, function, signature, {"description": description, **options})
@@ -57,6 +60,10 @@ class FunctionTool(Tool[R_co], Generic[P, R_co, C_co]):
     @property
     def definition(self) -> list[Any]:
         return [self.name, self._written, self._parameters.annotated_schema]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> C_co:
         """Call the function, with any bound state. Nothing is checked, charged or recorded.
@@ -84,6 +91,8 @@ class FunctionTool(Tool[R_co], Generic[P, R_co, C_co]):
     @overload
     def __get__(self, instance: object, owner: type | None = None) -> Self: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if self._of_class:
+            instance = owner or type(instance)
         if instance is None or not self._needs_instance:
             return self
         bound = copy(self)

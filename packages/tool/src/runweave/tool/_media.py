@@ -8,8 +8,8 @@ from typing import Any
 from runweave.core import JsonObject
 from runweave.core.extend import Codec, dump_json
 
-_KINDS = ("Image", "Audio", "Document")
-_SOURCES = ("data", "url", "file_id", "artifact")
+_KINDS = ("Image", "Audio", "Document", "Text")
+_SOURCES = ("data", "url", "file_id", "artifact", "text")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,14 +71,19 @@ def with_media(data: Any, media: Sequence[Sequence[Any]]) -> list[Content]:
         *steps, last = 0, *path
         for step in steps:
             holder = holder[step]
+        if kind == "Text":
+            holder[last] = holder[last]["text"]
+            continue
         pieces.append(_content(kind, holder[last]))
         holder[last] = pieces[-1] if in_order or not path else f"[attachment {len(pieces)}]"
     if in_order:
         return [item if isinstance(item, Content) else dump_json(item) for item in whole[0]]
-    return pieces if whole[0] is pieces[0] else [dump_json(whole[0]), *pieces]
+    return [whole[0]] if isinstance(whole[0], Content) else [dump_json(whole[0]), *pieces]
 
 
 def _content(kind: str, fields: JsonObject) -> Content:
+    if kind == "Text":
+        return str(fields["text"])
     name, media_type = fields.get("name"), fields["media_type"]
     if fields.get("data") is not None:
         return ToolBlob(media_type, fields["data"], name)
@@ -105,7 +110,8 @@ def _media_in(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _candidates(data: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], str]]:
-    if isinstance(data, dict) and "media_type" in data and (source := _source(data)):
+    is_part = isinstance(data, dict) and ("media_type" in data or "signature" in data)
+    if is_part and (source := _source(data)):
         yield path, source
     for key, part in Codec.parts_of(data) if isinstance(data, dict | list) else ():
         yield from _candidates(part, (*path, key))

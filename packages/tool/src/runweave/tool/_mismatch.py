@@ -25,8 +25,11 @@ class SchemaMismatch(Exception):
         self.feedback = feedback or problem
 
 
-def checked(check: Callable[[Any], Any], value: Any) -> Any:
-    """Return `check(value)`, and turn whatever it raises into a `SchemaMismatch`."""
+def checked(check: Callable[[Any], Any], value: Any, *, types: bool = False) -> Any:
+    """Return `check(value)`, and turn whatever it raises into a `SchemaMismatch`.
+
+    With `types`, that names the type of each part that is refused.
+    """
     try:
         return check(value)
     except (InvalidInput, ToolError) as error:
@@ -39,7 +42,8 @@ def checked(check: Callable[[Any], Any], value: Any) -> Any:
         found = error.errors(include_url=False) if isinstance(error, ValidationError) else []
     # Outside the handler, since pydantic's own error quotes the value.
     raise SchemaMismatch(
-        listed((each["loc"], _reason(each)) for each in found) or "it failed a check",
+        listed((e["loc"], _reason(e) + (_type_of(e) if types else "")) for e in found)
+        or "it failed a check",
         listed((each["loc"], each["msg"]) for each in found),
     )
 
@@ -49,6 +53,10 @@ def listed(problems: Iterable[tuple[Iterable[object], str]]) -> str:
         f"{'.'.join(str(step)[:64] for step in path) or 'the whole'}: {reason}"
         for path, reason in islice(problems, MOST_SHOWN)
     )
+
+
+def _type_of(error: "ErrorDetails") -> str:
+    return "" if error["type"] == "missing" else f", got {type(error['input']).__name__}"
 
 
 def _reason(error: "ErrorDetails") -> str:

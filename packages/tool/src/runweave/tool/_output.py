@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any, Generic, Self, TypeVar, cast
 
 from runweave.core import JsonObject
-from runweave.core.extend import EffectId, dump_json, parsing
+from runweave.core.extend import EffectId, copy_json, dump_json, parsing
 
 from ._media import Content, content_from_json, content_to_json, with_media
 
@@ -30,6 +32,7 @@ class ToolOutput:
     content_only: bool = False
     """Whether `content` says all that `data` does, so that a model is not shown both."""
     _media: Sequence[Sequence[Any]] = field(default=(), init=False, repr=False, compare=False)
+    _members: Sequence[Sequence[Any]] = field(default=(), init=False, repr=False, compare=False)
 
     def to_json(self) -> JsonObject:
         """Return the form in which it is stored as an effect's output."""
@@ -38,6 +41,8 @@ class ToolOutput:
             stored["content"] = list(map(content_to_json, self.content))
         if self._media:
             stored["media"] = list(self._media)
+        if self._members:
+            stored["members"] = list(self._members)
         if self.is_error or self.host_only or self.lost or self.content_only:
             stored |= {flag: True for flag in _FLAGS if getattr(self, flag)}
         return stored
@@ -51,18 +56,26 @@ class ToolOutput:
             content = tuple(map(content_from_json, stored.get("content", ())))
             flags = {flag: bool(stored.get(flag)) for flag in _FLAGS}
             output = cls(stored["data"], content=content, **flags)
-            output._media = stored.get("media", ())
+            output._media, output._members = stored.get("media", ()), stored.get("members", ())
             return output
 
     def shown(self) -> list[Content]:
         """Return what a model is shown: `content`, and then `data` as text and media."""
-        shown = list(self.content)
+        shown, data = list(self.content), self._tagged() if self._members else self.data
         if self._media:
-            return shown + with_media(self.data, self._media)
-        if self.data is None or self.content_only:
+            return shown + with_media(data, self._media)
+        if data is None or self.content_only:
             return shown
-        text = self.data if isinstance(self.data, str) else dump_json(self.data)
+        text = data if isinstance(data, str) else dump_json(data)
         return shown if text in shown else [*shown, text]
+
+    def _tagged(self) -> Any:
+        """Return `data` with a `_type` in each member of a union, but for media."""
+        data, media = copy_json(self.data), [path for _, *path in self._media]
+        for tag, *path in self._members:
+            if path not in media:
+                reduce(getitem, path, data)["_type"] = tag
+        return data
 
 
 _FLAGS = ("is_error", "host_only", "lost", "content_only")

@@ -66,7 +66,7 @@ class Schemas:
         return given
 
     def dump(self, value: Any) -> JsonObject:
-        data = value if Codec.is_plain(value) else checked(_SHOWN.dump, value)[0]
+        data = value if Codec.is_plain(value) else checked(_SHOWN.dump, value, types=True)[0]
         _conform(self._output, data)
         return {"data": data}
 
@@ -135,7 +135,7 @@ def _correct(arguments: JsonObject, error: "ValidationError") -> bool:
         return holder.pop(key, True) is None
     if isinstance(error.instance, str):
         with suppress(ValueError):
-            if isinstance(parsed := load_exact_json(error.instance), dict | list):
+            if isinstance(parsed := load_exact_json(error.instance), dict | list | None):
                 holder[key] = parsed
                 return True
     return sum(_correct(arguments, inner) for inner in error.context or () if inner.path) > 0

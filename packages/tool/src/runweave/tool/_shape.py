@@ -13,6 +13,8 @@ from ._mismatch import MOST_SHOWN, SchemaMismatch, checked
 from ._output import ToolOutput
 from ._state import StateParameters, without_none
 
+_FIRST_PARAMETERS = {"self": "Use tool(instance.method).", "cls": "Put @tool above @classmethod."}
+
 
 class Validator(Protocol):
     """Checks a tool's values. Each method raises `SchemaMismatch` for one that does not fit."""
@@ -154,11 +156,15 @@ class Signature:
         return {name: data[field] for field, name in self._names.items()}
 
     def dump(self, value: Any) -> JsonObject:
-        data, note = checked(self._output.dump, value)
+        data, note = checked(self._output.dump, value, types=True)
         return {"data": data, "note": note} if note else {"data": data}
 
+    def members_in(self, value: Any, data: Any) -> list[list[Any]]:
+        """Return the `_type` and the path of each member of a union in an output."""
+        return self._output.members_in(value, data)
+
     def load(self, data: Any, note: JsonObject | None) -> Any:
-        if self._table is not None:
+        if self._table is not None and isinstance(data, dict | list):
             raise SchemaMismatch(f"a {self._table.__name__} is stored as plain data")
         return checked(partial(self._output.load, note=note), data)
 
@@ -175,7 +181,7 @@ def _annotated(name: str, function: Callable[..., Any]) -> tuple[list[inspect.Pa
                 f"{parameter.name!r}. A model passes each argument by a name of its own."
             )
         if parameter.annotation is parameter.empty:
-            way = "Use tool(instance.method)." if parameter.name == "self" else "Add one."
+            way = _FIRST_PARAMETERS.get(parameter.name, "Add one.")
             raise InvalidInput(f"{parameter.name!r} of the tool {name!r} has no annotation. {way}")
     if signature.return_annotation is signature.empty:
         raise InvalidInput(f"The tool {name!r} has no return annotation. Add one, such as -> str.")

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Self, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from typing_extensions import get_protocol_members, is_protocol
 
 from runweave.core import InvalidInput, Run
-from runweave.core.extend import signature_of
+from runweave.core.extend import exit_as_error, signature_of
 
-from ._thread import exit_as_error, start_thread
+from ._thread import start_thread
 
 T = TypeVar("T")
 
@@ -145,6 +145,9 @@ class HostFunction:
                     f"{self.name} has the parameter {parameter.name!r}, which nothing fills. "
                     "Annotate it as State[...] or Run."
                 )
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # a method's instance is shared by reference, as a tool's is
 
     def check_state(self, run: Run) -> None:
         """Raise `InvalidInput` if one of its `State` parameters would have no value in this run."""

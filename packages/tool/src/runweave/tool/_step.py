@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from runweave.core import Capability, InvalidInput, Run
-from runweave.core.extend import HARMLESS, Codec, signature_of
+from runweave.core.extend import HARMLESS, Codec, exit_as_error, signature_of
 from runweave.effect import EffectCall, EffectFailed, EffectRequest, OutcomeUnknown, perform
 
 from ._errors import RUN_ENDING, InvalidOutput, ToolError
-from ._thread import exit_as_error, start_thread
+from ._thread import start_thread
 
 
 async def run_step(run: Run, tool: EffectCall, name: str, work: Callable[[], Any]) -> Any:

@@ -25,7 +25,7 @@ from runweave.core import (
     Usage,
     Waiting,
 )
-from runweave.core.extend import HARMLESS, copy_json, dump_json
+from runweave.core.extend import HARMLESS, copy_json, dump_json, exit_as_error
 from runweave.effect import (
     EffectAbandoned,
     EffectCall,
@@ -46,7 +46,7 @@ from ._output import CallResult, ToolOutput
 from ._schemas import Schemas
 from ._shape import Signature, Validator
 from ._state import StateParameters
-from ._thread import exit_as_error, start_thread
+from ._thread import start_thread
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -325,7 +325,7 @@ class Tool(Generic[R_co]):
             return error
         if isinstance(error, OutcomeUnknown):
             return ToolError(error.message)
-        with suppress(Exception):
+        with suppress(Exception, SystemExit):
             if isinstance(mapped := self._options["errors"](error), ToolError):
                 return mapped
         return None
@@ -343,6 +343,8 @@ class Tool(Generic[R_co]):
             value = output.data if isinstance(output, ToolOutput) else output
             if media := find_media(value, stored["data"]):
                 stored["media"] = media
+            if self._signature and (members := self._signature.members_in(value, stored["data"])):
+                stored["members"] = members
             copied: JsonObject = copy_json(stored, "it")
             if len(dump_json({k: v for k, v in copied.items() if k != "note"}).encode()) <= limit:
                 return copied

@@ -11,7 +11,7 @@ import anyio
 
 from runweave.agent import Agent
 from runweave.core import Grantable, InvalidInput, Run
-from runweave.core.extend import HARMLESS, ThreadCall, signature_of
+from runweave.core.extend import HARMLESS, ThreadCall, exit_as_error, signature_of
 from runweave.effect import EffectCall
 from runweave.model import OutputError
 
@@ -102,10 +102,11 @@ def function_body(function: Callable[..., Any]) -> Body:
         if context is not None:
             by_place = context.kind is context.POSITIONAL_ONLY
             work = partial(work, run) if by_place else partial(work, **{context.name: run})
-        if inspect.iscoroutinefunction(function):
-            return await work()
-        output = await _in_thread(work, effect)
-        return await output if inspect.isawaitable(output) else output
+        with exit_as_error():
+            if inspect.iscoroutinefunction(function):
+                return await work()
+            output = await _in_thread(work, effect)
+            return await output if inspect.isawaitable(output) else output
 
     reader, given = _codec(taken.annotation), _codec(signature.return_annotation)
     declared = getattr(function, "capabilities", getattr(source, "capabilities", ()))

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from runweave.core import InvalidInput, Run
 from runweave.model import OutputError, OutputType, Response, Text, answer_text
-from runweave.tool import HostFunction
+from runweave.tool import HostFunction, ToolError
 
 from .._events import AgentEvent, ModelStreamed, TurnStarted
 from .._transcript.transcript import Transcript
@@ -37,8 +37,11 @@ class Answers(Generic[T]):
 
     async def objection(self, run: Run, answer: T) -> str | None:
         """Return the check's reason to send the model back, if it has one."""
-        if self.check is None or (reason := await self.check.call(run, answer)) is None:
-            return None
+        try:
+            if self.check is None or (reason := await self.check.call(run, answer)) is None:
+                return None
+        except ToolError as error:  # whose text is for the model, as in a tool
+            return error.message
         if not isinstance(reason, str) or not reason.strip() or reason == answer:
             raise InvalidInput(
                 f"{self.check.name} must return None to accept an answer, or a reason to send "

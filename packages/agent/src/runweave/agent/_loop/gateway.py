@@ -8,7 +8,7 @@ from types import UnionType
 from typing import Any, Union, get_origin
 
 from runweave.core import Event, InvalidInput, JsonObject, Run, RunweaveError, Usage
-from runweave.core.extend import Codec, Send, copy_json, dump_json, error_kind
+from runweave.core.extend import Codec, Send, copy_json, dump_json, error_kind, exit_as_error
 from runweave.effect import (
     EffectCall,
     EffectFailed,
@@ -127,7 +127,8 @@ class Gateway:
         data = {"child": child.id}
         run.recorder.record("runweave.agent/delegation.entered", data, cause=self._cause)
         async with child:
-            given = await self._work(child, input)
+            with exit_as_error():
+                given = await self._work(child, input)
         if not isinstance(given, AgentOutcome):
             return {"route": route.name, "output": Codec.to_json(given)}
         kind = getattr(route.child, "output", None)

@@ -9,10 +9,12 @@ When a model finds a prompt too long, each halves it, and notes that size for th
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice, takewhile
+from typing import cast
 
 from runweave.core.extend import dump_json
 from runweave.model import Message, Model, PromptTooLong, Request, ToolResult, estimate_tokens
 
+from .._named_model import model_named
 from .policy import Policy, Turn, require_count
 
 _NOTE = "runweave.summary"
@@ -69,12 +71,14 @@ class Summary(Policy):
     tokens: int
     _: KW_ONLY
     keep: int = 2
-    model: Model | None = None
+    model: Model | str | None = None
     prompt: str = _SUMMARISE
 
     def __post_init__(self) -> None:
         require_count("Summary's tokens", self.tokens)
         require_count("Summary's keep", self.keep)
+        if isinstance(self.model, str):
+            object.__setattr__(self, "model", model_named(self.model))
 
     async def before_turn(self, turn: Turn) -> None:
         messages, head = turn.messages, len(_instructions(turn.messages))
@@ -105,7 +109,7 @@ class Summary(Policy):
         """Summarise a story, half by half if it is too long for the model."""
         request = Request([Message.system(self.prompt), Message.user(story)])
         try:
-            return (await turn.complete(name, request, self.model)).text
+            return (await turn.complete(name, request, cast(Model | None, self.model))).text
         except PromptTooLong:
             if (middle := len(story) // 2) < _LEAST_STORY:
                 raise

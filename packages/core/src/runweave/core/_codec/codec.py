@@ -45,7 +45,7 @@ from .json_form import (
 from .mend import mend
 from .schema import SchemaNode
 from .tables import simplified, simplified_or_refused, table_type_in
-from .unions import Unions, holds_tag, validate
+from .unions import Unions, holds_tag, reads_none, validate
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -158,7 +158,7 @@ class Codec:
             if not (self._shown or self._reads(data)):  # an alias may be only for writing
                 by_name = self._serialized(value, by_alias=False)
                 data = by_name if self._reads(by_name) else data
-        except (PydanticSerializationError, UnicodeError):
+        except (PydanticSerializationError, UnicodeError, TypeError):
             if self._place.untyped:
                 raise not_json(value) from None
             data = argument_json(value)  # which has a form for any bytes
@@ -280,6 +280,14 @@ class Codec:
         if self.annotation is Any or (is_plain(data) and not self.tags):
             return self.adapter.validate_json(dump_json(data))
         return self.admit(data, members)[0]
+
+    def ignores(self, data: Any) -> bool:
+        """Say whether `data` is an object of which validation would read not one key."""
+        return type(data) is dict and bool(data) and reads_none(self._place, data)
+
+    def members_in(self, value: Any, data: Any) -> list[list[Any]]:
+        """Give the tag of each member of a union in a value, followed by its path in the JSON."""
+        return list(self._unions.members_in(value, data)) if self.tags else []
 
     def mend(self, data: Any) -> Any:
         """Correct what `decode` refused, where it has one meaning. Else give `data` itself."""

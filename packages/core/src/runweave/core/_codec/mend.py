@@ -1,7 +1,7 @@
 """Corrects the two slips of a model that have only one meaning.
 
-One is an object or a list written as JSON text, and the other is null for a field that may be left
-out. Only a place that failed validation is changed, so valid JSON never is.
+One is an object, a list or null written as JSON text, and the other is null for a field that may be
+left out. Only a place that failed validation is changed, so valid JSON never is.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ def _faults(validate: Callable[[Any], object], data: Any) -> list[tuple[Any, ...
         validate(data)
     except ValidationError as error:
         return [each["loc"] for each in error.errors() if each["type"] != "missing"]
-    except Exception:  # a validator may raise anything, and the caller meets it again
+    except (Exception, SystemExit):  # a validator may raise anything; the caller meets it again
         return []
     return []
 
@@ -53,7 +53,7 @@ def _correct(whole: list[Any], root: SchemaNode, location: tuple[Any, ...]) -> b
             return True
     elif isinstance(part, str) and not place.kinds & _TAKES_TEXT:
         with suppress(ValueError):
-            if isinstance(parsed := load_exact_json(part), dict | list):
+            if isinstance(parsed := load_exact_json(part), dict | list | None):
                 holder[key] = parsed
                 return True
     return False

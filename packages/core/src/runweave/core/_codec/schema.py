@@ -160,6 +160,11 @@ class Record:
             if (place := self.place[key]).kinds - {"default"} == {"literal"}
         }
 
+    @property
+    def takes_extra(self) -> bool:
+        """Whether it keeps keys that are none of its fields."""
+        return bool(self._schema.get("config", {}).get("extra_fields_behavior") == "allow")
+
     def may_omit(self, key: str) -> bool:
         """Say whether `key` is a field that may be left out."""
         field = self.fields.get(key)

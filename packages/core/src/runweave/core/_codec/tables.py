@@ -1,13 +1,19 @@
-"""Turns the values of NumPy, pandas, Polars and Arrow into plain data, and imports none of them."""
+"""Makes plain data of database rows and of NumPy, pandas, Polars and Arrow, importing none."""
 
+import math
+from collections.abc import MappingView
+from copy import copy
+from dataclasses import is_dataclass
 from typing import Any, get_args
 
 from .._values.json import MAX_DEPTH
-from .json_form import SCALARS, Path, bytes_as_text, refusal
+from .json_form import SCALARS, Path, bytes_as_text, fields_of, refusal
 from .schema import SchemaNode
 
 _LIBRARIES = frozenset({"numpy", "pandas", "polars", "pyarrow"})
 _OWN_TYPES = frozenset({"is-instance", "function-before", "function-wrap", "function-plain"})
+_TAKES_NAN = frozenset({"float", "complex", "any"}) | _OWN_TYPES
+_ROWS = frozenset({"sqlite3.Row", "asyncpg.Record", "sqlalchemy.Row"})
 _ANY = SchemaNode.of()
 
 
@@ -30,8 +36,11 @@ def simplified(value: Any, place: SchemaNode = _ANY, path: Path = ()) -> Any:
 
     Under `Any`, bytes become text too. What a type of the author's own takes is left to it.
     """
-    if (kind := type(value)) in SCALARS or kind is float:
+    if (kind := type(value)) in SCALARS:
         return value
+    if kind is float:  # NaN is how pandas marks a missing text or date too
+        is_gap = math.isnan(value) and "nullable" in place.kinds and not place.kinds & _TAKES_NAN
+        return None if is_gap else value
     if len(path) > MAX_DEPTH:
         raise refusal(path[:1], value, f"is nested more than {MAX_DEPTH} deep", "Flatten it.")
     if kind is dict or (place.untyped and isinstance(value, dict)):
@@ -40,7 +49,15 @@ def simplified(value: Any, place: SchemaNode = _ANY, path: Path = ()) -> Any:
         return kind(simplified(part, place[i], (*path, i)) for i, part in enumerate(value))
     if place.untyped and isinstance(value, bytes | bytearray | memoryview):
         return bytes_as_text(bytes(value))
-    if (library := _library_of(kind)) is None or place.kinds & _OWN_TYPES:
+    if is_dataclass(kind):  # whose fields nothing has validated
+        return _with_simple_fields(value, place, path)
+    if place.kinds & _OWN_TYPES:
+        return value
+    if place.untyped and isinstance(value, MappingView | range):
+        return simplified(list(value), place, path)  # type: ignore[call-overload]
+    if f"{kind.__module__.partition('.')[0]}.{kind.__name__}" in _ROWS:
+        return simplified(_from_row(value, place, path), place, path)
+    if (library := _library_of(kind)) is None:
         return value
     convert = {"numpy": _from_numpy, "pandas": _from_pandas}.get(library, _from_columns)
     plain = convert(value, path)
@@ -54,6 +71,24 @@ def simplified_or_refused(value: Any) -> Any:
     return plain
 
 
+def _with_simple_fields(record: Any, place: SchemaNode, path: Path) -> Any:
+    made = record
+    for name, part in (fields_of(record) or {}).items():
+        if _library_of(type(part)) or type(part) in (dict, list, tuple) or is_dataclass(type(part)):
+            made = copy(record) if made is record else made
+            object.__setattr__(made, name, simplified(part, place[name], (*path, name)))
+    return made
+
+
+def _from_row(row: Any, place: SchemaNode, path: Path) -> Any:
+    if not (place.untyped or place.records or "dict" in place.kinds):
+        return tuple(row)
+    names = list(row._fields if hasattr(row, "_fields") else row.keys())
+    if len(set(names)) < len(names):
+        raise refusal(path, row, "has two columns of one name", "Rename one.")
+    return dict(zip(names, row, strict=True))
+
+
 def _key(key: Any) -> Any:
     if type(key) is str or not _library_of(type(key)):
         return key
@@ -63,7 +98,7 @@ def _key(key: Any) -> Any:
 
 def _from_numpy(value: Any, path: Path) -> Any:
     if not hasattr(value, "tolist"):
-        return value
+        return str(value) if hasattr(value, "itemsize") else value  # a column's dtype
     if value.dtype.kind in "mM" and value.dtype.name.endswith("[ns]"):  # which would give integers
         value = value.astype(value.dtype.name.replace("[ns]", "[us]"))
     if value.dtype.names and value.ndim <= 1:

@@ -13,7 +13,7 @@ from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
 from .._values.json import JsonObject
 from .arguments import json_with_secrets
-from .json_form import Path, is_plain
+from .json_form import Path, is_plain, keyed
 from .schema import Record, SchemaNode
 
 TAG = "_type"
@@ -49,6 +49,18 @@ class Unions:
         Raises `ValidationError` for an object that is invalid or ambiguous.
         """
         return self._walk(value, self._root, (), need_tags) if self.names else value
+
+    def members_in(self, value: Any, data: Any, path: Path = ()) -> Iterator[list[Any]]:
+        """Go through a value beside its JSON, and give each member's tag and then its path."""
+        parts: list[tuple[Any, Any]] = []
+        if isinstance(data, dict):
+            if tag := next((self.names[c] for c in type(value).__mro__ if c in self.names), None):
+                yield [tag, *path]
+            parts = [(key, part) for _, key, part in keyed(value, data, path)]
+        elif isinstance(data, list) and isinstance(value, list | tuple) and len(value) == len(data):
+            parts = list(enumerate(value))
+        for key, part in parts:
+            yield from self.members_in(part, data[key], (*path, key))
 
     def _walk(self, value: Any, place: SchemaNode, path: Path, need_tags: bool) -> Any:
         if type(value) in (list, tuple):
@@ -116,6 +128,14 @@ def holds_tag(value: Any) -> bool:
     if isinstance(value, dict):
         return TAG in value or any(map(holds_tag, value.values()))
     return isinstance(value, list | tuple) and any(map(holds_tag, value))
+
+
+def reads_none(place: SchemaNode, value: JsonObject) -> bool:
+    """Say whether the classes at a place have fields, and none has a key of this object."""
+    members = place.records
+    if not members or place.kinds & {*_ANY_OBJECT, "function-before", "function-wrap"}:
+        return False
+    return all(m.fields and not m.takes_extra and not value.keys() & m.fields for m in members)
 
 
 def _is_open_choice(place: SchemaNode) -> bool:

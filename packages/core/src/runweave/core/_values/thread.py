@@ -2,9 +2,18 @@
 
 import asyncio
 import concurrent.futures
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+
+
+@contextmanager
+def exit_as_error() -> Iterator[None]:
+    """Turn a `SystemExit`, as from argparse, into an error. It would stop the event loop."""
+    try:
+        yield
+    except SystemExit as exit:
+        raise RuntimeError("The function raised SystemExit.") from exit
 
 
 class ThreadCall(asyncio.Future[Callable[[], Any]]):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NoReturn
 
 from runweave.core import JsonObject, digest
+from runweave.core.extend import dump_exact_json
 from runweave.model import (
     Citation,
     InvalidRequest,
@@ -55,7 +56,10 @@ def arguments_of(call: ToolCall) -> JsonObject:
 
 
 def raw_arguments_of(call: ToolCall) -> str:
-    return call.raw_arguments if arguments_of(call) else "{}"
+    """Return a JSON object's text, which servers want even if the model fenced or quoted it."""
+    if (arguments := arguments_of(call)) and call.raw_arguments.lstrip().startswith("{"):
+        return call.raw_arguments
+    return dump_exact_json(arguments)
 
 
 def prose(part: Part) -> str | None:

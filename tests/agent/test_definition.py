@@ -1,0 +1,109 @@
+"""An agent as an object: a model by name, copies, and how it prints."""
+
+import copy
+import json
+import pickle
+import sys
+import threading
+from dataclasses import dataclass
+
+import pytest
+
+from runweave import Agent, InvalidInput, RunweaveError
+from runweave.agent import Summary
+from runweave.testkit import Exchange, HttpReply, ScriptedModel
+from tests.agent.shop import use
+
+
+@dataclass
+class Yes:
+    why: str
+
+
+@dataclass
+class No:
+    why: str
+
+
+class Desk:
+    def __init__(self):
+        self.lock, self.name = threading.Lock(), "Ann"
+
+    def greeting(self) -> str:
+        return f"You are {self.name}."
+
+    def check(self, answer: object) -> None:
+        return None
+
+    def clerk(self) -> str:
+        """Name the clerk."""
+        return self.name
+
+
+@pytest.mark.contract("A118")
+def test_a_model_given_by_name_is_reached_before_and_after_a_copy(cassette, monkeypatch):
+    def says(text):
+        message = {"role": "assistant", "content": text}
+        line = json.dumps({"model": "m", "message": message, "done": True, "done_reason": "stop"})
+        return Exchange("/api/chat", HttpReply(line + "\n"))
+
+    server = cassette(says("One."), says("Two."), says("Three."))
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    agent = Agent("a", "ollama:m")
+    assert [agent.run_sync("Go.").output for _ in range(2)] == ["One.", "Two."]
+    assert copy.deepcopy(agent).run_sync("Go.").output == "Three."
+    assert str(Summary(100, model="ollama:small").model.info) == "ollama:small"
+
+
+@pytest.mark.contract("A118")
+def test_a_name_that_cannot_be_used_says_why_at_once(monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    with pytest.raises(RunweaveError, match="Set ANTHROPIC_API_KEY"):
+        Agent("a", "anthropic:claude-sonnet-4-6")
+    with pytest.raises(RunweaveError, match="PROVIDER:MODEL"):
+        Agent("a", "gpt-4o")
+    monkeypatch.setitem(sys.modules, "runweave.providers", None)
+    with pytest.raises(InvalidInput, match=r"Install runweave\[providers\]"):
+        Agent("a", "ollama:m")
+
+
+@pytest.mark.contract("A119")
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, Agent.replace])
+async def test_a_copy_works_and_shares_the_objects_behind_its_functions(copied):
+    desk, model = Desk(), ScriptedModel(use("clerk"), '{"why": "x"}')
+    options = {"instructions": desk.greeting, "tools": [desk.clerk], "check": desk.check}
+    agent = copied(Agent("a", model, output=Yes, **options))
+    desk.name = "Bob"
+    outcome = await agent.run("Go.")
+    assert outcome.output == Yes("x")
+    assert outcome.transcript[0].text == "You are Bob."
+    assert outcome.transcript[3].content[0].text == "Bob"
+
+
+@pytest.mark.contract("A119")
+async def test_replace_changes_any_argument_and_leaves_the_original(shop):
+    agent = Agent("a", ScriptedModel("1"), tools=shop.tools, output=int, check=lambda _: "No.")
+    other = agent.replace(name="b", model=ScriptedModel("[2]"), output=list[int], check=None)
+    assert (await other.run("Go.")).output == [2]
+    assert (other.name, other.tools) == ("b", agent.tools)
+    assert agent.replace(tools=[]).capabilities == ()
+    assert (agent.name, agent.output, agent.model.remaining) == ("a", int, 1)
+    with pytest.raises(InvalidInput, match="max_turns"):
+        agent.replace(max_turns=0)
+
+
+@pytest.mark.contract("A119")
+async def test_an_agent_and_its_outcomes_print_readably(shop):
+    model = ScriptedModel().queue_output(No("x")).queue_call("refund")
+    agent = Agent("judge", model, tools=[shop.look, shop.refund], output=Yes | No)
+    assert repr(agent) == "<Agent judge on scripted:model; tools: look, refund; output: Yes | No>"
+    done, waiting = [repr(await agent.run("Go.", id=id)) for id in "ab"]
+    assert done.startswith("<AgentOutcome a completed: No(why='x') (turns=1, tool_calls=0, ")
+    assert waiting.startswith("<AgentOutcome b waiting for approval at b/turn-1/call-1 (")
+
+
+async def test_an_agents_error_can_leave_a_worker_process():
+    with pytest.raises(RunweaveError) as caught:
+        await Agent("a", ScriptedModel("?"), output=Yes).run("Go.")
+    back = pickle.loads(pickle.dumps(caught.value))
+    assert (type(back), str(back)) == (type(caught.value), str(caught.value))
