@@ -1,7 +1,6 @@
 """An agent as an object: a model by name, copies, and how it prints."""
 
 import copy
-import json
 import pickle
 import sys
 import threading
@@ -11,6 +10,7 @@ import pytest
 
 from runweave import Agent, InvalidInput, RunweaveError
 from runweave.agent import Summary
+from runweave.providers import connect
 from runweave.testkit import Exchange, HttpReply, ScriptedModel
 from tests.agent.shop import use
 
@@ -44,8 +44,8 @@ class Desk:
 def test_a_model_given_by_name_is_reached_before_and_after_a_copy(cassette, monkeypatch):
     def says(text):
         message = {"role": "assistant", "content": text}
-        line = json.dumps({"model": "m", "message": message, "done": True, "done_reason": "stop"})
-        return Exchange("/api/chat", HttpReply(line + "\n"))
+        line = {"model": "m", "message": message, "done": True, "done_reason": "stop"}
+        return Exchange("/api/chat", HttpReply.ndjson(line))
 
     server = cassette(says("One."), says("Two."), says("Three."))
     monkeypatch.setenv("OLLAMA_HOST", server.url)
@@ -78,6 +78,21 @@ async def test_a_copy_works_and_shares_the_objects_behind_its_functions(copied):
     assert outcome.output == Yes("x")
     assert outcome.transcript[0].text == "You are Bob."
     assert outcome.transcript[3].content[0].text == "Bob"
+
+
+@pytest.mark.slow
+@pytest.mark.contract("A119")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("anthropic:m", {"api_key": "k", "retries": 1}),
+        ("bedrock:m", {"region": "eu-west-1"}),
+        ("vertex:gemini-m", {"project": "p"}),
+    ],
+)
+def test_an_agent_on_a_model_that_holds_a_lock_can_be_copied(name, options):
+    agent = Agent("a", connect(name, base_url="http://127.0.0.1:9/", **options))
+    assert repr(copy.deepcopy(agent)) == repr(agent)
 
 
 @pytest.mark.contract("A119")

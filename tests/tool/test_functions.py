@@ -20,7 +20,7 @@ from runweave import (
 from runweave.agent import Route
 from runweave.testkit import ScriptedModel, ScriptedToolContext, ScriptExhausted
 from runweave.tool import Registry
-from runweave.workflow import Workflow, step
+from runweave.workflow import StepFailed, Workflow, step
 from tests.agent.shop import results
 
 
@@ -256,6 +256,5 @@ async def test_a_route_an_instruction_or_a_step_that_exits_does_not_stop_the_hos
     with pytest.raises(RuntimeError, match="SystemExit"):
         await Agent("a", ScriptedModel(), instructions=leave).run("Go.")
     for body in (child, lambda _: leave()):
-        with pytest.raises(Exception) as caught:
-            await Workflow("w", step(body, name="leave")).run(1)
-        assert "SystemExit" in str(caught.value.__cause__ or caught.value)
+        with pytest.raises(StepFailed, match="'leave' failed"):
+            await Workflow("w", step(body, id="leave")).run(1)

@@ -71,6 +71,9 @@ class Circuit:
         self._open_until = 0.0
         self._lock = threading.Lock()
 
+    def __deepcopy__(self, memo: object) -> "Circuit":
+        return self  # a copy of a router calls the same servers
+
     @property
     def cooldown_left(self) -> float:
         return max(0.0, self._open_until - self._clock.monotonic()) if self.state == "open" else 0

@@ -49,6 +49,9 @@ class VertexAdapter(Adapter):
                 "runweave-providers[vertex], or pass an access token as api_key=."
             )
 
+    def __deepcopy__(self, memo: object) -> "VertexAdapter":
+        return self  # whose credentials and lock cannot be copied
+
     def _credentials(self, key: str) -> dict[str, str]:
         is_api_key = key.startswith(("AIza", "AQ."))
         return {"x-goog-api-key": key} if is_api_key else {"authorization": f"Bearer {key}"}

@@ -48,6 +48,9 @@ class Signer:
         self._credentials: Any = None
         self._finding = threading.Lock()
 
+    def __deepcopy__(self, memo: object) -> "Signer":
+        return self
+
     def sign(self, url: str, body: bytes) -> dict[str, str]:
         """Return the headers that sign a POST. This may read files and wait for the network."""
         from botocore.auth import SigV4Auth
