@@ -1,7 +1,7 @@
 """Makes plain data of database rows and of NumPy, pandas, Polars and Arrow, importing none."""
 
 import math
-from collections.abc import MappingView
+from collections.abc import ItemsView, KeysView, ValuesView
 from copy import copy
 from dataclasses import is_dataclass
 from typing import Any, get_args
@@ -53,8 +53,8 @@ def simplified(value: Any, place: SchemaNode = _ANY, path: Path = ()) -> Any:
         return _with_simple_fields(value, place, path)
     if place.kinds & _OWN_TYPES:
         return value
-    if place.untyped and isinstance(value, MappingView | range):
-        return simplified(list(value), place, path)  # type: ignore[call-overload]
+    if place.untyped and isinstance(value, KeysView | ValuesView | ItemsView | range):
+        return simplified(list(value), place, path)
     if f"{kind.__module__.partition('.')[0]}.{kind.__name__}" in _ROWS:
         return simplified(_from_row(value, place, path), place, path)
     if (library := _library_of(kind)) is None:
