@@ -155,14 +155,13 @@ class Service:
         rate: int | None = None,
         per: float = 1.0,
     ) -> None:
-        """Limit some programs together, or else all that it has so far, over all their workers.
+        """Limit some programs together, or else all of them, over all their workers.
 
         At most `concurrency` of their runs work at once, and `per_key` with any one `key`. At most
         `rate` start or resume in any `per` seconds. Give every worker the same limits.
         """
         self._require_closed("a limit")
-        names = frozenset(map(self._require, programs) if programs else self._programs)
-        limit = Limit(names, concurrency, per_key, rate, per)
+        limit = Limit(frozenset(map(self._require, programs)), concurrency, per_key, rate, per)
         self._settings = replace(self._settings, limits=(*self._settings.limits, limit))
 
     def as_worker(self, engine: Engine | None = None) -> Self:
@@ -182,7 +181,9 @@ class Service:
                 await stack.enter_async_context(self.store)
             await require_key(self.store, now=True)
             if self._work and (self._programs or self._settings.schedules):
-                worker = working(self._settings, self._engine, self._link.ended)
+                limits = tuple(limit.over(self._programs) for limit in self._settings.limits)
+                settings = replace(self._settings, limits=limits)
+                worker = working(settings, self._engine, self._link.ended)
                 self._link.look_soon = await stack.enter_async_context(worker)
             self._stack = stack.pop_all()
         return self

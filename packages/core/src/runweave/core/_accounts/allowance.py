@@ -216,15 +216,16 @@ class Allowance(Meter):
         super()._admit(resource, total, limit)
         if total > self._ceiling.get(resource, 0) or self._day != self._today():
             others = (each for each in list(self.account.members.values()) if each is not self)
-            super()._admit(resource, total + sum(o.unsettled(resource) for o in others), limit)
+            if total + (theirs := sum(other.unsettled(resource) for other in others)) > limit:
+                raise self._exceeded(resource, total, theirs=theirs)
             self._overdrawn = True
 
     def _exceeded(
-        self, resource: str, attempted: Any, *, held_by_others: bool = False
+        self, resource: str, attempted: Any, *, held_by_others: bool = False, theirs: Any = 0
     ) -> BudgetExceeded:
         balance = self.account.balance
         limit, renews = balance.limits.limit(resource), balance.renews(self._today())
-        total = attempted + limit - self._limit(resource)
+        total = attempted + theirs + limit - self._limit(resource)
         fact = f"this work brings it to {total}"
         if held_by_others:
             fact = "other runs have reserved what is left of it"

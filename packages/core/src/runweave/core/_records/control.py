@@ -72,9 +72,9 @@ class Control:
     async def has_ended(self, store: Store) -> bool:
         """Say whether the execution has ended and is not queued again, or raise `NotFound`."""
         if (header := await store.header(run_stream(self.id))) is None:
-            if not await store.headers(root=self.id, limit=1):
+            if not (others := await store.headers(root=self.id)):
                 raise no_such_execution(self.id)
-            return False
+            return any(other.kind == "job" and other.status in ENDED for other in others)
         later = self.entries[Summary.of(header).control :]
         return header.status in ENDED and not any(entry.get("t") == "queued" for entry in later)
 

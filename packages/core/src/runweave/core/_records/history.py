@@ -5,6 +5,7 @@ Beside its events (see `journal`), an entry of `run:ID` holds `usage` and may ho
     metadata      in the first entry of an invocation
     status        in its first and its last
     refused       in the last, if the invocation was refused and left the execution as it was
+    blocked       in the last, if a worker has it wait on an error, such as a spent account
     forfeited     the new total, whenever that has changed
     forked_from   in the first entry of a fork
 """
@@ -82,7 +83,7 @@ class History:
         starts = [at for at, commit in enumerate(commits) if "metadata" in commit]
         for start, end in zip(starts, [*starts[1:], len(commits)], strict=False):
             if not (last := commits[end - 1]).get("refused"):
-                whole = last.get("status") in ("completed", "waiting")
+                whole = last.get("status") in ("completed", "waiting") and not last.get("blocked")
                 yield Invocation(range(start, end), commits[start]["metadata"], whole)
 
     async def fork(

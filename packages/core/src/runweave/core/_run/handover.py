@@ -11,6 +11,7 @@ from contextvars import ContextVar
 
 from .._limits.cancellation import Cancellation
 from .._values.errors import StorageError
+from .._values.inbox import Waiting
 from .execution import Execution
 
 _INSIDE_CALL: ContextVar["Handover | None"] = ContextVar("runweave.inside_call", default=None)
@@ -20,12 +21,20 @@ class Handover:
     """A run policy by which a worker takes one run off its hands.
 
     `may_run` is asked once the run has its lease, and a no stops it before it writes anything.
+    `waits_on` is asked about the error that ends the run. If it says what would get the run past
+    that error, the run is stored as waiting and not as failed. The error is raised all the same.
     """
 
-    def __init__(self, may_run: Callable[[], Awaitable[bool]]) -> None:
+    def __init__(
+        self,
+        may_run: Callable[[], Awaitable[bool]],
+        waits_on: Callable[[BaseException], Waiting | None] = lambda error: None,
+    ) -> None:
         self.is_done = False
         """Whether the run was stopped, whatever error that turned into."""
-        self._may_run = may_run
+        self.blocked_by: BaseException | None = None
+        """The error on which the run was stored as waiting, even if its caller caught that."""
+        self._may_run, self._waits_on = may_run, waits_on
         self._execution: Execution | None = None
         self._is_wanted = False
         self._calls = 0
@@ -51,6 +60,12 @@ class Handover:
             self._execution = execution
             if not await self._may_run():
                 self.now()
+
+    def _as_stored(self, execution: Execution, error: BaseException) -> BaseException:
+        if execution is not self._execution or (waiting := self._waits_on(error)) is None:
+            return error
+        self.blocked_by, execution._commit_fields["blocked"] = error, True
+        return waiting
 
     @asynccontextmanager
     async def call(self, cancellation: Cancellation, *, resumable: bool) -> AsyncIterator[None]:

@@ -17,9 +17,9 @@ from .._records.events import Capture, Event, Journal
 from .._storage.lease import GRACE, Leasing
 from .._storage.protocol import Store
 from .._values.clock import SYSTEM_CLOCK, Clock
-from .._values.errors import Cancelled, InvalidInput, RunweaveError, error_kind, require_namespace
+from .._values.errors import InvalidInput, RunweaveError, error_kind, require_namespace
 from .._values.ids import RunId, new_id, segment
-from .._values.inbox import Waiting, single_ending_error
+from .._values.inbox import Waiting, single_ending_error, status_after
 from .._values.json import JsonObject, copy_json
 from .child_budget import ChildBudget, open_child_budget
 from .execution import Execution
@@ -431,26 +431,28 @@ class Run:
             self._stop_timer()
         if isinstance(error, asyncio.CancelledError):
             error = self.cancellation.reason or error
-        status = _status(error)
+        handover, stored = None if self.parent else self.policy(Handover), error
         try:
             try:
                 await self._end_children()
             finally:
-                self._end(status, error)
+                stored = handover._as_stored(self.execution, error) if handover and error else error
+                self._end(status_after(stored), stored)
         finally:
-            await self._close(status, error)
+            await self._close(error, stored)
 
-    async def _close(self, status: str, error: BaseException | None) -> None:
+    async def _close(self, error: BaseException | None, stored: BaseException | None) -> None:
         try:
             if self._child_budget is not None:
                 self._child_budget.close()
             if self.parent is None:
                 if self.execution.watcher is not None:
                     self.execution.watcher.ending(error)
-                items, waits = (
-                    (error.items, error.waits) if isinstance(error, Waiting) else ((), ())
+                await self.execution.close(
+                    status_after(stored),
+                    waiting_for={i.id for i in stored.items} if isinstance(stored, Waiting) else (),
+                    waits=stored.waits if isinstance(stored, Waiting) else (),
                 )
-                await self.execution.close(status, waiting_for={i.id for i in items}, waits=waits)
         finally:
             if (owner := self._owner) is not None:
                 owner._children.discard(self)
@@ -484,15 +486,3 @@ class Run:
                 self.parent.recorder.record(
                     f"child.{status}", data, cause=self._child_started, about=self.recorder
                 )
-
-
-def _status(error: BaseException | None) -> str:
-    if error is None:
-        return "completed"
-    if isinstance(error, Waiting):
-        return "waiting"
-    return (
-        "cancelled"
-        if isinstance(error, Cancelled) or not isinstance(error, Exception)
-        else "failed"
-    )

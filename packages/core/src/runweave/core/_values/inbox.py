@@ -151,3 +151,13 @@ def single_ending_error(group: ExceptionGroup[Exception]) -> Exception | None:
         return None
     waits = [error for error in found if isinstance(error, Waiting)]
     return next((error for error in found if error not in waits), None) or Waiting.merge(waits)
+
+
+def status_after(error: BaseException | None) -> str:
+    """Give the status of a run that ended with an error, or with none."""
+    if error is None:
+        return "completed"
+    if isinstance(error, Waiting):
+        return "waiting"
+    is_failure = isinstance(error, Exception) and not isinstance(error, Cancelled)
+    return "failed" if is_failure else "cancelled"

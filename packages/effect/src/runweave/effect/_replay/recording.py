@@ -164,7 +164,9 @@ class Recording:
                 reason = f"it no longer asks for {record.capability!r}"
                 yield Diverged(self.ledger.address(place_of(record)), reason)
         for path, question in self.ledger.questions.items():
+            # Whether a call is the same, or a run is to be tried again, the program does not ask.
             asked = path in self._asked or path in self.ledger.changes
+            asked = asked or question.item.subject == "parked"
             if not asked and not self._inside(path):
                 yield Diverged(question.item.address, f"it no longer has this {question.item.kind}")
         for path, stored in self.ledger.waits.items():

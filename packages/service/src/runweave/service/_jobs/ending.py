@@ -1,10 +1,12 @@
 """How an attempt at a job ended, as an entry of the job's stream."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from runweave.core import Cancelled, InboxItem, JsonObject, Outcome, RunweaveError, Usage, Wait
 from runweave.core.extend import Codec, copy_json
+
+from .funds import Shortfall
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,8 @@ class Ending:
     """The inbox items that the application's hook has been told of."""
     remind_at: float | None = None
     """When to call the hook again, if it failed."""
+    shortfall: Shortfall | None = None
+    """The account that could not pay for its next call."""
 
     @classmethod
     def of_outcome(cls, outcome: Outcome[Any]) -> Self:
@@ -73,6 +77,7 @@ class Ending:
             "parked": self.parked,
             "told": list(self.told),
             "remind_at": self.remind_at,
+            "shortfall": self.shortfall and asdict(self.shortfall),
         }
         entry = {"t": self.status, "usage": self.usage.to_json(), "output": self.output}
         return entry | {name: value for name, value in fields.items() if value}
@@ -93,6 +98,7 @@ class Ending:
             entry.get("parked"),
             tuple(entry.get("told", ())),
             entry.get("remind_at"),
+            Shortfall(**entry["shortfall"]) if "shortfall" in entry else None,
         )
 
 

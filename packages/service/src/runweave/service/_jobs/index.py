@@ -3,10 +3,11 @@
     queued PROGRAM KEY            wants a worker
     running PROGRAM KEY WORKER    claimed, for as long as that worker's lease lives
     sleeping PROGRAM TIME         is to be looked at from then, in milliseconds
+    unpaid PROGRAM TERMS TIME     the same, and as soon as its account no longer has those terms
     submitted                     is left to the Temporal workflow that its submitter starts
     waiting, waiting_elsewhere, completed, failed, cancelled
 
-A status is all that the index reads, so it works on an encrypted store. KEY is a digest.
+A status is all that the index reads, so it works on an encrypted store. KEY and TERMS are digests.
 """
 
 import math
@@ -38,7 +39,7 @@ def status_of(state: str, program: str, *rest: str) -> str:
 
 
 def time_text(time: float) -> str:
-    return f"{min(max(0, math.floor(time * 1000)), _LAST_MILLISECOND):015d}"
+    return f"{math.floor(min(max(0, time * 1000), _LAST_MILLISECOND)):015d}"
 
 
 def prefix_of(state: str, program: str | None = None) -> str:
@@ -72,7 +73,7 @@ class Row:
 
     @property
     def time(self) -> float:
-        return int(self.status.split(" ")[2]) / 1000
+        return int(self.status.split(" ")[-1]) / 1000
 
 
 class Index:
@@ -83,7 +84,7 @@ class Index:
         self._listed: list[tuple[str, str, int]] | None = None
 
     async def rows(self, state: str, program: str | None = None, limit: int = ALL) -> list[Row]:
-        """List the jobs that are queued, running or sleeping."""
+        """List the jobs that are queued, running, sleeping or unpaid."""
         prefix = prefix_of(state, program)
         return await self.between(prefix, end_of(prefix), limit)
 

@@ -16,6 +16,7 @@ Invariants:
   the attempt began. A later message makes that stream `unread`, so no wake-up is lost.
 """
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
@@ -23,8 +24,10 @@ from typing import Any, Self
 from runweave.core import Budget, JsonObject, NotFound, Outcome, Store, get_execution
 from runweave.core.extend import Chain, Control, parsing, read_with_header, require_format
 from runweave.core.store import Append
+from runweave.effect import Inbox
 
 from .ending import Ending
+from .funds import Shortfall
 from .index import KIND, SUBMITTED, WAITING_ELSEWHERE, key_digest, status_of, stream_of, time_text
 from .submission import Submission
 
@@ -41,6 +44,8 @@ class Job:
     """Who has claimed it, and may have died since."""
     crashes: int
     """The claims in a row that have come to no end."""
+    attempts: int
+    """All the claims since the submission."""
     failures: int
     """The failures in a row that were retried."""
     retry: JsonObject | None
@@ -54,6 +59,7 @@ class Job:
         self.store, self.id, self._chain, self._entries = store, id, chain, entries
         self.control = Control(id, [])
         self.replied: set[str] = set()
+        self._is_unblocked = False  # by something that sends it no message
         with parsing(f"The job {id!r}"):
             first = max(at for at, entry in enumerate(entries) if entry["t"] == "submitted")
             for entry in entries[first:]:
@@ -65,13 +71,14 @@ class Job:
             case "submitted":
                 self.submission, self._since = Submission.from_json(entry), int(entry["control"])
                 self.ending, self.retry, self.began = None, None, self.submission.time
-                self.crashes = self.failures = 0
+                self.attempts = self.crashes = self.failures = 0
                 self._must_run, self.parked = True, entry.get("parked")
             case "queued":
                 self.began = self.began or entry["time"]
             case "started":
                 self.began, self.retry = self.began or entry["time"], None
                 self._must_run, self.crashes = True, self.crashes + 1
+                self.attempts += 1
             case "released":
                 self.crashes = 0
             case "retrying":
@@ -95,6 +102,11 @@ class Job:
         job.replied = job.control.answered
         for other in job._awaited_executions():
             job.replied |= (await Control.read(store, other)).answered
+            # The reconciler of another run that uses the key may have settled it.
+            if not await Inbox(store).items(other) and await store.leased_until(other) is None:
+                job._is_unblocked |= any(id.startswith(f"{other}:") for id in job._needs)
+        if (shortfall := job.shortfall) is not None:
+            job._is_unblocked |= await shortfall.has_other_terms(store)
         return job
 
     @classmethod
@@ -141,6 +153,15 @@ class Job:
         return self.control.cancelled_since(self._since)
 
     @property
+    def shortfall(self) -> Shortfall | None:
+        """The account that it waits for, if it does."""
+        return self.ending.shortfall if self.ending and self.status == "waiting" else None
+
+    @property
+    def _needs(self) -> tuple[str, ...]:
+        return self.ending.needs if self.ending else ()
+
+    @property
     def timer(self) -> float | None:
         """When a worker must look at it again, even if nothing is sent to it."""
         if self.retry is not None:
@@ -156,6 +177,7 @@ class Job:
         return (
             len(self.control.entries) > ending.heard
             or self.is_cancelled
+            or self._is_unblocked
             or not self.replied.isdisjoint(ending.needs)
             or (ending.wakes_at is not None and ending.wakes_at <= now + _ROUNDING)
         )
@@ -191,6 +213,9 @@ class Job:
             return status_of("queued", self.program, key) if self.is_queued else SUBMITTED
         if self._awaited_executions():
             return WAITING_ELSEWHERE
+        if (shortfall := self.shortfall) is not None:
+            time = time_text(math.inf if self.timer is None else self.timer)
+            return status_of("unpaid", self.program, shortfall.terms, time)
         if (timer := self.timer) is not None:
             return status_of("sleeping", self.program, time_text(timer))
         return self.status
@@ -208,6 +233,7 @@ class Job:
         job, append = _extended(self.store, self.id, self._chain, self._entries, list(entries))
         await self.store.append([append, *along])
         job.control, job.replied = self.control, self.replied
+        job._is_unblocked = self._is_unblocked and job.ending == self.ending
         return job
 
 

@@ -11,10 +11,11 @@ from .index import KIND, SUBMITTED, WAITING_ELSEWHERE, Index, stream_of
 from .job import Job
 
 JobState = Literal["queued", "running", "sleeping", "waiting", "completed", "failed", "cancelled"]
-"""A job is `sleeping` if it has a time at which it goes on, and `waiting` if it has none."""
+"""A job is `sleeping` if it has a time at which it goes on. It is `waiting` if it has none, or if
+it waits for its account."""
 
 _STATUSES = {"queued": [SUBMITTED], "waiting": ["waiting", WAITING_ELSEWHERE], "sleeping": []}
-_INDEXED = ("queued", "running", "sleeping")
+_INDEXED = {"queued": "queued", "running": "running", "sleeping": "sleeping", "waiting": "unpaid"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,8 @@ class JobInfo:
     worker: str | None
     """The id of the worker that runs it. If that is not alive, another will take over."""
     wakes_at: datetime | None
-    """When its sleep, its wait for a signal, its approval or its back-off ends."""
+    """When its sleep, its wait for a signal, its approval, its back-off or its account's
+    period ends."""
     waits: tuple[Wait, ...]
     inbox: tuple[InboxItem, ...]
     """What waited for a person when its last attempt ended, and has no reply yet."""
@@ -62,8 +64,8 @@ async def list_jobs(
                 if job is not None and program in (None, job.program):
                     found.append(_describe(job))
 
-    if state in _INDEXED:
-        await take([row.id for row in await Index(store).rows(state, program, limit)])
+    if state is not None and state in _INDEXED:
+        await take([row.id for row in await Index(store).rows(_INDEXED[state], program, limit)])
     for status in [None] if state is None else _STATUSES.get(state, [state]):
         before = None
         while len(found) < limit and (
@@ -83,7 +85,7 @@ def _describe(job: Job) -> JobInfo:
         state = "running"
     elif job.is_open and not job.is_resting:
         state = "queued"
-    elif wakes_at:
+    elif wakes_at and job.shortfall is None:
         state = "sleeping"
     return JobInfo(
         id=job.id,

@@ -7,7 +7,8 @@ the times of the entries give the rate.
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from runweave.core import InvalidInput, Store, digest
 from runweave.core.extend import parsing
@@ -35,6 +36,10 @@ class Limit:
             raise InvalidInput("Give `concurrency`, `per_key` or `rate`, as 1 or more runs.")
         if not (isinstance(self.per, int | float) and 0 < self.per < math.inf):
             raise InvalidInput("`per` is a number of seconds, above zero.")
+
+    def over(self, programs: Iterable[str]) -> "Limit":
+        """Give it for all of a service's programs, unless it names its own."""
+        return self if self.programs else replace(self, programs=frozenset(programs))
 
     @property
     def stream(self) -> str:

@@ -36,6 +36,7 @@ from runweave.effect import Approver, ask, withdraw
 from .._jobs.ending import Ending, error_json
 from .._jobs.index import stream_of
 from .._jobs.job import Job
+from . import blocks
 from .settings import Settings
 
 _TRANSIENT = (StorageError, LeaseLost)
@@ -50,9 +51,10 @@ class Attempt:
         self._settings, self._job = settings, job
         self._program = settings.programs[job.program]
         self._claimed = time.time()
-        self._handover = Handover(self._is_still_ours)
+        self._handover = Handover(self._is_still_ours, self._waits_on)
         self._scope = anyio.CancelScope()
         self._parked: str | None = None
+        self._is_in_program = False
 
     def hand_on(self) -> None:
         """Stop the run in place of its next call."""
@@ -70,7 +72,7 @@ class Attempt:
         job, began = self._job, self._settings.clock.time()
         try:
             with self._scope:
-                ending = Ending.of_outcome(await self._run())
+                ending = await self._run()
             if self._scope.cancelled_caught:
                 return {"t": "released", "queued": True}
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -88,7 +90,7 @@ class Attempt:
 
     def _after_failure(self, raised: BaseException) -> Ending | JsonObject:
         job, settings = self._job, self._settings
-        errors = _leaves(raised)
+        errors = blocks.leaves(raised)
         transient = next((error for error in errors if isinstance(error, _TRANSIENT)), None)
         is_safe = all(map(_is_safe_to_resume, errors))
         error = transient or (errors[0] if is_safe else raised)
@@ -105,12 +107,40 @@ class Attempt:
         at = settings.clock.time() + pause
         return {"t": "retrying", "at": at, "failures": job.failures + 1, "error": error_json(error)}
 
-    async def _run(self) -> Outcome[Any]:
-        job = self._job
+    async def _run(self) -> Ending:
+        job, handover = self._job, self._handover
         await self._apply_cancel()
-        if (parked := await self._park()) is not None:
+        if (parked := await self._stay_parked()) is not None:
             return parked
-        return await self._program.run(job.submission.input, self._options())
+        try:
+            outcome = await self._run_program()
+        except Exception as error:
+            if handover.is_done:
+                raise
+            if handover.blocked_by is None or not blocks.waits_on(job.id, error):
+                # If the same request has been run before, it is the code that has changed.
+                if job.attempts == 1 or not blocks.is_conflict(error):
+                    raise
+                why = _NO_LONGER_FITS.format(str(error).rstrip("."))
+                if (parked := await self._park(f"parked-{job.length}", why)) is None:
+                    raise
+                return parked
+        if handover.blocked_by is None:
+            return Ending.of_outcome(outcome)
+        self._settings.log.warning("%s: waits: %s", job.id, handover.blocked_by)
+        return await blocks.ending_of(job, handover.blocked_by, self._settings)
+
+    async def _run_program(self) -> Outcome[Any]:
+        self._is_in_program, self._handover.blocked_by = True, None
+        try:
+            return await self._program.run(self._job.submission.input, self._options())
+        finally:
+            self._is_in_program = False
+
+    def _waits_on(self, error: BaseException) -> Waiting | None:
+        if self._is_in_program:
+            return blocks.waits_on(self._job.id, error)
+        return error if isinstance(error, Waiting) else None  # so a replay does not expect it
 
     def _options(self) -> RunOptions:
         job, settings, asked = self._job, self._settings, self._job.submission
@@ -150,19 +180,25 @@ class Attempt:
         if job.is_cancelled:
             raise Cancelled(f"{job.id!r} was cancelled on request.")
 
-    async def _park(self) -> Outcome[Any] | None:
-        """Ask a person about a run that keeps killing workers. Give None if it may go on."""
+    async def _stay_parked(self) -> Ending | None:
+        """Park a run that keeps killing workers, or take up the answer to an earlier parking."""
         job, deaths = self._job, self._job.crashes - 1
-        is_new = deaths >= self._settings.retries.crashes
-        if (name := f"parked-{job.length - job.crashes}" if is_new else job.parked) is None:
+        if deaths >= self._settings.retries.crashes:
+            return await self._park(f"parked-{job.length - job.crashes}", _KILLS_WORKERS)
+        if job.parked is None:
             return None
-        may_go_on = False
+        asked = (i.prompt for i in job.ending.inbox if i.subject == _PARKED) if job.ending else ()
+        return await self._park(job.parked, next(iter(asked), None))
+
+    async def _park(self, name: str, prompt: str | None) -> Ending | None:
+        """Ask a person whether to try the run again. Give None if it may go on."""
+        job, may_go_on = self._job, False
 
         async def consult(run: Run) -> None:
             nonlocal may_go_on
-            if not is_new and job.ending is None:  # submitting it again was the answer
+            if prompt is None:  # submitting it again was the answer
                 await withdraw(run, name)
-            elif not (await ask(run, name, _PARKED, kind="approval", subject="parked")).approved:
+            elif not (await ask(run, name, prompt, kind="approval", subject=_PARKED)).approved:
                 raise Cancelled(f"{job.id!r} was parked, and a person chose not to try it again.")
             may_go_on = True
             raise Waiting([])  # which leaves the execution unfinished
@@ -170,9 +206,9 @@ class Attempt:
         outcome = await self._execute(consult)
         if may_go_on:
             return None
-        self._settings.log.error("%s: parked in the inbox, since its workers keep dying", job.id)
+        self._settings.log.error("%s: parked in the inbox. %s", job.id, prompt)
         self._parked = name
-        return outcome
+        return Ending.of_outcome(outcome)
 
     async def _is_still_ours(self) -> bool:
         """Look again after a freeze or a long wait, in which another worker may have ended it."""
@@ -182,9 +218,11 @@ class Attempt:
         return header is not None and header.status == self._job.index_status
 
 
-_PARKED = (
+_PARKED = "parked"
+_KILLS_WORKERS = (
     "Several workers in a row died while they ran this, so it may be what kills them. Try it again?"
 )
+_NO_LONGER_FITS = "The program no longer fits this run: {}. Once that is mended, try it again?"
 
 
 async def _stop(run: Run) -> None:
@@ -204,9 +242,3 @@ def _is_safe_to_resume(error: BaseException | None) -> bool:
     inner = error.__context__
     is_relabelled = type(inner) is type(error) and inner.args == error.args
     return error.retry == "safe" or (is_relabelled and _is_safe_to_resume(inner))
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
-    return [error]

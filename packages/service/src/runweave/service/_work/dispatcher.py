@@ -19,6 +19,8 @@ _SWEEP = 0.5
 _OFFER = 2.0
 """Seconds after which a job that an engine elsewhere has not started is offered again."""
 _FORGET = 30.0
+_REST = 9
+"""A worker that has to list all jobs pauses this many times as long as that took."""
 
 
 class Dispatcher:
@@ -27,12 +29,12 @@ class Dispatcher:
     def __init__(self, runner: Runner, *, is_embedded: bool) -> None:
         self._runner, self._settings = runner, runner.settings
         self._is_embedded = is_embedded
-        # Another engine's timers come first. Ours serve when its clock and ours disagree.
-        is_backstop = not is_embedded and runner.settings.clock is SYSTEM_CLOCK
-        self._waker = Waker(runner, _OFFER if is_backstop else 0.0)
+        # Another engine's timers and schedules come first, unless it cannot see our clock.
+        self._keeps_time = is_embedded or runner.settings.clock is not SYSTEM_CLOCK
+        self._waker = Waker(runner, 0.0 if self._keeps_time else _OFFER)
         self._picker = Picker(runner.settings)
         self._offered: dict[str, tuple[Row, float]] = {}
-        self._resting: dict[str, float] = {}  # jobs that could not be advanced, and until when
+        self._resting: dict[Row, float] = {}  # left alone until then, unless they change
         self._orphans: list[Row] = []
         self._schedules = {schedule.name: -math.inf for schedule in runner.settings.schedules}
         self._swept = self._forgot = -math.inf
@@ -46,9 +48,10 @@ class Dispatcher:
         self._offered.pop(id, None)
 
     def ended(self, id: str, job: Job | None) -> None:
-        was_refused = self._offered.pop(id, None) is not None and (job is None or job.is_queued)
-        if was_refused:  # by damage, a failing store or a limit: asking again at once would spin
-            self._resting[id] = time.monotonic() + (_OFFER if job is None else self._settings.poll)
+        if (offer := self._offered.pop(id, None)) is not None and (job is None or job.is_queued):
+            # Refused by damage, a failing store or a limit: asking again at once would spin.
+            pause = _OFFER if job is None else self._settings.poll
+            self._resting[offer[0]] = time.monotonic() + pause
         if job is not None and job.timer is not None:
             self._waker.expect(job.timer)
         self.look_soon()
@@ -58,6 +61,7 @@ class Dispatcher:
         is_failing = False
         while True:
             self._changed.clear()
+            began = time.thread_time()
             try:
                 await self._look(wake)
                 is_failing = False
@@ -66,8 +70,11 @@ class Dispatcher:
                     self._settings.log.warning("No run can be woken for now: %s", error)
                 is_failing = True
                 await asyncio.sleep(_SWEEP)
+            pause = self._settings.poll
+            if not hasattr(self._settings.store, "statuses"):  # each look lists all its jobs
+                pause = max(pause, min((time.thread_time() - began) * _REST, _FORGET))
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._settings.poll):
+                async with asyncio.timeout(pause):
                     await self._changed.wait()
 
     async def _look(self, wake: Wake) -> None:
@@ -81,11 +88,12 @@ class Dispatcher:
         await waker.wake_sleeping(index, is_sweep=is_sweep)
         if is_sweep:
             self._swept = now
+            await waker.wake_unpaid(index)
             await waker.wake_others(index, adopt=self._is_embedded)
             self._orphans = await waker.orphans(index)
-        if self._is_embedded:
+        if self._keeps_time:
             await self._fire_schedules()
-        else:
+        if not self._is_embedded:
             await self._review_offers()
         await self._offer(wake)
 
@@ -110,14 +118,18 @@ class Dispatcher:
 
     async def _offer(self, wake: Wake) -> None:
         now = time.monotonic()
-        self._resting = {id: until for id, until in self._resting.items() if until > now}
+        self._resting = {row: until for row, until in self._resting.items() if until > now}
         taken = self._runner.busy | self._offered.keys()
-        places, skipped = self._settings.concurrency - len(taken), taken | self._resting.keys()
-        orphans = [row for row in self._orphans if row.id not in skipped]
+        places = self._settings.concurrency - len(taken)
+
+        def is_free(row: Row) -> bool:
+            return row.id not in taken and row not in self._resting
+
+        orphans = list(filter(is_free, self._orphans))
         rows, self._orphans = orphans[: max(places, 0)], orphans[max(places, 0) :]
         offered = [row for row, _ in self._offered.values() if row.status.startswith("queued")]
         index = Index(self._settings.store)
-        rows += await self._picker.pick(index, places - len(rows), offered, skipped)
+        rows += await self._picker.pick(index, places - len(rows), offered, is_free)
         self._offered |= {row.id: (row, now) for row in rows}
         offers = (wake(row.program, row.id) for row in rows)
         for result in await asyncio.gather(*offers, return_exceptions=True):

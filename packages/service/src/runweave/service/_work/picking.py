@@ -5,7 +5,7 @@ keys, and jumps over the backlog of one that has had its turn or is at its limit
 """
 
 from collections import deque
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection
 
 from .._jobs.index import Index, Row, end_of, prefix_of
 from .._rules.limit import Room
@@ -21,7 +21,7 @@ class Picker:
         self._cursors = {name: prefix_of("queued", name) for name in settings.programs}
 
     async def pick(
-        self, index: Index, wanted: int, offered: Collection[Row], skipped: Container[str]
+        self, index: Index, wanted: int, offered: Collection[Row], is_free: Callable[[Row], bool]
     ) -> list[Row]:
         """Give up to `wanted` jobs. The `offered` are about to start, and count as running."""
         settings = self._settings
@@ -36,7 +36,7 @@ class Picker:
         turns: deque[deque[deque[Row]]] = deque()
         for program in self._cursors:
             places = min([wanted, *(room.places for room in rooms_of[program])])
-            if keys := await self._keys(index, program, places, rooms_of[program], skipped):
+            if keys := await self._keys(index, program, places, rooms_of[program], is_free):
                 turns.append(keys)
         picked: list[Row] = []
         while turns and len(picked) < wanted:
@@ -56,7 +56,12 @@ class Picker:
         self._cursors[row.program] = f"{row.status} "
 
     async def _keys(
-        self, index: Index, program: str, wanted: int, rooms: list[Room], skipped: Container[str]
+        self,
+        index: Index,
+        program: str,
+        wanted: int,
+        rooms: list[Room],
+        is_free: Callable[[Row], bool],
     ) -> deque[deque[Row]]:
         """Give the first jobs of up to `wanted` keys that have room, from the cursor round."""
         prefix, cursor = prefix_of("queued", program), self._cursors[program]
@@ -65,7 +70,7 @@ class Picker:
             size = wanted
             while low < high and len(keys) < wanted:
                 page = await index.between(low, high, size)
-                fresh = [row for row in page if row.id not in skipped]
+                fresh = list(filter(is_free, page))
                 if len(page) == size and len(fresh) < wanted:
                     size *= 4
                     continue

@@ -75,7 +75,7 @@ class Runner:
                 job = await self._claim(job)
                 return await self._attempt(job) if job.worker == self.id else job
         if job.retry is not None:
-            return job if job.is_resting else await job.add(job.retry)
+            return job if job.is_resting else await self._rest(job, job.retry)
         assert job.ending is not None
         if job.is_resting and not job.needs_worker(now):
             return job
@@ -107,7 +107,8 @@ class Runner:
             rooms = [await limit.room(store, now, 1) for limit in limits]
             if not all(room.allows(key_digest(job.submission.key)) for room in rooms):
                 return job if job.is_queued else await job.add({"t": "queued", "time": now})
-            claims = {room.limit.stream: room.claim(now) for room in rooms}
+            # Where limits share a stream, the first length that was read guards all the counts.
+            claims = {room.limit.stream: room.claim(now) for room in reversed(rooms)}
             job = await job.add(started, along=tuple(claims.values()))
         with suppress(StoreError):
             for room in rooms:
@@ -141,12 +142,16 @@ class Runner:
         return job
 
     async def _store(self, job: Job, result: Ending | JsonObject) -> Job:
-        """Store how an attempt ended, and queue the job again if a message came meanwhile."""
+        """Store how an attempt ended."""
         entry = result.to_json() if isinstance(result, Ending) else result
         if entry["t"] not in ("waiting", "retrying"):
             return await job.add(entry)
         if entry["t"] == "retrying":  # the run has failed, yet must take signals and a cancel
             await Control.queue(job.store, job.id)
+        return await self._rest(job, entry)
+
+    async def _rest(self, job: Job, entry: JsonObject) -> Job:
+        """Have a job wait or back off, and queue it again if a message came since it was loaded."""
         try:
             unchanged = await Control.mark_read(job.store, job.id, len(job.control.entries))
             return await job.add(entry, along=(unchanged,))

@@ -14,7 +14,7 @@ from runweave.core import Conflict, CorruptData
 from runweave.core.extend import Control
 from runweave.core.store import Append, Header
 
-from .._jobs.index import SUBMITTED, WAITING_ELSEWHERE, Index, Row
+from .._jobs.index import SUBMITTED, WAITING_ELSEWHERE, Index, Row, end_of, prefix_of, status_of
 from .._jobs.job import Job
 from .._jobs.workers import is_alive
 from .runner import Runner
@@ -22,6 +22,7 @@ from .runner import Runner
 T = TypeVar("T")
 
 _BATCH = 128
+_ACCOUNTS_A_SWEEP = 16
 
 
 class Waker:
@@ -31,6 +32,7 @@ class Waker:
         self._runner, self._settings, self._store = runner, runner.settings, runner.settings.store
         self._timer_delay = timer_delay
         self._next_timer = -math.inf
+        self._unpaid_from = prefix_of("unpaid")
         self._ignored: set[tuple[str, int]] = set()  # streams at a length: foreign or damaged
 
     def expect(self, timer: float) -> None:
@@ -69,8 +71,33 @@ class Waker:
             rows = await index.rows("sleeping", program, 1)
             if rows and rows[0].time <= now:
                 rows = await index.due(program, now, _BATCH + len(self._ignored))
-                await self._each_row(rows, lambda job: job.is_resting and job.needs_worker(now))
+                await self._wake_due(rows, now)
             self.expect(rows[0].time if rows else math.inf)  # a past time means: look again
+
+    async def wake_unpaid(self, index: Index) -> None:
+        """Queue the jobs whose accounts have other limits or a new period, a few accounts a time.
+
+        The jobs that one account refused lie together, earliest first. If that one is not due,
+        none of them is.
+        """
+        now, first = self._settings.clock.time() - self._timer_delay, prefix_of("unpaid")
+        for _ in range(_ACCOUNTS_A_SWEEP):
+            if not (rows := await index.between(self._unpaid_from, end_of(first), 1)):
+                self._unpaid_from = first
+                return
+            row = rows[0]
+            if row.program not in self._settings.programs:
+                self._unpaid_from = end_of(prefix_of("unpaid", row.program))
+                continue
+            group = status_of("unpaid", row.program, row.key, "")
+            if await self._wake_due(rows, now) or (row.id, row.length) in self._ignored:
+                rows = await index.between(group, end_of(group), _BATCH + len(self._ignored))
+                if await self._wake_due(rows, now):
+                    continue  # there may be more
+            self._unpaid_from = end_of(group)
+
+    async def _wake_due(self, rows: list[Row], now: float) -> int:
+        return await self._each_row(rows, lambda job: job.is_resting and job.needs_worker(now))
 
     async def wake_others(self, index: Index, *, adopt: bool) -> None:
         """Queue the jobs that another execution's reply is for.
@@ -78,8 +105,7 @@ class Waker:
         With `adopt`, do the same for those that were left to a Temporal workflow.
         """
         now = self._settings.clock.time()
-        rows = await index.with_status(WAITING_ELSEWHERE)
-        await self._each_row(rows, lambda job: job.is_resting and job.needs_worker(now))
+        await self._wake_due(await index.with_status(WAITING_ELSEWHERE), now)
         if adopt:
             rows = await index.with_status(SUBMITTED)
             await self._each_row(rows, lambda job: job.index_status == SUBMITTED)
@@ -99,7 +125,10 @@ class Waker:
     async def _queue(self, job: Job, *along: Append) -> Job:
         return await job.add({"t": "queued", "time": self._settings.clock.time()}, along=along)
 
-    async def _each_row(self, rows: list[Row], is_due: Callable[[Job], bool]) -> None:
+    async def _each_row(self, rows: list[Row], is_due: Callable[[Job], bool]) -> int:
+        """Queue the jobs that are due, and say how many were."""
+        due: list[Job] = []
+
         async def wake(row: Row) -> None:
             job = await Job.find(self._store, row.id)
             if job is None or job.length != row.length:
@@ -107,9 +136,11 @@ class Waker:
             if job.program not in self._settings.programs:
                 self._ignored.add((row.id, row.length))
             elif is_due(job):
+                due.append(job)
                 await self._queue(job)
 
         await self._each(wake, (((row.id, row.length), row) for row in rows))
+        return len(due)
 
     async def _each(
         self, work: Callable[[T], Awaitable[None]], items: Iterable[tuple[tuple[str, int], T]]
