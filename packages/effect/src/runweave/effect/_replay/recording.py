@@ -131,7 +131,7 @@ class Recording:
         """Give the answer that the invocation took up, if it did."""
         if (asked := self._questions.get(path)) is None:
             await self._unrecorded(run, path, f"the record lacks this {item.kind}")
-        if part := question_change(asked, item.to_json()):
+        if (part := question_change(asked, item.to_json())) and not self._in_format_1(path, item):
             if (edit := self._invalid_edit(item)) is not None:
                 return edit | {"item": item.id}
             self._diverge(run, path, f"its {item.kind} has other {part} than the recorded one")
@@ -139,6 +139,17 @@ class Recording:
         if (question := self.ledger.questions.get(path)) is None or question.open:
             return None
         return self.ledger.replies[asked.id] | {"item": item.id}
+
+    def _in_format_1(self, path: str, item: InboxItem) -> bool:
+        """Say whether format 1 stored this approval, with its arguments as they were given."""
+        question = self.ledger.questions.get(path)
+        if question is None or question.validated or item.kind != "approval":
+            return False
+        was, now = question.item.details, item.details
+        if any(was.get(key) != now.get(key) for key in ("capability", "version")):
+            return False
+        # If the call was made, `handler` compares its arguments.
+        return path in self.ledger.by_path or _is_part(was.get("input"), now.get("input"))
 
     def _invalid_edit(self, item: InboxItem) -> JsonObject | None:
         """Give the recorded answer after whose edit this approval had to be asked again."""
@@ -194,6 +205,15 @@ class Recording:
     def _diverge(self, run: Run, path: str, reason: str) -> NoReturn:
         self.divergence = self.divergence or Diverged(self.ledger.address(path), reason)
         _stop(run, self.divergence)
+
+
+def _is_part(part: Any, whole: Any) -> bool:
+    """Say whether `whole` is `part`, but for further keys in its objects."""
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(key in whole and _is_part(each, whole[key]) for key, each in part.items())
+    if isinstance(part, list) and isinstance(whole, list):
+        return len(part) == len(whole) and all(map(_is_part, part, whole))
+    return bool(part == whole)
 
 
 def _stop(run: Run, error: RunweaveError) -> NoReturn:
