@@ -412,6 +412,8 @@ async def test_a_copy_carries_the_refusals_and_brings_nothing_back():
     await ops.erase(new, HERS)
     await copy_store(old, new)
     await copy_store(new, newer)
+    await ops.erase(old, HERS)
+    await copy_store(old, new)
 
     assert ADA not in await everything(newer)
     with pytest.raises(Erased):

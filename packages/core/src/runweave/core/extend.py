@@ -18,7 +18,7 @@ from ._records.labelled import (
 )
 from ._records.manifest import Manifest
 from ._records.spent import Spent, read_spending
-from ._records.totals import update_totals
+from ._records.totals import count_before_deleting
 from ._run.checkpoint import Checkpoint
 from ._run.entrypoint import Entrypoint
 from ._run.execution import Execution, Log
@@ -66,6 +66,7 @@ __all__ = [
     "canonical_json",
     "clock_of",
     "copy_json",
+    "count_before_deleting",
     "dump_exact_json",
     "dump_json",
     "error_kind",
@@ -94,5 +95,4 @@ __all__ = [
     "unlabelled_kinds",
     "unsegment",
     "unwrap_lone_error",
-    "update_totals",
 ]  # fmt: skip

@@ -16,6 +16,7 @@ from runweave.core import CorruptData, InProgress, InvalidInput, JsonObject, Sto
 from runweave.core.extend import (
     HARMLESS,
     HeldLease,
+    count_before_deleting,
     find_labelled,
     has_other_value,
     mark_erased,
@@ -119,7 +120,10 @@ class _Eraser:
         own = [await self._execution_of(name) for name in streams if name not in result.kept]
         runs = sorted({*runs, *filter(None, own)})
         await self._each(self._check_run, runs)
-        await self._each(self._erase_run, runs)
+        for batch in _batches([id for id in runs if id not in result.kept]):
+            if not self._dry_run:
+                await count_before_deleting(store, batch)
+            await self._each(self._erase_run, batch)
         await self._each(self._erase_key, keys)
         await self._each(self._erase_stream, streams)
         result.runs.sort()
@@ -135,10 +139,8 @@ class _Eraser:
             except InProgress:
                 await self._keep(name, "running")
 
-        names = [name for name in names if name not in self._result.kept]
-        for first in range(0, len(names), _BATCH):
-            batch = map(attempt, names[first : first + _BATCH])
-            for error in await asyncio.gather(*batch, return_exceptions=True):
+        for batch in _batches([name for name in names if name not in self._result.kept]):
+            for error in await asyncio.gather(*map(attempt, batch), return_exceptions=True):
                 if error is not None:
                     raise error
 
@@ -223,3 +225,7 @@ class _Eraser:
     async def _delete(self, held: HeldLease, *also: str) -> None:
         headers = await self._store.headers(root=held.lease.name)
         await self._store.delete([*also, *(header.stream for header in headers)], lease=held.lease)
+
+
+def _batches(names: Sequence[str]) -> list[Sequence[str]]:
+    return [names[first : first + _BATCH] for first in range(0, len(names), _BATCH)]

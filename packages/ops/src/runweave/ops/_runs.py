@@ -21,7 +21,7 @@ from runweave.core import (
     list_executions,
     request_cancel,
 )
-from runweave.core.extend import HARMLESS
+from runweave.core.extend import HARMLESS, count_before_deleting
 from runweave.effect import Inbox
 from runweave.service.engine import Job
 
@@ -148,8 +148,7 @@ async def prune(store: Store, cutoff: datetime, *, dry_run: bool = False) -> dic
     for id in await saved.list_sessions():
         sessions |= {f"session-{id}", await saved.execution_of(id)}
 
-    async def delete_or_keep(run: StoredExecution) -> str | None:
-        reason = await _reason_to_keep(store, run, sessions)
+    async def delete_or_keep(run: StoredExecution, reason: str | None) -> str | None:
         if reason is None and not dry_run:
             try:
                 await delete_execution(store, run.id, updated=run.updated)
@@ -161,7 +160,11 @@ async def prune(store: Store, cutoff: datetime, *, dry_run: bool = False) -> dic
 
     results, before = dict[str, str | None](), None
     while page := await list_runs(store, limit=_PRUNE_BATCH, updated_before=cutoff, before=before):
-        reasons = await asyncio.gather(*map(delete_or_keep, page))  # these share commits
+        reasons = await asyncio.gather(*(_reason_to_keep(store, run, sessions) for run in page))
+        if not dry_run:
+            going = [run.id for run, reason in zip(page, reasons, strict=True) if reason is None]
+            await count_before_deleting(store, going)
+        reasons = await asyncio.gather(*map(delete_or_keep, page, reasons))  # these share commits
         results.update(zip((run.id for run in page), reasons, strict=True))
         before = page[-1].position
     return results

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
-from runweave.core import InvalidInput, JsonObject, Store
+from runweave.core import InvalidInput, JsonObject, Store, get_account
 from runweave.core.extend import Spent, read_spending
 
 _GROUPS, _LABEL = ("day", "month", "account", "model"), "label:"
@@ -46,6 +46,8 @@ async def spending(
             raise InvalidInput(f"Group by {', '.join(_GROUPS)} or label:KEY, not by {name!r}.")
     if any(day is not None and type(day) is not date for day in (since, until)):
         raise InvalidInput("Spending is kept by the day, so `since` and `until` are dates.")
+    if account is not None:
+        await get_account(store, account)  # a mistyped name must not give an empty bill
     first, last = (since or date.min).isoformat(), (until or date.max).isoformat()
     by_label = any(name.startswith(_LABEL) for name in names)
     totals: dict[tuple[str | None, ...], tuple[int, Decimal]] = {}

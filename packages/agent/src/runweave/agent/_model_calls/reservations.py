@@ -16,7 +16,10 @@ from runweave.core import BudgetExceeded, InvalidInput, Run, Usage
 from runweave.model import ModelInfo, OutputLimits
 
 _AMPLE = 4
-"""A budget with room for this many of a model's longest replies sets no output limit."""
+"""A budget with room for this many of a model's longest replies sets no output limit.
+
+An account needs that room for each run that is using it, or they would have to take turns.
+"""
 
 _STALL_SECONDS = 1.0
 _IGNORE_OVERSPEND = suppress(BudgetExceeded)
@@ -72,7 +75,7 @@ async def reserve(
         )
     if wanted is None:
         longest = limits.longest or limits.usual
-        ample = _affordable(run, info, input_tokens, _AMPLE * longest)[1] is None
+        ample = _affordable(run, info, input_tokens, _AMPLE * longest, fair=True)[1] is None
         wanted = longest if ample else limits.usual
     shared = run.execution.shared
     holds: _Holds = shared.get(_Holds) or shared.setdefault(_Holds, _Holds())
@@ -111,12 +114,14 @@ async def _wait_for_room(
     return output
 
 
-def _affordable(run: Run, info: ModelInfo, input: int, wanted: int) -> tuple[int, str | None]:
+def _affordable(
+    run: Run, info: ModelInfo, input: int, wanted: int, *, fair: bool = False
+) -> tuple[int, str | None]:
     """Return how many output tokens fit now (at least 1), and the resource that limits them."""
     output, short = wanted, None
-    if (tokens := run.meter.remaining("tokens")) is not None and tokens - input < output:
+    if (tokens := run.meter.remaining("tokens", fair=fair)) is not None and tokens - input < output:
         output, short = tokens - input, "tokens"
-    if (dollars := run.meter.remaining("cost")) is not None:
+    if (dollars := run.meter.remaining("cost", fair=fair)) is not None:
         most = info.affordable_output(dollars, input)
         if most is not None and most < output:
             output, short = most, "cost"

@@ -334,7 +334,9 @@ class Runtime:
 
 
 def _ends_only_the_cycle(error: Exception, options: Mapping[str, Any]) -> bool:
-    """Say whether a limit is this cycle's own, and not that of the run above it."""
+    """Say whether a limit is this cycle's own, and not an account's or the run's above it."""
+    if isinstance(error, BudgetExceeded) and error.account is not None:
+        return False
     if (parent := options.get("run")) is None:
         return True
     if isinstance(error, BudgetExceeded):

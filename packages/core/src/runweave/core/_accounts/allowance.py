@@ -32,6 +32,7 @@ PATIENCE = 60.0
 _POLL = 0.05
 _BLOCK_SHARE = 64  # a block is at most this fraction of what is free, and less among many runs
 _CENT_PARTS = Decimal("0.000001")
+_LARGEST_BLOCK = Decimal(10**12)  # a far larger one has too many digits to be rounded
 
 
 class Allowance(Meter):
@@ -57,8 +58,7 @@ class Allowance(Meter):
         self.account.members[self._run] = self
         await self.account.update(self)
         if not self._is_stored:  # an earlier invocation died with a hold
-            await settle_ended(self.account.store, self.account.name, self._execution)
-            self._is_lost = False
+            await settle_ended(self.account.store, self.account.name, self._execution, self._run)
             await self.account.update(self)
 
     async def close(self) -> None:
@@ -146,9 +146,9 @@ class Allowance(Meter):
             self._ceiling = {r: min(n, kept.get(r, 0)) for r, n in self._ceiling.items()}
             if hold is not None and hold.run == self._run:
                 draft.settle(id, self._earlier + Usage._of(used), today)
-            elif self._is_stored or hold is not None:
+            elif self._is_stored:
                 self._is_lost, self._ceiling = True, {}  # whoever took the lease has settled it
-        if not (self._is_lost or self._is_closed):
+        if not (self._is_lost or self._is_closed or id in balance.holds):
             ceiling = {r: self._ceiling.get(r, 0) for r in balance.limits._amounts}
             self._put(draft, used, ceiling, today, waiting=False)
 
@@ -171,7 +171,7 @@ class Allowance(Meter):
         if any(amount > free[r] for r, amount in added.items()):
             self._put(draft, used, ceiling, today, waiting=self._one_at_a_time.locked())
             return
-        share = 0 if draft.waiting else _BLOCK_SHARE + 4 * len(balance.holds)
+        share = 0 if draft.is_short else _BLOCK_SHARE + 4 * len(balance.holds)
         for resource in free:
             if (left := free[resource] - added.get(resource, 0)) >= 0:
                 ceiling[resource] = top[resource] + added.get(resource, 0) + _part(left, share)
@@ -212,6 +212,9 @@ class Allowance(Meter):
         spent = balance.spent_on(self._today())._amounts.get(resource, 0)
         return limit - spent + self._settled(balance.holds.get(self._execution), resource)
 
+    def _users(self) -> int:
+        return max(len(self.account.balance.holds), 1)
+
     def _admit(self, resource: str, total: Any, limit: Any) -> None:
         super()._admit(resource, total, limit)
         if total > self._ceiling.get(resource, 0) or self._day != self._today():
@@ -251,5 +254,5 @@ def _part(amount: Any, share: int) -> Any:
     if not share:
         return 0
     if isinstance(amount, Decimal):
-        return (amount / share).quantize(_CENT_PARTS, ROUND_DOWN)
+        return min(amount / share, _LARGEST_BLOCK).quantize(_CENT_PARTS, ROUND_DOWN)
     return amount // share

@@ -9,7 +9,7 @@ from .._records.balance import KIND, Balance, Period, read_balance, update_balan
 from .._records.journal import run_stream
 from .._records.summary import Summary
 from .._storage.protocol import Store
-from .._values.clock import SYSTEM_CLOCK, Clock
+from .._values.clock import Clock, clock_of
 from .._values.errors import Conflict, InvalidInput
 from .._values.json import JsonObject
 from .._values.labels import require_account_name
@@ -67,19 +67,19 @@ async def set_account(
         SharedAccount.of(store, name).learn(await update_balance(store, name, change))
 
 
-async def get_account(store: Store, name: str, *, clock: Clock = SYSTEM_CLOCK) -> Account:
-    """Describe an account, or raise `NotFound`. It only reads."""
+async def get_account(store: Store, name: str, *, clock: Clock | None = None) -> Account:
+    """Describe an account, or raise `NotFound`. `clock` is by default the store's."""
     return await _describe(store, await read_balance(store, require_account_name(name)), clock)
 
 
-async def list_accounts(store: Store, *, clock: Clock = SYSTEM_CLOCK) -> list[Account]:
+async def list_accounts(store: Store, *, clock: Clock | None = None) -> list[Account]:
     """Describe every account, in order of name."""
     balances = sorted(map(Balance.of, await store.headers(kind=KIND)), key=lambda b: b.name)
     return [await _describe(store, balance, clock) for balance in balances]
 
 
-async def _describe(store: Store, balance: Balance, clock: Clock) -> Account:
-    reserved, today = Usage(), day_of(clock.time())
+async def _describe(store: Store, balance: Balance, clock: Clock | None) -> Account:
+    reserved, today = Usage(), day_of((clock or clock_of(store)).time())
     for id in list(balance.holds):
         live = await store.leased_until(id) is not None
         if (header := await store.header(run_stream(id))) is None:

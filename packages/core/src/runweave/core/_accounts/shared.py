@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from typing import Any, Protocol
@@ -25,7 +26,8 @@ class Draft:
     def __init__(self, balance: Balance) -> None:
         self.balance = balance
         self.held: Amounts = {}
-        self.waiting = 0
+        self.is_short = False
+        """Whether a run waits or has waited in this draft, so that none should take a block."""
         for hold in balance.holds.values():
             self._count(hold, 1)
 
@@ -40,7 +42,7 @@ class Draft:
         self._count(hold, 1)
 
     def _count(self, hold: Hold, sign: int) -> None:
-        self.waiting += sign * hold.waiting
+        self.is_short |= hold.waiting
         for resource, amount in hold.size._amounts.items():
             self.held[resource] = self.held.get(resource, 0) + sign * amount
 
@@ -143,10 +145,13 @@ class SharedAccount:
             for member in [member for member in self._pending if member not in batch]:
                 batch[member] = self._pending.pop(member)
             draft = Draft(balance)
-            # While anyone waits, every run here gives back what it is not using.
-            changing[:] = (
-                dict.fromkeys([*self.members.values(), *batch]) if draft.waiting else batch
-            )
+            if not draft.is_short:
+                redraw(draft, batch)
+            if draft.is_short:  # so every run here gives back what it is not using
+                redraw(draft, dict.fromkeys([*self.members.values(), *batch]))
+
+        def redraw(draft: Draft, members: Iterable[Member]) -> None:
+            changing[:] = members
             for member in changing:
                 member.give_back(draft)
             for member in changing:

@@ -100,14 +100,19 @@ class Meter:
             held = {r: n - self._used.get(r, 0) for r, n in self._committed.items()}
         return Usage._of({r: n for r, n in held.items() if n})
 
-    def remaining(self, resource: str) -> Any:
-        """Give the largest charge of a resource that would pass, or None if nothing limits it."""
+    def remaining(self, resource: str, *, fair: bool = False) -> Any:
+        """Give the largest charge of a resource that would pass, or None if nothing limits it.
+
+        With `fair`, what is left of an account is divided among the runs that are using it.
+        """
         least = None
         with self._lock:
             meter: Meter | None = self
             while meter is not None:
                 if (limit := meter._limit(resource)) is not None:
                     left = max(limit - meter._committed.get(resource, 0), limit * 0)
+                    if fair:
+                        left = type(left)(left / meter._users())
                     least = left if least is None else min(least, left)
                     if isinstance(meter, Reservation):
                         break
@@ -239,6 +244,9 @@ class Meter:
 
     def _limit(self, resource: str) -> Any:
         return self._limits.get(resource)
+
+    def _users(self) -> int:
+        return 1
 
     def _admit(self, resource: str, total: Any, limit: Any) -> None:
         if total > limit:

@@ -172,15 +172,16 @@ async def update_balance(
             return changed
 
 
-async def settle_ended(store: Store, name: str, id: str) -> None:
+async def settle_ended(store: Store, name: str, id: str, successor: str | None = None) -> None:
     """Settle the hold of an execution whose lease the caller holds, if it left one behind.
 
-    The calls that it had in flight count as spent, and all else comes back.
+    The calls that it had in flight count as spent, and all else comes back. A hold of the
+    root run `successor` is left alone.
     """
     header = await store.header(run_stream(id))
 
     def change(balance: Balance) -> None:
-        if (hold := balance.holds.get(id)) is None:
+        if (hold := balance.holds.get(id)) is None or hold.run == successor:
             return
         if header is None:  # it died before its first commit, so it made no call
             balance.settle(id, hold.counted, hold.day)

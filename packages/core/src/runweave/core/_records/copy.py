@@ -7,6 +7,7 @@ from .._storage.locked import require_key
 from .._storage.protocol import Append, Header, Lease, Store
 from .._values.errors import Conflict, CorruptData
 from .._values.json import JsonObject, canonical_json
+from .erased import KIND as ERASED
 from .erased import is_erased
 from .manifest import Manifest
 from .verify import check_stream
@@ -38,6 +39,8 @@ async def copy_store(source: Store, target: Store) -> int:
                         raise _differs(name)
                     written += await _copy(source, target, ours[::-1], held.lease)
             elif header := await source.header(name):
+                if header.kind == ERASED and await target.header(name):
+                    continue  # it was erased in both
                 written += await _copy(source, target, [header], None)
         except (Conflict, CorruptData) as refusal:
             refusals.append(refusal)

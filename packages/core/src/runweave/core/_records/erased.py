@@ -8,7 +8,7 @@ from .._storage.protocol import Append, Lease, Store
 from .._values.errors import Erased
 from .._values.json import digest
 
-_KIND = "erased"
+KIND = "erased"
 
 
 async def is_erased(store: Store, id: str) -> bool:
@@ -27,10 +27,10 @@ async def refuse_if_erased(store: Store, id: str) -> None:
 
 async def mark_erased(store: Store, lease: Lease) -> None:
     """Store that the execution which `lease` holds is erased. Do so before deleting its streams."""
-    append = Append(_stream(lease.name), 0, kind=_KIND)
+    append = Append(_stream(lease.name), 0, kind=KIND)
     Chain(append.stream).seal(append)
     await store.append([append], lease=lease)
 
 
 def _stream(id: str) -> str:
-    return f"{_KIND}:{digest(id)[:32]}"
+    return f"{KIND}:{digest(id)[:32]}"

@@ -1,6 +1,7 @@
 """Lists, describes and deletes stored executions, without importing their programs."""
 
 import asyncio
+import unicodedata
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -107,7 +108,7 @@ async def list_executions(
     """
     await require_key(store)
     after, until = (t.timestamp() if t else None for t in (updated_after, updated_before))
-    labels, text = require_labels(labels), (search or "").strip().casefold()
+    labels, text = require_labels(labels), _folded((search or "").strip())
     size = limit if name is None and not text else _PAGE
     if labels or account is not None:
         candidates = find_marked(store, labels, account, before, min(size or _PAGE, _PAGE))
@@ -121,10 +122,14 @@ async def list_executions(
             and (after is None or header.updated > after)
             and (until is None or header.updated < until)
             and name in (None, header.summary.get("name"))
-            and (not text or any(text in part.casefold() for part in _searched(header)))
+            and (not text or any(text in _folded(part) for part in _searched(header)))
         ):
             found.append(await _describe(store, header, position))
     return found
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _searched(header: Header) -> list[str]:
@@ -211,4 +216,4 @@ async def settle_spending(store: Store, id: str) -> None:
         header = await store.header(run_stream(id))
         if header is not None and (account := Summary.of(header).account) is not None:
             await settle_ended(store, account, id)
-        await count_before_deleting(store, id)
+    await count_before_deleting(store, [id])

@@ -20,7 +20,7 @@ from contextlib import suppress
 from .._limits.spending import Lines
 from .._storage.checksums import FORMAT, Chain
 from .._storage.protocol import Append, Header, Store
-from .._values.errors import Conflict, parsing
+from .._values.errors import Conflict, CorruptData, parsing
 from .journal import run_stream
 from .summary import Summary, execution_of
 
@@ -37,14 +37,14 @@ def mark_uncounted(id: str) -> Append:
 
 async def read_totals(store: Store) -> Lines:
     """Bring the totals up to date, and give them."""
-    await update_totals(store)
+    await _update_totals(store)
     lines = Lines()
     for header in await store.headers(kind=_DAYS):
         lines.merge(_lines(header))
     return lines
 
 
-async def update_totals(store: Store) -> None:
+async def _update_totals(store: Store) -> None:
     """Add to the totals what runs have spent since this was last done."""
     head = await store.header(_HEAD)
     if head is None or not head.summary.get("whole"):
@@ -55,9 +55,14 @@ async def update_totals(store: Store) -> None:
         before = page[-1].position
 
 
-async def count_before_deleting(store: Store, id: str) -> None:
-    """Leave in the totals only what a run spent from an account, whose bill outlives it."""
-    await _count(store, [id], deleting=True)
+async def count_before_deleting(store: Store, ids: Sequence[str]) -> None:
+    """Leave in the totals only what runs spent from an account, whose bill outlives them.
+
+    Deleting a run does so itself, but many at once would compete for the totals, so call this for
+    all of them first. A run that then stays is counted again.
+    """
+    with suppress(CorruptData):  # a damaged run must be deletable
+        await _count(store, ids, deleting=True)
 
 
 async def _add_older_runs(store: Store) -> None:
@@ -104,8 +109,10 @@ async def _count_one(store: Store, id: str, change: Lines, deleting: bool) -> li
     if (run := await store.header(run_stream(id))) is None:
         return []
     marker = await store.header(f"{KIND}:{id}")
-    lines, counted = Summary.of(run).spent, _lines(marker)
+    summary, counted = Summary.of(run), _lines(marker)
+    lines = summary.spent
     if deleting:
+        summary.add_spending(summary.reserved, summary.time / 1e6)  # no resume will forfeit it
         lines = Lines({line: amounts for line, amounts in lines.items() if line.account})
     # A run sets the status once in each invocation, so it stays for as long as that lasts.
     status = _UNCOUNTED if deleting or run.status == "running" else _COUNTED
@@ -113,8 +120,8 @@ async def _count_one(store: Store, id: str, change: Lines, deleting: bool) -> li
         return []
     change.merge(lines)
     change.merge(counted, -1)
-    summary = {"lines": lines.to_json()}
-    mark = Append(f"{KIND}:{id}", 0, kind=KIND, root=id, status=status, summary=summary)
+    stored = {"lines": lines.to_json()}
+    mark = Append(f"{KIND}:{id}", 0, kind=KIND, root=id, status=status, summary=stored)
     if run.status == "running" and not deleting:
         return [mark]
     return [mark, Append(run.stream, run.length, copy_of=run)]  # if it has not run since

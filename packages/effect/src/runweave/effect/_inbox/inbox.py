@@ -62,7 +62,7 @@ class Inbox:
     ) -> list[tuple[str, int]]:
         """List the executions that may have items, newest first: each id, and its `before`."""
         headers = await self._store.headers(kind=KIND, status="open", before=before, limit=limit)
-        return [(header.stream.removeprefix(f"{KIND}:"), header.position) for header in headers]
+        return [(header.root or "", header.position) for header in headers]
 
     async def get(self, id: str) -> InboxItem:
         """Give one item that waits, or raise `NotFound`."""
