@@ -1,7 +1,7 @@
 """Agents: a loop between a model and its tools, with limits, that resumes after a crash."""
 
 from ._agent import Agent, AgentStream
-from ._errors import DepthExceeded, HostOnlyOutput, PolicyDenied, TurnLimitReached
+from ._errors import DepthExceeded, HostOnlyOutput, InputRefused, PolicyDenied, TurnLimitReached
 from ._events import (
     AgentEnded,
     AgentEvent,
@@ -19,6 +19,7 @@ from ._policies.builtin import AllowChanges, Concurrency, Excerpt, FailFast, Max
 from ._policies.history import LastTurns, Summary, TokenWindow
 from ._policies.policy import Policy, Settings, Turn
 from ._route import Delegation, Route
+from ._transcript.notices import Notice
 from ._transcript.transcript import read_transcript
 
 __all__ = [
@@ -38,9 +39,11 @@ __all__ = [
     "Excerpt",
     "FailFast",
     "HostOnlyOutput",
+    "InputRefused",
     "LastTurns",
     "MaxDepth",
     "ModelStreamed",
+    "Notice",
     "Permit",
     "Policy",
     "PolicyDenied",

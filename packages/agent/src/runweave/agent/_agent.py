@@ -17,7 +17,7 @@ from typing import (
     overload,
 )
 
-from runweave.core import Capability, EventStream, Grant, InvalidInput, Run, RunOptions
+from runweave.core import Cancelled, Capability, EventStream, Grant, InvalidInput, Run, RunOptions
 from runweave.core.extend import Send, block_on
 from runweave.effect import execute_call
 from runweave.model import Message, Model, ModelInfo, OutputType, Request
@@ -26,7 +26,7 @@ from runweave.tool import HostFunction
 from ._events import AgentEnded, AgentEvent
 from ._loop.answers import Answers, GrowingAnswer
 from ._loop.calls import Offered, Toolbox
-from ._loop.inputs import IfExists, Input, Inputs, Instruction
+from ._loop.inputs import Continued, IfExists, Input, Inputs, Instruction
 from ._loop.loop import Loop
 from ._named_model import model_named
 from ._outcome import AgentOutcome, attach
@@ -203,6 +203,7 @@ class Agent(Generic[T]):
         *,
         history: Sequence[Message] = (),
         if_exists: IfExists = "resume",
+        message_id: str | None = None,
         **options: Unpack[RunOptions],
     ) -> AgentOutcome[T]:
         """Work on `input`, after any earlier `history`, until there is an answer or a wait.
@@ -211,12 +212,13 @@ class Agent(Generic[T]):
 
         - `resume` continues it or returns its stored outcome; another input is a conflict.
         - `continue` adds the input to its conversation. Unfinished work is resumed if the input
-          is the same, and otherwise given up.
+          is the same. Otherwise it is given up, but calls that wait go on waiting. A `message_id`
+          that the conversation has had adds nothing, and gives that message's outcome.
         - `fail` raises `Conflict`.
 
         If it raises, `progress_of(error)` returns the transcript so far.
         """
-        inputs = Inputs.of(self.instructions, input, history, if_exists)
+        inputs = Inputs.of(self.instructions, input, history, if_exists, message_id)
         return await _Invocation(self, inputs, options).run()
 
     def run_sync(
@@ -225,11 +227,12 @@ class Agent(Generic[T]):
         *,
         history: Sequence[Message] = (),
         if_exists: IfExists = "resume",
+        message_id: str | None = None,
         **options: Unpack[RunOptions],
     ) -> AgentOutcome[T]:
         """Like `run`, for synchronous code or a notebook. It opens and closes any store."""
         work = partial(self.run, input, history=history, if_exists=if_exists, **options)
-        return block_on(work, store=options.get("store"))
+        return block_on(partial(work, message_id=message_id), store=options.get("store"))
 
     def stream(
         self,
@@ -237,11 +240,12 @@ class Agent(Generic[T]):
         *,
         history: Sequence[Message] = (),
         if_exists: IfExists = "resume",
+        message_id: str | None = None,
         children: bool = False,
         **options: Unpack[RunOptions],
     ) -> "AgentStream[T]":
         """Like `run`, but stream events. `children` adds the events of delegated agents."""
-        inputs = Inputs.of(self.instructions, input, history, if_exists)
+        inputs = Inputs.of(self.instructions, input, history, if_exists, message_id)
         return AgentStream(_Invocation(self, inputs, options, children))
 
     async def run_in(
@@ -261,12 +265,12 @@ class Agent(Generic[T]):
         """
         run.check()
         inputs = Inputs.of(self.instructions, input, history, if_exists)
-        transcript = await self._open(run, inputs)
+        transcript, continued = await self._open(run, await inputs.screened(self.policies))
         loop = Loop(self, run, transcript, send, children)
-        await loop.work()
+        await loop.work(continued)
         return loop.outcome("completed")
 
-    async def _open(self, run: Run, inputs: Inputs) -> Transcript:
+    async def _open(self, run: Run, inputs: Inputs) -> tuple[Transcript, Continued | None]:
         return await inputs.open(run, self.name, self.model.info, self._instructions)
 
 
@@ -290,9 +294,22 @@ class _Invocation(Generic[T]):
         self.agent, self._inputs = agent, inputs
         self._options, self._children = options, children
         self._loop: Loop[T] | None = None
+        self._has_begun = False
+        self._cancelled: Cancelled | None = None  # by a request that was there before it began
         self.outcome: AgentOutcome[T] | None = None
 
     async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
+        self._inputs = await self._inputs.screened(self.agent.policies)
+        is_chat = self._inputs.if_exists == "continue" and self._options.get("run") is None
+        try:
+            return await self._execute(send)
+        except Cancelled as error:
+            if not is_chat or self._has_begun:
+                raise
+            self._cancelled = error  # which ended the earlier work, and is not for a new message
+        return await self._execute(send)
+
+    async def _execute(self, send: Send[AgentEvent[T]] | None) -> AgentOutcome[T]:
         agent, inputs = self.agent, self._inputs
         start = {"input": inputs.input, "history": inputs.history}
         if inputs.if_exists == "continue":  # a conversation is the same one, whatever is said next
@@ -314,9 +331,12 @@ class _Invocation(Generic[T]):
         agent, inputs = self.agent, self._inputs
         if self._loop is not None and inputs.if_exists == "fail":  # re-entered after an answer
             inputs = Inputs(inputs.input, inputs.history, "resume")
-        transcript = await agent._open(run, inputs)
+        self._has_begun = True
+        transcript, continued = await agent._open(run, inputs)
+        if self._cancelled is not None and not (self._loop or (continued and continued.input)):
+            raise self._cancelled
         self._loop = Loop(agent, run, transcript, send, self._children)
-        await self._loop.work()
+        await self._loop.work(continued)
         if run.parent is not None:
             await run.flush()
 

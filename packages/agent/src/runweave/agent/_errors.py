@@ -1,6 +1,6 @@
 """Errors that end an agent's run, besides those of core, the model and the tools."""
 
-from runweave.core import CapabilityDenied, RunweaveError
+from runweave.core import CapabilityDenied, InvalidInput, RunweaveError
 
 
 class TurnLimitReached(RunweaveError):
@@ -13,6 +13,10 @@ class HostOnlyOutput(RunweaveError):
     """A tool gave an output that no model may see."""
 
     kind = "host_only_output"
+
+
+class InputRefused(InvalidInput):
+    """A policy refused what the user said. Its message is written for that user."""
 
 
 class PolicyDenied(CapabilityDenied):

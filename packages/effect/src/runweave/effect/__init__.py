@@ -29,6 +29,7 @@ from ._ledger.listing import linked_executions, list_effects
 from ._matching.children import DetachedRunWarning, execute_call, is_found_by_content
 from ._matching.invocation import retry_later
 from ._matching.lookup import effects_of, find_effect, writes_below
+from ._matching.unfinished import Unfinished, abandon_reads
 from ._perform.approval import find_approval
 from ._perform.driver import perform, request_approval
 from ._perform.waits import sleep, wait_for
@@ -61,8 +62,10 @@ __all__ = [
     "Recovery",
     "Replayed",
     "SignalTimeout",
+    "Unfinished",
     "Unsure",
     "Verdict",
+    "abandon_reads",
     "ask",
     "effects_of",
     "execute_call",

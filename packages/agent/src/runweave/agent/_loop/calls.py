@@ -32,7 +32,7 @@ from .._events import AgentEvent, CallCompleted, CallKind, CallStarted, UsageUpd
 from .._policies.policy import Policy, Turn
 from .._route import Route
 from .._transcript.results import failure, result_of
-from .._transcript.transcript import Transcript
+from .._transcript.transcript import Transcript, call_name
 from .gateway import Gateway
 
 Offered: TypeAlias = Tool[Any] | Route | Callable[..., Any]
@@ -90,6 +90,7 @@ class Calls:
     children: bool  # `send` also takes the events of delegated agents
     resumed: bool
     errors: list[RunweaveError]  # failed calls are appended, for the outcome
+    only: Sequence[int] | None = None  # the calls to run, if not all
     _waits: dict[int, Waiting] = field(default_factory=dict)
     _feedback: dict[int, str] = field(default_factory=dict)
 
@@ -109,6 +110,8 @@ class Calls:
         batches: list[list[int]] = []
         joinable = False
         for number, call in enumerate(self.calls, 1):
+            if self.only is not None and number not in self.only:
+                continue
             tool = self.toolbox.named.get(call.name)
             concurrent = self.turn.concurrency > 1 and (tool is None or tool.concurrent)
             if concurrent and joinable:
@@ -265,7 +268,7 @@ class Calls:
         if (answer := await find_approval(self.run, self._name(number))) and answer.edit:
             place = {"turn": self.turn.number, "call": number}
             self.transcript.write({"t": "edited", **place, "edit": answer.edit})
-        self.transcript.set_result(number, result, kind)
+        self.transcript.set_result(self.turn.number, number, result, kind)
 
     async def _save(self, number: int, kind: CallKind, result: CallResult[Any] | str) -> None:
         """Store a result in the checkpoint, unless the call's effect record already has it."""
@@ -307,7 +310,7 @@ class Calls:
 
     def _wait(self, number: int, waiting: Waiting) -> None:
         self._waits[number] = waiting
-        self.transcript.write({"t": "waited", "turn": self.turn.number, "call": number})
+        self.transcript.note_wait(self.turn.number, number)
 
     async def _has_begun(self, number: int) -> bool:
         """Return whether the call's arguments were accepted before a restart."""
@@ -317,4 +320,4 @@ class Calls:
         return self.resumed and self.transcript.has("waited", turn=self.turn.number, call=number)
 
     def _name(self, number: int) -> str:
-        return f"turn-{self.turn.number}/call-{number}"
+        return call_name(self.turn.number, number)

@@ -1,24 +1,32 @@
 """Starts, resumes or continues the conversation that is stored at a run's address."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import dropwhile
 from typing import Any, Literal, TypeAlias
 
 from runweave.core import IdempotencyConflict, InvalidInput, JsonObject, Run
 from runweave.core.extend import Checkpoint
-from runweave.effect import find_effect, is_found_by_content, withdraw
-from runweave.model import Message, ModelInfo, Part
+from runweave.effect import Unfinished, find_effect, is_found_by_content
+from runweave.model import Message, ModelInfo, Part, Text
 from runweave.tool import HostFunction
 
 from .._policies.builtin import AllowChanges
-from .._policies.policy import Policy
+from .._policies.policy import Policy, screen
 from .._transcript.transcript import KIND, VERSION, Transcript
 
 Input: TypeAlias = str | Part | Message | Sequence[str | Part] | Sequence[Message]
 IfExists = Literal["resume", "continue", "fail"]
 Instruction: TypeAlias = str | Callable[..., str | Awaitable[str | None] | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Continued:
+    """A stored conversation goes on, with a new input or else from where it stopped."""
+
+    input: list[JsonObject] | None = None
+    ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +36,9 @@ class Inputs:
     input: list[JsonObject]
     history: list[JsonObject]
     if_exists: IfExists
+    message_id: str | None = None
+    earlier: Sequence[Message] = ()
+    """Messages from before the input that the caller keeps, so they are not stored."""
 
     @classmethod
     def of(
@@ -36,7 +47,10 @@ class Inputs:
         input: Input,
         history: Sequence[Message],
         if_exists: IfExists,
+        message_id: str | None = None,
     ) -> "Inputs":
+        if message_id is not None and not (isinstance(message_id, str) and if_exists == "continue"):
+            raise InvalidInput("`message_id` is text, and goes with if_exists='continue'.")
         if if_exists not in ("resume", "continue", "fail"):
             raise InvalidInput(f"if_exists is 'resume', 'continue' or 'fail', not {if_exists!r}.")
         history = tuple(history or ())
@@ -46,11 +60,27 @@ class Inputs:
         if not items or not all(isinstance(item, Message) for item in items):
             items = [Message.user(*items)]
         earlier = dropwhile(lambda m: m.role == "system" and instructions, history)
-        return cls([m.to_json() for m in items], [m.to_json() for m in earlier], if_exists)
+        said = [m.to_json() for m in items]
+        return cls(said, [m.to_json() for m in earlier], if_exists, message_id)
+
+    async def screened(self, policies: Sequence[Policy]) -> "Inputs":
+        """Let the policies refuse or rewrite each text that the user wrote."""
+        if all(type(policy).on_input is Policy.on_input for policy in policies):
+            return self
+        input = []
+        for message in map(Message.from_json, self.input):
+            parts = [
+                replace(part, text=await screen(policies, part.text))
+                if message.role == "user" and type(part) is Text
+                else part
+                for part in message.content
+            ]
+            input.append(Message(message.role, tuple(parts)).to_json())
+        return replace(self, input=input)
 
     async def open(
         self, run: Run, name: str, model: ModelInfo, instructions: Sequence[str | HostFunction]
-    ) -> Transcript:
+    ) -> tuple[Transcript, Continued | None]:
         if (misplaced := run.policy(Policy)) is not None:
             raise InvalidInput(
                 f"{type(misplaced).__name__} is a policy of an agent, and would do nothing among "
@@ -58,7 +88,8 @@ class Inputs:
             )
         fresh = self.if_exists == "fail"
         checkpoint = await Checkpoint.open(run, kind=KIND, version=VERSION, fresh=fresh)
-        transcript = Transcript(checkpoint)
+        transcript = Transcript(checkpoint, await Unfinished.of(run), self.earlier)
+        continued = Continued() if self.if_exists == "continue" else None
         start: JsonObject = {
             "agent": name,
             "model": str(model),
@@ -66,27 +97,47 @@ class Inputs:
             "input": self.input,
         }
         if checkpoint.revision:
-            await transcript.load(partial(find_effect, run))
-            start = await self._changes(run, transcript, start)
-        if not transcript.completed:
+            await transcript.load(partial(find_effect, run), self.message_id)
+            if continued is not None and self._is_new(run, transcript):
+                continued = Continued(self.input, self._ids)
+            start = self._changes(run, transcript, start)
+        elif self._ids:
+            start["ids"] = list(self._ids)
+        is_idle = transcript.completed and (transcript.is_cut_short or not transcript.waiting)
+        if is_idle and not (continued and continued.input):
+            start = {}
+        else:
             texts = [text for each in instructions if (text := await _text_of(each, run))]
             if texts != transcript.start.get("instructions"):
                 start["instructions"] = texts
         if start:
             transcript.write({"t": "start", **start})
             transcript.begin()
-        return transcript
+        return transcript, continued
 
-    async def _changes(self, run: Run, transcript: Transcript, start: JsonObject) -> JsonObject:
-        """Add any new input, and return what changed since the start. Raise if it may not."""
+    @property
+    def _ids(self) -> tuple[str, ...]:
+        return () if self.message_id is None else (self.message_id,)
+
+    def _is_new(self, run: Run, transcript: Transcript) -> bool:
+        if self.message_id is None:
+            return transcript.completed or self.input != transcript.input
+        if transcript.inputs.get(self.message_id, self.input) != self.input:
+            raise IdempotencyConflict(
+                f"{run.address!r} had the message {self.message_id!r} with another input, and that "
+                "stands. Give a new message a new id."
+            )
+        return self.message_id not in transcript.inputs
+
+    def _changes(self, run: Run, transcript: Transcript, start: JsonObject) -> JsonObject:
+        """Return what changed since the start. Raise if it may not."""
         stored = transcript.start | {"input": transcript.input}
         changes = {key: value for key, value in start.items() if stored.get(key) != value}
-        adds_input = self.if_exists == "continue" and (transcript.completed or "input" in changes)
         if self.if_exists == "continue":
             changes = {k: v for k, v in changes.items() if k not in ("input", "history")}
         if is_found_by_content(run):  # if these differ, a person has said that it is the same work
             changes = {k: v for k, v in changes.items() if k not in ("agent", "input", "history")}
-        refused = changes.keys()
+        refused = changes.keys() - ({"model"} if self.if_exists == "continue" else set())
         if refused and (
             run.policy(AllowChanges) is None or ("input" in refused and transcript.input_turn)
         ):
@@ -103,11 +154,7 @@ class Inputs:
                 f"{run.address!r} was started with another {what}{was}. Restore it, use another "
                 f"id, or {way}."
             )
-        if adds_input:
-            if not transcript.completed:
-                await withdraw(run, f"turn-{transcript.turn + 1}")
-            transcript.add_input(self.input)
-        return {} if transcript.completed else changes
+        return changes
 
 
 async def _text_of(instruction: str | HostFunction, run: Run) -> str | None:

@@ -4,7 +4,7 @@ Unless events are streamed, nothing is awaited between a response and its first 
 last result and the next request. So each is stored in the commit that starts the next effect.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -12,6 +12,7 @@ from hashlib import blake2b
 from typing import Any, Generic, Protocol, TypeVar
 
 from runweave.core import (
+    IdempotencyConflict,
     InboxItem,
     JsonObject,
     ObservabilityError,
@@ -19,8 +20,10 @@ from runweave.core import (
     RunweaveError,
     Usage,
     Wait,
+    Waiting,
 )
 from runweave.core.extend import Send, dump_json, error_kind
+from runweave.effect import abandon_reads, withdraw
 from runweave.model import (
     Message,
     Model,
@@ -41,9 +44,10 @@ from .._policies.history import shortened_to_fit
 from .._policies.policy import Policy, Settings, Turn, replace_lifted_choice, settings_for_turn
 from .._route import Route
 from .._transcript.results import excerpt
-from .._transcript.transcript import Transcript
+from .._transcript.transcript import Transcript, call_name
 from .answers import Answers, retry_text
 from .calls import Calls, Toolbox
+from .inputs import Continued
 
 T = TypeVar("T")
 
@@ -84,13 +88,18 @@ class Loop(Generic[T]):
         self._cost = Decimal(0)
         self._tokens = self._counted = 0  # the estimate for the first `_counted` of `sent`
         self._charged = False  # whether a `UsageUpdated` for this turn is still to be sent
+        self._held: list[AgentEvent[T]] | None = None  # the model's events, if they are held back
+        self.may_go_on: Callable[[], Awaitable[bool]] | None = None
+        """Asked before each new turn. It may add input, and a no ends the work with no answer."""
 
-    async def work(self) -> None:
+    async def work(self, continued: Continued | None = None) -> None:
         """Run to a final answer. If an error stops it, `progress_of` works on that error."""
         started = self._record("started", {"agent": self.agent.name})
         try:
-            await self._take_turns()
+            await self._take_turns(continued)
         except BaseException as error:
+            if continued is not None:  # sending again is all that it takes to go on
+                await abandon_reads(self.run, f"turn-{self.transcript.turn + 1}")
             attach(error, self.outcome("stopped"))
             with suppress(ObservabilityError):
                 self._record("failed", self._totals() | {"error": error_kind(error)}, started)
@@ -98,38 +107,84 @@ class Loop(Generic[T]):
         if started is not None:
             self._record("completed", self._totals(), started)
 
-    async def _take_turns(self) -> None:
+    async def _take_turns(self, continued: Continued | None) -> None:
         transcript = self.transcript
         if self.send is not None:
             await self.send(AgentStarted(self.agent.name, self.run.id))
+        if continued is not None or transcript.waiting:
+            await self._catch_up(continued or Continued())
         if transcript.completed and transcript.last is not None:
             self._output = self.agent._answers.read_accepted(transcript, transcript.last)
         else:
             self._require_states()
             self._reject_stored_answer()
         while not transcript.completed:
+            if self.may_go_on and transcript.response is None and not await self.may_go_on():
+                return
             turn = await self._begin_turn()
             response = transcript.response or await self._ask(turn)
             self.run.meter.check()
-            if calls := response.tool_calls:
-                await Calls(
-                    run=self.run,
-                    turn=turn,
-                    calls=calls,
-                    cut_off=response.finish_reason == "length",
-                    toolbox=self.toolbox,
-                    transcript=transcript,
-                    policies=self.agent.policies,
-                    send=self.send,
-                    children=self.children,
-                    resumed=self.resumed,
-                    errors=self.errors,
-                ).answer()
+            if response.tool_calls:
+                await self._calls(turn, response).answer()
                 transcript.close()
             elif response.finish_reason == "pause_turn":
                 transcript.close()
             else:
                 await self._review_answer(turn, response)
+
+    def _calls(self, turn: Turn, response: Response, only: list[int] | None = None) -> Calls:
+        return Calls(
+            run=self.run,
+            turn=turn,
+            calls=response.tool_calls,
+            cut_off=response.finish_reason == "length",
+            toolbox=self.toolbox,
+            transcript=self.transcript,
+            policies=self.agent.policies,
+            send=self.send if only is None else None,
+            children=self.children,
+            resumed=self.resumed or only is not None,
+            errors=self.errors,
+            only=only,
+        )
+
+    async def _catch_up(self, continued: Continued) -> None:
+        """Run the calls that were waiting and now can, and then add any new input."""
+        transcript, number = self.transcript, self.transcript.turn + 1
+        if transcript.is_cut_short:
+            return
+        await abandon_reads(self.run, f"turn-{number}")
+        if continued.input is not None and not transcript.completed:
+            if transcript.response and transcript.is_awaited(number, transcript.open_calls):
+                await self._retry_calls(number, transcript.response, transcript.open_calls)
+            if not transcript.is_awaited(number, transcript.open_calls):
+                await withdraw(self.run, f"turn-{number}")
+            transcript.leave_turn()
+        for turn in list(transcript.waiting) if transcript.response is None else ():
+            await self._settle(turn)
+        if continued.input is not None:
+            transcript.add_input(continued.input, continued.ids)
+
+    async def _settle(self, turn: int) -> None:
+        transcript, step = self.transcript, self.transcript.closed[turn - 1]
+        numbers = list(transcript.waiting[turn])
+        try:
+            if transcript.is_awaited(turn, numbers):
+                await self._retry_calls(turn, step.response, numbers)
+                return
+            for number in numbers:  # the run was cancelled while they waited
+                call = step.response.tool_calls[number - 1]
+                result = transcript.stand_in(turn, number, call, waits=False)
+                transcript.set_result(turn, number, result, "tool")
+                await withdraw(self.run, call_name(turn, number))
+        finally:
+            transcript.add_late_results(turn)
+
+    async def _retry_calls(self, turn: int, response: Response, numbers: list[int]) -> None:
+        """Run calls as far as they get. One that changed code cannot make goes on waiting."""
+        self._require_states()
+        with suppress(Waiting, IdempotencyConflict):
+            await self._calls(await self._prepare(turn, announce=False), response, numbers).answer()
 
     def _reject_stored_answer(self) -> None:
         """Close the turn of an unusable answer from before the restart, so as to ask again."""
@@ -143,20 +198,24 @@ class Loop(Generic[T]):
             transcript.write({"t": "rejected", "turn": transcript.turn, "text": retry_text(error)})
 
     async def _begin_turn(self) -> Turn:
-        agent, transcript, sent = self.agent, self.transcript, self.sent
+        agent, transcript = self.agent, self.transcript
         self.run.check()
         if transcript.response is None and transcript.turns_used >= agent.max_turns:
             raise TurnLimitReached(
                 f"The agent {agent.name!r} has no answer after {agent.max_turns} turns. Raise "
                 "max_turns and run it again, or look in its transcript for a loop."
             )
+        return await self._prepare(transcript.turn + 1, announce=True)
+
+    async def _prepare(self, number: int, *, announce: bool) -> Turn:
+        agent, transcript, sent = self.agent, self.transcript, self.sent
         sent += [excerpt(message, agent._excerpt) for message in transcript.messages[len(sent) :]]
         settings = settings_for_turn(agent.settings, transcript)
         private = transcript, agent.max_turns, self._policy_call, self.decode
-        turn = Turn(sent, agent.tools, settings, transcript.turn + 1, self.run, *private)
-        if self.run.recorder.on:
+        turn = Turn(sent, agent.tools, settings, number, self.run, *private)
+        if announce and self.run.recorder.on:
             self._record("turn.started", {"turn": turn.number})
-        if self.send is not None:
+        if announce and self.send is not None:
             await self.send(TurnStarted(turn.number))
         for policy in agent.policies:
             await policy.before_turn(turn)
@@ -182,6 +241,7 @@ class Loop(Generic[T]):
         watch = None if self.send is None else partial(self._forward, turn.number)
         call = ModelCall(self.run, agent.model, request, partial(self._estimate, turn), watch)
         self._charged = True
+        self._held = [] if watch and any(each.holds_back for each in agent.policies) else None
         try:
             transcript.response = await self._make(call, f"turn-{turn.number}", request_hash)
         except BaseException:
@@ -206,6 +266,8 @@ class Loop(Generic[T]):
         else:
             self._output = output
             self.transcript.write({"t": "completed", "turn": turn.number})
+            if self._held and self.send is not None:
+                await self.send(*self._held)
 
     def decode(self, answer: Response) -> T:
         return self.agent._answers.read(self.transcript, answer)
@@ -235,10 +297,13 @@ class Loop(Generic[T]):
     async def _forward(self, turn: int, batch: Sequence[ModelEvent]) -> None:
         assert self.send is not None
         events: list[AgentEvent[T]] = [ModelStreamed(turn, event) for event in batch]
-        if self._charged:
+        if self._held is not None:
+            self._held += events
+        elif self._charged:
             self._charged = False
-            events.insert(0, UsageUpdated(self.run.usage))
-        await self.send(*events)
+            await self.send(UsageUpdated(self.run.usage), *events)
+        else:
+            await self.send(*events)
 
     def _estimate(self, turn: Turn) -> int:
         typed = self.agent._answers.kind

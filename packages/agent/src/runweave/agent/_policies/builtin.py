@@ -50,6 +50,7 @@ class Reask(Policy):
     """Tells the model why its answer is blank or not of the output type, up to `limit` times."""
 
     limit: int = 1
+    holds_back = False
 
     def __post_init__(self) -> None:
         require_count("Reask", self.limit, 0)

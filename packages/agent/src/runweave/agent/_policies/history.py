@@ -6,15 +6,16 @@ result. The input that the kept turns answer is kept too, since some vendors wan
 When a model finds a prompt too long, each halves it, and notes that size for the turns to come.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice, takewhile
-from typing import cast
+from typing import Any, cast
 
 from runweave.core.extend import dump_json
 from runweave.model import Message, Model, PromptTooLong, Request, ToolResult, estimate_tokens
 
 from .._named_model import model_named
+from .._transcript.notices import Notice
 from .policy import Policy, Turn, require_count
 
 _NOTE = "runweave.summary"
@@ -127,6 +128,15 @@ async def shortened_to_fit(turn: Turn, policies: Sequence[Policy]) -> bool:
     return False
 
 
+def summarised(messages: Sequence[Message], notes: Mapping[str, Any]) -> list[Message] | None:
+    """Give a transcript that has no instructions as `Summary` sends it, or None if it has none."""
+    covered, text = notes.get(_NOTE, (0, ""))
+    if not covered:
+        return None
+    at = _question(messages, covered)
+    return [_summary(text), *([messages[at]] if at < covered else []), *messages[covered:]]
+
+
 def _halve(turn: Turn) -> None:
     messages = turn.messages
     tokens = estimate_tokens(*messages) // 2
@@ -140,7 +150,7 @@ def _at_most(turn: Turn, tokens: int) -> int:
 
 
 def _summary(text: str) -> Message:
-    return Message.user(f"Summary of the conversation so far:\n{text}")
+    return Notice.user(f"Summary of the conversation so far:\n{text}")
 
 
 def _start_within(messages: Sequence[Message], tokens: int) -> int:

@@ -124,6 +124,14 @@ class Policy:
     `turn.note`. After a restart, the hooks are called again for the unfinished turn.
     """
 
+    holds_back: bool | None = None
+    """Whether streams show nothing of a response until it has passed review. By default that is so
+    in a service's conversations if the policy has a `review`, and not in `Agent.stream`."""
+
+    async def on_input(self, text: str) -> str:
+        """Return what to store and send in place of a user's text, or raise `InputRefused`."""
+        return text
+
     async def before_turn(self, turn: Turn) -> None:
         """Change this turn's messages, tools, settings or concurrency."""
 
@@ -149,6 +157,14 @@ class Policy:
         Each `proceed(input)` is checked, charged and given a child run of its own.
         """
         return await proceed(delegation.input)
+
+
+async def screen(policies: Sequence[Policy], text: str) -> str:
+    """Pass a user's text through each policy's `on_input`."""
+    for policy in policies:
+        if not isinstance(text := await policy.on_input(text), str):
+            raise InvalidInput(f"{type(policy).__name__}.on_input must return the text to use.")
+    return text
 
 
 def require_count(what: str, value: object, least: int = 1) -> None:

@@ -4,9 +4,10 @@ Responses are the outputs of the effects `turn-N`, and results those of `turn-N/
 closed once the next has begun or the checkpoint says what followed it, so an ordinary turn adds
 nothing to the checkpoint. Its entries, by `t`:
 
-    start         agent, model, instructions, history, input; a later one overrides its fields
+    start         agent, model, instructions, history, input, ids; a later one overrides its fields
     result        turn, call, kind, and an error or output that has no effect record
-    waited        turn, call: it has been in the inbox, so its tool must still exist
+    waited        turn, call, cancels: it has been in the inbox, so its tool must still exist
+    left          turn, call, stage, waits: its turn was closed before it had a result
     edited        turn, call, edit: the arguments that a person changed as they approved it
     delegated     name: a child run that has been charged to the budget
     feedback      turn, text: what the model was told in place of accepting its answer
@@ -14,40 +15,70 @@ nothing to the checkpoint. Its entries, by `t`:
                   model, the answer is left out of the messages
     interrupted   turn, text: what arrived of a response that never ended
     completed     turn: its answer was accepted
-    input         turn, messages: the conversation goes on after that turn
+    input         turn, messages, ids: the conversation goes on after that turn
+    late          turn, messages, calls: it goes on with the results of calls that were left
     note          key, value: stored by a policy
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from runweave.core import JsonObject, NotFound, Store
 from runweave.core.extend import Checkpoint, parsing, segment
-from runweave.effect import EffectRecord, list_effects
+from runweave.effect import EffectRecord, Unfinished, list_effects
 from runweave.model import Message, Response, ToolCall, ToolResult
 from runweave.tool import ToolOutput
 
 from .._events import CallKind
+from .notices import Notice, dump_message, late_results, load_message, stand_in
 from .results import as_message, failure, is_blank, result_of, with_edit
 
 KIND, VERSION = "runweave.agent", 1
-UNFINISHED = "The call was interrupted before it had a result, and may or may not have happened."
 
 Find = Callable[[str], Awaitable[EffectRecord | None]]
+Results = dict[int, tuple[ToolResult, CallKind]]
+
+
+@dataclass(slots=True)
+class Step:
+    """One response, and the results that its calls have so far, by their numbers."""
+
+    response: Response
+    results: Results
+
+    def late_results(self, numbers: Iterable[int], mark: str) -> list[Message]:
+        """Give the messages that bring some of its results after the conversation has gone on."""
+        calls = as_message(
+            self.response, [result for result, _ in self.results.values()]
+        ).tool_calls
+        return late_results([(calls[n - 1], self.results[n][0]) for n in numbers], mark)
 
 
 class Transcript:
-    """One agent's conversation. `messages` holds its closed turns, and `response` an open one."""
+    """One agent's conversation. `messages` holds its closed turns, and `response` an open one.
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    `earlier` are messages from before its input that are stored elsewhere.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, unfinished: Unfinished, earlier: Sequence[Message] = ()
+    ) -> None:
         self.messages: list[Message] = []
         self.turn = 0
         """The number of closed turns."""
         self.input_turn = 0
         """The number of closed turns when the last input came."""
         self.response: Response | None = None
-        self.results: dict[int, tuple[ToolResult, CallKind]] = {}
+        self.results: Results = {}
         """The results so far of the open turn, by the call's number."""
+        self.closed: list[Step] = []
+        self.waiting: dict[int, list[int]] = {}
+        """By closed turn, the numbers of the calls that were left waiting and still are."""
+        self.inputs: dict[str, list[JsonObject]] = {}
+        """The inputs that came with an id."""
+        self.is_cut_short = False
+        """Whether `load` stopped before a later input."""
         self.last: Response | None = None
         self.counts = {"tool": 0, "delegation": 0}
         self.request_hash = ""
@@ -56,7 +87,8 @@ class Transcript:
         self.completed = False
         self.start: JsonObject = {}
         self.notes: JsonObject = {}
-        self._checkpoint = checkpoint
+        self._checkpoint, self._unfinished, self._earlier = checkpoint, unfinished, earlier
+        self._input: list[JsonObject] | None = None
         self._entries: dict[tuple[Any, ...], JsonObject] = {}
         self._after: dict[int, list[JsonObject]] = {}
         self._prefix_length = 0
@@ -71,8 +103,7 @@ class Transcript:
     @property
     def input(self) -> list[JsonObject]:
         """The last input, as stored."""
-        later = [e for e in self._after.get(self.input_turn, ()) if e["t"] == "input"]
-        return list(later[-1]["messages"] if later else self.start["input"])
+        return list(self.start["input"] if self._input is None else self._input)
 
     def write(self, entry: JsonObject) -> None:
         """Store an entry. One that follows the closed turns takes effect at once."""
@@ -84,17 +115,21 @@ class Transcript:
     def has(self, t: str, **place: Any) -> bool:
         return _key({"t": t, **place}) in self._entries
 
+    def was_rejected(self, turn: int) -> bool:
+        """Say whether a turn's response was an answer that was not accepted."""
+        return any(entry["t"] in ("feedback", "rejected") for entry in self._after.get(turn, ()))
+
     def _index(self, entry: JsonObject) -> None:
         match entry["t"]:
             case "start":
                 self.start |= entry
             case "note":
                 self.notes[entry["key"]] = entry["value"]
-            case "feedback" | "rejected" | "input" | "completed":
+            case "feedback" | "rejected" | "input" | "late" | "completed":
                 self._after.setdefault(entry["turn"], []).append(entry)
-                if entry["t"] == "input":
+                if entry["t"] in ("input", "late"):
                     self._entries.pop(_key({"t": "interrupted", "turn": entry["turn"] + 1}), None)
-            case "result" | "waited" | "edited" | "delegated" | "interrupted":
+            case "result" | "waited" | "left" | "edited" | "delegated" | "interrupted":
                 self._entries[_key(entry)] = entry
             case _:
                 raise ValueError("unknown entry")
@@ -102,23 +137,33 @@ class Transcript:
     def _apply(self, entry: JsonObject) -> None:
         match entry["t"]:
             case "feedback":
-                self.messages.append(Message.user(entry["text"]))
+                self.messages.append(Notice.user(entry["text"]))
             case "rejected":
                 self._rejected += 1
                 if entry["text"] is None:
                     del self.messages[self._last_turn_start :]
                 else:
-                    self.messages.append(Message.user(entry["text"]))
+                    self.messages.append(Notice.user(entry["text"]))
             case "completed":
                 self.completed = True
-            case "input":
-                self.messages += map(Message.from_json, [*entry["cut"], *entry["messages"]])
+            case "input" | "late":
+                self.messages += map(load_message, [*entry["cut"], *entry["messages"]])
+                if entry["t"] == "input":
+                    self._input = entry["messages"]
+                    self.inputs |= dict.fromkeys(entry.get("ids", ()), entry["messages"])
+                for turn, number in entry.get("calls", ()):
+                    self.waiting[turn].remove(number)
+                    if not self.waiting[turn]:
+                        del self.waiting[turn]
                 self.completed, self.input_turn, self.last = False, self.turn, None
                 self._rejected = 0
                 self.counts = {"tool": 0, "delegation": 0}
 
-    async def load(self, find: Find) -> None:
-        """Rebuild from the store. The last turn stays open unless something followed it."""
+    async def load(self, find: Find, until: str | None = None) -> None:
+        """Rebuild from the store. The last turn stays open unless something followed it.
+
+        With `until`, it stops once the input with that id has its answer.
+        """
         with parsing(f"The agent's record at {self._checkpoint.id!r}"):
             for entry in self._checkpoint.payloads:
                 self._index(entry)
@@ -126,6 +171,9 @@ class Transcript:
             record = await find("turn-1")
             while True:
                 for entry in self._after.get(self.turn, ()):
+                    if entry["t"] == "input" and self.completed and until in self.inputs:
+                        self.is_cut_short = True
+                        return
                     self._apply(entry)
                 if self.completed or record is None or record.state != "completed":
                     return
@@ -140,12 +188,15 @@ class Transcript:
 
     def begin(self) -> None:
         """Set the messages before the first turn from `start`: instructions, history and input."""
-        said = map(Message.from_json, [*self.start["history"], *self.start["input"]])
-        prefix = [*map(Message.system, self.start["instructions"]), *said]
+        said = map(load_message, [*self.start["history"], *self.start["input"]])
+        prefix = [*map(Message.system, self.start["instructions"]), *self._earlier, *said]
+        self.inputs |= dict.fromkeys(self.start.get("ids", ()), self.start["input"])
         self.messages[: self._prefix_length] = prefix
         self._prefix_length = len(prefix)
 
     def _restore(self, number: int, call: ToolCall, record: EffectRecord | None) -> None:
+        if self.has("left", turn=self.turn + 1, call=number):
+            return  # any result came after its turn
         if record is not None and record.state in ("completed", "failed"):
             kind: CallKind = "delegation" if record.kind == "agent" else "tool"
             error, output = (record.error or {}).get("message"), record.output
@@ -154,49 +205,113 @@ class Transcript:
         else:
             return
         if error is not None:
-            self.set_result(number, failure(call, error), kind)
+            result = failure(call, error)
         else:
-            self.set_result(number, result_of(call, ToolOutput.from_json(output)), kind)
+            result = result_of(call, ToolOutput.from_json(output))
+        self.set_result(self.turn + 1, number, result, kind)
 
-    def set_result(self, number: int, result: ToolResult, kind: CallKind) -> None:
-        """Give a call of the open turn its result, which tells the model of any edit."""
-        entry = self._entries.get(("edited", self.turn + 1, number, None))
-        self.results[number] = with_edit(result, entry["edit"]) if entry else result, kind
+    def set_result(self, turn: int, number: int, result: ToolResult, kind: CallKind) -> None:
+        """Give a call its result, which tells the model of any edit."""
+        entry = self._entries.get(("edited", turn, number, None))
+        results = self.results if turn > self.turn else self.closed[turn - 1].results
+        results[number] = with_edit(result, entry["edit"]) if entry else result, kind
+
+    def note_wait(self, turn: int, number: int) -> None:
+        """Store that a call waits. Only a cancel request that comes later gives it up."""
+        cancels = {"cancels": count} if (count := self._unfinished.cancels) else {}
+        self.write({"t": "waited", "turn": turn, "call": number, **cancels})
+
+    def is_awaited(self, turn: int, numbers: Iterable[int]) -> bool:
+        """Say whether one of these calls of a turn has waited, and was not cancelled since."""
+        entries = (self._entries.get(("waited", turn, number, None)) for number in numbers)
+        return any(e and e.get("cancels", 0) >= self._unfinished.cancels for e in entries)
+
+    @property
+    def open_calls(self) -> list[int]:
+        """The numbers of the open turn's calls that have no result."""
+        calls = self.response.tool_calls if self.response else ()
+        return [number for number in range(1, len(calls) + 1) if number not in self.results]
+
+    def stand_in(self, turn: int, number: int, call: ToolCall, *, waits: bool) -> ToolResult:
+        """Give what the model is told of a call that has no result, as it stands now."""
+        return stand_in(call, self._unfinished.stage(call_name(turn, number)), waits=waits)
 
     def close(self) -> None:
         """Move the open turn into `messages`."""
         self._last_turn_start = len(self.messages)
-        self.messages += self._open_turn()
+        self.messages += self._open_turn(closing=True)
+        assert self.response is not None
+        self.closed.append(Step(self.response, self.results))
         for _, kind in self.results.values():
             self.counts[kind] += 1
         self.last, self.response, self.results = self.response, None, {}
         self.turn += 1
 
-    def add_input(self, input: list[JsonObject]) -> None:
-        """Abandon any unfinished turn, and add a new input."""
+    def leave_turn(self) -> None:
+        """Close any unfinished turn. Its calls with no result go on waiting, or are given up."""
         if self.response is not None:
+            turn, waits = self.turn + 1, self.is_awaited(self.turn + 1, self.open_calls)
+            for number in self.open_calls:
+                stage = self._unfinished.stage(call_name(turn, number))
+                self.write(
+                    {"t": "left", "turn": turn, "call": number, "stage": stage, "waits": waits}
+                )
             self.close()
+
+    def add_input(self, input: list[JsonObject], ids: Sequence[str] = ()) -> None:
+        """Leave any unfinished turn, and add a new input."""
+        self._go_on({"t": "input", "messages": input, **({"ids": list(ids)} if ids else {})})
+
+    def add_late_results(self, turn: int) -> None:
+        """Tell the model of the results that a closed turn's waiting calls now have, if any."""
+        step = self.closed[turn - 1]
+        if numbers := [number for number in self.waiting[turn] if number in step.results]:
+            told = step.late_results(numbers, f"{turn}_{numbers[0]}")
+            calls = [[turn, number] for number in numbers]
+            self._go_on({"t": "late", "messages": [*map(dump_message, told)], "calls": calls})
+
+    def _go_on(self, entry: JsonObject) -> None:
+        self.leave_turn()
         cut = [message.to_json() for message in self._open_turn()]
-        self.write({"t": "input", "turn": self.turn, "cut": cut, "messages": input})
+        self.write(entry | {"turn": self.turn, "cut": cut})
 
     def snapshot(self) -> tuple[Message, ...]:
         """Return every message, with a result for each call so that any provider accepts them."""
         return (*self.messages, *self._open_turn())
 
+    @property
+    def cut_text(self) -> str:
+        """What arrived of the next turn's response, if it was interrupted."""
+        return str(
+            self._entries.get(("interrupted", self.turn + 1, None, None), {}).get("text", "")
+        )
+
     def count(self, kind: CallKind) -> int:
         return self.counts[kind] + sum(found == kind for _, found in self.results.values())
 
-    def _open_turn(self) -> Sequence[Message]:
+    def _open_turn(self, *, closing: bool = False) -> Sequence[Message]:
         if (response := self.response) is None:
-            cut = self._entries.get(("interrupted", self.turn + 1, None, None))
-            return [Message.assistant(f"{cut['text']}\n[interrupted]")] if cut else []
+            return [Message.assistant(f"{cut}\n[interrupted]")] if (cut := self.cut_text) else []
         if is_blank(response):
             return []
-        results = [
-            self.results[number][0] if number in self.results else failure(call, UNFINISHED)
-            for number, call in enumerate(response.tool_calls, 1)
-        ]
+        turn, results = self.turn + 1, []
+        for number, call in enumerate(response.tool_calls, 1):
+            if number in self.results:
+                results.append(self.results[number][0])
+            elif closing:  # earlier releases stored no `left`
+                left = self._entries.get(("left", turn, number, None), {})
+                waits = left.get("waits", False)
+                results.append(stand_in(call, left.get("stage", "in_doubt"), waits=waits))
+                if waits:
+                    self.waiting.setdefault(turn, []).append(number)
+            else:
+                waits = self.is_awaited(turn, self.open_calls)
+                results.append(self.stand_in(turn, number, call, waits=waits))
         return [as_message(response, results), *[Message("tool", (result,)) for result in results]]
+
+
+def call_name(turn: int, number: int) -> str:
+    return f"turn-{turn}/call-{number}"
 
 
 def _key(entry: JsonObject) -> tuple[Any, ...]:
@@ -209,6 +324,10 @@ async def read_transcript(store: Store, id: str, path: str = "") -> tuple[Messag
     `id` is the execution, and `path` the agent's address below it, as in `turn-3/call-1`. Every
     call in the transcript has a result. Raises `NotFound` if no agent has run there.
     """
+    return (await load_transcript(store, id, path)).snapshot()
+
+
+async def load_transcript(store: Store, id: str, path: str = "") -> Transcript:
     prefix = f"{path}/" if path else ""
     address = f"{segment(id)}/{path}" if path else segment(id)
     checkpoint = await Checkpoint.load(store, address, kind=KIND, version=VERSION)
@@ -219,6 +338,6 @@ async def read_transcript(store: Store, id: str, path: str = "") -> tuple[Messag
     async def find(name: str) -> EffectRecord | None:
         return records.get(prefix + name)
 
-    transcript = Transcript(checkpoint)
+    transcript = Transcript(checkpoint, await Unfinished.read(store, id, path))
     await transcript.load(find)
-    return transcript.snapshot()
+    return transcript

@@ -1,0 +1,55 @@
+"""What runweave itself tells a model: of its answers, and of its calls that have no result."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from runweave.core import JsonObject
+from runweave.model import Message, Text, ToolCall, ToolResult
+
+UNFINISHED = "The call was interrupted before it had a result, and may or may not have happened."
+NOT_STARTED = "The call was never started, so it did not run."
+_LATER = " Do not make it again: you will be told when it ends."
+_WAITING = {
+    "asked": f"The call has not run yet. It is waiting for a person's approval.{_LATER}",
+    "unstarted": f"The call has not run yet. It is waiting to start.{_LATER}",
+    "begun": f"The call has begun, and is waiting to go on.{_LATER}",
+    "in_doubt": f"{UNFINISHED} A person is finding out.{_LATER}",
+}
+_ENDED = (
+    "[Automatic notice, not from the user] A call that was waiting has ended. It is shown again "
+    "below with its result, and was not made a second time. Tell the user how it ended."
+)
+
+
+class Notice(Message):
+    """A message in the user's role that the user did not write, such as a review's feedback."""
+
+    __slots__ = ()
+
+
+def stand_in(call: ToolCall, stage: str, *, waits: bool) -> ToolResult:
+    """Give what the model is told in place of a result. `stage` is that of `Unfinished`."""
+    given_up = NOT_STARTED if stage in ("unstarted", "asked") else UNFINISHED
+    text = _WAITING[stage] if waits else given_up
+    return ToolResult(call.id, (Text(text),), name=call.name, is_error=not waits)
+
+
+def late_results(ended: Iterable[tuple[ToolCall, ToolResult]], mark: str) -> list[Message]:
+    """Give the messages that bring the results of calls that were left waiting.
+
+    A result keeps the tool's role, so no user can imitate it and it gains no user's authority.
+    Vendors want it right after its call, which is therefore repeated under an id with `mark`.
+    """
+    calls, results = [], []
+    for number, (call, result) in enumerate(ended, 1):
+        calls.append(replace(call, id=f"late_{mark}_{number}"))
+        results.append(Message.tool(replace(result, call_id=calls[-1].id)))
+    return [Notice.user(_ENDED), Message.assistant(*calls), *results]
+
+
+def dump_message(message: Message) -> JsonObject:
+    return message.to_json() | ({"notice": True} if isinstance(message, Notice) else {})
+
+
+def load_message(data: JsonObject) -> Message:
+    return (Notice if data.get("notice") else Message).from_json(data)
