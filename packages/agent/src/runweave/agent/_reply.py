@@ -10,7 +10,7 @@ from runweave.model import Message, ToolCall, ToolResult
 
 from ._agent import Agent
 from ._events import AgentEvent
-from ._loop.inputs import Inputs
+from ._loop.inputs import Continued, Inputs
 from ._loop.loop import Loop
 from ._policies.history import summarised
 from ._policies.policy import Policy
@@ -66,7 +66,7 @@ class Reply:
         """Take turns until there is an answer, or `may_go_on` says no before a new one."""
         loop = Loop(agent, run, self._transcript, send, False)
         loop.may_go_on = may_go_on
-        await loop.work()
+        await loop.work(Continued())
 
     def add(self, text: str, id: str) -> None:
         """Add a user's message between two turns, unless it has the one with that id."""
@@ -117,7 +117,7 @@ class Reply:
         ]
 
     def give_up_calls(self) -> None:
-        """Give each call with no result one that says whether it may have run. Nothing is stored."""
+        """Give each call with no result one that says whether it may have run."""
         transcript = self._transcript
         for number in transcript.open_calls:
             assert transcript.response is not None
@@ -125,13 +125,17 @@ class Reply:
             result = transcript.stand_in(turn, number, call, waits=False)
             transcript.set_result(turn, number, result, "tool")
 
-    def late_results(self, calls: Sequence[ReplyCall], mark: str) -> list[JsonObject]:
+    def late_results(
+        self, calls: Sequence[ReplyCall], mark: str, *, tell: bool
+    ) -> list[JsonObject]:
         """Give the messages that bring these calls' results to a later reply.
 
         They are of one turn. `mark` is a few letters or digits that differ each time.
         """
         numbers = [int(call.name.rpartition("-")[2]) for call in calls]
-        return [*map(dump_message, self._steps()[calls[0].turn].late_results(numbers, mark))]
+        return [
+            *map(dump_message, self._steps()[calls[0].turn].late_results(numbers, mark, tell=tell))
+        ]
 
     def messages(self) -> tuple[list[JsonObject], bool]:
         """Give what a later reply needs, and whether that replaces the earlier messages.

@@ -6,10 +6,14 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
-from runweave.core import Clock, InvalidInput, Journal, Store
+from runweave.agent import Agent
+from runweave.core import Budget, Clock, InvalidInput, Journal, Store
 from runweave.core.extend import clock_of, new_id, require_key
 from runweave.effect import Recovery
 
+from ._conversations.conversation import Conversation
+from ._conversations.feed import Feed
+from ._conversations.program import AgentProgram
 from ._handle import Handle, Link
 from ._jobs import requests
 from ._jobs.submission import StartOptions, Submission, require_name
@@ -62,17 +66,19 @@ class Service:
         """Where the runs are kept."""
         self._programs: dict[str, Program] = {}
         self._elsewhere: set[str] = set()
+        self._link = Link(store, clock, self._programs)
+        self._feed = Feed(store, clock, poll, self._link.changed)
         if isinstance(programs, str) or not isinstance(programs, Iterable):
             raise InvalidInput("Give the programs in a list, as in `Service(store, [support])`.")
         if isinstance(programs, Mapping):
             for name, target in programs.items():
-                self._add(Program(target, name))
+                self._add(target, name)
         else:
             for each in programs:
                 if isinstance(each, str):
                     self._elsewhere.add(require_name(each, "A program's name"))
                 else:
-                    self._add(Program(each))
+                    self._add(each)
         self._settings = Settings(
             store=store,
             programs=self._programs,
@@ -87,7 +93,6 @@ class Service:
             clock=clock,
         )
         self._work, self._engine = work, engine
-        self._link = Link(store, clock, self._programs)
         self._stack: AsyncExitStack | None = None
 
     async def start(
@@ -116,6 +121,24 @@ class Service:
         """Give the handle of a run that any process has started."""
         return Handle(id, self._link)
 
+    def conversation(
+        self,
+        agent: Agent[Any] | str,
+        id: str,
+        *,
+        account: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        budget: Budget | None = None,
+    ) -> Conversation:
+        """Give the conversation with one of its agents, which begins with its first message.
+
+        `id` counts only within the account and the agent. Each reply is a run that spends from
+        `account`, has `labels` and may spend `budget`.
+        """
+        if not isinstance(program := self._programs.get(self._require(agent)), AgentProgram):
+            raise InvalidInput("A conversation needs an `Agent` that this service was given.")
+        return Conversation(program, self.handle, id, account, labels, budget)
+
     def schedule(
         self,
         program: Target,
@@ -139,7 +162,7 @@ class Service:
         if "id" in options:
             raise TypeError("A scheduled run's id is made from `name` and its due time.")
         if not isinstance(program, str) and self._name_of(program) is None:
-            self._add(Program(program))
+            self._add(program)
         submission = self._submission(program, input, options)
         name = submission.program if name is None else name
         if any(other.name == name for other in self._settings.schedules):
@@ -180,6 +203,7 @@ class Service:
             if isinstance(self.store, AbstractAsyncContextManager):
                 await stack.enter_async_context(self.store)
             await require_key(self.store, now=True)
+            stack.push_async_callback(self._feed.close)
             if self._work and (self._programs or self._settings.schedules):
                 limits = tuple(limit.over(self._programs) for limit in self._settings.limits)
                 settings = replace(self._settings, limits=limits)
@@ -193,7 +217,12 @@ class Service:
         if stack is not None:
             await stack.aclose()
 
-    def _add(self, program: Program) -> None:
+    def _add(self, target: Target, name: str | None = None) -> None:
+        program = (
+            AgentProgram(target, name, self._feed, self._programs)
+            if isinstance(target, Agent)
+            else Program(target, name)
+        )
         if self._programs.setdefault(program.name, program).target != program.target:
             raise InvalidInput(
                 f"Two programs have the name {program.name!r}. Rename one, or give the programs "

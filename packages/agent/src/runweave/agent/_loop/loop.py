@@ -89,6 +89,7 @@ class Loop(Generic[T]):
         self._tokens = self._counted = 0  # the estimate for the first `_counted` of `sent`
         self._charged = False  # whether a `UsageUpdated` for this turn is still to be sent
         self._held: list[AgentEvent[T]] | None = None  # the model's events, if they are held back
+        self._has_settled = False  # whether the calls that earlier turns left waiting were tried
         self.may_go_on: Callable[[], Awaitable[bool]] | None = None
         """Asked before each new turn. It may add input, and a no ends the work with no answer."""
 
@@ -119,8 +120,11 @@ class Loop(Generic[T]):
             self._require_states()
             self._reject_stored_answer()
         while not transcript.completed:
-            if self.may_go_on and transcript.response is None and not await self.may_go_on():
-                return
+            if transcript.response is None:
+                if transcript.waiting and not self._has_settled:
+                    await self._settle_all()
+                if self.may_go_on is not None and not await self.may_go_on():
+                    return
             turn = await self._begin_turn()
             response = transcript.response or await self._ask(turn)
             self.run.meter.check()
@@ -160,10 +164,15 @@ class Loop(Generic[T]):
             if not transcript.is_awaited(number, transcript.open_calls):
                 await withdraw(self.run, f"turn-{number}")
             transcript.leave_turn()
-        for turn in list(transcript.waiting) if transcript.response is None else ():
-            await self._settle(turn)
+        if transcript.response is None:
+            await self._settle_all()
         if continued.input is not None:
             transcript.add_input(continued.input, continued.ids)
+
+    async def _settle_all(self) -> None:
+        self._has_settled = True
+        for turn in list(self.transcript.waiting):
+            await self._settle(turn)
 
     async def _settle(self, turn: int) -> None:
         transcript, step = self.transcript, self.transcript.closed[turn - 1]

@@ -17,7 +17,7 @@ _WAITING = {
 }
 _ENDED = (
     "[Automatic notice, not from the user] A call that was waiting has ended. It is shown again "
-    "below with its result, and was not made a second time. Tell the user how it ended."
+    "below with its result, and was not made a second time."
 )
 
 
@@ -34,17 +34,21 @@ def stand_in(call: ToolCall, stage: str, *, waits: bool) -> ToolResult:
     return ToolResult(call.id, (Text(text),), name=call.name, is_error=not waits)
 
 
-def late_results(ended: Iterable[tuple[ToolCall, ToolResult]], mark: str) -> list[Message]:
+def late_results(
+    ended: Iterable[tuple[ToolCall, ToolResult]], mark: str, *, tell: bool
+) -> list[Message]:
     """Give the messages that bring the results of calls that were left waiting.
 
     A result keeps the tool's role, so no user can imitate it and it gains no user's authority.
     Vendors want it right after its call, which is therefore repeated under an id with `mark`.
+    With `tell`, the model is asked to pass them on.
     """
     calls, results = [], []
     for number, (call, result) in enumerate(ended, 1):
         calls.append(replace(call, id=f"late_{mark}_{number}"))
         results.append(Message.tool(replace(result, call_id=calls[-1].id)))
-    return [Notice.user(_ENDED), Message.assistant(*calls), *results]
+    notice = Notice.user(f"{_ENDED} Tell the user how it ended." if tell else _ENDED)
+    return [notice, Message.assistant(*calls), *results]
 
 
 def dump_message(message: Message) -> JsonObject:

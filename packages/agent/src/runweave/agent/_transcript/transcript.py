@@ -47,12 +47,14 @@ class Step:
     response: Response
     results: Results
 
-    def late_results(self, numbers: Iterable[int], mark: str) -> list[Message]:
+    def late_results(
+        self, numbers: Iterable[int], mark: str, *, tell: bool = True
+    ) -> list[Message]:
         """Give the messages that bring some of its results after the conversation has gone on."""
         calls = as_message(
             self.response, [result for result, _ in self.results.values()]
         ).tool_calls
-        return late_results([(calls[n - 1], self.results[n][0]) for n in numbers], mark)
+        return late_results([(calls[n - 1], self.results[n][0]) for n in numbers], mark, tell=tell)
 
 
 class Transcript:

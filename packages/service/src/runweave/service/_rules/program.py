@@ -11,6 +11,8 @@ from pydantic import PydanticUserError, ValidationError
 from runweave.core import InvalidInput, Outcome, RunOptions
 from runweave.core.extend import Codec, Entrypoint
 
+from .._jobs.ending import Ending
+from .._jobs.job import Job
 from .._jobs.submission import require_name
 
 
@@ -61,6 +63,9 @@ class Program:
         except ValidationError:  # its text quotes the value, unlike that of `validate`
             input = self.entry.validate(Codec.strip(stored))
         return await self.entry.run(input, **options)
+
+    async def ended(self, job: Job, ending: Ending) -> None:
+        """Act on how an attempt ended, before that is stored. A crash may have it called again."""
 
     def decode(self, output: Any) -> Any:
         """Give a stored result as the declared type, or as JSON if that cannot be made from it."""

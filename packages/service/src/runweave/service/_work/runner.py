@@ -123,6 +123,7 @@ class Runner:
         try:
             result = await attempt.make()
             if isinstance(result, Ending):
+                await self.settings.programs[job.program].ended(job, result)
                 result = await self._tell(job, result)
         except asyncio.CancelledError:
             # Its engine has dropped it, so it is no worker's until it is woken or submitted again.

@@ -1,0 +1,131 @@
+"""An agent as a service's program, which runs its replies as well as its plain runs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from runweave.agent import Agent
+from runweave.agent.extend import Reply
+from runweave.core import (
+    InvalidInput,
+    NotFound,
+    Outcome,
+    RunOptions,
+    Usage,
+    get_execution,
+    request_cancel,
+)
+from runweave.core.extend import parsing
+from runweave.effect import Inbox
+
+from .._jobs.ending import Ending
+from .._jobs.job import Job
+from .._rules.program import Program
+from .endings import Result, end_reply, report_calls
+from .events import ReplyPaused
+from .feed import Feed, Topic
+from .log import Change, read_events
+from .queue import INPUT
+from .replying import Replying
+from .shown import Shown
+from .state import Brief
+from .tools import reachable
+
+
+class AgentProgram(Program):
+    """`programs` are all of the service's, among which a handoff may look for a name."""
+
+    def __init__(
+        self, agent: Agent[Any], name: str | None, feed: Feed, programs: Mapping[str, Program]
+    ) -> None:
+        super().__init__(agent, name)
+        self.agent, self.feed, self._programs = agent, feed, programs
+
+    def agents(self) -> dict[str, Agent[Any]]:
+        """Give by name all who may answer in its conversations."""
+        served = {n: p.agent for n, p in self._programs.items() if isinstance(p, AgentProgram)}
+        others = {each.name: each for agent in served.values() for each in reachable(agent)}
+        own = {each.name: each for each in reachable(self.agent)}
+        return others | served | own | {self.name: self.agent}
+
+    async def run(self, stored: Any, options: RunOptions) -> Outcome[Any]:
+        if not _is_reply(stored):
+            return await super().run(stored, options)
+        if (found := await self._find(stored, options["id"] or "")) is None:
+            return await self._close(options)
+        topic, brief = found
+        agents = self.agents()
+        agent = agents.get(brief.agent, self.agent)  # a deploy may have removed it
+        return await Replying(topic, brief, agent).run(options, agents)
+
+    async def _find(self, stored: Any, reply: str) -> tuple[Topic, Brief] | None:
+        """Give a reply's conversation and brief, unless nothing more is expected of it."""
+        key, at = stored[INPUT]
+        if (head := await (topic := self.feed.topic(key)).load()) is None:
+            return None
+        if reply not in (head.state.current and head.state.current.id, *head.state.unfinished):
+            return None
+        for entry in await read_events(self.feed.store, key, at, 1):
+            with parsing("The conversation"):
+                return topic, Brief.model_validate(entry)
+        return None
+
+    async def _close(self, options: RunOptions) -> Outcome[Any]:
+        """End a job whose worker died after the reply's end was stored, and refuse any other."""
+        with suppress(NotFound):
+            execution = await get_execution(self.feed.store, options["id"] or "")
+            if execution.status == "completed":
+                return Outcome(id=execution.id, status="completed", usage=execution.usage)
+        raise InvalidInput(
+            "This reply is over: its conversation has gone on, or was deleted. Send a new message."
+        )
+
+    async def ended(self, job: Job, ending: Ending) -> None:
+        """Tell the conversation of a reply that is held up, or that failed or was cancelled."""
+        stored = job.submission.input
+        if ending.status == "completed" or not _is_reply(stored):
+            return
+        if (found := await self._find(stored, job.id)) is None:
+            return
+        if ending.status != "waiting":
+            await _give_up(*found, ending)
+            return
+        kinds = [*(wait.kind for wait in ending.waits), *(item.kind for item in ending.inbox)]
+
+        async def pause(change: Change) -> None:
+            if change.state.current is not None and change.state.current.id == job.id:
+                change.add(ReplyPaused(job.id, kinds[0] if kinds else "other"))
+
+        await found[0].change(pause)
+
+
+def _is_reply(stored: Any) -> bool:
+    return isinstance(stored, dict) and INPUT in stored
+
+
+async def _give_up(topic: Topic, brief: Brief, ending: Ending) -> None:
+    """End a reply from what its run has stored, and close the approvals that nothing will use."""
+    store, id, inbox = topic.feed.store, brief.reply, Inbox(topic.feed.store)
+    reply, usage = None, Usage()
+    if any(item.kind == "approval" for item in await inbox.items(id)):
+        await request_cancel(store, id)
+    with suppress(NotFound):
+        usage = (await get_execution(store, id)).usage
+        reply = await Reply.read(store, id)
+        reply.give_up_calls()
+    error = ending.error["kind"] if ending.error and ending.status == "failed" else None
+    result = Result(brief, reply, "failed" if error else "cancelled", usage, error=error)
+    answers = {item.id: answer for item, answer in await inbox.answers(id)}
+
+    async def end(change: Change) -> None:
+        if (current := change.state.current) is None or current.id != id:
+            await report_calls(change, result, answers)
+            return
+        shown = await Shown.read(topic, current, change.start)
+        # Only text that was shown is kept, since the rest may have been held back.
+        texts = reply.texts(held_back=False) if reply else {}
+        kept = {part: text for part, text in texts.items() if part in shown.parts}
+        shown.catch_up(kept, reply.calls() if reply else ())
+        await end_reply(change, result, shown)
+
+    await topic.change(end)

@@ -1,0 +1,35 @@
+"""Conversations that survive, with their events. Begin with `Service.conversation`."""
+
+from ._conversations.conversation import (
+    MAX_CHARACTERS,
+    MAX_QUEUED,
+    Conversation,
+    QueueFull,
+    WhenBusy,
+)
+from ._conversations.events import (
+    ApprovalDecided,
+    ApprovalRequested,
+    CallWaiting,
+    ConversationEvent,
+    HandedOff,
+    MessageReceived,
+    ReplyEnded,
+    ReplyPaused,
+    ReplyStarted,
+    ReplyStatus,
+    TextAdded,
+    TextDropped,
+    ToolCalled,
+    ToolReturned,
+)
+from ._conversations.feed import Events
+from ._conversations.history import Said, Snapshot
+from ._conversations.tools import handoff
+
+__all__ = [
+    "MAX_CHARACTERS", "MAX_QUEUED", "ApprovalDecided", "ApprovalRequested", "CallWaiting",
+    "Conversation", "ConversationEvent", "Events", "HandedOff", "MessageReceived", "QueueFull",
+    "ReplyEnded", "ReplyPaused", "ReplyStarted", "ReplyStatus", "Said", "Snapshot", "TextAdded",
+    "TextDropped", "ToolCalled", "ToolReturned", "WhenBusy", "handoff",
+]  # fmt: skip
