@@ -1,4 +1,4 @@
-"""The official SDK sends each result twice: as content, and as structured content."""
+"""Servers send each result twice: as content, and as structured content."""
 
 import sys
 
@@ -6,7 +6,10 @@ import pytest
 
 from runweave import Agent
 from runweave.mcp import Client
+from runweave.model import Image, Text
 from runweave.testkit import ScriptedModel
+from tests.mcp.support import READ, serving
+from tests.tool.test_results import PICTURE, Chart, Declined, Paid, returning
 
 SERVER = """
 from typing import Annotated
@@ -62,3 +65,23 @@ async def test_each_result_reaches_the_model_once():
             [result] = model.requests[-1].messages[-1].content
             shown[name] = "|".join("".join(part.text.split()) for part in result.content)
     assert shown == SHOWN
+
+
+@pytest.mark.contract("A109", "A110")
+@pytest.mark.parametrize(
+    ("kind", "value", "parts"),
+    [
+        (Image, PICTURE, [PICTURE]),
+        (
+            Chart,
+            Chart(title="Sales", picture=PICTURE),
+            [Text('{"title":"Sales","picture":"[attachment 1]"}'), PICTURE],
+        ),
+        (Paid | Declined, Declined(note="x"), [Text('{"note":"x","_type":"Declined"}')]),
+    ],
+)
+async def test_so_do_media_and_tags_from_our_own_server(kind, value, parts):
+    model = ScriptedModel().queue_call("test__give").queue_text("Done.")
+    async with serving(returning(kind, value)) as (client, _):
+        await Agent("a", model, tools=await client.tools(**READ)).run("Go.")
+    assert list(model.requests[-1].messages[-1].content[0].content) == parts

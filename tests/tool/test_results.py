@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 from datetime import date
 from math import nan
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from runweave import Agent, MemoryStore, execute, tool
-from runweave.agent import read_transcript
+from runweave.agent import Route, read_transcript
 from runweave.model import Audio, Document, Image, Part, Text
 from runweave.testkit import ScriptedModel
 from runweave.tool import InvalidOutput, ToolOutput
@@ -106,6 +107,7 @@ def rows(query):
         (list[dict], rows("SELECT 1 AS a, NULL AS b"), '[{"a":1,"b":null}]'),
         (list[tuple[int, int]], rows("SELECT 1, 1"), "[[1,1]]"),
         (list[Paid], rows("SELECT 'x' AS note"), '[{"note":"x"}]'),
+        (Any, MappingProxyType({"a": nan}), '{"a":null}'),
         (Any, {"keys": {"a": 1}.keys(), "range": range(2)}, '{"keys":["a"],"range":[0,1]}'),
     ],
 )
@@ -181,6 +183,19 @@ async def test_a_refused_result_is_named_by_path_and_type(kind, value, named):
 )
 async def test_media_reaches_the_model_as_media(kind, value, parts):
     assert await shown(kind, value) == parts
+
+
+@pytest.mark.contract("A107", "A109")
+async def test_a_routes_function_may_return_the_same():
+    async def draw(input, run):
+        return {"n": np.int64(1), "chart": PICTURE}
+
+    model = ScriptedModel().queue_call("draw", {"input": "Sales"}).queue_text("Done.")
+    await Agent("a", model, tools=[Route(draw, description="Draws.")]).run("Go")
+    assert model.requests[-1].messages[-1].content[0].content == (
+        Text('{"route":"draw","output":{"n":1,"chart":"[attachment 1]"}}'),
+        PICTURE,
+    )
 
 
 @pytest.mark.contract("A104")

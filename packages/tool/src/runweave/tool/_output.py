@@ -1,6 +1,7 @@
 """A tool's output, and its stored form."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 from functools import reduce
 from operator import getitem
@@ -9,7 +10,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 from runweave.core import JsonObject
 from runweave.core.extend import EffectId, copy_json, dump_json, parsing
 
-from ._media import Content, content_from_json, content_to_json, with_media
+from ._media import Content, content_from_json, content_to_json, find_media, with_media
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -58,6 +59,12 @@ class ToolOutput:
             output = cls(stored["data"], content=content, **flags)
             output._media, output._members = stored.get("media", ()), stored.get("members", ())
             return output
+
+    def with_media_of(self, value: object) -> Self:
+        """Return a copy that shows as media what was media in `value`, whose JSON is in `data`."""
+        marked = copy(self)
+        marked._media = find_media(value, self.data)
+        return marked
 
     def shown(self) -> list[Content]:
         """Return what a model is shown: `content`, and then `data` as text and media."""

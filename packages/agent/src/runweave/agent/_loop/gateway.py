@@ -44,6 +44,7 @@ class Gateway:
     _policies: Sequence[Policy]
     _send: Send[AgentEvent[Any]] | None  # takes the child's events, if the reader wants them
     _children: int = 0
+    _returned: object = None  # by a function, before it became JSON
 
     async def run(self, args: JsonObject) -> CallResult[Any]:
         request = self._request(args)
@@ -77,7 +78,8 @@ class Gateway:
 
     async def _attempt(self, input: str, call: EffectCall) -> JsonObject:
         try:
-            return ToolOutput(copy_json(await self._run_policy(0, input))).to_json()
+            output = ToolOutput(copy_json(await self._run_policy(0, input)))
+            return output.with_media_of(self._returned).to_json()
         except RUN_ENDING:
             raise
         except ToolError as error:
@@ -130,7 +132,8 @@ class Gateway:
             with exit_as_error():
                 given = await self._work(child, input)
         if not isinstance(given, AgentOutcome):
-            return {"route": route.name, "output": Codec.to_json(given)}
+            self._returned = given
+            return {"route": route.name, "output": Codec.to_json(Codec.simplified(given))}
         kind = getattr(route.child, "output", None)
         is_union = get_origin(kind) in (Union, UnionType)
         return {

@@ -317,6 +317,7 @@ class Codec:
             return [Codec.reveal(part) for part in value]
         return json_with_secrets(value) if is_secret(value) else value
 
+    simplified = staticmethod(simplified)
     table_type_in = staticmethod(table_type_in)
     parts_of = staticmethod(parts_of)
     is_plain = staticmethod(is_plain)

@@ -1,7 +1,7 @@
 """Makes plain data of database rows and of NumPy, pandas, Polars and Arrow, importing none."""
 
 import math
-from collections.abc import ItemsView, KeysView, ValuesView
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from copy import copy
 from dataclasses import is_dataclass
 from typing import Any, get_args
@@ -43,7 +43,7 @@ def simplified(value: Any, place: SchemaNode = _ANY, path: Path = ()) -> Any:
         return None if is_gap else value
     if len(path) > MAX_DEPTH:
         raise refusal(path[:1], value, f"is nested more than {MAX_DEPTH} deep", "Flatten it.")
-    if kind is dict or (place.untyped and isinstance(value, dict)):
+    if kind is dict or (place.untyped and isinstance(value, Mapping)):
         return {_key(k): simplified(part, place[k], (*path, k)) for k, part in value.items()}
     if kind in (list, tuple):
         return kind(simplified(part, place[i], (*path, i)) for i, part in enumerate(value))

@@ -14,7 +14,15 @@ from runweave.core.extend import (
     segment,
 )
 from runweave.effect import OutcomeUnknown
-from runweave.tool import InvalidOutput, Tool, ToolContext, ToolError, ToolOptions, ToolOutput
+from runweave.tool import (
+    InvalidOutput,
+    Tool,
+    ToolBlob,
+    ToolContext,
+    ToolError,
+    ToolOptions,
+    ToolOutput,
+)
 
 from .._protocol.content import Content, InvalidContent, from_block
 from .._protocol.errors import IN_DOUBT, McpProtocolError, RemoteError
@@ -99,8 +107,23 @@ def _failure(error: RunweaveError, harmless: bool) -> RunweaveError:
 def _output(result: types.CallToolResult) -> ToolOutput:
     data = result.structured_content
     content = [c for block in result.content for c in from_block(block) if not _repeats(c, data)]
-    only = data is not None and _says_it_all(content, data)
+    blobs = [item.data for item in content if isinstance(item, ToolBlob)]
+    if blobs and (rest := _without(blobs, data)) != data:
+        content = [item for item in content if not _repeats(item, rest)]
+        content, only = content if isinstance(rest, str) else [dump_json(rest), *content], True
+    else:
+        only = data is not None and _says_it_all(content, data)
     return ToolOutput(data, content=content, is_error=result.is_error, content_only=only)
+
+
+def _without(blobs: list[str], data: object) -> object:
+    """Return `data` with a number in place of each piece of media that the content has too."""
+    piece = data.get("data") if isinstance(data, dict) and "media_type" in data else data
+    if piece and piece in blobs:
+        return f"[attachment {blobs.index(str(piece)) + 1}]"
+    if isinstance(data, dict):
+        return {key: _without(blobs, part) for key, part in data.items()}
+    return [_without(blobs, part) for part in data] if isinstance(data, list) else data
 
 
 def _repeats(content: Content, data: object) -> bool:
@@ -137,7 +160,9 @@ def _says_it_all(content: list[Content], data: object) -> bool:
 
 def _spells(text: str, value: object) -> bool:
     with suppress(ValueError):
-        return text == value or _holds(value, load_exact_json(text))
+        if text == value:
+            return True
+        return _holds(value, written := load_exact_json(text)) or _holds(written, value)
     return False
 
 
