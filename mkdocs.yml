@@ -57,7 +57,9 @@ nav:
       - docs/operations.md
       - docs/viewer.md
       - docs/replay.md
+      - docs/customers.md
       - docs/stores.md
+      - docs/encryption.md
       - docs/service.md
       - docs/deployment.md
       - docs/telemetry.md

@@ -37,15 +37,19 @@ def open_store(
     return encrypted if use_key == "always" else _as_it_is(store, encrypted)
 
 
-async def rotate_key(store: Store) -> None:
-    """Lock an encrypted store with the first of its keys, and wipe the old lock from its files."""
+async def rotate_key(store: Store) -> bool:
+    """Lock an encrypted store with the first of its keys, and wipe the old lock from its files.
+
+    Says whether it was locked with another key before.
+    """
     if not isinstance(store, EncryptedStore):
         raise EncryptionKeyError(
             "There is no key to rotate. Set RUNWEAVE_KEY=NEW,OLD, or to encrypt a plain store, set "
             "it to one key and use `runweave copy`."
         )
-    await store.rotate()
+    has_changed = await store.rotate()
     await scrub(store)
+    return has_changed
 
 
 async def scrub(store: Store) -> bool:

@@ -51,8 +51,11 @@ async def key(*, rotate: Switch = False, store: StoreFlag = DEFAULT_STORE) -> No
         say(new_key())
         return
     async with open_store(store) as opened:
-        await ops.rotate_key(opened)
-    say("Only the first key in RUNWEAVE_KEY opens the store now. Keep the old for old backups.")
+        has_changed = await ops.rotate_key(opened)
+    if has_changed:
+        say("Only the first key in RUNWEAVE_KEY opens the store now. Keep the old for old backups.")
+    else:
+        say("The first key in RUNWEAVE_KEY is the store's already. To change it, give NEW,OLD.")
 
 
 @command("verify", example="runweave verify --store runs.db")

@@ -63,11 +63,14 @@ class EncryptedStore:
         if isinstance(self._store, AbstractAsyncContextManager):
             await self._store.__aexit__(None, None, None)
 
-    async def rotate(self) -> None:
+    async def rotate(self) -> bool:
         """Lock the store with the first key alone, and encrypt from now on with a new data key.
 
         No entry is rewritten, so it is quick, and runs that have the first key may go on meanwhile.
+        Says whether the store was locked with another key before.
         """
+        await self._load_ring()
+        was_locked_with = (await _with_key(self._store.read, KEY_RING))[-1]["key"]
         while True:
             header = await _with_key(self._store.header, KEY_RING)
             length, ring = header.length if header else 0, (await self._load_ring()).grown()
@@ -76,6 +79,7 @@ class EncryptedStore:
                 break
         self._ring = ring
         await _with_key(self._store.delete, [KEY_RING], upto=length)
+        return bool(was_locked_with != self._keys[0].fingerprint)
 
     async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
         """As `Store.append`."""
