@@ -128,13 +128,19 @@ def test_nothing_is_sent_before_the_one_approval(audit, cli):
     assert notices() == item["details"]["notices"]
 
 
-def test_a_refusal_sends_nothing(audit, cli):
+@pytest.mark.contract("X126")
+def test_what_was_refused_is_not_sent_and_can_be_approved_later(audit, cli):
     cli(*audit().suggested("answer")[1])
-    refused = audit("--yes")
-
+    refused = audit()
     assert (work(refused), notices()) == ((0, 0), [])
-    assert "--fresh" in refused.err
-    assert work(audit("--fresh", "--yes")) == (12, 4)
+    assert "refused: 4 notice(s)" in refused.err
+
+    cli("answer", refused.json["inbox"][0]["id"], "no")
+    edit("12.30", "1230.00")
+    (new,) = audit().json["inbox"]
+    cli("answer", new["id"], "yes")
+    assert (work(audit()), work(audit("--yes")), work(audit("--yes"))) == ((0, 1), (0, 4), (0, 0))
+    assert (len(notices()), cli("inbox", "--json").json) == (5, [])
 
 
 def test_an_approval_covers_only_the_findings_that_it_listed(audit, cli):
@@ -222,6 +228,8 @@ def test_a_row_that_cannot_be_read_is_reported_with_its_line(audit):
             "--amount-column",
             "Net Amount",
         ),
+        (b"Date,Payee,Amount,Type\n2025-01-02,A,5,Credit\n", "--amount-credits", "none"),
+        (b"Date,Payee,Amount (m)\n2025-01-02,A,5\n", "--amount-scale", "1"),
     ],
 )
 def test_an_ambiguous_ledger_names_the_flag_that_settles_it(audit, content, flag, value):
@@ -422,6 +430,24 @@ def test_killed_during_a_post_it_waits_and_sends_nothing_twice(cli, receiver, ou
     cli(*waiting.suggested("resolve")[outcome])
     assert (work(cli(*command)), work(cli(*command))) == ((0, sent), (0, 0))
     assert (len(set(receiver.findings)), len(receiver.findings), notices()) == (4, 2 + sent, [])
+
+
+@pytest.mark.contract("X125")
+def test_a_new_id_posts_only_what_no_other_run_has(audit, cli, receiver):
+    def run(id, *flags):
+        return cli(*AUDIT, "--notify-url", receiver.url, "--id", id, *flags)
+
+    assert run("early").code == 3
+    receiver.status = lambda count: 500 if count == 4 else 204
+    assert run("first", "--yes").code == 3  # the last is in doubt
+
+    assert (work(run("early")), work(run("lower", "--limit", "499.99", "--yes"))) == (
+        (0, 0),
+        (12, 1),
+    )
+    assert len(receiver.findings) == len(set(receiver.findings)) == 5
+    assert [item["kind"] for item in cli("inbox", "--json").json] == ["in_doubt"]
+    assert cli("replay", "early").code == cli("replay", "lower").code == 0
 
 
 def test_a_post_takes_no_proxy_and_follows_no_redirect(audit, receiver, deaf, monkeypatch):

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import zipfile
 from datetime import date, datetime
 from decimal import Decimal
+from xml.sax.saxutils import escape
 
 
 def clean_rows(path):
@@ -35,6 +37,82 @@ def saved(
         text = io.StringIO()
         csv.writer(text, **dialect).writerows(row[::-1] if reverse else row for row in table)
         return (above + text.getvalue()).encode(encoding)
+
+    return save
+
+
+def zipped(members):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return data.getvalue()
+
+
+def xlsx(**sheets):
+    """Write a workbook whose cells are text, numbers and dates. `None` is an empty cell."""
+
+    def cell(column, number, value):
+        place = f'r="{chr(65 + column)}{number}"'
+        if isinstance(value, str):
+            return f'<c {place} t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+        if isinstance(value, date):
+            return f'<c {place} s="1"><v>{(value - date(1899, 12, 30)).days}</v></c>'
+        return "" if value is None else f"<c {place}><v>{value}</v></c>"
+
+    links = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    members, listed, related = {}, "", ""
+    for n, (name, rows) in enumerate(sheets.items(), 1):
+        body = "".join(
+            f'<row r="{r}">{"".join(cell(c, r, value) for c, value in enumerate(row))}</row>'
+            for r, row in enumerate(rows, 1)
+        )
+        members[f"xl/worksheets/s{n}.xml"] = f"<worksheet><sheetData>{body}</sheetData></worksheet>"
+        listed += f'<sheet name="{name}" sheetId="{n}" r:id="r{n}"/>'
+        related += (
+            f'<Relationship Id="r{n}" Type="{links}/worksheet" Target="worksheets/s{n}.xml"/>'
+        )
+    book = f'<Relationship Id="b" Type="{links}/officeDocument" Target="xl/workbook.xml"/>'
+    styles = '<cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs>'
+    members["_rels/.rels"] = f"<Relationships>{book}</Relationships>"
+    members["xl/workbook.xml"] = f'<workbook xmlns:r="{links}"><sheets>{listed}</sheets></workbook>'
+    members["xl/_rels/workbook.xml.rels"] = f"<Relationships>{related}</Relationships>"
+    return zipped(members | {"xl/styles.xml": f"<styleSheet>{styles}</styleSheet>"})
+
+
+def ods(**sheets):
+    """The same as an OpenDocument spreadsheet."""
+
+    def cell(value):
+        kind = "" if value is None else f'office:value-type="float" office:value="{value}"'
+        if isinstance(value, date):
+            kind = f'office:value-type="date" office:date-value="{value}"'
+        if isinstance(value, str):
+            kind = 'office:value-type="string"'
+        text = f"<text:p>{escape(value)}</text:p>" if isinstance(value, str) else ""
+        return f"<table:table-cell {kind}>{text}</table:table-cell>"
+
+    def table(name, rows):
+        cells = ("".join(map(cell, row or [None])) for row in rows)
+        body = "".join(f"<table:table-row>{row}</table:table-row>" for row in cells)
+        return f'<table:table table:name="{name}">{body}</table:table>'
+
+    content = "".join(table(*sheet) for sheet in sheets.items())
+    return zipped(
+        {
+            "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+            "META-INF/manifest.xml": "<manifest:manifest/>",
+            "content.xml": f"<office:document-content>{content}</office:document-content>",
+        }
+    )
+
+
+def marked(name, spent, back):
+    """Unsigned amounts, beside a column that says which way the money went."""
+
+    def save(header, rows):
+        table = [(f"{day:%d/%m/%Y}", who, abs(n), back if n < 0 else spent) for day, who, n in rows]
+        csv.writer(text := io.StringIO()).writerows([[*header, name], *table])
+        return text.getvalue().encode()
 
     return save
 
@@ -85,4 +163,12 @@ VARIANTS = {
         names=lambda name: name.replace(" NAME", "").replace(".", " ").split()[-1]
     ),
     "columns reversed": saved(reverse=True),
+    "debits and credits under Type": marked("Type", "Debit", "Credit"),
+    "sales and refunds": marked("Entry", "SALE", "REFUND"),
+    "in thousands": saved(
+        amount=lambda n: f"{n / 1000:.5f}",
+        names=lambda name: name.replace("AMOUNT", "AMOUNT (£000)"),
+    ),
+    "an XLSX workbook": lambda header, rows: xlsx(Card=[header, *rows]),
+    "an ODS workbook": lambda header, rows: ods(Card=[header, *rows]),
 }

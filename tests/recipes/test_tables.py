@@ -164,7 +164,7 @@ def test_a_given_encoding_is_used(file, name, encoding):
     ("content", "options", "cause"),
     [
         (b"", {}, "it is empty"),
-        (b"PK\x03\x04rest", {}, "workbook.* Save it as CSV"),
+        (b"PK\x03\x04rest", {}, "workbook.* Save it again"),
         (b"a,b\n\xff,1\n", {"encoding": "utf-8"}, "line 2: this is not utf-8"),
         (b"a,b\n", {"encoding": "klingon"}, "no encoding 'klingon'"),
         (b"a,b\n", {"delimiter": "tab"}, "one character"),
@@ -348,11 +348,6 @@ def test_rival_columns_are_not_chosen_between(file):
         read_records(path, {"x": Amounts()}, flags=True)
 
     assert values(read_records(path, {"x": Amounts("gross amount")})) == ["6.00"]
-
-
-def test_a_file_without_a_header_is_told_to_get_one(file):
-    with pytest.raises(TableError, match="add a header"):
-        read_records(file("03/01/2024,-45.00,Fuel\n03/15/2024,-645.00,Hotel\n"), LEDGER)
 
 
 def test_a_missing_or_wrong_column_names_the_option(file):

@@ -34,7 +34,7 @@ from ._perform.approval import find_approval
 from ._perform.driver import perform, request_approval
 from ._perform.waits import sleep, wait_for
 from ._replay.fork import Fork, fork
-from ._replay.recording import Diverged, is_replaying
+from ._replay.recording import Diverged, is_replaying, was_recorded
 from ._replay.replay import Replayed, replay
 
 __all__ = [
@@ -84,6 +84,7 @@ __all__ = [
     "send_signal",
     "sleep",
     "wait_for",
+    "was_recorded",
     "withdraw",
     "writes_below",
 ]

@@ -2,6 +2,7 @@
 
 from ._documents.encoding import detect_encoding
 from ._documents.folder import is_hidden, walk
+from ._documents.office import check_workbook
 from ._documents.passages import spans
 from ._documents.reading import FORMATTED, Reader
 from ._documents.text import read_html
@@ -12,6 +13,7 @@ from ._ranking.words import has_code
 __all__ = [
     "FORMATTED",
     "Reader",
+    "check_workbook",
     "detect_encoding",
     "embed",
     "has_code",

@@ -9,7 +9,7 @@ from decimal import Decimal
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
@@ -67,11 +67,14 @@ class Program:
         first = parameters.pop(0) if parameters else None
         if first is None or first.annotation not in (Run, first.empty):
             raise InvalidProgram(f"`main` in {file} must take the run first, as in {_SHAPE}.")
+        if parameters and get_origin(parameters[-1].annotation) is Unpack:
+            parameters[-1:] = _unpacked(parameters[-1])
         for parameter in parameters:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise InvalidProgram(
                     f"`{parameter.name}` of `main` in {file} cannot be a flag. Make it an ordinary "
-                    "parameter, with no `*` or `/`."
+                    "parameter, with no `*` or `/`, or `**options: Unpack[...]` of a TypedDict "
+                    "with `total=False`."
                 )
         return cls(Path(file).resolve(), module, main, {p.name: p for p in parameters})
 
@@ -159,6 +162,16 @@ class Program:
         except ValidationError as error:
             problem = error.errors()[0]["msg"]
             raise InvalidProgram(f"Invalid value for {self.flag(name)}: {problem}.") from None
+
+
+def _unpacked(options: inspect.Parameter) -> list[inspect.Parameter]:
+    """Give a parameter for each key of `**options: Unpack[SomeTypedDict]`."""
+    (keys,) = get_args(options.annotation)
+    if options.kind is not options.VAR_KEYWORD or getattr(keys, "__required_keys__", True):
+        return [options]
+    kinds = get_type_hints(keys, include_extras=True).items()
+    named = inspect.Parameter.KEYWORD_ONLY
+    return [inspect.Parameter(name, named, default=None, annotation=kind) for name, kind in kinds]
 
 
 def _identity(value: Any) -> Any:

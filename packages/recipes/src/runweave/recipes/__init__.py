@@ -5,6 +5,7 @@ from ._delegate import AgentAsTool, SubTask
 from ._files import CSVSource, EmbeddingSource, FileSystemSource
 from ._index_source import IndexSource
 from ._model import ToolLoopResult, ask_which_first, run_tool_loop, structured_llm
+from ._notices import Delivery, notify, send_notices
 from ._patterns import (
     ApprovalGate,
     PlanExecute,
@@ -32,6 +33,7 @@ __all__ = [
     "ChatMessage",
     "ChatReply",
     "DeferredToolGroup",
+    "Delivery",
     "EmbeddingSource",
     "FileSystemSource",
     "HITLReactor",
@@ -66,6 +68,8 @@ __all__ = [
     "find",
     "find_all",
     "materialize_doc",
+    "notify",
     "run_tool_loop",
+    "send_notices",
     "structured_llm",
 ]

@@ -19,7 +19,8 @@ from ._given import as_list, require_count
 from ._source import Scorer, Source, SourceError, SourceRef, best, found, matches, word_match
 from .tables import Table, TableError, read_table
 from .tables._errors import Messages
-from .tables._records import Field, read_normalized
+from .tables._fields import Field
+from .tables._records import read_normalized
 from .tables._text import MAX_BYTES, Text
 
 _log = logging.getLogger("runweave.recipes")

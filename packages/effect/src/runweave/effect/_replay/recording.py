@@ -48,6 +48,12 @@ def is_replaying(run: Run) -> bool:
     return run.policy(Recording) is not None
 
 
+def was_recorded(run: Run, name: str) -> bool:
+    """Say whether this is a replay of a run that had, by now, an effect at `name` below `run`."""
+    recording = run.policy(Recording)
+    return recording is not None and run.below(name) in recording.ledger.by_path
+
+
 class Recording:
     """A run policy that answers effects and questions from stored entries."""
 

@@ -74,14 +74,20 @@ def _text(element: Any) -> str:
     return _SPACING.get(element.tag, "") + "".join(map(_text, element))
 
 
-def read_xlsx(path: Path) -> Iterator[Block]:
-    calamine = library("python_calamine", "documents")
+def check_workbook(path: Path) -> bool:
+    """Refuse a workbook that is too large to read, and say whether a formula lacks its result."""
     uncalculated = False
     with _archive(path) as archive:
         for name in archive.namelist():
             if name.startswith("xl/worksheets/") and name.endswith(".xml"):
                 _require_compact(xml := archive.read(name))
                 uncalculated |= bool(re.search(rb"</f>(<v ?/>|<v></v>)?</c>", _numeric(xml)))
+    return uncalculated
+
+
+def read_xlsx(path: Path) -> Iterator[Block]:
+    calamine = library("python_calamine", "documents")
+    uncalculated = check_workbook(path)
     with calamine.CalamineWorkbook.from_path(str(path)) as workbook:
         for name in workbook.sheet_names:
             sheet = workbook.get_sheet_by_name(name)

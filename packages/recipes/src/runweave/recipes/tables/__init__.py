@@ -3,8 +3,11 @@
 from ._columns import AMOUNT_NAMES, DATE_NAMES, MERCHANT_NAMES
 from ._errors import AmbiguousTable, TableError
 from ._escape import csv_cell, markdown_text
-from ._records import Amounts, Dates, Record, Records, Texts, read_records
-from ._table import Row, Table, Unreadable, read_table
+from ._fields import Amounts, Dates, Texts
+from ._header import Row
+from ._ledger import LedgerOptions, read_ledger
+from ._records import Record, Records, read_records
+from ._table import Table, Unreadable, read_table
 
 __all__ = [
     "AMOUNT_NAMES",
@@ -13,6 +16,7 @@ __all__ = [
     "AmbiguousTable",
     "Amounts",
     "Dates",
+    "LedgerOptions",
     "Record",
     "Records",
     "Row",
@@ -22,6 +26,7 @@ __all__ = [
     "Unreadable",
     "csv_cell",
     "markdown_text",
+    "read_ledger",
     "read_records",
     "read_table",
 ]

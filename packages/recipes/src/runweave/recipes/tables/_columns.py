@@ -38,7 +38,8 @@ _OTHER = {
     *("bal", "cents", "cumulative", "deposit", "deposits", "dt", "foreign", "pence", "running"),
     *("withdrawal", "withdrawals"),
 }
-_ONLY_ALONE = {("name",), ("day",), ("data",)}
+_ONLY_ALONE = {("name",), ("day",), ("data",), ("out",), ("spent",), ("received",)}
+_ONLY_ALONE |= {("expense",), ("expenses",), ("income",), ("charges",), ("cargo",)}
 
 
 def words(name: str) -> tuple[str, ...]:

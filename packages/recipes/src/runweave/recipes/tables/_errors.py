@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from decimal import Decimal
 
 from runweave.core import InvalidInput
 from runweave.core.extend import Fact
@@ -28,13 +29,15 @@ class Messages:
 
     file: str
     flags: bool = False
+    unit: str = "line"
+    """What the file is counted in: a workbook has rows."""
 
     def option(self, name: str, *values: object) -> str:
         """Spell the choices of a file's option, or of a field's, such as `date_order`."""
         if self.flags:
             return " or ".join(f"--{name.replace('_', '-')} {shlex.quote(str(v))}" for v in values)
         field, _, keyword = ("", "", name) if name == "header_line" else name.rpartition("_")
-        choices = " or ".join(f"{keyword}={value!r}" for value in values)
+        choices = " or ".join(f"{keyword}={_literal(value)}" for value in values)
         return f"{choices} on the field {field!r}" if field else choices
 
     def error(self, line: int | None, text: str) -> TableError:
@@ -47,10 +50,14 @@ class Messages:
         )
 
     def _at(self, line: int | None, text: str) -> str:
-        return f"{self.file}, line {line}: {text}" if line else f"{self.file}: {text}"
+        return f"{self.file}, {self.unit} {line}: {text}" if line else f"{self.file}: {text}"
 
     def _facts(self, line: int | None) -> dict[str, object]:
         return {"table.file": self.file, "table.line": line}
+
+
+def _literal(value: object) -> str:
+    return str(value) if isinstance(value, Decimal) else repr(value)
 
 
 def quoted(cell: str) -> str:

@@ -4,6 +4,7 @@ A cell that fits only some conventions is evidence. The convention that fits mos
 another fits as many and reads one differently, or fits more than a slip's worth that it does not.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -23,9 +24,10 @@ class Evidence(Generic[T]):
 
     def decide(self, conventions: Sequence[str], option: str, words: Messages) -> str:
         """Give the convention, or raise `AmbiguousTable` naming `option`."""
-        fits = {c: sum(c in self.readings[cell] for cell in self.cells) for c in conventions}
+        counts = Counter(self.cells).items()
+        fits = {c: sum(n for cell, n in counts if c in self.readings[cell]) for c in conventions}
         best = max(conventions, key=fits.__getitem__)
-        for other in conventions:
+        for other in (c for c in conventions if c != best):
             against = self._only(other, best)
             if len(against) > max(1, (lead := fits[best] - fits[other]) // 20) or (
                 against and lead < 2
@@ -34,13 +36,13 @@ class Evidence(Generic[T]):
                 raise words.ambiguous(
                     self.lines[theirs],
                     f"{quoted(self.cells[theirs])} is written in another way than "
-                    f"{quoted(self.cells[ours])} on line {self.lines[ours]}. Correct the file, or "
-                    "have the rows written in one of these ways reported as unreadable.",
+                    f"{quoted(self.cells[ours])} on {words.unit} {self.lines[ours]}. Correct the "
+                    "file, or have the rows written in one of these ways reported as unreadable.",
                     option,
                     best,
                     other,
                 )
-            if fits[other] == fits[best] and other != best:
+            if fits[other] == fits[best]:
                 self._require_agreement(best, other, option, words)
         return best
 

@@ -2,116 +2,23 @@
 
 import hashlib
 import os
-import unicodedata
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from datetime import date, timedelta
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from ._amounts import read_amount
-from ._columns import AMOUNT_NAMES, DATE_NAMES, matching
-from ._dates import ORDERS, read_date
+from ._columns import matching
 from ._errors import Messages, quoted
-from ._evidence import Evidence
-from ._statements import CREDITS, DEBITS, SIDES, Summaries, are_sides, net, signed
-from ._table import Row, Sheet, Table, Unreadable
+from ._fields import Amounts, Column, Dates, Field, Source, Texts
+from ._header import Row, column_kinds
+from ._sign_words import exact_meaning, role_of
+from ._signs import Marks, spellings
+from ._statements import LABEL, Summaries
+from ._table import Sheet, Table, Unreadable
 
 _CURRENCIES = ("currency", "ccy", "währung")
-# Gathered with the fields, under names that none has.
-_SIDE, _KIND, _CURRENCY = "\0side", "\0kind", "\0currency"
-_MARKS = {".": "a decimal point", ",": "a decimal comma"}
-_ORDERS = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
-
-
-class _Column(NamedTuple):
-    values: Mapping[str, Any]
-    """By cell; one that cannot be read is missing."""
-    expected: str
-
-
-@dataclass(frozen=True, slots=True)
-class Texts:
-    """A column of text, which may be blank. `column` is its name, or usual names, best first."""
-
-    column: str | Sequence[str]
-
-    def _find(self, columns: Sequence[str]) -> list[tuple[int, ...]]:
-        return [(at,) for at in matching(columns, self.column)]
-
-    def _read(self, name: str, lines: list[int], cells: list[str], words: Messages) -> _Column:
-        tidy = {c: unicodedata.normalize("NFC", c).replace("\xa0", " ") for c in set(cells)}
-        return _Column(tidy, "text")
-
-
-@dataclass(frozen=True, slots=True)
-class Dates:
-    """A column of dates, by default under `DATE_NAMES`. `order` settles what 01/02/03 means."""
-
-    column: str | Sequence[str] | None = None
-    _: KW_ONLY
-    order: Literal["dmy", "mdy", "ymd"] | None = None
-
-    def _find(self, columns: Sequence[str]) -> list[tuple[int, ...]]:
-        return [(at,) for at in matching(columns, self.column or DATE_NAMES)]
-
-    def _read(self, name: str, lines: list[int], cells: list[str], words: Messages) -> _Column:
-        if self.order not in (None, *ORDERS):
-            raise words.error(None, f"the order of {name} must be dmy, mdy or ymd.")
-        readings = {cell: read_date(cell) for cell in set(cells)}
-        order = self.order or Evidence(lines, cells, readings).decide(
-            _plausible(list(readings.values())), f"{name}_order", words
-        )
-        values = {cell: ways[order] for cell, ways in readings.items() if order in ways}
-        mattered = any(ways and len(ways) < 3 for ways in readings.values()) or self.order
-        return _Column(values, f"a date with {_ORDERS[order]}" if mattered else "a date")
-
-
-def _plausible(readings: Sequence[Mapping[str, date]]) -> Sequence[str]:
-    """Nearly any 27/07/17 could have its year first, which counts only if the dates bunch."""
-
-    def misfit(order: str) -> tuple[int, timedelta]:
-        dates = [ways[order] for ways in readings if order in ways]
-        return -len(dates), max(dates) - min(dates) if dates else timedelta.max
-
-    return ORDERS if misfit("ymd") < min(misfit("dmy"), misfit("mdy")) else ORDERS[:2]
-
-
-@dataclass(frozen=True, slots=True)
-class Amounts:
-    """A column of money, by default under `AMOUNT_NAMES`, or else debits less credits.
-
-    Values are `Decimal`s of two or more places. `decimal` settles what 1,234 means.
-    """
-
-    column: str | Sequence[str] | None = None
-    _: KW_ONLY
-    decimal: Literal[".", ","] | None = None
-
-    def _find(self, columns: Sequence[str]) -> list[tuple[int, ...]]:
-        if (found := matching(columns, self.column or AMOUNT_NAMES)) or self.column:
-            return [(at,) for at in found]
-        credits = matching(columns, CREDITS)
-        return [(d, c) for d in matching(columns, DEBITS) for c in credits if c != d]
-
-    def _read(self, name: str, lines: list[int], cells: list[str], words: Messages) -> _Column:
-        if self.decimal not in (None, *_MARKS):
-            raise words.error(None, f"the decimal mark of {name} must be '.' or ','.")
-        readings, currencies = {}, {}
-        for cell in dict.fromkeys(cells):
-            readings[cell], currencies[cell] = read_amount(cell)
-        evidence = Evidence(lines, cells, readings)
-        mark = self.decimal or evidence.decide(list(_MARKS), f"{name}_decimal", words)
-        named = Counter(currencies[cell] for cell in cells if currencies[cell])
-        usual = max(named, key=named.__getitem__, default="")
-        values = {
-            cell: ways[mark]
-            for cell, ways in readings.items()
-            if mark in ways and currencies[cell] in ("", usual)
-        }
-        return _Column(values, f"an amount{usual and f' in {usual}'} with {_MARKS[mark]}")
+_KINDS = {Texts: "text", Dates: "date", Amounts: "amount"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,10 +44,14 @@ class Records:
     rows: list[Record]
     unreadable: list[Unreadable]
     notes: list[str]
-    """How the file was understood: its encoding and header, and each field's column and form."""
+    """How the file was understood: each field's column and form, and any sign or scale applied."""
+    file: str = ""
+    """The file's name, without its folder."""
 
-
-Field = Texts | Dates | Amounts
+    @property
+    def locators(self) -> list[str]:
+        """Where each of `rows` is, as in `ledger.csv:12`. In a workbook, that is the row."""
+        return [f"{self.file}:{row.line}" for row in self.rows]
 
 
 def read_records(
@@ -149,23 +60,24 @@ def read_records(
     *,
     encoding: str | None = None,
     delimiter: str | None = None,
+    sheet: str | None = None,
     flags: bool = False,
 ) -> Records:
-    """Read some columns of a table as typed values, deciding each one's form from all its cells.
+    """Read some columns of a CSV file or a workbook as typed values.
 
-    Raises `AmbiguousTable` where the file does not tell, naming the option that does: a field's
-    `column`, `order` or `decimal`; with `flags`, as `--date-order` for a field `date`.
-    Raises `TableError` if a column is missing or none of its cells can be read.
+    Each one's form is decided from all its cells. Raises `AmbiguousTable` where the file does not
+    tell, naming the option that does: `sheet`, or one of a field's; with `flags`, as `--date-order`
+    for a field `date`. Raises `TableError` if a column is missing or none of its cells can be read.
     """
-    return _records(_sheet(path, fields, encoding, delimiter, flags), fields)
+    words = Messages(os.fspath(path), flags)
+    return _records(_sheet(words, fields, encoding, delimiter, sheet), fields)
 
 
 def read_normalized(path: Path, fields: Mapping[str, Field], encoding: str | None) -> Table:
     """Give `read_records` as text, with every date and every amount spelled in one way."""
-    records = _records(sheet := _sheet(path, fields, encoding, None, False), fields)
+    records = _records(sheet := _sheet(Messages(os.fspath(path)), fields, encoding), fields)
     rows = [Row(row.line, tuple(map(_plain, row.values.values()))) for row in records.rows]
-    form = sheet.title, sheet.text.encoding, sheet.delimiter
-    return Table(tuple(fields), rows, *form, tuple(records.unreadable))
+    return sheet.table(tuple(fields), rows, records.unreadable)
 
 
 def _plain(value: object) -> str:
@@ -173,87 +85,122 @@ def _plain(value: object) -> str:
 
 
 def _sheet(
-    path: str | os.PathLike[str],
+    words: Messages,
     fields: Mapping[str, Field],
     encoding: str | None,
-    delimiter: str | None,
-    flags: bool,
+    delimiter: str | None = None,
+    sheet: str | None = None,
 ) -> Sheet:
     def is_header(cells: Sequence[str]) -> bool:
-        found = [field._find(cells) for field in fields.values()] if len(cells) > 1 else [[]]
-        return all(found) and len({at for each in found for at in each}) >= len(fields)
+        if len(cells) < 2 or not all(field._find(cells) for field in fields.values()):
+            return False
+        return len({at for field in fields.values() for at in field._find(cells)}) >= len(fields)
 
-    return Sheet(path, encoding, delimiter, Messages(os.fspath(path), flags), is_header)
+    return Sheet(words.file, encoding, delimiter, words, is_header, sheet=sheet)
 
 
 def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
-    words = sheet.words
     places = {name: _place(sheet, name, field) for name, field in fields.items()}
-    lines, cells, unreadable = _gather(sheet, places | _related_columns(sheet))
-    sides, currencies = cells.pop(_SIDE, []), {*cells.pop(_CURRENCY, ())} - {""}
-    if are_sides(kinds := cells.pop(_KIND, [])):
-        sides = sides or kinds
-    notes = [f"Read as {sheet.text.encoding}, with the header on line {sheet.header_line}."]
-    columns = {}
-    for name, field in fields.items():
-        if isinstance(field, Amounts) and len(places[name]) == 1:
-            cells[name] = signed(cells[name], sides)
-        column = columns[name] = field._read(name, lines, cells[name], words)
-        label = " less ".join(quoted(sheet.columns[at]) for at in places[name])
-        if lines and not column.values:
-            raise words.error(
+    if not sheet.header_line and len({*places.values()}) < len(places):
+        raise _missing(sheet, [*places][-1], [*fields.values()][-1])
+    amounts = [field for field in fields.values() if isinstance(field, Amounts)]
+    used = {at for place in places.values() for at in place}
+    figures = used - {places[n][0] for n, field in fields.items() if isinstance(field, Texts)}
+    currency = [at for name in _CURRENCIES for at in matching(sheet.columns, name)][:1]
+    marking = [
+        at for at, name in enumerate(sheet.columns) if role_of(name) not in ("other", "unrelated")
+    ]
+    signs = frozenset[str]().union(*(spellings(field._credits) for field in amounts))
+    lines, cells, unreadable = _gather(
+        sheet, {*used, *currency, *marking} if amounts else used, signs
+    )
+    marks = [Marks(sheet.columns[at], cells[at]) for at in sorted(cells.keys() - figures)]
+
+    notes, columns = [_how_read(sheet)], {}
+    sources = {
+        n: Source(n, sheet, at, lines, [cells[c] for c in at], marks) for n, at in places.items()
+    }
+    for name, source in sources.items():
+        column = columns[name] = fields[name]._read(source)
+        label = " less ".join(quoted(sheet.columns[at]) for at in source.place)
+        if lines and all(value is None for value in column.values):
+            raise sheet.words.error(
                 lines[0],
-                f"{quoted(cells[name][0])} is not {column.expected}, nor is any other cell under "
+                f"{quoted(_cell(source, 0))} is not {column.expected}, nor is any other cell under "
                 f"{label}. If that is the wrong column, name the right one with "
-                f"{words.option(f'{name}_column', 'NAME')}.",
+                f"{sheet.words.option(f'{name}_column', 'NAME')}.",
             )
-        notes.append(f"The {name} is {label}, read as {column.expected}.")
-    if len(currencies) > 1 and any(isinstance(field, Amounts) for field in fields.values()):
+        notes += [f"The {name} is {label}, read as {column.expected}.", *column.notes]
+    if amounts and currency and len(currencies := {*cells[currency[0]]} - {""}) > 1:
         named = ", ".join(map(quoted, sorted(currencies)[:5]))
         notes.append(f"The file names several currencies ({named}), and none is converted.")
-    rows = _assemble(lines, cells, columns, unreadable)
-    return Records(rows, sorted(unreadable), notes)
+    rows = _assemble(lines, sources, columns, unreadable)
+    for name in (n for n, field in fields.items() if isinstance(field, Amounts) and field.negate):
+        for row in rows:  # after the keys, so that a row keeps its id
+            row.values[name] = -row.values[name]
+    return Records(rows, sorted(unreadable), notes, Path(sheet.words.file).name)
 
 
-def _related_columns(sheet: Sheet) -> dict[str, tuple[int, ...]]:
-    """Find the columns that qualify an amount, such as its currency."""
-    usual = {_SIDE: SIDES, _KIND: ("transaction type",), _CURRENCY: _CURRENCIES}
-    return {
-        key: (found[0],)
-        for key, names in usual.items()
-        if (found := [at for name in names for at in matching(sheet.columns, name)])
-    }
+def _how_read(sheet: Sheet) -> str:
+    source = f"the sheet {quoted(sheet.name)}" if sheet.name else f"as {sheet.encoding}"
+    header = f"the header on {sheet.words.unit} {sheet.header_line}"
+    return f"Read {source}, with {header if sheet.header_line else 'no header'}."
 
 
 def _place(sheet: Sheet, name: str, field: Field) -> tuple[int, ...]:
-    found, option = field._find(sheet.columns), f"{name}_column"
+    found = field._find(sheet.columns)
+    if not (found or sheet.header_line or isinstance(field.column, str)):
+        found = _by_content(sheet, field)
     if len(found) == 1:
         return found[0]
     if not found:
-        wanted = quoted(field.column) if isinstance(field.column, str) else f"for the {name}"
-        headless = ", or add a header if this is data" if any(map(read_date, sheet.columns)) else ""
-        raise sheet.words.error(
-            sheet.header_line,
-            f"there is no column {wanted} among {', '.join(map(quoted, sheet.columns[:30]))}. "
-            f"Name it with {sheet.words.option(option, 'NAME')}{headless}.",
-        )
+        raise _missing(sheet, name, field)
     rivals = list(dict.fromkeys(sheet.columns[place[0]] for place in found))
     if len(rivals) == 1:
         problem = f"several columns could go with {quoted(rivals[0])}. Rename all but one."
         raise sheet.words.error(sheet.header_line, problem)
     problem = f"{len(rivals)} columns could hold the {name}."
-    raise sheet.words.ambiguous(sheet.header_line, problem, option, *rivals[:10])
+    if not sheet.header_line:
+        first = sheet.sample[0].cells + ("",) * len(sheet.columns)
+        starts = ", ".join(quoted(first[place[0]]) for place in found[:10])
+        problem = f"there is no header, and {problem} They start with {starts}."
+    raise sheet.words.ambiguous(sheet.header_line, problem, f"{name}_column", *rivals[:10])
+
+
+def _by_content(sheet: Sheet, field: Field) -> list[tuple[int, ...]]:
+    """Give the columns that hold a field's kind of value, other than words such as `Debit`."""
+    wanted = next(kind for type, kind in _KINDS.items() if isinstance(field, type))
+    found = [at for at, kind in enumerate(column_kinds(sheet.sample)) if kind == wanted]
+    cells = {
+        at: {*(cell for row in sheet.sample for cell in row.cells[at : at + 1] if cell)}
+        for at in found
+    }
+    return [(at,) for at in found if any(exact_meaning(c) == "unknown" for c in cells[at])]
+
+
+def _missing(sheet: Sheet, name: str, field: Field) -> Exception:
+    wanted = quoted(field.column) if isinstance(field.column, str) else f"for the {name}"
+    among = ", ".join(map(quoted, sheet.columns[:30]))
+    is_data = not sheet.header_line or sheet.rival_line == 0
+    return sheet.words.error(
+        sheet.header_line,
+        f"there is no column {wanted} among {among}. Name it with "
+        f"{sheet.words.option(f'{name}_column', 'NAME')}{', or add a header' * is_data}.",
+    )
 
 
 def _gather(
-    sheet: Sheet, places: Mapping[str, tuple[int, ...]]
-) -> tuple[list[int], dict[str, list[str]], list[Unreadable]]:
-    """Keep only the cells that are wanted, so that a wide table costs no more than a narrow one."""
+    sheet: Sheet, wanted: Collection[int], signs: frozenset[str]
+) -> tuple[list[int], dict[int, list[str]], list[Unreadable]]:
+    """Keep only the columns that are wanted, or that hold one of the words in `signs`.
+
+    So a wide table costs no more than a narrow one.
+    """
     lines: list[int] = []
-    kept: dict[int, list[str]] = {at: [] for place in places.values() for at in place}
-    unreadable = []
+    kept: dict[int, list[str]] = {at: [] for at in wanted}
+    unreadable, others = [], set[int]()
     for row in sheet.rows():
-        if len(row.cells) > len(sheet.columns):
+        if len(cells := row.cells) > len(sheet.columns):
             unreadable.append(Unreadable(row.line, sheet.too_wide(row)))
             continue
         if number := sheet.spilled(row):
@@ -262,38 +209,56 @@ def _gather(
             continue
         lines.append(row.line)
         for at, column in kept.items():
-            column.append(row.cells[at])
+            column.append(cells[at])
+        if not signs.isdisjoint(cells):
+            others.update(at for at, cell in enumerate(cells) if cell in signs and at not in kept)
     if unreadable and not lines:
         raise sheet.words.error(*unreadable[0])
-    cells = {
-        name: kept[at[0]] if len(at) == 1 else net(kept[at[0]], kept[at[1]])
-        for name, at in places.items()
-    }
-    return lines, cells, unreadable
+    return _gather(sheet, {*wanted, *others}, frozenset()) if others else (lines, kept, unreadable)
+
+
+def _cell(source: Source, at: int) -> str:
+    return " less ".join(cells[at] for cells in source.cells if cells[at])
 
 
 def _assemble(
     lines: list[int],
-    cells: Mapping[str, list[str]],
-    columns: Mapping[str, _Column],
+    sources: Mapping[str, Source],
+    columns: Mapping[str, Column],
     unreadable: list[Unreadable],
 ) -> list[Record]:
-    rows, summaries = [], Summaries()
-    seen: Counter[str] = Counter()
-    for at, line in enumerate(lines):
-        values = {name: column.values.get(cells[name][at]) for name, column in columns.items()}
-        if bad := next((name for name, value in values.items() if value is None), None):
-            cell = cells[bad][at]
-            problem = f"{quoted(cell)} is not {columns[bad].expected}" if cell else "is blank"
-            unreadable.append(Unreadable(line, f"the {bad} {problem}."))
-            continue
-        texts = [value for value in values.values() if isinstance(value, str)]
-        amount = next((value for value in values.values() if isinstance(value, Decimal)), None)
-        if amount is not None and (label := summaries.label(texts, amount)):
-            unreadable.append(Unreadable(line, f"{quoted(label)} sums up other rows."))
-            continue
-        content = "\0".join(map(str, values.values())).casefold()
-        key = hashlib.sha256(content.encode(errors="replace")).hexdigest()[:16]
-        seen[key] += 1
-        rows.append(Record(line, values, key, seen[key]))
+    rows, names, seen = [], list(columns), dict[str, int]()
+    left_out = _unreadable_cells(sources, columns)
+    left_out |= _summaries(columns, left_out)
+    for at, row in enumerate(zip(*(column.values for column in columns.values()), strict=True)):
+        if at not in left_out:
+            content = "\0".join(map(str, row)).casefold()
+            key = hashlib.sha256(content.encode(errors="replace")).hexdigest()[:16]
+            count = seen[key] = seen.get(key, 0) + 1
+            rows.append(Record(lines[at], dict(zip(names, row, strict=True)), key, count))
+    unreadable += (Unreadable(lines[at], problem) for at, problem in left_out.items())
     return rows
+
+
+def _unreadable_cells(
+    sources: Mapping[str, Source], columns: Mapping[str, Column]
+) -> dict[int, str]:
+    found: dict[int, str] = {}
+    for name, column in columns.items():
+        for at in (at for at, value in enumerate(column.values) if value is None):
+            cell = _cell(sources[name], at)
+            problem = f"{quoted(cell)} is not {column.expected}" if cell else "is blank"
+            found.setdefault(at, f"the {name} {problem}.")
+    return found
+
+
+def _summaries(columns: Mapping[str, Column], left_out: Collection[int]) -> dict[int, str]:
+    """Find the rows that sum up others."""
+    texts = [column.values for column in columns.values() if column.expected == "text"]
+    sums = [c.values for c in columns.values() if any(isinstance(v, Decimal) for v in c.values)]
+    if not (sums and any(LABEL.fullmatch(text) for column in texts for text in {*column})):
+        return {}
+    summaries = Summaries()
+    amounts = ((at, amount) for at, amount in enumerate(sums[0]) if at not in left_out)
+    labels = ((at, summaries.label([t[at] for t in texts], amount)) for at, amount in amounts)
+    return {at: f"{quoted(label)} sums up other rows." for at, label in labels if label}

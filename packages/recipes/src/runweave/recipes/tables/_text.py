@@ -24,8 +24,11 @@ class Text:
     So one `encoding` can serve a folder in which only some files need it.
     """
 
-    def __init__(self, path: Path, encoding: str | None, words: Messages) -> None:
-        self._data, self._words = _read(path, words), words
+    def __init__(self, source: Path | bytes, encoding: str | None, words: Messages) -> None:
+        self._data = source if isinstance(source, bytes) else read_file(source, words)
+        for magic, what in _NOT_TEXT.items():
+            if self._data.startswith(magic):
+                raise words.error(None, f"it is {what}, not text. Save it as CSV or plain text.")
         self.encoding = detect_encoding(self._data, encoding)
         try:
             self._data.decode(self.encoding)
@@ -43,7 +46,7 @@ class Text:
         return (line.lstrip("\ufeff\x1a").replace("\0", "") for line in stream)
 
 
-def _read(path: Path, words: Messages) -> bytes:
+def read_file(path: Path, words: Messages) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -51,9 +54,6 @@ def _read(path: Path, words: Messages) -> bytes:
         raise words.error(None, f"{error.strerror}. Check the path.") from error
     if len(data) > MAX_BYTES:
         raise words.error(None, f"it is larger than {MAX_BYTES >> 20} MiB. Split it.")
-    for magic, what in _NOT_TEXT.items():
-        if data.startswith(magic):
-            raise words.error(None, f"it is {what}, not text. Save it as CSV or plain text.")
     return data
 
 

@@ -147,6 +147,8 @@ def with_run_flags(program: Program) -> Any:
         kind = parameter.annotation
         if kind is parameter.empty:
             kind = str if parameter.default in (None, parameter.empty) else type(parameter.default)
+        for text in getattr(kind, "__metadata__", ()):
+            kind = Annotated[kind, Parameter(help=text)] if isinstance(text, str) else kind
         annotation = Annotated[kind, theirs]  # type: ignore[valid-type]
         parameters.append(parameter.replace(kind=_NAMED, annotation=annotation))
     options = inspect.Parameter(

@@ -1,0 +1,28 @@
+"""The released commit, for measuring beside it in the same run."""
+
+import io
+import os
+import subprocess
+import tomllib
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def unpack(folder: Path) -> Path:
+    """Write the released source into a folder. Raises `LookupError` if git does not have it."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    commit = project["tool"]["runweave"]["baseline"]
+    command = ["git", "archive", "--format=zip", commit, "packages", "examples"]
+    try:
+        archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise LookupError("The released commit is not in this checkout's history.") from error
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
+    return folder
+
+
+def environment(source: Path) -> dict[str, str]:
+    """Give the variables with which a process imports runweave from a copy of the source."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, source.glob("packages/*/src")))}

@@ -1,0 +1,100 @@
+"""The words that say which way money went, and the names of the columns that hold them."""
+
+import re
+from collections.abc import Collection
+from typing import Literal
+
+from ._columns import words
+
+Role = Literal["side", "kind", "flag", "remark", "other", "unrelated"]
+"""What a column's name says that it holds: `Dr/Cr`, `Type`, `Refund?`, `Memo`, or `Card Type`."""
+Meaning = Literal["refund", "incoming", "undone", "spending", "either way", "method", "unknown"]
+
+
+def plain(text: str) -> str:
+    return " ".join(words(text))
+
+
+def _listed(text: str) -> list[str]:
+    return [phrase.strip() for phrase in text.split(",")]
+
+
+def _phrases(text: str) -> frozenset[str]:
+    return frozenset(map(plain, _listed(text)))
+
+
+_REFUND_WORDS = """refund, refunds, reversal, chargeback, charge back, rebate, credit note,
+    credit memo, credit voucher, gutschrift, erstattung, rückerstattung, storno, remboursement,
+    reembolso, devolución, rimborso, estorno, terugbetaling, zwrot, återbetalning, возврат,
+    退款, 返金"""
+_INCOMING_WORDS = """credit, credits, cr, crdt, c, return, returns, deposit, income, in, incoming,
+    inflow, inbound, money in, paid in, received, cashback, cash back, haben, h, einnahme, eingang,
+    crédit, avoir, recette, abono, ingreso, crédito, accredito, entrata, bij, uznanie, 收入, 入金"""
+_UNDONE_WORDS = "refunded, reversed, returned, credited"
+_DEBIT_WORDS = """debit, debits, dr, db, dbit, d, out, outgoing, outflow, outbound, money out,
+    paid out, withdrawal, soll, s, af, débito, addebito, uscita, obciążenie, 支出, 出金"""
+_PURCHASE_WORDS = "purchase, sale, charge"
+_SPENDING_WORDS = """expense, spend, spending, sent, invoice, bill, fee, payment, check, cheque,
+    pos, atm, standing order, ausgabe, ausgang, lastschrift, belastung, kauf, rechnung, achat,
+    dépense, facture, cargo, gasto, compra"""
+
+COMING_BACK = _listed(f"{_REFUND_WORDS},{_INCOMING_WORDS},{_UNDONE_WORDS}")
+REFUND = re.compile(rf"\b(?:{'|'.join(_listed(_REFUND_WORDS))})\b", re.IGNORECASE)
+DEBITS, PURCHASES = _phrases(_DEBIT_WORDS), _phrases(_PURCHASE_WORDS)
+_REFUNDS, _INCOMING = _phrases(_REFUND_WORDS), _phrases(_INCOMING_WORDS)
+_UNDONE, _SPENDING = _phrases(_UNDONE_WORDS), DEBITS | PURCHASES | _phrases(_SPENDING_WORDS)
+_METHODS = _phrases("cash, visa, mastercard, amex, paypal, prepaid, credit card, debit card")
+_EITHER_WAY = _phrases(
+    """transfer, xfer, adjustment, correction, interest, reimbursement, receipt, void,
+    cancellation, repayment, journal"""
+)
+
+_SIDES = _phrases(
+    """dr cr, cr dr, d c, c d, drcr, crdr, debit credit, credit debit, debit or credit,
+    credit or debit, cdt dbt, soll haben, s h, af bij, in out, income expense, direction, sign"""
+)
+_KINDS = _phrases("type, kind, typ, art, tipo, soort, umsatzart, buchungsart, sens, 类型")
+_UNRELATED = _phrases("card, method, mode, tender, funding, account, terms, ticket, fare, paid by")
+_REMARKS = _phrases("description, details, narrative, memo, note, notes, comment, comments")
+
+
+def _has(text: str, phrases: Collection[str]) -> bool:
+    """Say whether a text is one of some phrases, or holds one that is not a mere abbreviation."""
+    return text in phrases or any(f" {p} " in f" {text} " for p in phrases if len(p) > 2)
+
+
+def role_of(column: str) -> Role:
+    name = plain(column)
+    if _has(name, _SIDES):
+        return "side"
+    if name.removeprefix("is ") in {*_REFUNDS, "credit", "return"}:
+        return "flag"
+    if _has(name, _KINDS):
+        return "unrelated" if _has(name, _UNRELATED) else "kind"
+    return "unrelated" if _has(name, _UNRELATED) else "remark" if name in _REMARKS else "other"
+
+
+def exact_meaning(cell: str) -> Meaning:
+    """Read a cell of free text, which counts only if it is just a known word."""
+    text = plain(cell) if len(cell) < 16 else ""
+    return meaning(cell) if text in _KNOWN else "unknown"
+
+
+_KNOWN = _REFUNDS | _INCOMING | _UNDONE | _SPENDING | _METHODS | _EITHER_WAY
+
+
+def meaning(cell: str) -> Meaning:
+    """Read a kind of transaction, such as `POS REFUND` or `Direct Debit`."""
+    text = plain(cell)
+    if text in _METHODS:
+        return "method"
+    text = text.replace("credit card", "card")
+    if _has(text, _REFUNDS):
+        return "either way" if _has(text, ["fee"]) else "refund"
+    if _has(text, _INCOMING) or text.endswith(" in"):
+        return "either way" if _has(text, ["fee", "debit"]) else "incoming"
+    if _has(text, _UNDONE):
+        return "undone"
+    if _has(text, _SPENDING) or text.endswith(" out"):
+        return "spending"
+    return "either way" if _has(text, _EITHER_WAY) else "unknown"

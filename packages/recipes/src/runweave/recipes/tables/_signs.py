@@ -1,0 +1,162 @@
+"""Gives a minus sign to the amounts that a word in another column marks as money coming back."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from ._errors import Messages, quoted
+from ._sign_words import (
+    COMING_BACK,
+    DEBITS,
+    PURCHASES,
+    REFUND,
+    Meaning,
+    Role,
+    exact_meaning,
+    meaning,
+    plain,
+    role_of,
+)
+
+_YES = ("y", "yes", "true", "1", "x")
+_OFTEN_INCOMING = ("credit", "income", "return", "returns", "cashback")
+
+
+def spellings(given: Collection[str] | None) -> frozenset[str]:
+    """Give the cells that make a column worth a look, whatever its name."""
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    return frozenset(case(text) for text in given or COMING_BACK for case in cases)
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    """A column that may say which way the money went."""
+
+    name: str
+    cells: Sequence[str]
+
+    @property
+    def is_free_text(self) -> bool:
+        return role_of(self.name) in ("remark", "other", "unrelated")
+
+    def matching(self, given: Collection[str]) -> set[str]:
+        """Give the cells that are one of some words. Free text may also mention a refund."""
+        wanted, free = {text.casefold() for text in given}, self.is_free_text
+        return {
+            cell
+            for cell in set(self.cells)
+            if cell.casefold() in wanted or (free and _mark_in(cell).casefold() in wanted)
+        }
+
+    def judge(self) -> tuple[list[str], list[str]]:
+        """Give the cells that mean money coming back, and those that only may."""
+        role, cells = role_of(self.name), [cell for cell in dict.fromkeys(self.cells) if cell]
+        if role == "side" and {*cells} <= {"+", "-"}:
+            return [cell for cell in cells if cell == "-"], []
+        if role == "flag" and (ticked := [cell for cell in cells if cell.casefold() in _YES]):
+            return ticked, []
+        if not self.is_free_text:
+            return _judge_kinds(role, {cell: meaning(cell) for cell in cells})
+        if spellings(None).isdisjoint(cells) and not REFUND.search("\n".join(cells)):
+            return [], []
+        return _judge_text(role, {cell: exact_meaning(cell) for cell in cells})
+
+
+def _mark_in(cell: str) -> str:
+    return found[0] if (found := REFUND.search(cell)) else cell
+
+
+def _with(meanings: Mapping[str, Meaning], *wanted: Meaning) -> list[str]:
+    return [cell for cell, found in meanings.items() if found in wanted]
+
+
+def _judge_kinds(role: Role, meanings: Mapping[str, Meaning]) -> tuple[list[str], list[str]]:
+    back, doubts = _with(meanings, "refund", "incoming"), _with(meanings, "undone")
+    spending = {plain(cell): cell for cell in _with(meanings, "spending")}
+    has_debits, has_methods = not DEBITS.isdisjoint(spending), bool(_with(meanings, "method"))
+    bare_credit = [cell for cell in back if cell.casefold() == "credit"]
+    if has_methods and not has_debits:  # beside `Cash`, `Credit` is how it was paid
+        back = [cell for cell in back if cell not in bare_credit]
+    elif has_methods or (role != "side" and len(meanings) == 1):
+        doubts += bare_credit
+    if role == "side" or has_debits or any(meanings[cell] == "incoming" for cell in back):
+        doubts += _with(meanings, "unknown", "either way")
+    elif back:
+        doubts += _with(meanings, "either way")
+    if "payment" in spending and not PURCHASES.isdisjoint(spending):
+        doubts.append(spending["payment"])  # on a card's statement, that is money coming in
+    return [cell for cell in back if cell not in doubts], doubts
+
+
+def _judge_text(role: Role, meanings: Mapping[str, Meaning]) -> tuple[list[str], list[str]]:
+    refunds, incoming = _with(meanings, "refund"), _with(meanings, "incoming")
+    if role == "unrelated":
+        return refunds, []
+    if len(_with(meanings, "spending")) >= max(len(unknown := _with(meanings, "unknown")), 1):
+        back, doubts = _judge_kinds(role, meanings)
+        letters = [cell for cell in back if len(cell) == 1]  # `C` and `D` may be grades
+        return [cell for cell in back if cell not in letters], letters + doubts
+    # Among other words, `IN` is a state and `Deposit` a thing to spend on.
+    doubts = [cell for cell in incoming if cell.casefold() in _OFTEN_INCOMING]
+    return refunds, [*doubts, *_with(meanings, "undone"), *filter(REFUND.search, unknown)]
+
+
+@dataclass(frozen=True, slots=True)
+class Signer:
+    """Signs one column of amounts in place. `option` lists the words for money coming back."""
+
+    amounts: list[Decimal | None]
+    lines: Sequence[int]
+    option: str
+    words: Messages
+
+    def sign(self, columns: Sequence[Marks], given: Collection[str] | None) -> list[str]:
+        """Apply the `given` words, or else the usual ones, and say what was done."""
+        if given is not None:
+            return [note for c in columns for note in self._apply(c, c.matching(given))]
+        signs = Counter(amount < 0 for amount in self.amounts if amount)
+        if signs[True] >= signs[False]:
+            return []
+        credits = [(column, self._credits(column, signs[True] > 0)) for column in columns]
+        return [note for column, cells in credits for note in self._apply(column, {*cells})]
+
+    def _credits(self, column: Marks, has_signs: bool) -> list[str]:
+        back, doubts = column.judge()
+        if back and has_signs:
+            back, doubts = [], self._against_own_signs(column, {*back})
+        elif has_signs:
+            return []
+        if not doubts:
+            return back
+        marks = sorted({*map(_mark_in, back)} if column.is_free_text else back)
+        doubt = _mark_in(doubts[0]) if column.is_free_text else doubts[0]
+        raise self.words.ambiguous(
+            self.lines[column.cells.index(doubts[0])],
+            f"{quoted(doubts[0])} under {quoted(column.name)} could be money spent or money "
+            "coming back, and the amounts' signs do not tell. List the words for the second.",
+            self.option,
+            ",".join(dict.fromkeys([*marks, doubt])),
+            ",".join(marks) or "none",
+        )
+
+    def _against_own_signs(self, column: Marks, back: set[str]) -> list[str]:
+        """Give the marks of money coming back that have the same sign as most spending."""
+        rows = [(cell, n > 0) for cell, n in zip(column.cells, self.amounts, strict=True) if n]
+        spending = Counter(positive for cell, positive in rows if cell not in back)
+        if spending[False] > spending[True]:
+            return []
+        return [cell for cell, positive in rows if positive and cell in back]
+
+    def _apply(self, column: Marks, credits: set[str]) -> list[str]:
+        applied = Counter[str]()
+        for at, cell in enumerate(column.cells if credits else ()):
+            if cell in credits and (amount := self.amounts[at]) and amount > 0:
+                self.amounts[at] = -amount
+                applied[cell] += 1
+        if not (count := applied.total()):
+            return []
+        said, rows = " or ".join(map(quoted, sorted(applied)[:10])), "row" + "s" * (count > 1)
+        return [
+            f"A minus sign was given to {count:,} {rows} with {said} under {quoted(column.name)}."
+        ]
