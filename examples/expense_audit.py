@@ -33,7 +33,7 @@ from runweave.core import digest
 from runweave.model import OutputError
 from runweave.recipes import notify, send_notices, tables
 from runweave.recipes.tables import markdown_text as text
-from runweave.tool import State
+from runweave.tool import State, Tool
 
 SAMPLE = Path(__file__).with_name("expenses.csv")
 RULES = ("over_limit", "duplicates", "missing_merchant")
@@ -127,7 +127,7 @@ async def review(call: ProduceCall) -> None:
     call.changes.link(call.trigger, "reviewed_in", made)
 
 
-LOOK_UPS = [spending_at, spending_on]
+LOOK_UPS: list[Tool[list[str]]] = [spending_at, spending_on]
 REACTORS = [
     create_reactor("check", consumes=[Consume(Expense)], produces=[check]),
     create_reactor("review", consumes=[Consume(Finding)], produces=[review], capabilities=LOOK_UPS),

@@ -5,10 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 
-DEBITS = ("debit", "paid out", "money out", "withdrawal", "withdrawals", "soll", "debits")
-DEBITS += ("spent", "outflow", "charges", "expense", "expenses", "ausgaben", "cargo", "out")
-CREDITS = ("credit", "paid in", "money in", "deposit", "deposits", "haben", "credits", "refund")
-CREDITS += ("refunds", "received", "inflow", "income", "einnahmen", "gutschrift", "abono")
+DEBITS = (
+    *("debit", "paid out", "money out", "withdrawal", "withdrawals", "soll", "debits", "spent"),
+    *("outflow", "charges", "expense", "expenses", "ausgaben", "cargo", "out"),
+)
+CREDITS = (
+    *("credit", "paid in", "money in", "deposit", "deposits", "haben", "credits", "refund"),
+    *("refunds", "received", "inflow", "income", "einnahmen", "gutschrift", "abono"),
+)
 _SUMMARY = (
     r"(sub|grand)[ -]?total|(opening|closing|beginning|starting|ending|previous) balance"
     r"|(balance )?(brought|carried) forward|balance (forward|[bc]/f)"
