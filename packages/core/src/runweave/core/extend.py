@@ -19,6 +19,7 @@ from ._records.labelled import (
 from ._records.manifest import Manifest
 from ._records.spent import Spent, read_spending
 from ._records.totals import count_before_deleting
+from ._run.ambient import adjust_roots, adjust_stray_roots
 from ._run.checkpoint import Checkpoint
 from ._run.entrypoint import Entrypoint
 from ._run.execution import Execution, Log
@@ -62,6 +63,8 @@ __all__ = [
     "Send",
     "Spent",
     "ThreadCall",
+    "adjust_roots",
+    "adjust_stray_roots",
     "block_on",
     "canonical_json",
     "clock_of",

@@ -9,6 +9,7 @@ from ._basics.errors import (
     ReconciliationError,
     SignalTimeout,
 )
+from ._basics.interceptor import Interceptor
 from ._basics.record import EffectRecord
 from ._basics.recovery import (
     Completed,
@@ -21,11 +22,11 @@ from ._basics.recovery import (
     Verdict,
 )
 from ._basics.request import EffectCall, EffectRequest, EffectResult
-from ._inbox.ask import ask, post, withdraw
+from ._inbox.ask import answers_of, ask, post, withdraw
 from ._inbox.inbox import Inbox
 from ._inbox.questions import Answer, Approver
 from ._inbox.signals import send_signal
-from ._ledger.listing import linked_executions, list_effects
+from ._ledger.listing import CallRecord, linked_executions, list_calls, list_effects
 from ._matching.children import DetachedRunWarning, execute_call, is_found_by_content
 from ._matching.invocation import retry_later
 from ._matching.lookup import effects_of, find_effect, writes_below
@@ -41,6 +42,7 @@ __all__ = [
     "Answer",
     "ApprovalDenied",
     "Approver",
+    "CallRecord",
     "Completed",
     "DetachedRunWarning",
     "Diverged",
@@ -54,6 +56,7 @@ __all__ = [
     "EffectResult",
     "Fork",
     "Inbox",
+    "Interceptor",
     "NotExecuted",
     "OutcomeUnknown",
     "Recomputation",
@@ -66,6 +69,7 @@ __all__ = [
     "Unsure",
     "Verdict",
     "abandon_reads",
+    "answers_of",
     "ask",
     "effects_of",
     "execute_call",
@@ -75,6 +79,7 @@ __all__ = [
     "is_found_by_content",
     "is_replaying",
     "linked_executions",
+    "list_calls",
     "list_effects",
     "perform",
     "post",

@@ -21,6 +21,7 @@ from .._values.errors import InvalidInput, RunweaveError, error_kind, require_na
 from .._values.ids import RunId, new_id, segment
 from .._values.inbox import Waiting, single_ending_error, status_after
 from .._values.json import JsonObject, copy_json
+from .ambient import policies_for
 from .child_budget import ChildBudget, open_child_budget
 from .execution import Execution
 from .handover import Handover
@@ -106,7 +107,7 @@ class Run:
         self.parent, self.root, self.path, self.ids = None, self, "", ids
         self.scope = ""
         self._grant = grant if isinstance(grant, Grant) else Grant(grant)
-        self._policies = tuple(policies)
+        self._policies = policies_for(self, policies)
         self.state = _with_state(_NO_STATE, state)
         self._prepare(name, budget, metadata)
         self.cancellation = Cancellation(timeout=timeout, clock=clock)

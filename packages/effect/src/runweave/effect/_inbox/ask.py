@@ -112,3 +112,10 @@ async def withdraw(run: Run, name: str) -> None:
         harmless = record.resumable or not is_write(record.kind, record.effect)
         if harmless and is_within(record.path, path) and record.number not in ledger.busy:
             ledger.write({"t": "abandoned", "n": record.number})
+
+
+async def answers_of(run: Run) -> list[tuple[InboxItem, Answer | None]]:
+    """Give the execution's approvals and questions so far, each with its answer if it has one."""
+    ledger = (await Invocation.of(run)).ledger
+    items = [question.item for question in (*ledger.replaced, *ledger.questions.values())]
+    return [(i, Answer._read(r) if (r := ledger.replies.get(i.id)) else None) for i in items]

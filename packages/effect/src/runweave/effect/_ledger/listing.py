@@ -1,8 +1,9 @@
 """What an execution has done, with what is kept for it in other executions."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from heapq import merge
+from typing import Any
 
 from runweave.core import CorruptData, Store
 
@@ -22,6 +23,33 @@ async def list_effects(store: Store, execution_id: str) -> list[EffectRecord]:
             for record in (await read_ledger(store, call.key_execution)).effects:
                 keyed.setdefault(record.id, replace(record, path=call.path, named=True))
     return list(merge(ledger.effects, keyed.values(), key=lambda record: record.time))
+
+
+@dataclass(frozen=True, slots=True)
+class CallRecord:
+    """An effect that a run asked for."""
+
+    path: str
+    kind: str
+    capability: str
+    input: Any = field(repr=False)
+    """What the run asked for, before any edit by whoever approved it."""
+    record: EffectRecord | None
+    """None if it never started, as when its approval was refused."""
+
+
+async def list_calls(store: Store, execution_id: str) -> list[CallRecord]:
+    """Give an execution's effects as it asked for them, with those that were refused."""
+    ledger = await read_ledger(store, execution_id)
+    made = [(ledger.call_of[record.number], record) for record in ledger.effects]
+    found = [CallRecord(c.path, c.kind, c.capability, c.input, record) for c, record in made]
+    for call in ledger.calls.values():
+        if call.record is None and call.kind not in ("child", "question", "wait"):
+            keyed = call.key_execution and (await read_ledger(store, call.key_execution)).effects
+            record = keyed[-1] if keyed else None
+            found.append(CallRecord(call.path, call.kind, call.capability, call.input, record))
+    places = {path: place for place, path in enumerate(ledger.calls)}
+    return sorted(found, key=lambda call: places[call.path])
 
 
 async def linked_executions(store: Store, execution_id: str) -> list[str]:

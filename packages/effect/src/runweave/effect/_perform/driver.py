@@ -10,6 +10,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from runweave.core import (
@@ -25,6 +26,7 @@ from runweave.core import (
 from runweave.core.extend import Handover, copy_json
 
 from .._basics.errors import ApprovalDenied, EffectInDoubt, ReconciliationError
+from .._basics.interceptor import Interceptor
 from .._basics.likeness import change
 from .._basics.record import Call, EffectRecord, subject_of
 from .._basics.recovery import EffectGuard, Recomputation, Reconciler, Unsure, Verdict
@@ -71,7 +73,7 @@ async def perform(
     The result is durable on return; with `defer` it goes with the caller's next flush instead, or
     as soon as the caller waits for anything else.
     """
-    call = _call_for(run, request)
+    call = _call_for(run, request := _scoped(run, request))
     invocation = await Invocation.of(run)
 
     async def work(claim: Claim) -> EffectResult:
@@ -103,7 +105,7 @@ async def request_approval(run: Run, request: EffectRequest) -> None:
     """
     if request.name is None and request.key is None:
         raise InvalidInput("An approval in advance needs the key or name of its call.")
-    call = _call_for(run, request)
+    call = _call_for(run, request := _scoped(run, request))
     if not request.approval:
         return
     invocation = await Invocation.of(run)
@@ -115,6 +117,13 @@ async def request_approval(run: Run, request: EffectRequest) -> None:
             await driver.ask_ahead()
     else:
         await driver.ask_ahead()
+
+
+def _scoped(run: Run, request: EffectRequest) -> EffectRequest:
+    """Keep a stand-in's result from a store-wide key, where a real run would take it as done."""
+    if request.scope == "store" and any(i.stands_in(request) for i in run.policies(Interceptor)):
+        return replace(request, scope="execution")
+    return request
 
 
 def _call_for(run: Run, request: EffectRequest) -> Call:
@@ -275,6 +284,8 @@ class _Driver:
                 run, call, self.claim.ask, resumable=request.resumable
             )
             return handler if request.resumable else recorded
+        for interceptor in run.policies(Interceptor):
+            handler = partial(interceptor.handle, run, handler, self.validate)
         return handler
 
     def _guard(self, request: EffectRequest) -> None:
