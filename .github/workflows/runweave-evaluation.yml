@@ -10,7 +10,7 @@ on:
         type: string
         required: true
       dataset:
-        description: "The path of the cases, as JSON Lines."
+        description: "The path of the cases, as JSON Lines, JSON, CSV or YAML."
         type: string
         required: true
       dataset-name:
@@ -96,6 +96,18 @@ on:
         type: string
       max-execution-drop:
         description: "The largest drop from the baseline in the execution rate."
+        type: string
+      max-newly-failing:
+        description: "The most cases that passed in the baseline and now do not."
+        type: string
+      max-removed-cases:
+        description: "The most cases of the baseline that are gone."
+        type: string
+      min-tag-pass-rate:
+        description: "TAG=N on each line: the least share of a tag's trials that pass."
+        type: string
+      tag:
+        description: "Run only the cases with this tag."
         type: string
     secrets:
       candidate-api-key:
@@ -183,6 +195,10 @@ jobs:
           RUNWEAVE_FLAG_MAX_MEAN_DROP: ${{ inputs.max-mean-drop }}
           RUNWEAVE_FLAG_MAX_PASS_RATE_DROP: ${{ inputs.max-pass-rate-drop }}
           RUNWEAVE_FLAG_MAX_EXECUTION_DROP: ${{ inputs.max-execution-drop }}
+          RUNWEAVE_FLAG_MAX_NEWLY_FAILING: ${{ inputs.max-newly-failing }}
+          RUNWEAVE_FLAG_MAX_REMOVED_CASES: ${{ inputs.max-removed-cases }}
+          RUNWEAVE_FLAG_MIN_TAG_PASS_RATE: ${{ inputs.min-tag-pass-rate }}
+          RUNWEAVE_FLAG_TAG: ${{ inputs.tag }}
           CANDIDATE_API_KEY: ${{ secrets.candidate-api-key }}
           OPENAI_API_KEY: ${{ secrets.openai-api-key }}
           ANTHROPIC_API_KEY: ${{ secrets.anthropic-api-key }}

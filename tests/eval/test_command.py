@@ -120,7 +120,7 @@ def test_a_regression_exits_2_and_still_writes_every_report():
         (["--dataset", "."], "Is a directory"),
         (["--dataset", "bad.jsonl"], "bad.jsonl, line 7: "),
         (["--baseline", "cases.jsonl"], "invalid artifact"),
-        (["--baseline", "old.json", "--dataset-version", "2"], "was '1' for the baseline"),
+        (["--baseline", "old.json", "--dataset-name", "e"], "was 'd' for the baseline"),
         (["--baseline", "old.json", "--output", "old.json"], "would overwrite"),
         (["--output", "./cases.jsonl"], "would overwrite"),
         (["--junit", "."], "cannot be written"),
@@ -152,7 +152,7 @@ def test_only_run_and_experiment_take_a_program(capsys):
 
 def test_mounted_in_another_app_it_keeps_its_words_and_exit_codes(capsys):
     parent = App(result_action="return_value")
-    parent.command("runweave.eval._cli.app:app", name="eval")
+    parent.command("runweave.cli._commands._eval:evaluate", name="eval")
 
     assert parent(["eval", "run", *flags(), *RIGHT]) == 0
     assert parent(["eval", "run", *flags(), *WRONG, "--help", "--version"]) == 2

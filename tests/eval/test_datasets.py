@@ -80,7 +80,7 @@ BAD_LINES = {
     "no comments": b"# secret",
     "not UTF-8": b'{"id":"c","input":"caf\xe9"}',
     "surrogate": rb'{"id":"\ud800","input":1}',
-    "id must be a string": b'{"id":7,"input":1}',
+    "id must be a string": b'{"id":7.5,"input":1}',
     "too many digits": b'{"id":"c","input":' + b"9" * 5000 + b"}",
     "input is nested more than 128": b'{"id":"c","input":' + b"[" * 129 + b"]" * 129 + b"}",
     "It is nested more than 128": b'{"id":"c","input":' + b"[" * 1_000_000,

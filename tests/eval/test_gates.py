@@ -29,14 +29,12 @@ async def test_a_case_that_always_fails_fails_the_case_gate_whatever_the_average
     assert "The worst case is c019." in str(verdict)
 
 
-@pytest.mark.contract("E3", "E17")
+@pytest.mark.contract("E17")
 async def test_reports_that_measure_different_things_cannot_be_compared():
     cases = dataset("yes")
     baseline = await run(echo, cases)
     others = {
         "name": await run(echo, Dataset("other", "1", cases.cases)),
-        "version": await run(echo, Dataset("d", "2", cases.cases)),
-        "digest": await run(echo, dataset("edited")),
         "threshold": await run(echo, cases, scorers=[exact_match(threshold=0)]),
         "settings": await run(echo, cases, scorers=[Scorer("exact", as_score, settings={"v": 2})]),
     }

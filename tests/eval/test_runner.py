@@ -155,7 +155,7 @@ async def test_a_report_holds_evidence_and_no_payload(tmp_path):
     assert "secret" not in f"{text} {verdict} {verdict.to_junit()} {verdict.to_markdown()}"
     data = json.loads(text)
     assert data == report.to_json() == Report.load(tmp_path / "report.json").to_json()
-    assert (data["schema_version"], data["plan"]["candidate_version"]) == (1, "v1")
+    assert (data["schema_version"], data["plan"]["candidate_version"]) == (2, "v1")
     assert data["plan"]["dataset"]["digest"] == cases.digest
     assert [(t["run_id"], t["tokens"], t["error"]) for t in data["trials"]] == [
         ("r-1", 3, None),
@@ -233,11 +233,11 @@ async def test_a_trial_cut_short_by_cancellation_is_not_cached_as_a_failure(tmp_
     "change",
     [
         {"candidate_version": "v2"},
-        {"cases": dataset("no", expected="yes!")},
-        {"cases": Dataset("d", "2", dataset("no").cases)},
-        {"scorers": [exact_match(threshold=0.5)]},
+        {"cases": dataset("no!")},
+        {"cases": Dataset("e", "1", dataset("no").cases)},
+        {"cases": Dataset("d", "1", [Case("c000", "no", "yes", answers={"*": "yes"})])},
+        {"stand_ins": {"refund": "done"}},
         {"seed": 1},
-        {"shard": Shard(0, 1)},
         {"timeout": 61},
     ],
 )

@@ -46,6 +46,7 @@ async def test_an_agent_takes_a_json_input_and_gives_a_typed_output():
 
 
 @pytest.mark.contract("E9")
+@pytest.mark.filterwarnings("ignore::runweave.eval.RealWriteWarning")
 async def test_a_run_that_waits_or_passes_its_budget_is_a_target_error():
     @tool(effect="destructive")
     async def refund() -> str:
@@ -103,7 +104,7 @@ async def test_a_workflow_is_a_target_whose_trials_cannot_share_a_run():
 
     workflow = Workflow("w", lower)
 
-    assert Gates(max_total_tokens=0).check(await run(workflow, dataset("YES")))
+    assert Gates(max_total_tokens=0).check(await run(workflow, dataset("YES"), real=["lower"]))
     with pytest.raises(InvalidInput, match="run of its own"):
         await run(workflow, dataset("YES"), options={"id": "same"})
 

@@ -37,7 +37,7 @@ COMMANDS = {
     "worker": ("._worker:worker", "Keep the runs of a program or a service going."),
     "key": ("._store:key", "Print a new encryption key, or rotate a store's."),
     "mcp": ("._mcp:mcp", "Serve tools over MCP, or list a server's."),
-    "eval": ("runweave.eval._cli.app:app", "Evaluate a program."),
+    "eval": ("._eval:evaluate", "Evaluate an agent or a program."),
 }
 _EXTRAS = {"mcp": "mcp", "eval": "eval"}  # what a command needs installed
 _EPILOGUE = """Each command has its own --help.

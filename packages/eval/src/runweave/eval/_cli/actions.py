@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import runpy
 import signal
 import sys
 import time
@@ -12,31 +11,33 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runweave.core import InvalidInput, RunweaveError
+from runweave.core import InvalidInput, RunOptions
 from runweave.core.extend import block_on
 
+from .._datasets.dataset import Dataset
 from .._gating.gates import Gates, require_applicable
 from .._gating.verdict import Verdict
-from .._inputs.dataset import Dataset
 from .._inputs.files import accessing, write_atomically
 from .._reports.plan import Shard
 from .._reports.report import Report
 from .._reports.trial import Trial
 from .._running.command import Command
-from .._running.runner import Progress, evaluate, plan_for
-from .._scoring.scorers import Scorer, exact_match, token_overlap
-from .flags import Decision, Repeats, Trials
+from .._running.runner import Evaluation, Progress, choose_scorers
+from .._running.stand_ins import NO_STAND_IN
+from .flags import Decision, InProcess, Repeats, Trials
+from .loading import Files, open_store, stand_in
 
 _BAD_REPLIES = {"invalid_json", "no_output", "unknown_field", "invalid_field"}
 _REPLY = (
     'The candidate must print one JSON object, as in {"output": "yes"}, and send logs to stderr.\n'
-    "It may add run_id, metadata, cost_usd, and input_tokens together with output_tokens."
+    "It may add run_id, metadata, calls, cost_usd, and input_tokens together with output_tokens."
 )
 
 
 def prepare_outputs(read: Sequence[str | None], output: str | None, decision: Decision) -> None:
     taken = {os.path.realpath(path) for path in read if path}
     written = {"output": output, "junit": decision.junit, "markdown": decision.markdown}
+    written["html"] = decision.html
     for flag, given in written.items():
         if given is None:
             continue
@@ -53,55 +54,53 @@ def prepare_outputs(read: Sequence[str | None], output: str | None, decision: De
 
 
 def run_trials(
-    program: Sequence[str], args: Trials, repeats: Repeats, gates: Gates, baseline: Report | None
+    program: Sequence[str],
+    own: InProcess,
+    args: Trials,
+    repeats: Repeats,
+    gates: Gates,
+    baseline: Report | None,
 ) -> Report:
     index, count = repeats.shard_index, repeats.shard_count
     if (index is None) != (count is None):
         raise InvalidInput("--shard-index and --shard-count go together. Give both.")
-    shard = None if index is None or count is None else Shard(index, count)
     dataset = Dataset.load(args.dataset, name=args.dataset_name, version=args.dataset_version)
-    command = Command(program, max_output_bytes=args.max_output_bytes, show_stderr=args.show_stderr)
-    scorers = [_scorer(name) for name in args.scorer or ["exact"]]
+    files = Files()
+    if own.target is None:
+        limit = args.max_output_bytes
+        target = Command(program, max_output_bytes=limit, show_stderr=args.show_stderr)
+    else:
+        target = files.target(own.target)
+    given = [scorer for name in args.scorer for scorer in files.scorers(name)]
+    scorers = choose_scorers(given if args.scorer else None, dataset.cases)
     if args.score_threshold is not None:
         scorers = [replace(scorer, threshold=args.score_threshold) for scorer in scorers]
-    version, timeout = args.candidate_version, args.timeout_ms / 1000
-    samples, seed = repeats.samples, repeats.seed
-    whole = plan_for(command, dataset, scorers, version, samples, seed, None, timeout)
-    require_applicable(gates, whole, baseline)
-    with _progress() as progress, _tracebacks() if args.show_stderr else nullcontext():
-        work = evaluate(
-            command,
-            dataset,
-            candidate_version=version,
-            scorers=scorers,
-            samples=samples,
-            seed=seed,
-            concurrency=args.concurrency,
-            timeout=timeout,
-            shard=shard,
-            cache_dir=repeats.cache_dir,
-            progress=progress,
-        )
-        return block_on(lambda: _until_terminated(work))
+    evaluation = Evaluation.of(
+        target,
+        dataset,
+        scorers=scorers,
+        stand_ins=None if own.target is None else dict(map(stand_in, own.stand_in)),
+        real=own.real or None,
+        tags=args.tag,
+        skip_tags=args.skip_tag,
+        candidate_version=args.candidate_version,
+        samples=repeats.samples,
+        seed=repeats.seed,
+        shard=None if index is None or count is None else Shard(index, count),
+        timeout=args.timeout_ms / 1000,
+    )
+    require_applicable(gates, replace(evaluation.plan, shard=None), baseline)
+    store = None if own.store is None else open_store(own.store, create=True)
 
+    async def work(progress: Progress | None) -> Report:
+        async with store or nullcontext() as opened:
+            options: RunOptions = {} if opened is None else {"store": opened}
+            kept = args.cache_dir, args.retry_errors, args.keep_failures
+            return await evaluation.run(options, args.concurrency, *kept, progress)
 
-def _scorer(name: str) -> Scorer:
-    if built_in := {"exact": exact_match, "token-overlap": token_overlap}.get(name):
-        return built_in()
-    path, _, variable = name.rpartition(":")
-    if not path.endswith(".py"):
-        raise InvalidInput(f"{name!r} is no scorer. Use exact, token-overlap or FILE.py:NAME.")
-    with accessing(path):
-        os.stat(path)
-    sys.path.append(os.path.dirname(os.path.abspath(path)))  # it may import its neighbours
-    try:
-        found = runpy.run_path(path).get(variable)
-    except (Exception, SystemExit) as error:
-        why = error.message if isinstance(error, RunweaveError) else type(error).__name__
-        raise InvalidInput(f"{path} did not load ({why}). Try `python {path}`.") from error
-    if not (isinstance(found, Scorer) or callable(found)):
-        raise InvalidInput(f"{path} has no scorer or function named {variable!r}. Define it.")
-    return found if isinstance(found, Scorer) else Scorer(variable, found)
+    logger = "runweave.eval" if own.target else "runweave.eval.scorer"  # a program has its stderr
+    with _progress() as progress, _tracebacks(logger) if args.show_stderr else nullcontext():
+        return block_on(lambda: _until_terminated(work(progress)))
 
 
 async def _until_terminated(work: Awaitable[Report]) -> Report:
@@ -116,9 +115,8 @@ async def _until_terminated(work: Awaitable[Report]) -> Report:
 
 
 @contextmanager
-def _tracebacks() -> Iterator[None]:
-    """Print scorers' tracebacks. The candidate's own stderr explains its failures."""
-    log, handler = logging.getLogger("runweave.eval.scorer"), logging.StreamHandler()
+def _tracebacks(logger: str) -> Iterator[None]:
+    log, handler = logging.getLogger(logger), logging.StreamHandler()
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.DEBUG)
@@ -158,6 +156,8 @@ def publish(verdict: Verdict, args: Decision) -> Verdict:
         write_atomically(args.junit, verdict.to_junit())
     if args.markdown:
         write_atomically(args.markdown, verdict.to_markdown())
+    if args.html:
+        write_atomically(args.html, verdict.to_html())
     evidence, _, decision = str(verdict).rpartition("\n")
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         decision = f"\x1b[1;{32 if verdict.passed else 31}m{decision}\x1b[0m"
@@ -170,11 +170,11 @@ def publish(verdict: Verdict, args: Decision) -> Verdict:
     return verdict
 
 
-def print_hints(report: Report, args: Trials, repeats: Repeats) -> None:
-    sys.stderr.writelines(f"{hint}\n" for hint in _hints(report, args, repeats))
+def print_hints(report: Report, args: Trials) -> None:
+    sys.stderr.writelines(f"{hint}\n" for hint in _hints(report, args))
 
 
-def _hints(report: Report, args: Trials, repeats: Repeats) -> Iterator[str]:
+def _hints(report: Report, args: Trials) -> Iterator[str]:
     """Suggest a fix for each kind of error, since a report only names the kind."""
     kinds = {trial.error for trial in report.trials if trial.error}
     if kinds & _BAD_REPLIES:
@@ -183,8 +183,13 @@ def _hints(report: Report, args: Trials, repeats: Repeats) -> Iterator[str]:
         yield f"The candidate had {args.timeout_ms:,} ms. To allow more, raise --timeout-ms."
     if "output_too_large" in kinds:
         yield f"To allow more than {args.max_output_bytes:,} bytes, raise --max-output-bytes."
-    crashed = any(kind.startswith(("exit_", "signal_")) for kind in kinds)
+    if NO_STAND_IN in kinds and any(t.note and t.note.startswith("No") for t in report.trials):
+        yield "To answer such a call, add --stand-in NAME=RESULT. To run it, add --real NAME."
+    if "waiting" in kinds:
+        yield 'A run waited for a person. Give its case answers, as in {"refund": "yes"}.'
+    kinds -= {NO_STAND_IN, "waiting"}
+    crashed = kinds - {*_BAD_REPLIES, "timeout", "output_too_large"}
     if (crashed or report.summary.scorer_errors) and not args.show_stderr:
         yield f"To see why {'the candidate' if crashed else 'a scorer'} failed, add --show-stderr."
-    if (kinds or report.summary.scorer_errors) and repeats.cache_dir:
-        yield "Errors are cached too. To run those trials again, use a new --candidate-version."
+    if kinds and args.cache_dir and not args.retry_errors:
+        yield "Errors are cached too. To run just those trials again, add --retry-errors."

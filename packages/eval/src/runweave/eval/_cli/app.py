@@ -17,30 +17,36 @@ from .._inputs.files import write_atomically
 from .._reports.report import Report
 from .._reports.report import merge as merge_reports
 from .actions import prepare_outputs, print_hints, publish, run_trials
-from .flags import Decision, Repeats, Trials, file
+from .add import add
+from .flags import Decision, InProcess, Repeats, Trials, file
 
 PASSED, INVALID, FAILED, INTERRUPTED = 0, 1, 2, 130
 
 _HELP = """\
-Score a program against a dataset, and turn the scores into a decision.
+Score an agent or a program against a dataset, and turn the scores into a decision.
 
 Exit codes: 0 every gate passed, 2 a gate failed, 1 bad usage or files, 130 interrupted.
 
-Example: {prog} run --dataset cases.jsonl --dataset-name support --dataset-version 1 \
---candidate-version v7 --output report.json -- python candidate.py"""
+Example: {prog} run --dataset cases.jsonl --target support.py:agent \
+--candidate-version v7 --output report.json"""
 
 Program = Annotated[Sequence[str], Parameter(parse=False)]
 Baseline = Annotated[str | None, file("An earlier report.")]
-_DECISION, _REPEATS = Decision(), Repeats()
+_DECISION, _REPEATS, _OWN = Decision(), Repeats(), InProcess()
 
 
 def run(
-    *, program: Program, trials: Trials, baseline: Baseline = None, decision: Decision = _DECISION
+    *,
+    program: Program,
+    trials: Trials,
+    own: InProcess = _OWN,
+    baseline: Baseline = None,
+    decision: Decision = _DECISION,
 ) -> Verdict:
     """Run each case once."""
     once = Repeats(samples=1, seed=None)
     return experiment(
-        program=program, trials=trials, repeats=once, baseline=baseline, decision=decision
+        program=program, trials=trials, own=own, repeats=once, baseline=baseline, decision=decision
     )
 
 
@@ -48,21 +54,25 @@ def experiment(
     *,
     program: Program,
     trials: Trials,
+    own: InProcess = _OWN,
     repeats: Repeats = _REPEATS,
     baseline: Baseline = None,
     decision: Decision = _DECISION,
 ) -> Verdict:
     """Run each case several times."""
-    if not program:
+    if bool(program) == (own.target is not None):
         raise InvalidInput(
-            "There is no candidate. Name its command last, as in `-- python candidate.py`."
+            "Name one candidate: `--target FILE.py:NAME`, or last a command, as in "
+            "`-- python candidate.py`."
         )
+    if program and own != _OWN:
+        raise InvalidInput("--stand-in, --real and --store hold only for a --target. Use that.")
     gates, earlier = decision.gates(), None if baseline is None else Report.load(baseline)
     prepare_outputs([trials.dataset, baseline], trials.output, decision)
-    report = run_trials(program, trials, repeats, gates, earlier)
+    report = run_trials(program, own, trials, repeats, gates, earlier)
     report.save(trials.output)
     verdict = publish(_judge(report, gates, earlier), decision)
-    print_hints(report, trials, repeats)
+    print_hints(report, trials)
     return verdict
 
 
@@ -127,8 +137,10 @@ def _call(words: list[str], prog: str) -> Verdict | None:
         help_format="plaintext",
         help_formatter="plain",
     )
-    for each in (run, experiment, compare, merge):
-        last = " -- PROGRAM [ARG ...]" if each in (run, experiment) else ""
+    for each in (run, experiment, compare, merge, add):
+        last = (
+            " -- PROGRAM [ARG ...]" if each in (run, experiment) else " RUN_ID ..." * (each is add)
+        )
         commands.command(each, usage=f"Usage: {prog} {each.__name__} OPTIONS{last}")
     end = words.index("--") if "--" in words else len(words)
     if not end:
@@ -144,17 +156,7 @@ def _call(words: list[str], prog: str) -> Verdict | None:
         raise InvalidInput(f"{error} {advice}") from None
     if "program" in rest:
         bound.arguments["program"] = words[end + 1 :]
-    elif words[end + 1 :] and chosen in (compare, merge):
+    elif words[end + 1 :] and chosen in (compare, merge, add):
         raise InvalidInput(f"`{words[0]}` starts no program. Remove what follows `--`.")
     verdict: Verdict | None = chosen(*bound.args, **bound.kwargs)
     return verdict
-
-
-app = App(name="eval", help_flags=(), version_flags=(), end_of_options_delimiter="")
-"""Mounts in another App. It parses its own words, since wrong usage exits with 1 here, not 2."""
-
-
-@app.default
-def _mounted(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> int:
-    """Evaluate a program."""
-    return dispatch(words, "runweave eval")

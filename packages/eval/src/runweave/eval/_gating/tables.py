@@ -1,4 +1,4 @@
-"""Tables as terminal text and as Markdown. Every cell is escaped."""
+"""Tables and excerpts as terminal text and as Markdown. All that they hold is escaped."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from decimal import Decimal
 from textwrap import wrap
 
 _WIDTH = 80
+_LONGEST_LINE = 400
+_MOST_LINES = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,28 @@ class Table:
     def markdown(self) -> str:
         rows = (self.head, ["---"] * len(self.head), *self.rows)
         return "\n".join(f"| {' | '.join(map(literal, row))} |" for row in rows)
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """Lines under a heading, cut short so that a terminal or a job's summary can hold many."""
+
+    heading: str
+    lines: Sequence[str]
+
+    def _shown(self) -> list[str]:
+        cut = [s if len(s) <= _LONGEST_LINE else f"{s[:_LONGEST_LINE]}..." for s in self.lines]
+        return list(map(visible, cut[:_MOST_LINES] + ["..."] * (len(cut) > _MOST_LINES)))
+
+    def text(self) -> str:
+        return "\n  ".join([visible(self.heading), *self._shown()])
+
+    def markdown(self) -> str:
+        # No text can end an indented code block, as a fence could be ended.
+        return "\n    ".join([f"{literal(self.heading)}\n", *self._shown()])
+
+
+Block = Table | Excerpt | str
 
 
 def visible(text: str) -> str:

@@ -1,1 +1,1 @@
-"""Datasets, file access and argument checks."""
+"""Cases, calls and trajectories; file access and argument checks."""

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from runweave.core import InvalidInput, InvalidPayload, JsonObject, NotFound, StorageError
+from runweave.core.extend import Fact
 
 StrPath = str | os.PathLike[str]
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSIONS = {"report": 2, "trial": 2, "dataset": 1, "verdict": 1}
 MAX_ARTIFACT_BYTES = 1 << 30
 
 
@@ -26,26 +27,41 @@ def _constant(name: str) -> None:
     raise InvalidInput(f"{name} is not JSON. Write null or a string.")
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
 
 
-def parse_object(text: str) -> JsonObject:
-    """Decode one JSON object, or raise `InvalidInput`, which quotes none of it."""
+class InvalidJson(InvalidInput):
+    """Text is not JSON. `line` is where, if that is known."""
+
+    line = Fact[int | None]("json.line")
+
+
+@contextmanager
+def decoding(advice: str) -> Iterator[None]:
+    """Convert what `DECODER` raises into `InvalidInput`, which quotes none of the text."""
+    line = None
     try:
-        value = _DECODER.decode(text)
+        yield
+        return
     except InvalidInput:
         raise
     except json.JSONDecodeError as error:
         problem = f"It is not JSON from column {error.colno} ({error.msg.removesuffix(' at')})."
+        line = error.lineno
     except RecursionError:
         problem = "It is nested more than 128 deep."
     except ValueError:
         problem = "It holds a number with too many digits."
-    else:
-        if isinstance(value, dict):
-            return value
-        problem = "It is JSON, but not an object."
-    raise InvalidInput(f"{problem} Write one JSON object on one line.")
+    raise InvalidJson(f"{problem} {advice}", metadata={"json.line": line})
+
+
+def parse_object(text: str) -> JsonObject:
+    """Decode one JSON object, or raise `InvalidInput`."""
+    with decoding(advice := "Write one JSON object on one line."):
+        value = DECODER.decode(text)
+    if not isinstance(value, dict):
+        raise InvalidInput(f"It is JSON, but not an object. {advice}")
+    return value
 
 
 @contextmanager
@@ -77,19 +93,20 @@ def read_artifact(path: StrPath, kind: str) -> JsonObject:
         raise invalid_artifact(path, "it is not one JSON object") from None
     if data.get("kind") != f"runweave.eval.{kind}":
         raise invalid_artifact(path, f"it is not a {kind}")
-    if type(version := data.get("schema_version")) is int and version > SCHEMA_VERSION:
+    newest = SCHEMA_VERSIONS[kind]
+    if type(version := data.get("schema_version")) is int and version > newest:
         raise InvalidPayload(
-            f"{path} has schema version {version}, and this release reads only schema version "
-            f"{SCHEMA_VERSION}. Upgrade runweave-eval."
+            f"{path} has schema version {version}, and this release reads up to schema version "
+            f"{newest}. Upgrade runweave-eval."
         )
-    if type(version) is not int or version != SCHEMA_VERSION:
-        raise invalid_artifact(path, f"this release reads only schema version {SCHEMA_VERSION}")
+    if type(version) is not int or version < 1:
+        raise invalid_artifact(path, "its schema version is unknown")
     return data
 
 
 def artifact(kind: str, /, **fields: Any) -> JsonObject:
     """Return the JSON that `read_artifact` accepts."""
-    return {"kind": f"runweave.eval.{kind}", "schema_version": SCHEMA_VERSION, **fields}
+    return {"kind": f"runweave.eval.{kind}", "schema_version": SCHEMA_VERSIONS[kind], **fields}
 
 
 def _open_stream(path: StrPath) -> BinaryIO | None:

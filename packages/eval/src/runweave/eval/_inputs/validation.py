@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from runweave.core import InvalidInput, money
@@ -50,6 +50,13 @@ def takes(function: Callable[..., object], /, *args: object, **kwargs: object) -
     except ValueError:  # some built-ins have no signature
         pass
     return True
+
+
+def parameters(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # it is no function, or a built-in with no signature
+        return {}
 
 
 def dollars(amount: Decimal | int | str) -> Decimal:

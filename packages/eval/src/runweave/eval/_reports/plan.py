@@ -1,11 +1,11 @@
 """What an evaluation was asked to do: all that its trials depend on."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import dataclass
 
-from runweave.core import InvalidInput, JsonObject, digest
+from runweave.core import InvalidInput, JsonObject
 
-from .._inputs.files import artifact
 from .._inputs.validation import require_count, require_name, require_positive, require_share
 
 MAX_SAMPLES = 1_000_000
@@ -13,7 +13,7 @@ MAX_SAMPLES = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class DatasetIdentity:
-    """Which dataset was used. `cases` counts the whole of it, even in a shard."""
+    """Which dataset was used. `cases` counts all that the tags select, even in a shard."""
 
     name: str
     version: str
@@ -60,6 +60,11 @@ class Plan:
     seed: int | None
     shard: Shard | None
     timeout: float
+    tags: tuple[str, ...] = ()
+    """If there are any, only the cases with one of them were run."""
+    skip_tags: tuple[str, ...] = ()
+    stand_ins: str | None = None
+    """A digest of the evaluation's own stand-ins, and of the names that it let run for real."""
 
     def __post_init__(self) -> None:
         require_name(self.candidate_version, "The candidate version")
@@ -78,6 +83,10 @@ class Plan:
             if names.count(scorer.name) > 1:
                 raise InvalidInput(f"Two scorers are named {scorer.name!r}. Rename one.")
 
+    def selects(self, tags: Collection[str]) -> bool:
+        """Say whether a case with these tags is to be run."""
+        return is_selected(tags, self.tags, self.skip_tags)
+
     def seed_for(self, case_id: str, sample_index: int) -> int | None:
         """Return the seed that the target gets for one trial."""
         if self.seed is None:
@@ -85,9 +94,8 @@ class Plan:
         return _hash(f"{self.seed}:{sample_index}:{case_id}", 4) >> 1
 
 
-def fingerprint(plan: Plan) -> str:
-    """Identify the plans whose trials are interchangeable, which may differ in `samples`."""
-    return digest(artifact("trial", plan=asdict(plan) | {"samples": None}))
+def is_selected(tags: Collection[str], wanted: Collection[str], skipped: Collection[str]) -> bool:
+    return (not wanted or any(t in wanted for t in tags)) and not any(t in skipped for t in tags)
 
 
 def _hash(text: str, size: int) -> int:

@@ -44,7 +44,13 @@ class Report:
         return self._head() | {"trials": [trial.to_json() for trial in self.trials]}
 
     def _head(self) -> JsonObject:
-        return artifact("report", plan=plain(self.plan), summary=plain(self.summary))
+        summary = plain(self.summary)
+        for scorer in summary["scorers"].values():
+            if not scorer["abstained"]:
+                del scorer["abstained"]
+        if not summary["tags"]:
+            del summary["tags"]
+        return artifact("report", plan=plan_json(self.plan), summary=summary)
 
     def save(self, path: StrPath) -> None:
         """Write the report atomically, one trial to a line."""
@@ -60,7 +66,7 @@ class Report:
         try:
             plan = adapter(Plan).validate_python(data["plan"])
             report = cls(plan, [read_trial(trial, plan) for trial in data.pop("trials")])
-            if report._head() == data:
+            if report._head() | {"schema_version": data["schema_version"]} == data:
                 return report
             fact = "its summary does not follow from its trials"
         except InvalidInput as error:
@@ -77,6 +83,12 @@ class Report:
 def plain(value: Any) -> Any:
     """Return a dataclass as JSON."""
     return json.loads(json.dumps(asdict(value), default="{:f}".format))
+
+
+def plan_json(plan: Plan) -> JsonObject:
+    """Return a plan as JSON. What format 1 lacked is left out unless it is used."""
+    later = ("tags", "skip_tags", "stand_ins")
+    return {name: value for name, value in plain(plan).items() if value or name not in later}
 
 
 def report_text(report: Report) -> str:

@@ -9,7 +9,8 @@ from anyio import to_thread
 
 from runweave.core import Conflict, NotFound, digest
 
-from .._inputs.dataset import Case, Dataset
+from .._datasets.dataset import Dataset
+from .._inputs.case import Case
 from .._inputs.files import StrPath, artifact, invalid_artifact, read_artifact, write_atomically
 from .._inputs.validation import require_name
 from .report import Report, report_text

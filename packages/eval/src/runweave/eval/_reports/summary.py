@@ -3,20 +3,22 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal, localcontext
 from typing import Generic, TypeVar
 
 from .plan import Plan
 from .statistics import mean, nearest_rank, wilson
-from .trial import Trial
+from .trial import Mark, Trial
 
 T_co = TypeVar("T_co", covariant=True)
+
+_MISSING = Mark("")
 
 
 @dataclass(frozen=True, slots=True)
 class ScorerSummary:
-    """One scorer over all trials, a missing score counting as 0.
+    """One scorer over all trials but those on which it `abstained`. A missing score counts as 0.
 
     The intervals are 95% Wilson intervals over cases, so repeats do not narrow them. `noise` is
     the standard deviation of the samples' means, and None with one sample.
@@ -28,6 +30,16 @@ class ScorerSummary:
     pass_rate: float
     pass_rate_interval: tuple[float, float]
     noise: float | None
+    abstained: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class TagSummary:
+    """The cases that have one tag, and the share of their trials that passed."""
+
+    cases: int
+    pass_rate: float
+    pass_rate_interval: tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +78,7 @@ class Summary:
     latency_ms: Measured[Latency]
     tokens: Measured[int]
     cost_usd: Measured[Decimal]
+    tags: dict[str, TagSummary] = field(default_factory=dict)
 
 
 def summarize(plan: Plan, trials: Sequence[Trial]) -> Summary:
@@ -92,24 +105,43 @@ def summarize(plan: Plan, trials: Sequence[Trial]) -> Summary:
         latency_ms=Measured(_latency(latencies) if latencies else None, len(latencies), total),
         tokens=Measured(sum(tokens) if tokens else None, len(tokens), total),
         cost_usd=Measured(cost if costs else None, len(costs), total),
+        tags=_tags(trials, step),
     )
 
 
 def _scorer(trials: Sequence[Trial], index: int, samples: int) -> ScorerSummary:
-    marks = [trial.scores[index] if trial.scores else None for trial in trials]
-    values = [(mark and mark.value) or 0.0 for mark in marks]
-    # Every case has as many trials, so the average of trials is the average of cases.
-    average, rate = mean(values), mean([bool(mark and mark.passed) for mark in marks])
-    cases = len(trials) // samples
-    sample_means = [mean(values[i::samples]) for i in range(samples)]
+    marks = [trial.scores[index] if trial.scores else _MISSING for trial in trials]
+    groups = (marks[i : i + samples] for i in range(0, len(marks), samples))
+    cases = [judged for group in groups if (judged := [m for m in group if not m.abstained])]
+    if not (abstained := len(marks) - sum(map(len, cases))):
+        # Every case has as many trials, so the average of trials is the average of cases.
+        average, rate = _mean_value(marks), mean([mark.passed for mark in marks])
+    else:
+        average = mean([_mean_value(case) for case in cases])
+        rate = mean([mean([mark.passed for mark in case]) for case in cases])
+    sample_means = [_mean_value(marks[i::samples]) for i in range(samples)]
     return ScorerSummary(
-        scored=sum(mark is not None and mark.value is not None for mark in marks),
+        scored=sum(mark.value is not None for mark in marks),
         mean=average,
-        mean_interval=wilson(average, cases),
+        mean_interval=wilson(average, len(cases)),
         pass_rate=rate,
-        pass_rate_interval=wilson(rate, cases),
+        pass_rate_interval=wilson(rate, len(cases)),
         noise=statistics.stdev(sample_means) if samples > 1 else None,
+        abstained=abstained,
     )
+
+
+def _mean_value(marks: Sequence[Mark]) -> float:
+    return mean([mark.value or 0.0 for mark in marks if not mark.abstained])
+
+
+def _tags(trials: Sequence[Trial], samples: int) -> dict[str, TagSummary]:
+    passes: dict[str, list[bool]] = {}
+    for trial in trials:
+        for tag in set(trial.tags):
+            passes.setdefault(tag, []).append(trial.status == "passed")
+    rates = {tag: (len(passes[tag]) // samples, mean(passes[tag])) for tag in sorted(passes)}
+    return {tag: TagSummary(n, rate, wilson(rate, n)) for tag, (n, rate) in rates.items()}
 
 
 def _latency(ordered: Sequence[float]) -> Latency:

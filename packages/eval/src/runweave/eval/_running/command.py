@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from decimal import Decimal
@@ -18,11 +18,12 @@ import anyio
 
 from runweave.core import InvalidInput, RunweaveError
 
+from .._inputs.calls import Call
 from .._inputs.files import parse_object
 from .._inputs.validation import require_count
 from .target import Result
 
-_FIELDS = {"output", "run_id", "metadata", "cost_usd", "input_tokens", "output_tokens"}
+_FIELDS = {"output", "run_id", "metadata", "cost_usd", "input_tokens", "output_tokens", "calls"}
 _REAPING_SECONDS = 5
 _DRAINING_SECONDS = 1
 _REMEDIES = {
@@ -62,9 +63,19 @@ class Command:
             )
 
     async def __call__(
-        self, case_id: str, input: Any, tags: list[str], sample_index: int, seed: int | None
+        self,
+        case_id: str,
+        input: Any,
+        tags: list[str],
+        sample_index: int,
+        seed: int | None,
+        history: Sequence[Any] = (),
+        followups: Sequence[Any] = (),
+        answers: Mapping[str, Any] | None = None,
     ) -> Result:
         task = {"case_id": case_id, "input": input, "tags": tags}
+        more = {"history": history, "followups": followups, "answers": answers}
+        task |= {name: value for name, value in more.items() if value}
         if seed is not None:
             task |= {"sample_index": sample_index, "seed": seed}
         return _decode(await self._exchange(json.dumps(task).encode() + b"\n"))
@@ -146,6 +157,17 @@ def _failure(kind: str) -> RunweaveError:
     return RunweaveError(f"The candidate failed ({kind}). Show its stderr to see why.", kind=kind)
 
 
+def _calls(given: object) -> list[Call] | None:
+    if given is None:
+        return None
+    fields = {"name", "arguments", "result"}
+    if not isinstance(given, list) or not all(
+        isinstance(call, dict) and {"name"} <= call.keys() <= fields for call in given
+    ):
+        raise InvalidInput("Calls are a list of objects with a name, arguments and a result.")
+    return [Call(**call) for call in given]
+
+
 def _decode(stdout: bytearray) -> Result:
     try:
         reply = parse_object(text := stdout.decode("utf-8-sig"))
@@ -163,6 +185,7 @@ def _decode(stdout: bytearray) -> Result:
         if isinstance(cost, float):  # read the digits as they were written
             cost = json.loads(text, parse_float=Decimal)["cost_usd"]
         tokens = sum(filter(None, counts)) if measured else None
-        return Result(reply["output"], run_id=reply.get("run_id"), tokens=tokens, cost_usd=cost)
+        run_id, calls = reply.get("run_id"), _calls(reply.get("calls"))
+        return Result(reply["output"], run_id=run_id, tokens=tokens, cost_usd=cost, calls=calls)
     except (InvalidInput, ArithmeticError):
         raise _failure("invalid_field") from None

@@ -1,35 +1,33 @@
-"""Running trials. A failure of the target or a scorer is a result; any other stops the run."""
+"""Running an evaluation. A failure of the target or a scorer is a result; any other stops it."""
 
 import asyncio
-import logging
-import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from decimal import Decimal
-from typing import Any, TypeVar
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
 
 import anyio
-from pydantic_core import to_jsonable_python
 
-from runweave.core import InvalidInput, RunOptions, RunweaveError, digest
-from runweave.core.extend import copy_json
+from runweave.core import InvalidInput, RunOptions, digest
+from runweave.core.extend import HARMLESS, adjust_stray_roots
 
-from .._inputs.dataset import Case, Dataset
+from .._datasets.dataset import Dataset
+from .._inputs.case import Case, read_names
 from .._inputs.files import StrPath
-from .._inputs.validation import require_count, well_formed
-from .._reports.plan import DatasetIdentity, Plan, ScorerSettings, Shard
+from .._inputs.validation import require_count
+from .._reports.plan import DatasetIdentity, Plan, ScorerSettings, Shard, is_selected
 from .._reports.report import Report
-from .._reports.trial import Mark, Trial
-from .._scoring.scorers import Score, ScoreFunction, Scorer, exact_match
-from .cache import TrialCache
-from .command import CannotStart, Command
-from .target import Attempt, Result, Target, Task, adapt
-from .threads import asynchronous
+from .._reports.trial import Trial
+from .._scoring.actions import SAME_CALLS, same_calls
+from .._scoring.scorers import ScoreFunction, Scorer, exact_match
+from .cache import Entry, TrialCache
+from .command import Command
+from .stand_ins import NO_STAND_IN, RealWriteWarning, Rules
+from .target import Target, adapt
+from .trials import Observer, Trials
 
-T = TypeVar("T")
 Progress = Callable[[Trial, int], object]
-
-_MAX_RATIONALE = 4000
 
 
 async def evaluate(
@@ -38,182 +36,220 @@ async def evaluate(
     *,
     candidate_version: str,
     scorers: Iterable[Scorer | ScoreFunction] | None = None,
+    stand_ins: Mapping[str, Any] | None = None,
+    real: Iterable[str] | None = None,
+    tags: Sequence[str] = (),
+    skip_tags: Sequence[str] = (),
     samples: int = 1,
     seed: int | None = 0,
     concurrency: int = 4,
     timeout: float = 60,
     shard: Shard | None = None,
     cache_dir: StrPath | None = None,
+    retry_errors: bool = False,
+    keep_failures: bool = False,
     options: RunOptions | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Run every case `samples` times, and score each output (by default, by `exact_match`).
+    """Run every case `samples` times, and score each: by its `calls`, or else by `exact_match`.
 
-    The target is an agent or workflow, which is run with `options`; a model; a `Command`; or a
-    function of the input, which is also given those of `case_id`, `tags`, `sample_index` and
-    `seed` that it names. It has `timeout` seconds, and so has each scorer. A function that is not
-    async runs in a thread, which a timeout abandons but cannot stop.
+    The target is an agent, workflow or program, which is run with `options`; a model; a `Command`;
+    or a function of the input, which is also given the other parts of a trial that it names. It
+    has `timeout` seconds, and so has each scorer. A function that is not async runs in a thread,
+    which a timeout abandons but cannot stop. `tags` and `skip_tags` choose among the cases.
+
+    `stand_ins` answers calls by name, with a result, a function of the arguments or a `ToolError`.
+    Once it or `real` is given, or any case has them, a write runs only if `real` names it.
+    Otherwise writes run for real, with a `RealWriteWarning`.
 
     With `cache_dir`, only the trials that it lacks are run, so changed code needs a new
-    `candidate_version`. `progress(trial, total)` hears of each trial, cached or new. What a target
-    or scorer raises is logged at DEBUG to `runweave.eval`, and only its kind is reported.
+    `candidate_version`. `retry_errors` also runs those that it holds as target errors.
+    `keep_failures` puts the content of trials that did not pass in the report.
+    `progress(trial, total)` hears of each trial, cached or new. What a target or scorer raises is
+    logged at DEBUG to `runweave.eval`, and only its kind is reported.
     """
-    require_count(concurrency, "The concurrency", 1)
-    if not isinstance(dataset, Dataset):
-        raise InvalidInput("Give a Dataset, as in Dataset.load(path, name=..., version=...).")
-    chosen = [_named(scorer) for scorer in ([exact_match()] if scorers is None else scorers)]
-    plan = plan_for(target, dataset, chosen, candidate_version, samples, seed, shard, timeout)
-    cases = [case for case in dataset.cases if shard is None or case.id in shard]
-    cache = None if cache_dir is None else TrialCache(cache_dir, plan)
-    trials = _Trials(plan, adapt(target, options or {}), chosen)
-    return Report(plan, await _run_all(trials, cases, samples, cache, concurrency, progress))
-
-
-async def _run_all(
-    trials: "_Trials",
-    cases: Sequence[Case],
-    samples: int,
-    cache: TrialCache | None,
-    concurrency: int,
-    progress: Progress | None,
-) -> list[Trial]:
-    finished: list[Trial] = []
-
-    def finish(trial: Trial) -> None:
-        finished.append(trial)
-        if progress:
-            progress(trial, len(cases) * samples)
-
-    async def work(queue: Iterator[tuple[Case, int]]) -> None:
-        for case, index in queue:
-            trial = await trials.run(case, index)
-            if cache:
-                with anyio.CancelScope(shield=True):  # the trial has been paid for
-                    await anyio.to_thread.run_sync(cache.put, trial)
-            finish(trial)
-            await asyncio.sleep(0)  # a target that never waits must still be interruptible
-
-    queue = iter(_missing(cases, samples, cache, finish))
-    try:
-        async with anyio.create_task_group() as workers:
-            for _ in range(min(concurrency, len(cases) * samples)):
-                workers.start_soon(work, queue)
-    except ExceptionGroup as group:  # a full disk, say, fails every worker at once
-        raise group.exceptions[0] from group.exceptions[0].__cause__
-    return finished
-
-
-def plan_for(
-    target: Target,
-    dataset: Dataset,
-    scorers: Sequence[Scorer],
-    candidate_version: str,
-    samples: int,
-    seed: int | None,
-    shard: Shard | None,
-    timeout: float,
-) -> Plan:
-    command = [target.argv, target.max_output_bytes] if isinstance(target, Command) else None
-    return Plan(
-        dataset=DatasetIdentity(dataset.name, dataset.version, dataset.digest, len(dataset.cases)),
+    evaluation = Evaluation.of(
+        target,
+        dataset,
+        scorers=scorers,
+        stand_ins=stand_ins,
+        real=real,
+        tags=tags,
+        skip_tags=skip_tags,
         candidate_version=candidate_version,
-        command=digest(command) if command else None,
-        scorers=tuple(
-            ScorerSettings(s.name, float(s.threshold), dict(s.settings)) for s in scorers
-        ),
         samples=samples,
         seed=seed,
         shard=shard,
         timeout=float(timeout),
     )
+    return await evaluation.run(
+        options or {}, concurrency, cache_dir, retry_errors, keep_failures, progress
+    )
 
 
-def _named(scorer: Scorer | ScoreFunction) -> Scorer:
-    if isinstance(scorer, Scorer):
-        return scorer
-    return Scorer(getattr(scorer, "__name__", type(scorer).__name__), scorer)
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    """An evaluation that has been checked and planned, and has not begun."""
 
+    target: Target
+    plan: Plan
+    cases: Sequence[Case]
+    scorers: Sequence[Scorer]
+    rules: Rules
 
-def _missing(
-    cases: Sequence[Case], samples: int, cache: TrialCache | None, found: Callable[[Trial], None]
-) -> list[tuple[Case, int]]:
-    """Read the whole cache first, so that a bad entry raises before any trial runs."""
-    missing = []
-    for index in range(samples):
-        for case in cases:
-            if cache and (trial := cache.get(case.id, index)):
-                found(trial)
-            else:
-                missing.append((case, index))
-    return missing
-
-
-class _Trials:
-    def __init__(self, plan: Plan, attempt: Attempt, scorers: Sequence[Scorer]) -> None:
-        self._plan, self._attempt = plan, attempt
-        self._now = asyncio.get_running_loop().time
-        self._scorers = [(scorer, asynchronous(scorer.function)) for scorer in scorers]
-
-    async def run(self, case: Case, index: int) -> Trial:
-        task = Task(
-            case_id=case.id,
-            input=copy_json(case.input),
-            tags=list(case.tags),
-            sample_index=index,
-            seed=self._plan.seed_for(case.id, index),
+    @classmethod
+    def of(
+        cls,
+        target: Target,
+        dataset: Dataset,
+        *,
+        scorers: Iterable[Scorer | ScoreFunction] | None,
+        stand_ins: Mapping[str, Any] | None,
+        real: Iterable[str] | None,
+        tags: Sequence[str],
+        skip_tags: Sequence[str],
+        **settings: Any,
+    ) -> "Evaluation":
+        """`settings` are the remaining fields of `Plan`."""
+        if not isinstance(dataset, Dataset):
+            raise InvalidInput("Give a Dataset, as in Dataset.load(path, name=..., version=...).")
+        tags, skip_tags = read_names(tags, "The tags"), read_names(skip_tags, "The tags to skip")
+        cases, chosen = _select(dataset, tags, skip_tags), choose_scorers(scorers, dataset.cases)
+        is_command = isinstance(target, Command)
+        rules = Rules.of(stand_ins, real, cases if is_command else dataset.cases)
+        if is_command and rules.guarded:
+            raise InvalidInput(
+                "A command runs in another process, where no stand-in holds, so its writes would "
+                "be real. Evaluate the agent itself, as with --target FILE.py:NAME."
+            )
+        command = [target.argv, target.max_output_bytes] if isinstance(target, Command) else None
+        plan = Plan(
+            dataset=DatasetIdentity(dataset.name, dataset.version, dataset.digest, len(cases)),
+            command=digest(command) if command else None,
+            scorers=tuple(
+                ScorerSettings(s.name, float(s.threshold), dict(s.settings)) for s in chosen
+            ),
+            tags=tuple(sorted(set(tags))),
+            skip_tags=tuple(sorted(set(skip_tags))),
+            stand_ins=rules.digest,
+            **settings,
         )
-        started = time.perf_counter()
-        answer = await self._catch_failure("target", case, self._answer(task))
-        latency_ms = round((time.perf_counter() - started) * 1000, 3)
-        if isinstance(answer, str):
-            return Trial(case.id, index, error=answer)
-        result, output = answer
-        marks = []
-        for scorer, function in self._scorers:
-            mark = await self._catch_failure("scorer", case, _mark(scorer, function, output, case))
-            marks.append(Mark(scorer.name, error=mark) if isinstance(mark, str) else mark)
-        cost = None if result.cost_usd is None else Decimal(result.cost_usd)
-        scores = tuple(marks)
-        return Trial(case.id, index, result.run_id, None, scores, latency_ms, result.tokens, cost)
+        ours = [case for case in cases if plan.shard is None or case.id in plan.shard]
+        return cls(target, plan, ours, chosen, rules)
 
-    async def _answer(self, task: Task) -> tuple[Result, Any]:
-        result = await self._attempt(task)
+    async def run(
+        self,
+        options: RunOptions,
+        concurrency: int,
+        cache_dir: StrPath | None,
+        retry_errors: bool,
+        keep_failures: bool,
+        progress: Progress | None,
+    ) -> Report:
+        require_count(concurrency, "The concurrency", 1)
+        if retry_errors and cache_dir is None:
+            raise InvalidInput("Errors are retried from a cache. Give the earlier run's cache dir.")
+        plan, rules = self.plan, self.rules
+        attempt = adapt(self.target, options, self.cases)
+        trials = Trials(plan, attempt, rules, self.scorers, keep_failures)
+        cache = None if cache_dir is None else TrialCache(cache_dir, plan)
+        # The whole cache is read first, so that a bad entry raises before any trial runs.
+        wanted = [(case, index) for index in range(plan.samples) for case in self.cases]
+        entries = [cache.get(*each) if cache else None for each in wanted]
+        if not (rules.guarded or all(entries)) and (writes := _declared_writes(self.target)):
+            warnings.warn(RealWriteWarning.about(writes), stacklevel=3)
+        queue, finished = zip(wanted, entries, strict=True), list[Trial]()
+
+        async def work(queue: Iterator[tuple[tuple[Case, int], Entry | None]]) -> None:
+            for (case, index), entry in queue:
+                finished.append(
+                    trial := await _finish(trials, case, index, entry, cache, retry_errors)
+                )
+                if progress:
+                    progress(trial, len(wanted))
+                await asyncio.sleep(0)  # a target that never waits must still be interruptible
+
+        # A function may start a run in a thread that has lost the trial, and that must not write.
+        strict = replace(rules, stand_ins={})
+        strays = adjust_stray_roots(lambda run, policies: Observer(strict, None)(run, policies))
         try:
-            return result, copy_json(result.output)
-        except InvalidInput:
-            pass  # it may be a typed output, such as a dataclass
-        try:
-            return result, copy_json(to_jsonable_python(result.output))
-        except ValueError as error:
-            raise RunweaveError("The output has no JSON form.", kind="invalid_output") from error
-
-    async def _catch_failure(self, who: str, case: Case, work: Awaitable[T]) -> T | str:
-        """Return the work's result, or the error's kind if it fails or times out."""
-        deadline = self._now() + self._plan.timeout
-        try:
-            with anyio.CancelScope(deadline=deadline):
-                value = await work
-                if self._now() <= deadline:  # it may have blocked past the deadline
-                    return value
-        except CannotStart:
-            raise  # our own failure is no evidence about the candidate
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # If the evaluation is being stopped, the error says nothing about the trial.
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            log = logging.getLogger(f"runweave.eval.{who}")
-            log.debug("The %s failed on the case %r.", who, case.id, exc_info=True)
-            return error.kind if isinstance(error, RunweaveError) else type(error).__name__
-        return "timeout"
+            with strays if rules.guarded else nullcontext():
+                async with anyio.create_task_group() as workers:
+                    for _ in range(min(concurrency, len(wanted))):
+                        workers.start_soon(work, queue)
+        except ExceptionGroup as group:  # a full disk, say, fails every worker at once
+            raise group.exceptions[0] from group.exceptions[0].__cause__
+        return Report(plan, finished)
 
 
-async def _mark(
-    scorer: Scorer, function: Callable[..., Awaitable[Any]], output: Any, case: Case
-) -> Mark:
-    if isinstance(case.input, dict | list) or isinstance(case.expected, dict | list):
-        case = replace(case)  # a copy, so that no scorer changes what later trials see
-    score = await function(copy_json(output), case)
-    value, rationale = (score.value, score.rationale) if isinstance(score, Score) else (score, None)
-    if not hasattr(value, "__float__") or not 0 <= float(value) <= 1:
-        raise RunweaveError("A score must be a number from 0 to 1.", kind="invalid_score")
-    rationale = None if rationale is None else well_formed(rationale[:_MAX_RATIONALE])
-    return Mark(scorer.name, float(value), float(value) >= scorer.threshold, rationale)
+async def _finish(
+    trials: Trials,
+    case: Case,
+    index: int,
+    entry: Entry | None,
+    cache: TrialCache | None,
+    retry_errors: bool,
+) -> Trial:
+    """Make the attempt and the marks that the cache lacks, and keep them."""
+    earlier = entry.attempted.trial if entry else None
+    # A call with no stand-in is what the target chose to do, and no accident.
+    is_retry = retry_errors and earlier is not None and earlier.error not in (None, NO_STAND_IN)
+    if is_new := entry is None or is_retry:
+        entry = Entry(await trials.attempt(case, index, earlier.retries + 1 if earlier else 0), {})
+    assert entry is not None
+    if cache is None:
+        return await trials.judge(case, entry.attempted, {})
+    known, trial = cache.known_marks(case, entry), None
+    try:
+        trial = await trials.judge(case, entry.attempted, known)
+    finally:  # the attempt has been paid for, even if the scoring is interrupted
+        marks = trial.scores if trial else ()
+        if is_new or len(marks) > len(known):
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(cache.put, case, entry, marks)
+    return trial
+
+
+def _select(dataset: Dataset, tags: Sequence[str], skip_tags: Sequence[str]) -> list[Case]:
+    if unknown := set(tags) - {tag for case in dataset.cases for tag in case.tags}:
+        raise InvalidInput(f"No case has the tag {min(unknown)!r}. Check its spelling.")
+    if not (cases := [case for case in dataset.cases if is_selected(case.tags, tags, skip_tags)]):
+        raise InvalidInput("These tags leave no case to run. Skip fewer.")
+    return cases
+
+
+def choose_scorers(
+    given: Iterable[Scorer | ScoreFunction] | None, cases: Sequence[Case]
+) -> list[Scorer]:
+    """Name the scorers, and see that one checks the calls of any case that lists them."""
+    listing = sum(case.calls is not None for case in cases)
+    if given is None:
+        # A model rarely repeats a text, so the calls of a case that lists them decide alone.
+        exact = exact_match()
+        unless = replace(exact, function=_unless_calls(exact.function))
+        given = [exact] if not listing else [unless] if listing < len(cases) else []
+    chosen = [
+        each
+        if isinstance(each, Scorer)
+        else Scorer(getattr(each, "__name__", type(each).__name__), each)
+        for each in given
+    ]
+    is_checked = not listing or any(scorer.name == SAME_CALLS for scorer in chosen)
+    return chosen if is_checked else [*chosen, same_calls()]
+
+
+def _unless_calls(score: Callable[..., Any]) -> ScoreFunction:
+    async def unless(output: Any, case: Case) -> Any:
+        return await score(output, case) if case.calls is None else None
+
+    return unless
+
+
+def _declared_writes(target: object) -> list[str]:
+    held = getattr(target, "capabilities", ())
+    held = held if isinstance(held, Iterable) else ()
+    return sorted(
+        each.name
+        for each in held
+        if getattr(each, "effect", "pure") not in HARMLESS and each.kind != "agent"
+    )

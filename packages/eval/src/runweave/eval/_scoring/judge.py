@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from runweave.core import Budget, InvalidInput, Usage, digest
 from runweave.core.extend import Meter, dump_json
 
-from .._inputs.dataset import ABSENT, Case
+from .._inputs.case import ABSENT, Case
 from .._inputs.validation import require_name, require_share
 from .scorers import Score, Scorer
 

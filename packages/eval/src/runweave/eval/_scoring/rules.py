@@ -10,7 +10,7 @@ from typing import Any, Self
 from runweave.core import InvalidInput, digest
 from runweave.core.extend import copy_json
 
-from .._inputs.dataset import ABSENT, Case
+from .._inputs.case import ABSENT, Case
 from .scorers import Score, Scorer, same_json
 
 

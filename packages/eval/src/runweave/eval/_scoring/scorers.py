@@ -7,8 +7,8 @@ from typing import Any
 from runweave.core import InvalidInput, RunweaveError
 from runweave.core.extend import copy_json
 
-from .._inputs.dataset import ABSENT, Case
-from .._inputs.validation import require_name, require_share, takes
+from .._inputs.case import ABSENT, Case
+from .._inputs.validation import parameters, require_name, require_share, takes
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,13 +19,14 @@ class Score:
     rationale: str | None = None
 
 
-ScoreFunction = Callable[[Any, Case], float | Score | Awaitable[float | Score]]
+ScoreFunction = Callable[..., float | Score | Awaitable[float | Score | None] | None]
 
 
 @dataclass(frozen=True, slots=True)
 class Scorer:
     """A named function from `(output, case)` to a bool, a number from 0 to 1 or a `Score`.
 
+    It abstains by returning None, and gets the `Trajectory` if it names a parameter `trajectory`.
     A trial passes it by reaching `threshold`. A function that is not async runs in a thread.
     `settings` is JSON for whatever else shapes the score, such as a version of the function:
     reports show it, and neither a cache nor a baseline is used across a change in it.
@@ -40,8 +41,12 @@ class Scorer:
     def __post_init__(self) -> None:
         require_name(self.name, "A scorer's name")
         require_share(self.threshold, "A scorer's threshold")
-        if not takes(self.function, "output", "case"):
-            raise InvalidInput(f"The scorer {self.name!r} needs a function of (output, case).")
+        more = {"trajectory": None} if "trajectory" in parameters(self.function) else {}
+        if not takes(self.function, "output", "case", **more):
+            raise InvalidInput(
+                f"The scorer {self.name!r} needs a function of (output, case), or of "
+                "(output, case, trajectory)."
+            )
         object.__setattr__(self, "settings", copy_json(dict(self.settings), "A scorer's settings"))
 
 

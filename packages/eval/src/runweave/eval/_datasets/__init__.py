@@ -1,0 +1,1 @@
+"""Datasets, and the forms of their files."""

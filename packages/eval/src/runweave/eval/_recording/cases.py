@@ -1,0 +1,74 @@
+"""`case_from_run`. What reads a store is imported only when it is called."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from runweave.core import InvalidInput, JsonObject, Store, digest, get_execution
+
+from .._inputs.calls import ANY
+from .._inputs.case import ABSENT, Case, read_names
+from .redaction import Pseudonyms, Redactor, redacted
+
+
+async def case_from_run(
+    store: Store,
+    run_id: str,
+    *,
+    id: str | None = None,
+    tags: Sequence[str] = (),
+    input: Any = ABSENT,
+    ignore: Sequence[str] = (),
+    real: Sequence[str] = (),
+    redactor: Redactor | bool = True,
+) -> Case:
+    """Make a case of a completed run: its calls are expected, and their results stand in.
+
+    `input` is needed for a run that did not store its own, such as a workflow's. Arguments named
+    in `ignore` may have any value. Steps and tools named in `real` run again, with stand-ins for
+    the calls inside them. All content goes through `redactor`, by default `Pseudonyms()`.
+    """
+    from .calls import read_calls
+    from .inputs import read_exchange
+
+    ignore, real = read_names(ignore, "The names to ignore"), read_names(real, "The names in real")
+    if (run := await get_execution(store, run_id)).status != "completed":
+        raise InvalidInput(
+            f"{run_id!r} is {run.status}, so its calls are no example to follow. Add a run that "
+            "has completed."
+        )
+    exchange, found = (
+        await read_exchange(store, run, input),
+        await read_calls(store, run_id, real, ignore),
+    )
+    content: JsonObject = exchange | {"calls": found.calls, "stand_ins": found.stand_ins}
+    content |= {"answers": found.answers} if found.answers else {}
+    name = run_id
+    if redactor is not False:
+        redactor = Pseudonyms() if redactor is True else redactor
+        content = _redact(redactor, content)
+        if redactor.redact(run_id) != run_id:
+            name = f"run-{digest(run_id)[:12]}"
+    return Case(
+        name if id is None else id,
+        tags=tags,
+        metadata={"run": name, "started": run.started.isoformat(timespec="seconds")},
+        real=real or None,
+        recorded=True,
+        **content,
+    )
+
+
+def _redact(redactor: Redactor, content: JsonObject) -> JsonObject:
+    def clean(pattern: JsonObject) -> JsonObject:
+        return {k: v if k == "name" else redacted(redactor, v) for k, v in pattern.items()}
+
+    listed = ("calls", "stand_ins")
+    safe = {
+        name: list(map(clean, part)) if name in listed else redacted(redactor, part)
+        for name, part in content.items()
+    }
+    if safe != content:  # a step's input is known only by a digest, which may no longer fit
+        for pattern in (*safe["calls"], *safe["stand_ins"]):
+            if isinstance(given := pattern["arguments"], dict) and [*given] == ["input_digest"]:
+                pattern["arguments"] = {"input_digest": ANY}
+    return safe
