@@ -132,7 +132,7 @@ def test_a_regression_exits_2_and_still_writes_every_report():
 def test_a_mistake_exits_1_in_one_line_before_anything_runs(words, message, capsys):
     Path("bad.jsonl").write_text(Path("cases.jsonl").read_text() + "\n{")
     Path("cases.py").write_text("{")
-    write_cases(Path("numbered.jsonl"), [1])
+    write_cases(Path("numbered.jsonl"), [1.5])
     if "old.json" in words:
         main(["run", *flags(output="old.json"), *RIGHT])
 

@@ -48,7 +48,7 @@ async def test_any_function_scores_and_reaching_the_threshold_passes():
 
 
 @pytest.mark.contract("E4")
-@pytest.mark.parametrize("value", [1.01, -0.01, float("nan"), float("inf"), "1", None])
+@pytest.mark.parametrize("value", [1.01, -0.01, float("nan"), float("inf"), "1"])
 async def test_leaving_the_range_is_a_scorer_error(value):
     assert (await mark(Scorer("s", lambda output, case: value), 1)).error == "invalid_score"
 

@@ -1,9 +1,11 @@
 """Each case as a test of its own."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from runweave.core import RunOptions
+from runweave.core.extend import block_on
 
 from ._datasets.dataset import Dataset
 from ._gating.sections import explanation, problems
@@ -25,7 +27,7 @@ def each_case(dataset: Dataset | StrPath) -> Any:
     return pytest.mark.parametrize("case", cases, ids=[case.id for case in cases])
 
 
-async def assert_passes(
+def assert_passes(
     target: Target,
     case: Case,
     *,
@@ -38,10 +40,11 @@ async def assert_passes(
 ) -> tuple[Trial, ...]:
     """Run one case as `evaluate` does, and raise `AssertionError` with expected beside got.
 
-    A write runs only if `real` names it.
+    A write runs only if `real` names it. Like `run_sync`, it has an event loop of its own.
     """
     __tracebackhide__ = True
-    report = await evaluate(
+    work = partial(
+        evaluate,
         target,
         Dataset("test", "1", [case]),
         candidate_version="test",
@@ -53,6 +56,7 @@ async def assert_passes(
         keep_failures=True,
         options=options,
     )
+    report = block_on(work, store=(options or {}).get("store"))
     if report.summary.passed < samples:
         lines = explanation(report.trials)
         if report.summary.target_errors or report.summary.scorer_errors:

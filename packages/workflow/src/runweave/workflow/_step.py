@@ -125,10 +125,8 @@ class Step(Node[In_contra, Out_co]):
                         await self._body.call(argument, child, call), flow.readers
                     )
 
-        # An agent or a workflow acts only through effects, and a function may do anything.
-        about = {} if self._body.durable else {"runweave.step.function": True}
         request = EffectRequest(
-            Capability(name, kind="extension", id=f"step:{name}", effect=effect, metadata=about),
+            Capability(name, kind="extension", id=f"step:{name}", effect=effect),
             digest(plain(value))[:16],
             kind="step",
             name=name,

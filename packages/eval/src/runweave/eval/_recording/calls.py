@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from runweave.core import InboxItem, InvalidInput, JsonObject, Store
-from runweave.core.extend import Checkpoint, segment
+from runweave.core.extend import segment
 from runweave.effect import Answer, CallRecord, Inbox, list_calls
 
 from .._inputs.calls import ANY
@@ -36,7 +36,7 @@ async def read_calls(
                     f"with stand-ins for its own calls, add the run with --real {outer}.",
                     stacklevel=3,
                 )
-        elif call.kind != "model" and not await _only_holds_work(store, id, call):
+        elif call.kind != "model" and not _only_holds_work(call):
             approval = approvals.get(f"{segment(id)}/{call.path}")
             if call.record is None and (approval is None or approval.approved):
                 continue  # it was given up before it began
@@ -60,14 +60,11 @@ def _delegates(call: CallRecord) -> bool:
     return call.kind == "agent" and (call.record is None or call.record.resumable)
 
 
-async def _only_holds_work(store: Store, id: str, call: CallRecord) -> bool:
-    """Say whether it is the step of an agent, a workflow or a pattern, or one inside a tool."""
+def _only_holds_work(call: CallRecord) -> bool:
+    """Say whether it is a step that acts only through effects, or a step inside a tool."""
     if call.kind != "step" or call.record is None:
         return False
-    if call.input is None:  # a workflow's step has the digest of its input
-        return True
-    began = await Checkpoint.first_payload(store, f"{segment(id)}/{call.path}")
-    return call.record.resumable and began is not None
+    return call.record.resumable or (call.input is None and "/step-" in call.path)
 
 
 def _pattern(call: CallRecord, ignore: Collection[str]) -> JsonObject:

@@ -2,8 +2,8 @@
 
 Invariants:
 
-- A handler is entered only for a model call, for work that acts through effects of its own (a
-  delegation, an agent step, a nested workflow), or for a call that `StandIns` says is real.
+- A handler is entered only for a model call, for work that acts only through effects of its own (a
+  delegation or a resumable step), or for a call that `StandIns` says is real.
 - Once a call has had no stand-in, nothing more of the trial runs, whatever the target catches.
 """
 
@@ -105,13 +105,14 @@ class Watch(Interceptor):
             self._stop(run, self.stopped)
         if request.kind == "model":
             return await handler(call)
-        seen = None if _only_holds_work(request) else _describe(request)
-        with self._span((run.execution.id, call.id), seen) as span:
+        seen = _describe(request)
+        passes = _holds_work(request) and self._stand_ins.find(seen) is None
+        is_call = not (passes and request.kind == "step")
+        with self._span((run.execution.id, call.id), seen if is_call else None) as span:
             await anyio.lowlevel.checkpoint()  # concurrent calls overlap, even if they are instant
-            if seen is None:
+            if not is_call:
                 return await handler(call)
-            delegates = _delegates(request) and self._stand_ins.find(seen) is None
-            if delegates or self._stand_ins.is_real(seen):
+            if passes or self._stand_ins.is_real(seen):
                 if seen.writes and not self._stand_ins.is_named_real(seen):
                     _warn(seen)
                 output = await handler(call)
@@ -203,13 +204,14 @@ def _delegates(request: EffectRequest) -> bool:
     return request.kind == "agent" and request.resumable
 
 
-def _only_holds_work(request: EffectRequest) -> bool:
-    """Say whether it is a step that is no call: an agent's, a workflow's or a real tool's own."""
-    if request.kind != "step" or "runweave.step.function" in request.capability.metadata:
-        return False
-    around = _SPAN.get()
-    is_in_tool = around and around.call and around.call.validated is not None
-    return request.resumable or bool(is_in_tool)
+def _holds_work(request: EffectRequest) -> bool:
+    """Say whether it runs unless a stand-in names it: it acts only through effects of its own.
+
+    A `ToolContext.step`, which has no input, runs too: it is reached only in a tool that is real.
+    """
+    if request.kind == "step" and request.input is None and (around := _SPAN.get()):
+        return request.resumable or around.call is not None
+    return request.resumable and request.kind in ("agent", "step")
 
 
 def _describe(request: EffectRequest) -> Call:
@@ -217,7 +219,7 @@ def _describe(request: EffectRequest) -> Call:
     return Call(
         capability.name,
         {"input_digest": input} if request.kind == "step" else input,
-        writes=capability.effect not in HARMLESS and not _delegates(request),
+        writes=capability.effect not in HARMLESS and not _holds_work(request),
         capability=capability.id,
         validated=request.arguments.validated() if request.arguments else None,
     )
