@@ -4,7 +4,7 @@ from functools import partial
 
 from runweave.core import Run, Store
 from runweave.core.extend import Checkpoint, parsing, segment
-from runweave.effect import EffectRecord, effects_of
+from runweave.effect import EffectRecord, Unfinished, effects_of
 from runweave.model import Message
 
 from .transcript import KIND, VERSION, Transcript
@@ -24,7 +24,8 @@ async def transcripts_of(run: Run) -> dict[str, tuple[Message, ...]]:
 
     found = {}
     for checkpoint in agents:
-        path, transcript = checkpoint.id.partition("/")[2], Transcript(checkpoint)
+        path = checkpoint.id.partition("/")[2]
+        transcript = Transcript(checkpoint, await Unfinished.of(run, path))
         await transcript.load(partial(find, path))
         found[path] = transcript.snapshot()
     return found

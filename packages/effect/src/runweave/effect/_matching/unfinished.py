@@ -19,9 +19,11 @@ class Unfinished:
         self._ledger, self._path_of = ledger, path_of
 
     @classmethod
-    async def of(cls, run: Run) -> Self:
-        """Follow an open run. What it says is always up to date."""
+    async def of(cls, run: Run, path: str | None = None) -> Self:
+        """Follow a run, or the one at `path` in its tree. What it says is always up to date."""
         invocation = await Invocation.of(run)
+        if path is not None:
+            return cls(invocation.ledger, lambda name: f"{path}/{name}" if path else name)
         return cls(invocation.ledger, partial(invocation.matcher.path_of, run))
 
     @classmethod
