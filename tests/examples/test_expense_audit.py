@@ -365,9 +365,8 @@ def test_a_real_model_reviews_a_finding(tmp_path, server):
 
     assert work(done) == (1, 1)
     assert done.json["usage"]["tokens"] > 0
-    # Beside tools no grammar binds the answer, and a model this small may give no valid one.
-    verdict = notices(tmp_path)[0].get("verdict", "no verdict")
-    assert verdict in ("fine", "suspicious", "unsure", "no verdict")
+    verdict = notices(tmp_path)[0]["verdict"]
+    assert verdict in ("fine", "suspicious", "unsure")
     assert verdict in (tmp_path / "audit-out/report.md").read_text()
 
 

@@ -36,6 +36,7 @@ from runweave.model import (
     stream,
 )
 from runweave.testkit import Cassette, Exchange, HttpReply, ManualClock, Pause
+from tests.providers.vendors import LOOPBACK, Says
 from tests.providers.wire import ADD, ANTHROPIC, CHAT, KEY, WIRES, events_of
 
 
@@ -390,28 +391,37 @@ async def test_a_lone_surrogate_in_a_prompt_is_sent_escaped(wire):
     assert "a\\ud800" in json.dumps(body)
 
 
+@pytest.mark.contract("M137")
 @pytest.mark.parametrize(
-    ("wire", "folder", "name"),
+    ("folder", "name", "protocol", "more"),
     [
-        pytest.param(wire, folder, name, marks=() if wire is ANTHROPIC else pytest.mark.slow)
-        for wire, folder, name in zip(
-            WIRES,
-            ["openai_chat", "openai_responses", "anthropic", "gemini", "ollama"],
-            ["OpenAIChat", "OpenAIResponses", "Anthropic", "Gemini", "Ollama"],
-            strict=True,
-        )
+        ("anthropic", "Anthropic", "anthropic", ""),
+        *[
+            pytest.param(*row, marks=pytest.mark.slow)
+            for row in [
+                ("anthropic", "VertexAnthropic", "anthropic", "project='p'"),
+                ("openai_chat", "OpenAIChat", "chat", ""),
+                ("openai_responses", "OpenAIResponses", "responses", "provider='azure'"),
+                ("gemini", "Gemini", "gemini", ""),
+                ("gemini", "VertexGemini", "gemini", "project='p'"),
+                ("ollama", "Ollama", "ollama", ""),
+                ("bedrock", "Bedrock", "bedrock", ""),
+            ]
+        ],
     ],
 )
-def test_an_adapter_runs_when_copied_into_an_empty_package(tmp_path, wire, folder, name):
+def test_an_adapter_runs_when_copied_into_an_empty_package(tmp_path, folder, name, protocol, more):
     for part in folder, "_transport":
         shutil.copytree(Path(runweave.providers.__file__).parent / part, tmp_path / "mine" / part)
     program = f"""
 import asyncio, sys
-sys.modules["runweave.providers"] = None
+sys.modules.update(dict.fromkeys(["runweave.providers", "botocore", "google", "genai_prices"]))
+import httpx
 from mine.{folder} import {name}Model
 from runweave.model import complete
-print(asyncio.run(complete({name}Model("m", base_url=sys.argv[1]), "Hi")).text)
+reply = httpx.Response(200, content={getattr(Says("Hello"), protocol)()!r})
+client = httpx.AsyncClient(transport=httpx.MockTransport(lambda _: reply))
+model = {name}Model("m", base_url={LOOPBACK!r}, api_key="k", client=client, {more})
+print(asyncio.run(complete(model, "Hi")).text)
 """
-    with Cassette(Exchange(wire.path, wire.reply())) as cassette:
-        command = [sys.executable, "-c", program, cassette.url]
-        assert subprocess.check_output(command, cwd=tmp_path, text=True) == "Hello\n"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"Hello\n"

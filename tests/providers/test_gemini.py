@@ -42,7 +42,8 @@ async def test_a_request_is_exactly_this():
         "contents": [
             {"role": "user", "parts": [{"text": "Add"}, PICTURE]},
             {"role": "model", "parts": [{"text": "Adding"}, first, second]},
-            {"role": "user", "parts": [*results, PICTURE]},
+            {"role": "user", "parts": results},
+            {"role": "user", "parts": [PICTURE]},
         ],
         "tools": [{"functionDeclarations": [add]}],
         "toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": ["add"]}},

@@ -8,9 +8,12 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
+from runweave import Agent, tool
+from runweave.agent import Reask
 from runweave.model import (
     Message,
     OutputType,
+    PromptTooLong,
     ProviderError,
     TextDelta,
     ToolCall,
@@ -93,6 +96,45 @@ async def test_typed_output_is_enforced(model):
     assert isinstance(wanted.decode(response), Price)
 
 
+class Stock(BaseModel):
+    count: int
+
+
+@pytest.mark.contract("M100", "A140")
+@pytest.mark.parametrize(
+    ("program", "provider", "form", "turns"),
+    [("ollama", "ollama", "%d.", 3), ("llama", "llama-cpp", '{"count": %d}', 2)],
+    ids=["ollama, asked again", "llama.cpp, at once"],
+)
+async def test_an_agent_with_a_typed_output_calls_its_tool_and_gives_its_figure(model, form, turns):
+    asked = []
+
+    @tool(effect="read_only")
+    async def stock(item: str) -> int:
+        """Count an item."""
+        asked.append(item)
+        return 731
+
+    history = []
+    for id, item, count in ("c1", "cups", 40), ("c2", "hats", 58):  # so weak a model needs examples
+        call = ToolCall.of(id, "stock", {"item": item})
+        history += Message.user(f"How many {item}?"), Message.assistant(call)
+        history += Message.tool(ToolResult.of(call, str(count))), Message.assistant(form % count)
+    settings = {"temperature": 0, "max_output_tokens": 32}
+    agent = Agent("a", model, tools=[stock], output=Stock, policies=[Reask()], settings=settings)
+
+    outcome = await agent.run("How many pens?", history=history)
+
+    assert (asked, outcome.output.count, outcome.turns) == (["pens"], 731, turns)
+
+
+@pytest.mark.contract("M113")
+async def test_llama_cpp_finds_a_prompt_too_long(server):
+    async with connect("llama-cpp:smol", base_url=server("llama")) as model:
+        with pytest.raises(PromptTooLong):
+            await complete(model, "1 " * 20_000, max_output_tokens=1)
+
+
 @pytest.mark.parametrize("provider", ["ollama", "openai-chat", "openai", "anthropic"])
 async def test_an_unknown_model_is_the_servers_own_error(server, provider):
     url = address(server, "ollama", provider)
@@ -105,7 +147,7 @@ async def test_an_unknown_model_is_the_servers_own_error(server, provider):
 @pytest.mark.contract("F38")
 async def test_ollama_refuses_a_prompt_that_it_would_have_cut(server):
     async with connect("ollama:smol", base_url=server("ollama")) as model:
-        with pytest.raises(ProviderError, match="context"):
+        with pytest.raises(PromptTooLong, match="context"):
             await complete(model, "1 " * 10_000, max_output_tokens=1)  # denser than is guessed
 
 

@@ -1,13 +1,6 @@
 """Requests, checked against what others wrote: the vendors' SDKs and recorded requests."""
 
-import json
-import types
-import typing
-from collections.abc import Iterable, Sequence
-from functools import cache
-
 import pytest
-from typing_extensions import get_type_hints, is_typeddict
 
 from runweave.model import (
     Audio,
@@ -19,6 +12,7 @@ from runweave.model import (
     ToolCall,
     ToolResult,
 )
+from tests.providers.sdks import check_with_sdk
 from tests.providers.test_recordings import failure, naming, replayed
 from tests.providers.wire import (
     ANTHROPIC,
@@ -34,61 +28,8 @@ from tests.providers.wire import (
     recordings,
 )
 
-
-@cache
-def fields(kind):
-    marked = get_type_hints(kind, include_extras=True)
-    required = {name for name, hint in marked.items() if "Required[" in str(hint)[:30]}
-    return get_type_hints(kind), required
-
-
-def fits(value, kind):
-    """Check JSON against an SDK's type. Unlike pydantic, this allows no unknown key or coercion."""
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if hasattr(kind, "__value__"):
-        return fits(value, kind.__value__)
-    if is_typeddict(kind):
-        hints, required = fields(kind)
-        known = isinstance(value, dict) and required <= value.keys() <= hints.keys()
-        return known and all(fits(item, hints[name]) for name, item in value.items())
-    if origin in (typing.Union, types.UnionType):
-        return any(fits(value, choice) for choice in inner)
-    if origin is typing.Literal:
-        return value in inner
-    if origin in (list, Iterable, Sequence) or "SequenceNotStr" in str(origin):
-        return isinstance(value, list) and all(fits(item, inner[0]) for item in value)
-    return isinstance(value, int | float if kind is float else origin or kind)
-
-
-def check_with_sdk(wire, body):
-    if wire is CHAT:
-        from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-
-        assert fits(body, CompletionCreateParamsStreaming)
-    elif wire is RESPONSES:
-        from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
-
-        assert fits(body, ResponseCreateParamsStreaming)
-    elif wire is ANTHROPIC:
-        from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming
-
-        retired = ("temperature", "top_p")  # from the SDK; older models still take them
-        assert fits(
-            {k: v for k, v in body.items() if k not in retired}, MessageCreateParamsStreaming
-        )
-    elif wire is GEMINI:
-        from google.genai.types import Content, GenerateContentConfig
-
-        config = {**body.pop("generationConfig", {}), **body}
-        for content in config.pop("contents"):
-            Content.model_validate_json(json.dumps(content))
-        GenerateContentConfig.model_validate_json(json.dumps(config))
-    else:
-        from ollama import Options
-        from ollama._types import ChatRequest
-
-        ChatRequest.model_validate(body | {"messages": []})
-        assert body["options"].keys() <= Options.model_fields.keys()
+PROTOCOLS = {CHAT: "chat", RESPONSES: "responses", ANTHROPIC: "anthropic", GEMINI: "gemini"}
+PROTOCOLS[OLLAMA] = "ollama"
 
 
 @pytest.mark.slow
@@ -111,9 +52,9 @@ async def test_a_request_with_everything_fits_the_sdks_types(wire):
             parallel_tools=False,
             policy="allow_emulation",
         )
-        check_with_sdk(wire, dict(body))
+        check_with_sdk(PROTOCOLS[wire], body)
     with pytest.raises((AssertionError, ValueError)):
-        check_with_sdk(wire, body | {"tools": [{"type": 1}]})
+        check_with_sdk(PROTOCOLS[wire], body | {"tools": [{"type": 1}]})
 
 
 @pytest.mark.slow
@@ -127,7 +68,7 @@ async def test_recorded_output_goes_back_in_a_form_that_fits_the_sdks_types(shar
             with naming(name):
                 # Opaque parts are the vendor's own words, with fields that its SDK lacks.
                 if sent := await replayed(protocol, recording, without=Opaque):
-                    check_with_sdk(RECORDED[protocol], sent[0])
+                    check_with_sdk(PROTOCOLS[RECORDED[protocol]], sent[0])
                     checked += 1
     assert checked > 20
 

@@ -105,7 +105,8 @@ def _whole_cost(provider: str, model: str, usage: TokenUsage) -> Decimal | None:
     try:
         for part in usage.raw:
             vendor, listed = (part.model and _find(provider, part.model)) or _find(provider, model)
-            tier = {"service_tier": part.service_tier} if part.service_tier else None
+            facts = {"service_tier": part.service_tier, "speed": usage.raw[0].counts.get("speed")}
+            tier = {name: value for name, value in facts.items() if value}
             total += listed.calc_price(_units(part, usage), vendor, price_context=tier).total_price
     except (ValueError, TypeError):
         return None

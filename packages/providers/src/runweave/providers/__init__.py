@@ -1,4 +1,4 @@
-"""Adapters for the OpenAI, Anthropic, Gemini and Ollama wire protocols."""
+"""Adapters for the OpenAI, Anthropic, Gemini, Bedrock and Ollama wire protocols."""
 
 from ._connect import (
     ConnectedEmbedder,

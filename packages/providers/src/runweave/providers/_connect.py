@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from runweave.model import Embedder, InvalidRequest, Model, Retry, published_price, published_window
 
-from ._presets import CHAT, PRESETS, RESPONSES, Preset
+from ._presets import CHAT, PRESETS, RESPONSES, WINDOWS, Preset
 from ._retrying import Retrying, as_retry
 
 
@@ -86,13 +86,15 @@ def connect(
             del features["audio_input"]
         if settings.get("output_mode"):
             del features["structured_output"]
+    window = next((n for names, n in WINDOWS.items() if re.search(names, base_model)), None)
     if preset.prices and find_spec("genai_prices"):
-        features["context_tokens"] = published_window(preset.prices, base_model)
+        window = published_window(preset.prices, base_model) or window
         if "prices" not in settings:
             settings["prices"] = published_price(
                 preset.prices, base_model, cache=settings.get("cache")
             )
-    for setting, defaults in ("features", features), ("quirks", preset.quirks):
+    features["context_tokens"] = window
+    for setting, defaults in ("features", features), ("quirks", preset.quirks_for(base_model)):
         if isinstance(given := settings.get(setting, {}), Mapping):
             settings[setting] = {**defaults, **given}
     connected: ConnectedModel = _build(adapter, label, model, base_url, api_key, settings)

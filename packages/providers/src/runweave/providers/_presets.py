@@ -1,5 +1,6 @@
 """The table of providers: each one's adapter, address, variables, prices and quirks."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -33,6 +34,15 @@ class Preset:
     features: Mapping[str, str] = field(default_factory=dict)
     quirks: Mapping[str, Any] = field(default_factory=dict)
     """Changes to the fields of `Quirks`, for every model that it serves."""
+    model_quirks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Further changes, by a pattern for the names of the models that they apply to."""
+
+    def quirks_for(self, model: str) -> dict[str, Any]:
+        """Return all the changes to one model's quirks."""
+        quirks = dict(self.quirks)
+        for names, changes in self.model_quirks.items():
+            quirks |= changes if re.search(names, model) else {}
+        return quirks
 
 
 def _compatible(prefix: str, url: str | None, **more: Any) -> Preset:
@@ -46,8 +56,15 @@ _ACCOUNT = {"organization": ("OPENAI_ORG_ID",), "project": ("OPENAI_PROJECT_ID",
 _SELF_HOSTED = {
     "schema_output": "without_tools",
     "reads_schema": False,
+    "force_answer": False,
     "reasoning_field": "template",
 }
+
+WINDOWS = {
+    r"gemini-(2\.5|3|3\.1)-pro(-preview.*)?$": 1_048_576,
+    r"llama-3\.[13]-\d+b-(instant|versatile)$": 131_072,
+}
+"""Context windows that genai-prices lacks, by a pattern for the model's name."""
 
 PRESETS = {
     "openai": Preset(
@@ -122,7 +139,11 @@ PRESETS = {
         embedder=None,
         prices="groq",
         features={"audio_input": "unsupported"},
-        quirks={"schema_output": "without_tools"},
+        quirks={"schema_output": "never", "json_mode": True},
+        model_quirks={
+            "gpt-oss": {"schema_output": "without_tools"},
+            "qwen3-32b": {"efforts": ("none",)},
+        },
     ),
     "deepseek": _compatible(
         "DEEPSEEK",
@@ -143,13 +164,13 @@ PRESETS = {
         "https://api.mistral.ai/v1/",
         prices="mistral",
         quirks={
-            "efforts": ("none", "high"),
             "call_ids": "[A-Za-z0-9]{9}",
             "reply_after_results": True,
             "force_answer": True,
             "seed_field": "random_seed",
             "stream_options": False,
         },
+        model_quirks={"small|medium": {"efforts": ("none", "high")}, "magistral": {"efforts": ()}},
     ),
     "xai": _compatible(
         "XAI",

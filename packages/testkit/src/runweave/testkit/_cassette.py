@@ -22,6 +22,7 @@ __all__ = ["CapturedRequest", "Cassette", "CassetteMismatch", "Exchange", "HttpR
 
 _SECRETS = frozenset(
     {"authorization", "proxy-authorization", "cookie", "api-key", "x-api-key", "x-goog-api-key"}
+    | {"x-amz-security-token"}
 )
 _REDACTED = "[redacted]"
 _MAX_BODY = 256 * 2**20

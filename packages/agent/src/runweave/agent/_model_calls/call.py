@@ -29,6 +29,7 @@ Watch = Callable[[Sequence[ModelEvent]], Awaitable[object]]
 
 _ONE_TURN = Usage(turns=1)
 _WHOLE_HASH = 64
+_TOO_LARGE = 413
 _FAILED = frozenset({"error", "cancelled", "schema_enforcement_failed"})
 
 
@@ -90,7 +91,8 @@ class ModelCall:
         try:
             self.received = await self._send(call, self._request)
         except ModelError as error:
-            if not error.attachment_refused or error.retry == "unsafe_after_visible_output":
+            refused = error.attachment_refused or error.metadata.get("http.status") == _TOO_LARGE
+            if not refused or error.retry == "unsafe_after_visible_output":
                 raise
             # It may be damaged, too large, or part of an earlier input that failed for its sake.
             plain, warnings = omit_media(self._request, lambda *_: True, spare=1)

@@ -1,16 +1,21 @@
 """The built-in policies for calls, answers, delegations and resuming."""
 
+import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from itertools import takewhile
 from typing import Any
 
 from runweave.core import RunweaveError
-from runweave.model import OutputError, Response, ToolCall
+from runweave.model import OutputError, Response, ToolCall, ToolResult
 from runweave.tool import RUN_ENDING, ToolError
 
 from .._errors import PolicyDenied
 from .._route import Delegation
 from .policy import Policy, Proceed, Turn, require_count
+
+_WITHOUT_TOOLS = "runweave.reask_without_tools"
+_LONGEST_QUOTE = 500
 
 
 @dataclass(frozen=True)
@@ -47,13 +52,24 @@ class Excerpt(Policy):
 
 @dataclass(frozen=True)
 class Reask(Policy):
-    """Tells the model why its answer is blank or not of the output type, up to `limit` times."""
+    """Tells the model why its answer is blank or not of the output type, up to `limit` times.
+
+    Some models cannot be held to a schema while they may call tools. One that has had a result from
+    every tool is asked again without them, and so held to it. `needs_tools=False` does that in any
+    case: say so only if a true answer can be given from the input alone.
+    """
 
     limit: int = 1
+    _: KW_ONLY
+    needs_tools: bool = True
     holds_back = False
 
     def __post_init__(self) -> None:
         require_count("Reask", self.limit, 0)
+
+    async def before_turn(self, turn: Turn) -> None:
+        if turn.notes.get(_WITHOUT_TOOLS) == [turn._transcript.input_turn, turn.number]:
+            turn.settings = {**turn.settings, "tool_choice": "none"}
 
     async def review(self, turn: Turn, answer: Response) -> str | None:
         try:
@@ -62,8 +78,22 @@ class Reask(Policy):
             key = f"runweave.reasked.{turn._transcript.input_turn}"
             if error.reason != "refusal" and (asked := turn.notes.get(key, 0)) < self.limit:
                 turn.note(key, asked + 1)
+                unbound = turn.tools and answer.metadata.get("output.mode") == "prompt"
+                if unbound and (not self.needs_tools or _is_done_with_tools(turn, answer)):
+                    turn.note(_WITHOUT_TOOLS, [turn._transcript.input_turn, turn.number + 1])
+                    if said := answer.text.strip()[:_LONGEST_QUOTE]:  # or a weak model loses it
+                        return f"{error.feedback} Keep to what you said: {said}"
                 return error.feedback
         return None
+
+
+def _is_done_with_tools(turn: Turn, answer: Response) -> bool:
+    """Whether every tool has given a result since the user spoke, and this is no garbled call."""
+    recent = takewhile(lambda message: message.role != "user", reversed(turn.transcript))
+    parts = (part for message in recent for part in message.content)
+    used = {part.name for part in parts if type(part) is ToolResult and not part.is_error}
+    called = re.findall(r'"name"\s*:\s*"([^"]*)"', answer.text)
+    return all(tool.name in used and tool.name not in called for tool in turn.tools)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
 """All that the adapters share. Copy this beside an adapter's folder to use it elsewhere."""
 
 from ._adapter import Adapter, ModelSettings
-from ._answers import json_wish
-from ._claude import BINDING_BETA, CLAUDE_DIALECT, Claude
+from ._blocks import BlockEncoder, Blocks, results_and_rest
+from ._claude import BINDING_BETA, Claude
 from ._decoder import Decoder, count
 from ._defaults import LimitRule
 from ._embedding import EmbeddingAdapter
@@ -24,19 +24,19 @@ from ._failures import vendor_error
 from ._framing import Framing, parse, too_large
 from ._google import VertexAdapter
 from ._openai import OpenAIAdapter, OpenAIEncoder, OpenAISettings, openai_credentials, openai_usage
-from ._ordering import ACKNOWLEDGEMENT, OPENING, in_strict_order
-from ._quirks import Quirks, claude_version, gemini_version, quirks_of
+from ._ordering import ACKNOWLEDGEMENT, in_strict_order
+from ._quirks import Quirks, claude_version, gemini_version, gpt_version, quirks_of
 from ._schema import inline_references, with_keywords
 from ._settings import THINKING_BUDGETS, ask_for_call, usual_limits
 
 __all__ = [
     "ACKNOWLEDGEMENT",
     "BINDING_BETA",
-    "CLAUDE_DIALECT",
     "COMMON_IMAGES",
-    "OPENING",
     "THINKING_BUDGETS",
     "Adapter",
+    "BlockEncoder",
+    "Blocks",
     "Claude",
     "Decoder",
     "EmbeddingAdapter",
@@ -58,9 +58,9 @@ __all__ = [
     "count",
     "data_url",
     "gemini_version",
+    "gpt_version",
     "in_strict_order",
     "inline_references",
-    "json_wish",
     "media_type",
     "openai_credentials",
     "openai_usage",
@@ -71,6 +71,7 @@ __all__ = [
     "quirks_of",
     "raw_arguments_of",
     "result_text",
+    "results_and_rest",
     "text_of",
     "too_large",
     "usual_limits",

@@ -21,7 +21,7 @@ from runweave.model import (
     with_prices,
 )
 
-from ._answers import AnswerReader, ask_for_output
+from ._answers import AnswerReader, Asked, ask_for_output
 from ._decoder import Decoder
 from ._defaults import Defaults, LimitRule
 from ._encoder import Encoder, Target
@@ -104,7 +104,7 @@ class Adapter(Endpoint):
         """Return what finds a request's output limits. It must not refer to this adapter."""
         return partial(usual_limits, self._quirks, window, self._least_output)
 
-    def _prepare(self, request: Request) -> tuple[Encoder, AnswerReader | None]:
+    def _prepare(self, request: Request) -> tuple[Encoder, Asked]:
         request, options = self._defaults.apply(request)
         request, warnings = fit_settings(request, self._quirks, options, self)
         can_force = "tool_choice" not in refused_fields(request, self._quirks, options)
@@ -114,7 +114,7 @@ class Adapter(Endpoint):
         )
         encoder = self._encoder(asked.request, target, options)
         encoder.warnings += warnings
-        return encoder, AnswerReader(asked.tool, self._issuer) if asked.tool else None
+        return encoder, asked
 
     def _call_headers(self, encoder: Encoder, context: CallContext) -> dict[str, str]:
         return {}
@@ -128,10 +128,13 @@ class Adapter(Endpoint):
         """Send the request, without retries, and yield the events of each network read."""
         with self._labelling():
             context.cancellation.check()
-            encoder, answers = self._prepare(request)
+            encoder, asked = self._prepare(request)
+            answers = AnswerReader(asked.tool, self._issuer) if asked.tool else None
             path, body = encoder.path(), encoder.encode()
             decoder = self._begin(encoder.request, context)
             decoder.events += encoder.warnings
+            if asked.mode in ("tool", "prompt"):
+                decoder.metadata["output.mode"] = asked.mode
             async with self._post(path, body, self._call_headers(encoder, context)) as reply:
                 if found := request_id(reply.headers):
                     decoder.metadata["provider.request_id"] = self._scrub(found)

@@ -42,6 +42,7 @@ class Asked:
     """A request as it will be encoded. `tool` names the output tool, if it has one."""
 
     request: Request
+    mode: OutputMode | None = None
     tool: str | None = None
 
 
@@ -56,17 +57,19 @@ def json_wish(output: OutputSchema | str, *, tools: bool = False) -> str:
 def ask_for_output(request: Request, quirks: Quirks, issuer: str, *, can_force: bool) -> Asked:
     """Rewrite a request for the way in which its output will be asked for."""
     output = request.output
+    if output != "text" and request.tool_choice == "none" and not quirks.reads_schema:
+        request = replace(request, tools=(), tool_choice="auto")  # so that the grammar may bind
     mode = None if output == "text" else _mode(request, quirks, can_force)
     if mode == "tool" and isinstance(output, OutputSchema):
         return _through_tool(request, output, issuer, force=can_force and quirks.force_answer)
     request = _with_calls_restored(request, None)
-    if mode == "native" and not quirks.reads_schema:
-        return Asked(_instructed(request, json_wish(output)))
+    if mode == "native" and (output == "json" or not quirks.reads_schema):
+        request = _instructed(request, json_wish(output))  # OpenAI's JSON mode demands the word
     if mode == "prompt":
         wish = json_wish(output, tools=bool(request.tools) and request.tool_choice != "none")
         as_json = quirks.json_mode and not request.tools
-        return Asked(replace(_instructed(request, wish), output="json" if as_json else "text"))
-    return Asked(request)
+        request = replace(_instructed(request, wish), output="json" if as_json else "text")
+    return Asked(request, mode)
 
 
 def _mode(request: Request, quirks: Quirks, can_force: bool) -> OutputMode:
@@ -95,7 +98,7 @@ def _through_tool(request: Request, output: OutputSchema, issuer: str, *, force:
     request = _instructed(request, f"{first} your final answer by calling {name}.")
     tools = [*request.tools, tool]
     request = replace(request, tools=tools, output="text")
-    return Asked(replace(request, tool_choice="required") if force else request, name)
+    return Asked(replace(request, tool_choice="required") if force else request, "tool", name)
 
 
 def _instructed(request: Request, words: str) -> Request:

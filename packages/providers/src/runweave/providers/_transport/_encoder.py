@@ -116,6 +116,8 @@ class Encoder:
 
     owned: ClassVar[Set[str]] = frozenset()
     """The fields that options may never set."""
+    opaque_kinds: ClassVar[Set[str]] = frozenset()
+    """The kinds of `Opaque` part that the assistant's messages may hold in this protocol."""
 
     def __init__(self, request: Request, target: Target, options: JsonObject) -> None:
         self.request, self.target, self.options = request, target, options
@@ -201,6 +203,9 @@ class Encoder:
         return parts
 
     def _is_foreign_history(self, part: Opaque, role: str, last: bool) -> bool:
+        if role == "assistant" and not last:  # many servers share a vendor's name, or two protocols
+            ours = part.provider in (self.target.issuer, self.info.provider)
+            return not (ours and part.kind in self.opaque_kinds)
         return self._belongs_elsewhere(part) and not (last and role != "result")
 
     def _with_sendable_id(self, part: ToolCall | ToolResult, pattern: str) -> Part:

@@ -31,7 +31,7 @@ _OUT_OF_CREDIT = r"insufficient_quota|billing_|credit_balance|spend_limit|usage_
 _OUT_OF_CREDIT_SAID = r"Your credit balance is too low|You have reached your specified .*limits"
 _TOO_LONG = re.compile(
     r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) is too long"
-    r"|prompt too long|maximum (context|prompt|model) length|input token count.*exceeds"
+    r"|prompt too long|maximum (context|prompt|model) length|input token count.*(exceeds|up to)"
     r"|exceeds?( the)?( model's)?( available| maximum)? context (window|length|size|limit)"
     r"|(longer|greater) than the (model's )?context length|reduce the length of the messages"
     r"|too many input tokens|range of input length|exceeded model token limit"
@@ -39,7 +39,8 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_MEDIA = re.compile(
-    r"(?<![a-z])(images?|audio|video|document|pdf|mime_?type|media.type|multimodal)(?![a-z])",
+    r"(?<![a-z])((image|video|document|pdf)s?|audio|(mime|media|file).?type|multimodal"
+    r"|file.data|fetch content|download(ing)? (the )?file)(?![a-z])",
     re.IGNORECASE,
 )
 _ADVICE = {

@@ -9,6 +9,11 @@ OPENING = "(The conversation begins.)"
 """What the user is made to say where a conversation must not begin with the assistant."""
 ACKNOWLEDGEMENT = "I have the results."
 """What the assistant is made to say where the user must not follow a tool's result."""
+_SPEAKERS: dict[object, str] = {
+    "reasoning": "assistant",
+    "function_call": "assistant",
+    "function_call_output": "tool",
+}
 
 
 def in_strict_order(
@@ -26,18 +31,22 @@ def in_strict_order(
         last = ordered[-1] if ordered else {}
         if role == "system":
             system = message if system is None else _joined(system, message, text_type)
-        elif role == "tool" or message.get("type") == "function_call_output":
+        elif _speaker(message) == "tool":
             ordered.insert(len(ordered) - (last.get("role") == "user"), message)
         elif role and role == last.get("role") and "type" not in last:
             ordered[-1] = _joined(last, message, text_type)
         else:
             ordered.append(message)
-    if ordered and ordered[0].get("role") == "assistant":
+    if ordered and _speaker(ordered[0]) == "assistant":
         ordered.insert(0, {"role": "user", "content": OPENING})
     for at in range(len(ordered) - 1, 0, -1) if reply_after_results else ():
-        if (ordered[at - 1].get("role"), ordered[at].get("role")) == ("tool", "user"):
+        if (_speaker(ordered[at - 1]), _speaker(ordered[at])) == ("tool", "user"):
             ordered.insert(at, {"role": "assistant", "content": ACKNOWLEDGEMENT})
     return ordered if system is None else [system, *ordered]
+
+
+def _speaker(message: JsonObject) -> Any:
+    return _SPEAKERS.get(message.get("type"), message.get("role"))
 
 
 def _joined(first: JsonObject, second: JsonObject, text_type: str) -> JsonObject:

@@ -13,6 +13,10 @@ _SAMPLING = frozenset({"temperature", "top_p"})
 _OTHER_THINKERS = (
     r"deepseek-(r|v[4-9]|flash)|qwen3|qwq|glm-?[4-9]|kimi|minimax|magistral|think|reason"
 )
+_NEVER_THINK = (
+    r"llama-?[234](?!\d)|gemma-?[23](?!\d)|qwen-?2|phi-?3"
+    r"|codestral|pixtral|ministral|mixtral|mistral-(nemo|large-(latest|2))"
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,6 +48,8 @@ class Quirks:
     reasoning_field: Literal["effort", "openrouter", "deepseek", "qwen", "template"] = "effort"
     reasoning_on_calls: bool = False
     """Whether every message with tool calls needs `reasoning_content`, even an empty one."""
+    effort_with_tools: Literal["any", "unset", "none"] = "any"
+    """What `reasoning` must be beside tools."""
     seed_field: str = "seed"
     stream_options: bool = True
 
@@ -60,6 +66,8 @@ def quirks_of(name: str, *, own_server: bool) -> Quirks:
     quirks = Quirks(thinks=bool(re.search(_OTHER_THINKERS, name)))
     if not own_server:
         quirks = replace(quirks, schema_output="without_tools", reads_schema=False)
+    if not quirks.thinks and re.search(_NEVER_THINK, name):
+        quirks = replace(quirks, efforts=())
     if re.search(r"m(i[sx]|inis|agis|odes|athis)tral|codestral|devstral|pixtral|voxtral", name):
         return replace(quirks, call_ids="[A-Za-z0-9]{9}", reply_after_results=True)
     if re.match(r"deepseek-(chat|reasoner)$", name):
@@ -104,19 +112,23 @@ def _claude(name: str) -> Quirks | None:
     )
 
 
+def gpt_version(name: str) -> tuple[int, int] | None:
+    found = re.search(r"(?:^|[/:.]|chat)gpt-(\d)(?:\.(\d+))?", name.lower())
+    return (int(found[1]), int(found[2] or 0)) if found else None
+
+
 def _openai(name: str) -> Quirks | None:
     if re.search(r"(^|[/:])o[134]($|[-:])", name):
         return Quirks(efforts=_THREE, thinks=True, refused=_SAMPLING, force_answer=True)
-    if not (found := re.search(r"(?:^|[/:.]|chat)gpt-(\d)(?:\.(\d+))?", name)):
+    if (version := gpt_version(name)) is None:
         return None
-    version = int(found[1]), int(found[2] or 0)
     if version < (5, 0) or "-chat" in name:
         return Quirks(efforts=(), force_answer=True)
     if version == (5, 0):
         efforts: Sequence[ReasoningEffort] = _THREE if "codex" in name else ("minimal", *_THREE)
         efforts = ("high",) if "-pro" in name else efforts
         return Quirks(efforts=efforts, thinks=True, refused=_SAMPLING, force_answer=True)
-    always_thinks = "codex" in name or "-pro" in name
+    always_thinks = version >= (6, 1) or bool(re.search("codex|-pro|-astra", name))
     most = EFFORTS.index("max" if version >= (5, 6) else "xhigh" if version >= (5, 2) else "high")
     efforts = EFFORTS[EFFORTS.index("low") : most + 1]
     return Quirks(

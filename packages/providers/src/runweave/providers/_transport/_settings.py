@@ -68,6 +68,15 @@ def refused_fields(request: Request, quirks: Quirks, options: JsonObject) -> set
     return refused
 
 
+def _effort_beside_tools(
+    request: Request, quirks: Quirks, options: JsonObject
+) -> ReasoningEffort | None:
+    free = quirks.effort_with_tools == "any" or "reasoning_effort" in options
+    if free or not request.tools or request.reasoning == "none":
+        return request.reasoning
+    return "none" if quirks.effort_with_tools == "none" else None
+
+
 def fit_settings(
     request: Request, quirks: Quirks, options: JsonObject, model: object
 ) -> tuple[Request, list[ModelWarning]]:
@@ -77,6 +86,9 @@ def fit_settings(
     if request.reasoning != asked and (request.reasoning or asked != "none" or quirks.thinks):
         outcome = f"{request.reasoning!r} was sent" if request.reasoning else "it was left out"
         facts.append(f"{model} does not take reasoning={asked!r}, so {outcome}.")
+    if (effort := _effort_beside_tools(request, quirks, options)) != request.reasoning:
+        request = replace(request, reasoning=effort)
+        facts.append(f"{model} cannot be told to reason beside tools. Use protocol='responses'.")
     refused = refused_fields(request, quirks, options)
     for name in sorted(refused - {"tool_choice"}):
         unset: Any = () if name == "stop" else None

@@ -1,5 +1,6 @@
 """Encodes a request as the body of a message."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -13,7 +14,6 @@ from runweave.model import (
     Media,
     NamedTool,
     Opaque,
-    OutputSchema,
     Part,
     Reasoning,
     Role,
@@ -22,12 +22,11 @@ from runweave.model import (
 )
 
 from .._transport import (
-    CLAUDE_DIALECT,
     COMMON_IMAGES,
+    BlockEncoder,
+    Blocks,
     Claude,
-    Encoder,
     arguments_of,
-    json_wish,
     media_type,
     overlay,
     prose,
@@ -37,8 +36,9 @@ from .._transport import (
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 
-class MessagesEncoder(Encoder):
+class MessagesEncoder(BlockEncoder):
     owned = frozenset({"model", "messages", "system", "stream"})
+    opaque_kinds = frozenset({"block", "container"})
     citations = False
     cache: str | None = None
     max_tokens: int | None = None
@@ -79,10 +79,13 @@ class MessagesEncoder(Encoder):
 
     def body(self) -> JsonObject:
         request, cache = self.request, self.cache
-        system, messages = self._conversation()
+        system, turns = self.conversation()
+        messages = [_message(assistant, blocks) for assistant, blocks in turns]
         body: JsonObject = {"model": self.info.name, "max_tokens": self.claude.limit}
         body["stream"] = self.target.streaming
-        body |= self._tools() | self._output(system) | {"messages": messages}
+        body |= self._tools() | {"messages": messages}
+        if (schema := self.claude_schema(system)) is not None:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         if system:
             body["system"] = system
         if (thinking := self.claude.thinking()) is None:
@@ -113,40 +116,15 @@ class MessagesEncoder(Encoder):
             choice["disable_parallel_tool_use"] = True
         return {"tools": tools, "tool_choice": choice}
 
-    def _output(self, system: list[JsonObject]) -> JsonObject:
-        if (output := self.request.output) == "text":
-            return {}
-        if not isinstance(output, OutputSchema):
-            self.emulate("structured_output", "JSON output has no schema")
-        elif (schema := self.strict_output(output, CLAUDE_DIALECT)) is not None:
-            return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
-        if self.quirks.reads_schema:  # or it has been told already
-            system.append({"type": "text", "text": json_wish(output)})
-        return {}
+    def text_block(self, text: str) -> JsonObject:
+        return {"type": "text", "text": text}
 
-    def _conversation(self) -> tuple[list[JsonObject], list[JsonObject]]:
-        system: list[JsonObject] = []
-        messages: list[JsonObject] = []
-        for role, parts in self.sendable_messages():
-            blocks = self._blocks(parts, role)
-            side = "assistant" if role == "assistant" else "user"
-            if role == "system":
-                system += blocks
-            elif messages and messages[-1]["role"] == side:
-                messages[-1]["content"] += blocks
-            elif blocks:
-                messages.append({"role": side, "content": blocks})
-        for message in messages:
-            if message["role"] == "user":
-                message["content"].sort(key=lambda block: block.get("type") != "tool_result")
-        return system, messages
-
-    def _blocks(self, parts: list[Part] | tuple[Part, ...], role: str) -> list[JsonObject]:
-        blocks: list[JsonObject] = []
+    def blocks(self, parts: Sequence[Part], role: str) -> Blocks:
+        blocks: Blocks = []
         for part in parts:
             if (text := prose(part)) is not None:
                 if text.strip():  # a blank block is rejected
-                    blocks.append({"type": "text", "text": text})
+                    blocks.append(self.text_block(text))
                 elif blocks and blocks[-1].get("type") == "text":
                     blocks[-1] = blocks[-1] | {"text": blocks[-1]["text"] + text}
             elif isinstance(part, Citation):
@@ -168,7 +146,7 @@ class MessagesEncoder(Encoder):
                 blocks.append({"type": "tool_use"} | call | (part.extra or {}))
             elif isinstance(part, ToolResult):
                 result = {"type": "tool_result", "tool_use_id": part.call_id}
-                content = self._blocks(part.content, "tool")
+                content = self.blocks(part.content, "tool")
                 if part.is_error and not content:
                     content = [{"type": "text", "text": "Error"}]
                 blocks.append(result | {"content": content, "is_error": part.is_error})
@@ -194,6 +172,11 @@ class MessagesEncoder(Encoder):
         return block | ({"title": media.name} if media.name else {})
 
 
+def _message(assistant: bool, blocks: Blocks) -> JsonObject:
+    results_first = sorted(blocks, key=lambda block: block.get("type") != "tool_result")
+    return {"role": "assistant" if assistant else "user", "content": results_first}
+
+
 def _thinking(part: Reasoning) -> JsonObject:
     if part.redacted:
         return {"type": "redacted_thinking", "data": part.signature}
@@ -212,6 +195,9 @@ class VertexMessagesEncoder(MessagesEncoder):
     def path(self) -> str:
         verb = "streamRawPredict" if self.target.streaming else "rawPredict"
         return f"models/{quote(self.info.name, safe='@')}:{verb}"
+
+    def takes(self, media: Media, role: Role) -> bool:
+        return media.data is not None and super().takes(media, role)  # neither URLs nor uploads
 
     def defaults(self) -> JsonObject:
         return super().defaults() | {"anthropic_version": "vertex-2023-10-16"}

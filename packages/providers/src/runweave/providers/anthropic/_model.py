@@ -1,5 +1,6 @@
 """The adapters."""
 
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Literal, Unpack
 
@@ -60,7 +61,7 @@ class AnthropicModel(Adapter):
         return {"x-api-key": key}
 
     def _known_quirks(self) -> Quirks:
-        own_server = self._http.url.host.endswith((".anthropic.com", ".googleapis.com"))
+        own_server = self._http.url.host.endswith(".anthropic.com")
         return quirks_of(self._base_model, own_server=own_server)
 
     def _limit_rule(self, window: int | None) -> LimitRule:
@@ -90,3 +91,7 @@ class VertexAnthropicModel(VertexAdapter, AnthropicModel):
 
     _publisher = "anthropic"
     _encoder_type = VertexMessagesEncoder
+
+    def _known_quirks(self) -> Quirks:
+        """Google's default policy for an organisation turns Claude's schema mode off."""
+        return replace(super()._known_quirks(), schema_output="never")

@@ -81,7 +81,7 @@ class ConverseDecoder(Decoder):
 
     def _whole_block(self, content: JsonObject) -> None:
         block = _Block()
-        if (call := content.get("toolUse")) and not call.get("type"):
+        if call := _client_call(content):
             block = self._block(content)
             self.write(block, dump_exact_json(call.get("input") or {}))
         elif thought := content.get("reasoningContent"):
@@ -97,7 +97,7 @@ class ConverseDecoder(Decoder):
         self._stop(block)
 
     def _block(self, start: JsonObject) -> _Block:
-        if not (call := start.get("toolUse")) or call.get("type"):
+        if not (call := _client_call(start)):
             return _Block(start or None)
         self.open(block := _Block(), self.call(call.get("toolUseId"), call["name"]))
         return block
@@ -152,6 +152,12 @@ class ConverseDecoder(Decoder):
         for block in self._unstopped.values():
             self._stop(block)
         self.complete(self._reason, _REASONS)
+
+
+def _client_call(content: JsonObject) -> JsonObject | None:
+    """Return a block's tool call, unless Amazon runs that tool itself."""
+    call: JsonObject | None = content.get("toolUse")
+    return call if call and call.get("type") in (None, "tool_use") else None
 
 
 def _assembled(start: JsonObject, deltas: list[JsonObject]) -> JsonObject:

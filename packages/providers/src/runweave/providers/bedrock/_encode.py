@@ -27,19 +27,18 @@ from runweave.model import (
 from .._transport import (
     ACKNOWLEDGEMENT,
     BINDING_BETA,
-    CLAUDE_DIALECT,
     COMMON_IMAGES,
-    OPENING,
+    BlockEncoder,
+    Blocks,
     Claude,
-    Encoder,
     Quirks,
     arguments_of,
-    json_wish,
     media_type,
     overlay,
     prose,
     raw_arguments_of,
     result_text,
+    results_and_rest,
     text_of,
 )
 
@@ -73,8 +72,9 @@ def claude_of(name: str, request: Request, quirks: Quirks, options: JsonObject) 
     return Claude(name, request, quirks, options.get(_MODEL_FIELDS) or {})
 
 
-class ConverseEncoder(Encoder):
+class ConverseEncoder(BlockEncoder):
     owned = frozenset({"modelId", "messages", "system"})
+    opaque_kinds = frozenset({"block"})
     cache: str | None = None
     _documents = 0
 
@@ -93,7 +93,8 @@ class ConverseEncoder(Encoder):
         return f"{model_path(self.info.name)}/{verb}"
 
     def id_pattern(self) -> str | None:
-        return self.quirks.call_ids or "[A-Za-z0-9_-]{1,64}"
+        usual = "[A-Za-z0-9_-]{1,64}" if self._claude else "[A-Za-z0-9_.:-]{1,64}"
+        return self.quirks.call_ids or usual
 
     def takes(self, media: Media, role: Role) -> bool:
         return role in ("user", "tool") and bool(_format(media) or text_of(media) is not None)
@@ -104,7 +105,8 @@ class ConverseEncoder(Encoder):
 
     def body(self) -> JsonObject:
         request = self.request
-        system, messages = self._conversation()
+        system, turns = self.conversation()
+        messages = [message for turn in turns for message in self._messages(*turn)]
         body: JsonObject = {"messages": messages, **self._tools(), **self._output(system)}
         config = self.settings(
             temperature="temperature",
@@ -122,10 +124,11 @@ class ConverseEncoder(Encoder):
             for blocks in tools, system, messages and messages[-1]["content"]:
                 if blocks and not blocks[-1].keys() & {"reasoningContent", "document"}:
                     blocks.append({"cachePoint": mark})
-        rest = {"system": system, "inferenceConfig": config, _MODEL_FIELDS: self._model_fields()}
+        fields = self._model_fields(config | self.options.get("inferenceConfig", {}))
+        rest = {"system": system, "inferenceConfig": config, _MODEL_FIELDS: fields}
         return body | {name: value for name, value in rest.items() if value}
 
-    def _model_fields(self) -> JsonObject:
+    def _model_fields(self, config: JsonObject) -> JsonObject:
         effort, name = self.request.reasoning, self.target.base_model.lower()
         if self._claude:
             if (fields := self._claude.thinking()) is None:
@@ -136,6 +139,10 @@ class ConverseEncoder(Encoder):
         if effort in (None, "none"):
             return {}
         if "nova-2" in name:
+            if effort == "high" and config.keys() & {"maxTokens", "temperature", "topP"}:
+                effort = "medium"
+                fact = "takes no output limit or sampling with reasoning='high'"
+                self.warn("field.ignored", f"{self.info} {fact}, so 'medium' was sent.")
             return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
         return {"reasoning_config" if "qwen" in name else "reasoning_effort": effort}
 
@@ -157,49 +164,29 @@ class ConverseEncoder(Encoder):
             self.ignore("parallel_tools")
         return {"toolConfig": config}
 
-    def _output(self, system: list[JsonObject]) -> JsonObject:
-        if (output := self.request.output) == "text":
+    def _output(self, system: Blocks) -> JsonObject:
+        schema, output = self.claude_schema(system), self.request.output
+        if schema is None or not isinstance(output, OutputSchema):
             return {}
-        if not isinstance(output, OutputSchema):
-            self.emulate("structured_output", "JSON output has no schema")
-        elif (schema := self.strict_output(output, CLAUDE_DIALECT)) is not None:
-            structure = {"jsonSchema": {"name": output.name, "schema": dump_json(schema)}}
-            return {"outputConfig": {"textFormat": {"type": "json_schema", "structure": structure}}}
-        if self.quirks.reads_schema:  # or it has been told already
-            system.append({"text": json_wish(output)})
-        return {}
+        structure = {"jsonSchema": {"name": output.name, "schema": dump_json(schema)}}
+        return {"outputConfig": {"textFormat": {"type": "json_schema", "structure": structure}}}
 
-    def _conversation(self) -> tuple[list[JsonObject], list[JsonObject]]:
-        system: list[JsonObject] = []
-        joined: list[JsonObject] = []
-        for role, parts in self.sendable_messages():
-            blocks = self._blocks(parts, role)
-            side = "assistant" if role == "assistant" else "user"
-            if role == "system":
-                system += blocks
-            elif joined and joined[-1]["role"] == side:
-                joined[-1]["content"] += blocks
-            elif blocks:
-                joined.append({"role": side, "content": blocks})
-        if joined and joined[0]["role"] == "assistant":
-            joined.insert(0, {"role": "user", "content": [{"text": OPENING}]})
-        return system, [turn for message in joined for turn in self._turns(message)]
-
-    def _turns(self, message: JsonObject) -> list[JsonObject]:
+    def _messages(self, assistant: bool, blocks: Blocks) -> list[JsonObject]:
         """Put results first, or in a message of their own for models that want that."""
-        if message["role"] == "assistant":
-            return [message]
-        results = [block for block in message["content"] if "toolResult" in block]
-        rest = [block for block in message["content"] if "toolResult" not in block]
-        if any("document" in block for block in rest) and not any("text" in b for b in rest):
+        if assistant:
+            return [{"role": "assistant", "content": blocks}]
+        results, rest = results_and_rest(blocks, lambda block: "toolResult" in block)
+        documents = any("document" in block for block in rest)
+        if documents and not any("text" in block for block in rest):
             rest.append({"text": "See the document."})  # one is refused without some text
-        if not (results and rest and self.quirks.reply_after_results):
+        apart = self.quirks.reply_after_results or (documents and self._claude is not None)
+        if not (results and rest and apart):
             return [{"role": "user", "content": results + rest}]
         reply = {"role": "assistant", "content": [{"text": ACKNOWLEDGEMENT}]}
         return [{"role": "user", "content": results}, reply, {"role": "user", "content": rest}]
 
-    def _blocks(self, parts: Sequence[Part], role: str) -> list[JsonObject]:
-        blocks: list[JsonObject] = []
+    def blocks(self, parts: Sequence[Part], role: str) -> Blocks:
+        blocks: Blocks = []
         for part in parts:
             if (text := prose(part)) is not None:
                 blocks += [{"text": text}] if text.strip() else []  # a blank block is rejected
@@ -231,7 +218,7 @@ class ConverseEncoder(Encoder):
 
     def _result(self, result: ToolResult) -> list[JsonObject]:
         """Models differ in the media that a result may hold, so all of it follows the result."""
-        attached = self._blocks([part for part in result.content if prose(part) is None], "tool")
+        attached = self.blocks([part for part in result.content if prose(part) is None], "tool")
         if attached:
             attached.insert(0, {"text": f"Attached to the result of {result.call_id}:"})
         flagged = self._offers_tools and self._claude is not None  # not every model has `status`

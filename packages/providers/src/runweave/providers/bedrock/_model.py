@@ -20,6 +20,7 @@ from .._transport import (
     ModelSettings,
     Quirks,
     Target,
+    claude_version,
     overlay,
     quirks_of,
 )
@@ -92,8 +93,9 @@ class BedrockModel(_Bedrock, Adapter):
     def _known_quirks(self) -> Quirks:
         name = self._base_model.lower()
         known = quirks_of(name, own_server=False)
-        if "claude" in name:
-            return known
+        if "claude" in name:  # of the later ones, some have no schema mode over Converse
+            has_schemas = claude_version(name) in ((4, 5), (4, 6))
+            return replace(known, schema_output="always" if has_schemas else "never")
         if "nova" in name:
             efforts: Any = ("none", "low", "medium", "high") if "nova-2" in name else ()
             return replace(known, efforts=efforts, schema_output="never", force_answer=True)

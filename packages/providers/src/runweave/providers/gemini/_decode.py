@@ -76,7 +76,8 @@ class GeminiDecoder(Decoder):
         if by_tools := count(usage, "toolUsePromptTokenCount"):  # what Google's own tools read
             asked = (asked or 0) + by_tools
         if asked is not None or made is not None:
-            cached, raw = count(usage, "cachedContentTokenCount"), (VendorUsage("gemini", usage),)
+            cached = count(usage, "cachedContentTokenCount")
+            raw = (VendorUsage("gemini", usage, service_tier=_tier(usage)),)
             self.report(
                 TokenUsage(asked, made, cached_tokens=cached, reasoning_tokens=thought, raw=raw)
             )
@@ -115,6 +116,12 @@ class GeminiDecoder(Decoder):
             self.end(key, signature)
         else:
             self.write(key, text, Reasoning(provider=self.issuer) if thought else _TEXT)
+
+
+def _tier(usage: JsonObject) -> str | None:
+    """Read `flex` from `serviceTier`, or from Vertex AI's `ON_DEMAND_FLEX`."""
+    said = usage.get("serviceTier") or usage.get("trafficType")
+    return said.lower().rpartition("_")[2] if type(said) is str else None
 
 
 def _failure(message: str, reason: object) -> ProviderError:

@@ -1,6 +1,7 @@
 """Encodes a request as the body of `generateContent`."""
 
 import mimetypes
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from runweave.core import JsonObject
@@ -19,14 +20,15 @@ from runweave.model import (
 )
 
 from .._transport import (
-    OPENING,
     THINKING_BUDGETS,
-    Encoder,
+    BlockEncoder,
+    Blocks,
     arguments_of,
     gemini_version,
     media_type,
     prose,
     result_text,
+    results_and_rest,
     text_of,
     with_keywords,
 )
@@ -47,8 +49,9 @@ def model_path(name: str) -> str:
     return f"models/{quote(name.removeprefix('models/'), safe='@')}"
 
 
-class GeminiEncoder(Encoder):
+class GeminiEncoder(BlockEncoder):
     owned = frozenset({"contents", "systemInstruction", "system_instruction"})
+    opaque_kinds = frozenset({"part"})
     mark_foreign_calls = True
 
     def path(self) -> str:
@@ -62,7 +65,7 @@ class GeminiEncoder(Encoder):
 
     def body(self) -> JsonObject:
         request = self.request
-        body = self._conversation() | self._tools()
+        body = self._contents() | self._tools()
         config = self.settings(
             temperature="temperature",
             top_p="topP",
@@ -107,39 +110,32 @@ class GeminiEncoder(Encoder):
             self.ignore("parallel_tools")
         return body
 
-    def _conversation(self) -> JsonObject:
-        system: list[JsonObject] = []
-        contents: list[JsonObject] = []
-        for role, given in self.sendable_messages():
-            parts = self._parts(given)
-            side = "model" if role == "assistant" else "user"
-            if role == "system":
-                system += parts
-            elif contents and contents[-1]["role"] == side:
-                # Roles must alternate, and all the answers to one step must share a message.
-                merged = contents[-1]["parts"] + parts
-                contents[-1]["parts"] = sorted(merged, key=lambda p: "functionResponse" not in p)
-            elif parts:
-                contents.append({"role": side, "parts": parts})
-        if contents and contents[0]["role"] == "model":
-            contents.insert(0, {"role": "user", "parts": [{"text": OPENING}]})
+    def _contents(self) -> JsonObject:
+        system, turns = self.conversation()
+        contents = [
+            {"role": "model" if assistant else "user", "parts": parts}
+            for assistant, blocks in turns
+            # The results of one step share a message, which holds nothing else.
+            for parts in results_and_rest(blocks, lambda part: "functionResponse" in part)
+            if parts
+        ]
         return {"contents": contents} | ({"systemInstruction": {"parts": system}} if system else {})
 
-    def _parts(self, given: list[Part]) -> list[JsonObject]:
-        parts: list[JsonObject] = []
-        attached: list[JsonObject] = []
-        first_call = next((part for part in given if isinstance(part, ToolCall)), None)
-        for part in given:
-            if isinstance(part, Reasoning) and part.redacted and parts:  # it signs the part before
-                parts[-1] = parts[-1] | {"thoughtSignature": part.signature}
+    def blocks(self, parts: Sequence[Part], role: str) -> Blocks:
+        sent: Blocks = []
+        attached: Blocks = []
+        first_call = next((part for part in parts if isinstance(part, ToolCall)), None)
+        for part in parts:
+            if isinstance(part, Reasoning) and part.redacted and sent:  # it signs the part before
+                sent[-1] = sent[-1] | {"thoughtSignature": part.signature}
             elif isinstance(part, ToolResult):
-                parts.append(self._result(part))
+                sent.append(self._result(part))
                 attached += [self._part(item) for item in part.content if prose(item) is None]
-            elif (encoded := self._part(part)) != {"text": ""} or len(given) == 1:
+            elif (encoded := self._part(part)) != {"text": ""} or (role, len(parts)) == ("user", 1):
                 if part is first_call and not self.issued(first_call):
                     encoded["thoughtSignature"] = self._unsigned(first_call)
-                parts.append(encoded)
-        return parts + attached
+                sent.append(encoded)
+        return sent + attached
 
     def _unsigned(self, call: ToolCall) -> str:
         if not self.mark_foreign_calls:
@@ -151,9 +147,12 @@ class GeminiEncoder(Encoder):
         if not result.name:
             raise self.unfit(result, "without the tool's name", "Make it with ToolResult.of.")
         response = {"error" if result.is_error else "output": result_text(result, flag=False)}
-        return {
-            "functionResponse": {"id": result.call_id, "name": result.name, "response": response}
-        }
+        named = self.names(result.call_id, result.name)
+        return {"functionResponse": named | {"response": response}}
+
+    def names(self, id: str, name: str) -> JsonObject:
+        """Return the fields that tie a result to its call."""
+        return {"id": id, "name": name}
 
     def _part(self, part: Part) -> JsonObject:
         signature = part.signature if isinstance(part, Text | Reasoning | ToolCall) else None
@@ -163,7 +162,7 @@ class GeminiEncoder(Encoder):
         if isinstance(part, Reasoning):
             return {"text": part.text, "thought": True} | signed
         if isinstance(part, ToolCall):
-            call = {"id": part.id, "name": part.name, "args": arguments_of(part)}
+            call = self.names(part.id, part.name) | {"args": arguments_of(part)}
             return {"functionCall": call} | signed
         if isinstance(part, Media) and part.data is not None:
             kind = part.media_type
@@ -177,3 +176,10 @@ class GeminiEncoder(Encoder):
         if isinstance(part, Opaque) and part.kind == "part":
             return part.value
         raise self.unfit(part, "of this kind")
+
+
+class VertexGeminiEncoder(GeminiEncoder):
+    """Vertex AI may refuse a call's id, and matches results to calls by their names and order."""
+
+    def names(self, id: str, name: str) -> JsonObject:
+        return {"name": name}

@@ -1,13 +1,13 @@
 """The adapters."""
 
-from typing import Any, Literal, Unpack
+from typing import Any, ClassVar, Literal, Unpack
 
 from runweave.core import JsonObject
 from runweave.model import Features, InvalidRequest, Request
 
 from .._transport import Adapter, EmbeddingAdapter, Encoder, ModelSettings, Target, VertexAdapter
 from ._decode import GeminiDecoder
-from ._encode import GeminiEncoder, model_path
+from ._encode import GeminiEncoder, VertexGeminiEncoder, model_path
 
 
 class GeminiModel(Adapter):
@@ -22,6 +22,7 @@ class GeminiModel(Adapter):
     _default_url = "https://generativelanguage.googleapis.com/v1beta/"
     _features = Features.native()
     _decoder = GeminiDecoder
+    _encoder_type: ClassVar[type[GeminiEncoder]] = GeminiEncoder
     _limit_paths = (("generationConfig", "maxOutputTokens"),)
 
     def __init__(
@@ -40,7 +41,7 @@ class GeminiModel(Adapter):
         return {"x-goog-api-key": key}
 
     def _encoder(self, request: Request, target: Target, options: JsonObject) -> Encoder:
-        encoder = GeminiEncoder(request, target, options)
+        encoder = self._encoder_type(request, target, options)
         encoder.mark_foreign_calls = self._foreign_calls == "mark"
         return encoder
 
@@ -49,6 +50,7 @@ class VertexGeminiModel(VertexAdapter, GeminiModel):
     """Gemini on Vertex AI. It also takes `project`, `location` and google-auth `credentials`."""
 
     _publisher = "google"
+    _encoder_type = VertexGeminiEncoder
 
 
 class GeminiEmbedder(EmbeddingAdapter):

@@ -16,7 +16,9 @@ from runweave.model import (
     Part,
     Reasoning,
     ReasoningEffort,
+    Refusal,
     Role,
+    Text,
     ToolCall,
     ToolResult,
 )
@@ -90,6 +92,10 @@ class ChatEncoder(OpenAIEncoder):
     def id_pattern(self) -> str | None:
         return self.quirks.call_ids or (".{1,40}" if self.official else None)
 
+    def issued(self, part: Text | Reasoning | Refusal | ToolCall | Citation) -> bool:
+        from_responses = (part.extra or {}).keys() & {"id", "item"}  # as the same server spoke
+        return super().issued(part) and not from_responses
+
     def _messages(self) -> Iterator[JsonObject]:
         # A tool message holds only text, and all tool messages must be adjacent.
         attached: list[JsonObject] = []
@@ -107,10 +113,10 @@ class ChatEncoder(OpenAIEncoder):
             if attached:
                 yield {"role": "user", "content": attached}
                 attached = []
-            if role == "assistant":
-                yield self._assistant(rest)
-            else:
+            if role != "assistant":
                 yield {"role": "user" if role == "tool" else role, "content": self._content(rest)}
+            elif (said := self._assistant(rest))["content"] != "":  # which Mistral refuses
+                yield said
         if attached:
             yield {"role": "user", "content": attached}
 

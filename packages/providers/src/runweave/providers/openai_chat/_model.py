@@ -1,5 +1,6 @@
 """The adapters."""
 
+from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 from runweave.core import JsonObject
@@ -10,7 +11,9 @@ from .._transport import (
     Encoder,
     OpenAIAdapter,
     OpenAISettings,
+    Quirks,
     Target,
+    gpt_version,
     openai_credentials,
 )
 from ._decode import ChatDecoder
@@ -40,6 +43,12 @@ class OpenAIChatModel(OpenAIAdapter):
         super().__init__(name, **settings)
         usual = "max_completion_tokens" if self._official else "max_tokens"
         self._limit_field = limit_field or usual
+
+    def _known_quirks(self) -> Quirks:
+        known, version = super()._known_quirks(), gpt_version(self._base_model) or (0, 0)
+        if not self._official or version < (5, 4) or "none" not in known.efforts:
+            return known
+        return replace(known, effort_with_tools="none" if version >= (5, 6) else "unset")
 
     def _encoder(self, request: Request, target: Target, options: JsonObject) -> Encoder:
         encoder = ChatEncoder(request, target, options)

@@ -38,6 +38,7 @@ _FILES = ("application/pdf", "application/msword", "application/rtf", "applicati
 
 class ResponsesEncoder(OpenAIEncoder):
     owned = frozenset({"model", "input", "stream"})
+    opaque_kinds = frozenset({"input_item"})
 
     def path(self) -> str:
         return "responses"
@@ -65,7 +66,8 @@ class ResponsesEncoder(OpenAIEncoder):
                 self._output(parts, stored) if role == "assistant" else self._input(role, parts)
             )
         if not self.official:
-            items = in_strict_order(items, text_type="input_text")
+            reply = self.quirks.reply_after_results
+            items = in_strict_order(items, text_type="input_text", reply_after_results=reply)
         body: JsonObject = {"model": self.info.name, "input": items}
         body["stream"] = self.target.streaming
         if request.reasoning:
