@@ -159,3 +159,19 @@ async def test_what_geminis_own_tools_read_is_input():
 async def test_a_faster_tier_is_charged_at_its_own_price(name, reply, faster):
     plain = await usage_of(name, reply(input_tokens=1000))
     assert (await usage_of(name, reply(input_tokens=1000, **faster))).cost > plain.cost
+
+
+@pytest.mark.contract("M105")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("anthropic:claude-opus-5", {"speed": "fast"}),
+        ("openai:gpt-5.4", {"service_tier": "priority"}),
+        ("gemini:gemini-4-argon", {"serviceTier": "PRIORITY"}),
+    ],
+)
+def test_a_model_that_is_connected_for_a_faster_tier_reserves_at_its_price(name, options):
+    def most(**settings):
+        return Vendor().connect(name, **settings).info.max_cost(1000, 1000)
+
+    assert most(options=options) > most() == most(options={"service_tier": "flex"})

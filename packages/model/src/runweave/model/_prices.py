@@ -58,18 +58,21 @@ def with_prices(
 
 
 def published_price(
-    provider: str, model: str, *, cache: Literal["5m", "1h"] | None = None
+    provider: str, model: str, *, cache: Literal["5m", "1h"] | None = None, tier: str | None = None
 ) -> Price | None:
     """Look up a model's list price in the installed genai-prices, without any network.
 
     Its rates are those for text, at the day's dearest hour and with writes to a cache that lasts
-    for `cache`. Its `cost` hands an adapter's whole usage to genai-prices. Gives None for a model
-    that is not listed, local ones included.
+    for `cache`. `tier` names a dearer service, such as `priority` or `fast`. Its `cost` hands an
+    adapter's whole usage to genai-prices. Gives None for a model that is not listed, local ones
+    included.
     """
     if (found := _find(provider, model)) is None:
         return None
     now = datetime.now(UTC)
-    day = [found[1].get_prices(now + timedelta(hours=hour)) for hour in range(24)]
+    services = [None, {"service_tier": tier, "speed": tier}] if tier else [None]
+    hours = [now + timedelta(hours=hour) for hour in range(24)]
+    day = [found[1].get_prices(hour, service) for hour in hours for service in services]
     prices = [_tier(rates, 0, cache == "1h") for rates in day if rates.input_mtok is not None]
     dearest = max(prices, key=lambda price: price.input + price.output, default=None)
     return dearest and itemised(dearest, partial(_whole_cost, provider, model))
