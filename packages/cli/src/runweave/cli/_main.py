@@ -35,6 +35,7 @@ COMMANDS = {
     "copy": ("._store:copy", "Copy every run to another store."),
     "verify": ("._store:verify", "Check a store for damage."),
     "worker": ("._worker:worker", "Keep the runs of a program or a service going."),
+    "check": ("._check:check", "Say which unfinished runs new code would break."),
     "key": ("._store:key", "Print a new encryption key, or rotate a store's."),
     "mcp": ("._mcp:mcp", "Serve tools over MCP, or list a server's."),
     "eval": ("._eval:evaluate", "Evaluate an agent or a program."),

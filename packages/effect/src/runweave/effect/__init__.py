@@ -34,6 +34,7 @@ from ._matching.unfinished import Unfinished, abandon_reads
 from ._perform.approval import find_approval
 from ._perform.driver import perform, request_approval
 from ._perform.waits import sleep, wait_for
+from ._replay.check import Checked, check_resume
 from ._replay.fork import Fork, fork
 from ._replay.recording import Diverged, is_replaying, was_recorded
 from ._replay.replay import Replayed, replay
@@ -43,6 +44,7 @@ __all__ = [
     "ApprovalDenied",
     "Approver",
     "CallRecord",
+    "Checked",
     "Completed",
     "DetachedRunWarning",
     "Diverged",
@@ -71,6 +73,7 @@ __all__ = [
     "abandon_reads",
     "answers_of",
     "ask",
+    "check_resume",
     "effects_of",
     "execute_call",
     "find_approval",

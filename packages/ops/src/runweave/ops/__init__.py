@@ -1,6 +1,7 @@
 """Operating runs from Python: what the `runweave` command does, without flags or printing."""
 
 from ._accounts import change_account
+from ._check import check
 from ._diff import Comparison, Difference, diff, load_contexts
 from ._erase import Erasable, Erasure, erase
 from ._inbox import InboxPage, list_inbox
@@ -28,6 +29,7 @@ __all__ = [
     "Total",
     "cancel_run",
     "change_account",
+    "check",
     "diff",
     "erase",
     "export_run",

@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from runweave.agent import Agent
 from runweave.core import Budget, Clock, InvalidInput, Journal, Store
 from runweave.core.extend import clock_of, new_id, require_key
-from runweave.effect import Recovery
+from runweave.effect import Checked, Recovery
 
 from ._conversations.conversation import Conversation
 from ._conversations.feed import Feed
@@ -20,6 +20,7 @@ from ._jobs.submission import StartOptions, Submission, require_name
 from ._rules.limit import Limit
 from ._rules.program import Program, Target
 from ._rules.schedule import Missed, Overlap, Schedule
+from ._work.checking import check_jobs
 from ._work.engine import Engine
 from ._work.settings import InboxHook, Retries, Settings
 from ._work.worker import working
@@ -187,6 +188,15 @@ class Service:
         limit = Limit(frozenset(map(self._require, programs)), concurrency, per_key, rate, per)
         self._settings = replace(self._settings, limits=(*self._settings.limits, limit))
 
+    async def check(self) -> list[Checked]:
+        """Say what these programs would make of each unfinished run, and act on nothing.
+
+        Call it on the new code before a deploy, without entering the service; see `check_resume`.
+        """
+        async with AsyncExitStack() as stack:
+            await self._open_store(stack)
+            return await check_jobs(self._settings, self._elsewhere)
+
     def as_worker(self, engine: Engine | None = None) -> Self:
         """Make it work once it is opened, even if it was made with `work=False`, and give it back.
 
@@ -200,9 +210,7 @@ class Service:
         if self._stack is not None:
             raise InvalidInput("The service is open already. Enter it once, and share it.")
         async with AsyncExitStack() as stack:
-            if isinstance(self.store, AbstractAsyncContextManager):
-                await stack.enter_async_context(self.store)
-            await require_key(self.store, now=True)
+            await self._open_store(stack)
             stack.push_async_callback(self._feed.close)
             if self._work and (self._programs or self._settings.schedules):
                 limits = tuple(limit.over(self._programs) for limit in self._settings.limits)
@@ -216,6 +224,11 @@ class Service:
         stack, self._stack, self._link.look_soon = self._stack, None, None
         if stack is not None:
             await stack.aclose()
+
+    async def _open_store(self, stack: AsyncExitStack) -> None:
+        if isinstance(self.store, AbstractAsyncContextManager):
+            await stack.enter_async_context(self.store)
+        await require_key(self.store, now=True)
 
     def _add(self, target: Target, name: str | None = None) -> None:
         program = (

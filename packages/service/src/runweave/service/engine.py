@@ -5,6 +5,7 @@ from ._jobs.requests import kept_budget, submit
 from ._jobs.submission import Submission, require_name
 from ._rules.program import Program, Runnable
 from ._rules.schedule import Schedule
+from ._work.checking import unfinished_jobs
 from ._work.engine import Engine, Wake
 from ._work.runner import Runner
 from ._work.settings import Settings
@@ -12,5 +13,5 @@ from ._work.worker import working
 
 __all__ = [
     "Engine", "Job", "Program", "Runnable", "Runner", "Schedule", "Settings", "Submission", "Wake",
-    "kept_budget", "require_name", "submit", "working",
+    "kept_budget", "require_name", "submit", "unfinished_jobs", "working",
 ]  # fmt: skip

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from runweave.core import JsonObject, Outcome, RunOptions, RunweaveError, Store, Usage
-from runweave.core.store import GroupStore
 from runweave.ops import InvalidProgram, Program, import_file
 from runweave.service import Service, list_workers
 from runweave.service.engine import Engine, kept_budget
@@ -20,6 +19,7 @@ from .._terminal._output import command_line, note
 from ._shared._command import DEFAULT_STORE, StoreFlag, Switch, command, open_store
 from ._shared._instrumented import Execute, instrumented
 from ._shared._run_flags import Options, flag
+from ._shared._service_file import service_in
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -70,24 +70,17 @@ def worker(
             await _until_stopped(f"Serving {file.name} on the task queue {queue}.")
 
     async def serve(service: Service) -> None:
-        if "RUNWEAVE_KEY" in os.environ and isinstance(service.store, GroupStore):
-            raise UsageError(
-                f"RUNWEAVE_KEY is set, but the `Service` of {file} has a store that does not use "
-                "it. Give it `EncryptedStore(store, os.environ['RUNWEAVE_KEY'])`."
-            )
         async with service.as_worker(await _engine(temporal)):
             await _until_stopped(f"Serving {file.name} from {service.store!r}.")
 
     module = import_file(file)
-    services = {each for each in vars(module).values() if isinstance(each, Service)}
-    if len(services) > 1:
-        raise UsageError(f"{file} has {len(services)} services. Give a worker a file with one.")
+    service = service_in(module, file)
     given = task_queue, concurrency, lease, grace, otel
-    if services and (given != _DEFAULTS or store != DEFAULT_STORE):
+    if service and (given != _DEFAULTS or store != DEFAULT_STORE):
         raise UsageError(f"{file} makes a `Service`, so set its store and its options there.")
     with _logging_to_stderr():
-        if services:
-            return asyncio.run(serve(services.pop()))
+        if service:
+            return asyncio.run(serve(service))
         program = Program.of(module, file)
         with instrumented(program, otel=otel) as execute:
             return asyncio.run(serve_program(_Served(program, execute)))

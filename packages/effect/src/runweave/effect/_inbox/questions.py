@@ -9,6 +9,7 @@ from runweave.core.extend import copy_json, parsing
 
 from .._basics.record import Question
 from .._ledger.writer import LedgerWriter
+from .._replay.dry_run import DryRun
 from .._replay.recording import Recording, is_replaying
 
 _YES = frozenset({"yes", "y", "approve", "approved", "true"})
@@ -77,6 +78,9 @@ async def answer_at(
     """Give the answer to the stored question at a path, or else the item that waits."""
     question = ledger.questions[path]
     item = question.item
+    if question.open and (dry := run.policy(DryRun)) is not None:
+        dry.reached.add(path)
+        return item
     reply = await ledger.reply(item.id, refresh=not is_new) or await consult(run, ledger, path)
     if reply is None:
         return item
@@ -99,7 +103,7 @@ async def consult(run: Run, ledger: LedgerWriter, path: str) -> JsonObject | Non
 async def _decide(run: Run, path: str, item: InboxItem) -> JsonObject | None:
     if (recording := run.policy(Recording)) is not None:
         return await recording.reply(run, path, item)
-    if (approver := run.policy(Approver)) is None:
+    if (approver := run.policy(Approver)) is None or run.policy(DryRun) is not None:
         return None
     await run.flush()
     if (text := await approver.decide(item)) is None:

@@ -36,6 +36,7 @@ from .._inbox.questions import consult
 from .._ledger.writer import LedgerWriter
 from .._matching.claims import Claim
 from .._matching.invocation import Invocation, recovery_of
+from .._replay.dry_run import DryRun
 from .._replay.recording import Recording
 from . import lifecycle
 from .approval import require_approval
@@ -269,12 +270,18 @@ class _Driver:
         run, request, own, call = self.run, self.request, self.invocation.ledger, self.claim.call
         self.invocation.failures.refuse_attempt(call.path, recovery_of(run))
         self._guard(request)
+        dry = None if record and record.resumable else run.policy(DryRun)
+        if dry is not None:
+            dry.reached.add(call.path)
         if record is not None and (waits := self.ledger.call_of[record.number].waits):
             await self._require_answers(waits)
         if request.approval or call.path in own.questions:
             self.approved = await require_approval(run, own, request, self.claim)
             if self.approved is not request:
                 self._guard(self.approved)
+        if dry is not None:
+            dry.new_call = dry.new_call or (call.subject if record is None else None)
+            dry.stop(run, call.path)
         await self.invocation.under_way.admit(call.path)
         run.check()
         if prepare is not None:
@@ -376,6 +383,8 @@ class _Driver:
 
     async def _decide_recovery(self, record: EffectRecord) -> lifecycle.Action:
         ledger, id = self.ledger, self.ledger.doubt(record).id
+        if not record.resumable and (dry := self.run.policy(DryRun)) is not None:
+            dry.stop(self.run, self.claim.call.path)
         # A read or model call that the program itself stopped, and now asks for again.
         given_up = record.number in ledger.attempted and not is_write(record.kind, record.effect)
         if given_up or self.run.policy(Recording) is not None:

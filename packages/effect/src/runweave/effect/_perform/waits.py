@@ -16,6 +16,7 @@ from .._basics.record import Call, WaitRecord
 from .._inbox.signals import require_name
 from .._matching.claims import Claim
 from .._matching.invocation import Invocation
+from .._replay.dry_run import DryRun
 from .._replay.recording import Recording
 
 When = float | timedelta | datetime
@@ -98,6 +99,11 @@ async def _take_up(run: Run, invocation: Invocation, asked: JsonObject, claim: C
     if record.ending is not None:
         return record.ending
     ledger.pending[path] = record
+    if (dry := run.policy(DryRun)) is not None:
+        dry.reached.add(path)
+        await invocation.until_idle(run, None)
+        invocation.stopped[run.path] = Waiting(waits=[record.wait])
+        dry.stop(run, path)
     try:
         ending = await _Waiter(run, invocation, record, recorded, is_new).ending()
     except Waiting:

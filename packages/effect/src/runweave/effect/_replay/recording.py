@@ -18,6 +18,7 @@ from .._basics.likeness import change, means_the_same
 from .._basics.record import Call, EffectRecord, WaitRecord, place_of, question_change
 from .._basics.request import EffectCall, Handler
 from .._ledger.state import Ledger, read_ledger
+from .dry_run import DryRun
 
 _PATIENCE = 0.25
 """How long a replay may stand still, in seconds, before the record counts as ended."""
@@ -44,8 +45,8 @@ class RecordEnded(RunweaveError):
 
 
 def is_replaying(run: Run) -> bool:
-    """Say whether this is a replay, in which code outside tools should leave the world alone."""
-    return run.policy(Recording) is not None
+    """Say whether this is a replay or a check, in which code outside tools should not act."""
+    return run.policy(Recording) is not None or run.policy(DryRun) is not None
 
 
 def was_recorded(run: Run, name: str) -> bool:

@@ -197,11 +197,14 @@ class Job:
 
     async def pending_budget(self) -> Budget | None:
         """Give the submission's budget if the execution may not have stored it yet."""
-        if self.status != "submitted":
-            with suppress(NotFound):
-                await get_execution(self.store, self.id)
-                return None
-        return self.submission.budget
+        is_stored = self.status != "submitted" and await self.has_begun()
+        return None if is_stored else self.submission.budget
+
+    async def has_begun(self) -> bool:
+        """Say whether its execution has stored anything."""
+        with suppress(NotFound):
+            return bool(await get_execution(self.store, self.id))
+        return False
 
     @property
     def index_status(self) -> str:

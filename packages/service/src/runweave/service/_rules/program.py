@@ -56,13 +56,16 @@ class Program:
             raise InvalidInput(f"{self.name!r} takes no input. Add a parameter after the run.")
         return input if self._input is None else self._input.pack(self.entry.validate(input))
 
+    def load(self, stored: Any) -> Any:
+        """Undo `encode`, or raise `InvalidInput` if the input's type has changed since."""
+        try:
+            return stored if self._input is None else self._input.unpack(stored)
+        except ValidationError:  # its text quotes the value, unlike that of `validate`
+            return self.entry.validate(Codec.strip(stored))
+
     async def run(self, stored: Any, options: RunOptions) -> Outcome[Any]:
         """Run it on an input that `encode` gave."""
-        try:
-            input = stored if self._input is None else self._input.unpack(stored)
-        except ValidationError:  # its text quotes the value, unlike that of `validate`
-            input = self.entry.validate(Codec.strip(stored))
-        return await self.entry.run(input, **options)
+        return await self.entry.run(self.load(stored), **options)
 
     async def ended(self, job: Job, ending: Ending) -> None:
         """Act on how an attempt ended, before that is stored. A crash may have it called again."""

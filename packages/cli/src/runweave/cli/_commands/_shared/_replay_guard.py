@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+_REFUSED = "A replay may not "
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NETWORK_AND_PROCESS_EVENTS = {
     "socket.connect": "open a connection",
@@ -66,7 +67,15 @@ class ReplayGuard:
             else _NETWORK_AND_PROCESS_EVENTS.get(event)
         ):
             self.refused = self.refused or what
-            raise PermissionError(f"A replay may not {what}")
+            raise PermissionError(f"{_REFUSED}{what}")
+
+
+def refusal_in(error: BaseException | None) -> str | None:
+    """Give what the guard refused, if that led to an error."""
+    if error is None or str(error).startswith(_REFUSED):
+        return error and str(error).removeprefix(_REFUSED)
+    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
+    return refusal_in(inner or error.__cause__ or error.__context__)
 
 
 @contextmanager
