@@ -13,6 +13,7 @@ from runweave.core.extend import copy_json
 
 from .._basics.errors import SignalTimeout
 from .._basics.record import Call, WaitRecord
+from .._basics.request import EffectCall
 from .._inbox.signals import require_name
 from .._matching.claims import Claim
 from .._matching.invocation import Invocation
@@ -116,7 +117,10 @@ async def _take_up(run: Run, invocation: Invocation, asked: JsonObject, claim: C
     invocation.failures.store_handled(to_write=False)
     ledger.write({"t": "woke", "path": path, **ending})
     ledger.pending.pop(path, None)
-    await run.flush()
+    if EffectCall.current() is None:  # it is stored with the next call, or before it
+        run.execution.flush_soon()
+    else:  # a tool may act without another
+        await run.flush()
     return ending
 
 

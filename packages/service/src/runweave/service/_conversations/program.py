@@ -48,6 +48,9 @@ class AgentProgram(Program):
         own = {each.name: each for each in reachable(self.agent)}
         return others | served | own | {self.name: self.agent}
 
+    def load(self, stored: Any) -> Any:
+        return stored if _is_reply(stored) else super().load(stored)
+
     async def run(self, stored: Any, options: RunOptions) -> Outcome[Any]:
         if not _is_reply(stored):
             return await super().run(stored, options)

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from contextlib import suppress
+from functools import partial
 
 from runweave.core import SYSTEM_CLOCK, CorruptData
 
@@ -82,7 +83,7 @@ class Dispatcher:
         if now - self._forgot >= _FORGET:
             self._forgot = now
             waker.forget_ignored()
-        for program, id in await waker.wake_messaged():
+        for program, id in await waker.wake_messaged(partial(self._start_at_once, wake)):
             await wake(program, id)  # ending a cancelled run takes no place
         is_sweep, index = now - self._swept >= _SWEEP, Index(store)
         await waker.wake_sleeping(index, is_sweep=is_sweep)
@@ -96,6 +97,24 @@ class Dispatcher:
         if not self._is_embedded:
             await self._review_offers()
         await self._offer(wake)
+
+    async def _start_at_once(self, wake: Wake, job: Job) -> bool:
+        """Start a job that a message has made due, which saves a commit, unless it must queue."""
+        settings, row = self._settings, Row(job.id, job.index_status, job.length)
+        taken = self._runner.busy | self._offered.keys()
+        if (
+            not self._is_embedded
+            or self._picker.has_backlog
+            or len(taken) >= settings.concurrency
+            or settings._limits_of(job.program)
+            or job.id in taken
+            or row in self._resting
+            or not job.is_due(settings.clock.time())
+        ):
+            return False
+        self._offered[job.id], self._runner.loaded[job.id] = (row, time.monotonic()), job
+        await wake(job.program, job.id)
+        return True
 
     async def _fire_schedules(self) -> None:
         settings = self._settings

@@ -17,6 +17,8 @@ class Picker:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.has_backlog = True
+        """Whether any job may have been queued at the last pick."""
         # Where to go on in each program's keys. The program that was served last comes last.
         self._cursors = {name: prefix_of("queued", name) for name in settings.programs}
 
@@ -25,7 +27,8 @@ class Picker:
     ) -> list[Row]:
         """Give up to `wanted` jobs. The `offered` are about to start, and count as running."""
         settings = self._settings
-        if wanted <= 0 or not await index.rows("queued", limit=1):
+        self.has_backlog = wanted <= 0 or bool(await index.rows("queued", limit=1))
+        if wanted <= 0 or not self.has_backlog:
             return []
         now, most = settings.clock.time(), wanted + len(offered)
         rooms = [await limit.room(settings.store, now, most) for limit in settings.limits]

@@ -36,6 +36,8 @@ class Runner:
         self.is_stopping = False
         self.busy: set[str] = set()
         """The jobs that `advance` is working on."""
+        self.loaded: dict[str, Job] = {}
+        """Jobs that were read just now, which the next `advance` need not read again."""
         self.on_claim: Callable[[str], None] = lambda id: None
         self.on_end: Callable[[str, Job | None], None] = lambda id, job: None
         self._attempts: set[Attempt] = set()
@@ -55,7 +57,7 @@ class Runner:
         job = None
         try:
             while True:
-                loaded = await Job.load(self.settings.store, id)
+                loaded = self.loaded.pop(id, None) or await Job.load(self.settings.store, id)
                 if loaded.program != program or self.is_stopping:
                     return (job := loaded)
                 with suppress(Conflict):

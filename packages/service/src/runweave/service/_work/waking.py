@@ -39,8 +39,11 @@ class Waker:
         """Note a timer that this worker has stored, which may come before the next sweep."""
         self._next_timer = min(self._next_timer, timer)
 
-    async def wake_messaged(self) -> list[tuple[str, str]]:
-        """Queue the jobs with unread messages. Give the program and id of each cancelled one."""
+    async def wake_messaged(self, start: Callable[[Job], Awaitable[bool]]) -> list[tuple[str, str]]:
+        """Queue the jobs with unread messages. Give the program and id of each cancelled one.
+
+        `start` may take a job instead, whose message then stays unread until it is claimed.
+        """
         cancelled = []
 
         async def wake(header: Header) -> None:
@@ -49,15 +52,18 @@ class Waker:
             if job is not None and job.is_open and job.program not in self._settings.programs:
                 self._ignored.add((header.stream, header.length))
                 return
+            is_waiting = job is not None and job.is_open and job.is_resting
+            if job is not None and is_waiting and await start(job):
+                return
             read = await Control.mark_read(self._store, id, header.length)
-            if job is not None and job.is_open and job.is_resting:
+            if job is not None and is_waiting:
                 job = await self._queue(job, read)
             else:  # an attempt that has yet to end finds the message by itself
                 await self._store.append([read])
             if job is not None and job.is_queued and job.is_cancelled:
                 cancelled.append((job.program, id))
 
-        unread = await Control.unread(self._store)
+        unread = [h for h in await Control.unread(self._store) if h.root not in self._runner.busy]
         await self._each(wake, (((h.stream, h.length), h) for h in reversed(unread)))
         return cancelled
 
