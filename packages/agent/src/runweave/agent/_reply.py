@@ -12,7 +12,7 @@ from ._agent import Agent
 from ._events import AgentEvent
 from ._loop.inputs import Continued, Inputs
 from ._loop.loop import Loop
-from ._policies.history import summarised
+from ._policies.history import outlasts_its_run, summarised
 from ._policies.policy import Policy
 from ._transcript.notices import dump_message, load_message
 from ._transcript.transcript import Step, Transcript, call_name, load_transcript
@@ -32,21 +32,32 @@ class ReplyCall:
 class Reply:
     """The transcript of one reply. Messages go in and out as JSON, for the caller to store."""
 
-    def __init__(self, transcript: Transcript, earlier: int = 0) -> None:
-        self._transcript, self._earlier = transcript, earlier
+    def __init__(self, transcript: Transcript, earlier: int, notes: JsonObject) -> None:
+        self._transcript, self._earlier, self._earlier_notes = transcript, earlier, notes
 
     @classmethod
     async def open(
         cls, agent: Agent[Any], run: Run, input: list[JsonObject], earlier: Sequence[JsonObject]
     ) -> Self:
-        """Start or resume it in a run of its own. `earlier` must be the same each time."""
-        inputs = Inputs(input, [], "resume", earlier=[*map(load_message, earlier)])
-        return cls((await agent._open(run, inputs))[0], len(earlier))
+        """Start or resume it in a run of its own.
+
+        `earlier` has the `memory` of the replies before it, and must be the same each time.
+        """
+        messages = [load_message(message) for each in earlier for message in each["messages"]]
+        notes = {key: value for each in earlier for key, value in each.get("notes", {}).items()}
+        transcript, _ = await agent._open(run, Inputs(input, [], "resume", earlier=messages))
+        transcript.notes = notes | transcript.notes
+        return cls(transcript, len(messages), notes)
 
     @classmethod
     async def read(cls, store: Store, id: str) -> Self:
         """Read a stored one, with no earlier messages. Raises `NotFound` if it has not begun."""
-        return cls(await load_transcript(store, id))
+        return cls(await load_transcript(store, id), 0, {})
+
+    @staticmethod
+    def memory_of(input: list[JsonObject]) -> JsonObject:
+        """Give the `memory` of a reply that never began."""
+        return {"messages": input}
 
     @staticmethod
     def is_held_back(agent: Agent[Any]) -> bool:
@@ -137,15 +148,22 @@ class Reply:
             *map(dump_message, self._steps()[calls[0].turn].late_results(numbers, mark, tell=tell))
         ]
 
-    def messages(self) -> tuple[list[JsonObject], bool]:
-        """Give what a later reply needs, and whether that replaces the earlier messages.
+    def memory(self) -> tuple[JsonObject, bool]:
+        """Give the messages and notes for later replies, and whether they replace all earlier ones.
 
-        It does once they have been summarised. Otherwise it follows them.
+        They do once those have been summarised.
         """
         transcript = self._transcript
         every = transcript.snapshot()[len(transcript.start["instructions"]) :]
         short = summarised(every, transcript.notes) if self._earlier else None
-        return [*map(dump_message, short or every[self._earlier :])], short is not None
+        known = {} if short else self._earlier_notes
+        notes = {
+            key: value
+            for key, value in transcript.notes.items()
+            if outlasts_its_run(key) and (key, value) not in known.items()
+        }
+        messages = [*map(dump_message, short or every[self._earlier :])]
+        return {"messages": messages, "notes": notes}, short is not None
 
     def _steps(self) -> dict[int, Step]:
         transcript = self._transcript

@@ -131,10 +131,16 @@ async def shortened_to_fit(turn: Turn, policies: Sequence[Policy]) -> bool:
 def summarised(messages: Sequence[Message], notes: Mapping[str, Any]) -> list[Message] | None:
     """Give a transcript that has no instructions as `Summary` sends it, or None if it has none."""
     covered, text = notes.get(_NOTE, (0, ""))
-    if not covered:
+    # An earlier policy may have added messages, so that the count is no place to cut.
+    if not (covered := next((at for at in _cuts(messages) if at <= covered), 0)):
         return None
     at = _question(messages, covered)
     return [_summary(text), *([messages[at]] if at < covered else []), *messages[covered:]]
+
+
+def outlasts_its_run(note: str) -> bool:
+    """Say whether a note holds for later replies. runweave's others count turns or messages."""
+    return note == _FITS or not note.startswith("runweave.")
 
 
 def _halve(turn: Turn) -> None:

@@ -40,12 +40,13 @@ def late_results(
     """Give the messages that bring the results of calls that were left waiting.
 
     A result keeps the tool's role, so no user can imitate it and it gains no user's authority.
-    Vendors want it right after its call, which is therefore repeated under an id with `mark`.
+    Vendors want it right after its call, which is therefore repeated, unsigned and
+    under an id with `mark`.
     With `tell`, the model is asked to pass them on.
     """
     calls, results = [], []
     for number, (call, result) in enumerate(ended, 1):
-        calls.append(replace(call, id=f"late_{mark}_{number}"))
+        calls.append(ToolCall(f"late_{mark}_{number}", call.name, call.raw_arguments))
         results.append(Message.tool(replace(result, call_id=calls[-1].id)))
     notice = Notice.user(f"{_ENDED} Tell the user how it ended." if tell else _ENDED)
     return [notice, Message.assistant(*calls), *results]

@@ -29,7 +29,7 @@ from .events import MessageReceived, ReplyEnded, entry_of, event_at, utc
 from .feed import Events, Topic, deleted
 from .history import Said, Snapshot, read_messages, take_snapshot
 from .log import Change, create, find_message, history_end, key_of, read_events
-from .program import AgentProgram
+from .program import AgentProgram, end_if_deleted
 from .queue import LABEL, start_next
 from .state import Queued, State
 from .tools import withdraw
@@ -101,6 +101,8 @@ class Conversation:
         screened = _require_text(await self._screen(text, head.state.agent if head else None))
         if head is None:
             await self._create()
+        elif head.state.current is not None:
+            await end_if_deleted(topic, head.state.current)
 
         async def add(change: Change) -> MessageReceived:
             return await self._known(id, text) or await self._add(
@@ -109,7 +111,14 @@ class Conversation:
 
         if (received := await topic.change(add, fresh=when_busy == "refuse")) is None:
             raise deleted()
+        await self._wake_if_interrupted(topic)
         return received
+
+    async def _wake_if_interrupted(self, topic: Topic) -> None:
+        """Have a paused reply run, so that it finds that it must end."""
+        current = topic.head.state.current if topic.head else None
+        if current is not None and current.is_interrupted and current.is_paused:
+            await self._handle(current.id).retry()
 
     async def _known(self, id: str, text: str) -> MessageReceived | None:
         if (at := await find_message(self._store, self.key, id)) is None:
@@ -226,7 +235,8 @@ class Conversation:
             if (current := change.state.current) is not None and reply in (None, current.id):
                 current.is_interrupted = True
 
-        await self._topic.change(mark)
+        await (topic := self._topic).change(mark)
+        await self._wake_if_interrupted(topic)
 
     async def withdraw(self, call: str, *, by: str | None = None) -> None:
         """Give up a waiting call, by its id. The model learns of that with the next message.

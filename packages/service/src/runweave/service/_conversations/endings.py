@@ -1,7 +1,7 @@
 """The changes that end a reply, and that report on the calls which it left waiting."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from runweave.agent.extend import Reply, ReplyCall
@@ -39,7 +39,8 @@ class Result:
     usage: Usage
     inbox: Sequence[InboxItem] = ()
     waits: Sequence[Wait] = ()
-    handoff: str | None = None
+    handoffs: Mapping[str, str] = field(default_factory=dict)
+    """By the id of each call that has handed the conversation off, to whom."""
     error: str | None = None
 
 
@@ -66,11 +67,11 @@ async def end_reply(change: Change, result: Result, shown: Shown) -> None:
         result.error,
     )
     change.add(ended)
-    messages, replaces = reply.messages() if reply else (brief.input, False)
-    at = await change.remember(entry_of(ended) | {"messages": messages})
+    memory, replaces = reply.memory() if reply else (Reply.memory_of(brief.input), False)
+    at = await change.remember(entry_of(ended) | {"memory": memory})
     state.current, state.context = None, at if replaces else state.context
-    if result.handoff is not None:
-        hand_off(change, result.handoff)
+    for agent in result.handoffs.values():
+        hand_off(change, agent)
     if result.status == "handed_off":
         await start_reply(change, (), answers, brief.handoffs + 1)
     else:
@@ -133,13 +134,13 @@ async def report_calls(change: Change, result: Result, answers: dict[str, Answer
         for approval in unfinished.calls.pop(each).approvals:
             change.add(ApprovalDecided(id, each, approval, "withdrawn", None))
         change.add(returned(id, call))
+        if each in result.handoffs:
+            hand_off(change, result.handoffs[each])
     _report_waits(change, result, unfinished.calls)
     if not unfinished.calls:
         del state.unfinished[id]
     if not ended:
         return
-    if result.handoff is not None:
-        hand_off(change, result.handoff)
     spent, unfinished.usage = _since(unfinished.usage, result.usage), result.usage.to_json()
     messages = reply.late_results(
         list(ended.values()), digest(list(ended))[:12], tell=not is_withdrawn

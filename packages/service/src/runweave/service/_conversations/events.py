@@ -80,7 +80,7 @@ class ToolCalled(_Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolReturned(_Event):
-    """A call has ended, and `output` is the text that the model gets. Its reply may be over."""
+    """A call has ended, and `output` has up to 32,000 characters of its result."""
 
     type = "tool_returned"
     reply: str

@@ -41,6 +41,12 @@ class Feed:
         self._awaited: dict[Topic, None] = {}  # longest unchecked first
         self._task: asyncio.Task[None] | None = None
 
+    def on(self, store: Store | None) -> "Feed":
+        """Give this feed, or for a run on another store, such as a dry run's copy, one on that."""
+        if store is None or store is self.store:
+            return self
+        return Feed(store, self.clock, self._poll, lambda: None)
+
     def topic(self, key: str) -> "Topic":
         if (topic := self._topics.get(key)) is None:
             topic = self._topics[key] = Topic(self, key)
@@ -80,10 +86,10 @@ class Feed:
         found = set(islice(self._awaited, _CHECKED_EACH_POLL))
         for topic in found:
             self._awaited[topic] = self._awaited.pop(topic)
-        if len(self._awaited) > len(found):
-            since = min(topic.checked for topic in self._awaited)
+        if others := [topic for topic in self._awaited if topic not in found]:
+            since = min(topic.checked for topic in others)
             now, lengths = self.clock.time(), await self._lengths(since - _SKEW)
-            for topic in self._awaited:
+            for topic in others:
                 if lengths.get(f"{EVENTS}:{topic.key}", 0) > topic.length:
                     found.add(topic)
                 else:

@@ -11,6 +11,7 @@ from runweave.core import (
     NotFound,
     Outcome,
     RunOptions,
+    Store,
     Usage,
     get_execution,
     request_cancel,
@@ -19,6 +20,7 @@ from runweave.core.extend import parsing
 from runweave.effect import Inbox
 
 from .._jobs.ending import Ending
+from .._jobs.index import stream_of
 from .._jobs.job import Job
 from .._rules.program import Program
 from .endings import Result, end_reply, report_calls
@@ -28,7 +30,7 @@ from .log import Change, read_events
 from .queue import INPUT
 from .replying import Replying
 from .shown import Shown
-from .state import Brief
+from .state import Brief, Current
 from .tools import reachable
 
 
@@ -54,41 +56,20 @@ class AgentProgram(Program):
     async def run(self, stored: Any, options: RunOptions) -> Outcome[Any]:
         if not _is_reply(stored):
             return await super().run(stored, options)
-        if (found := await self._find(stored, options["id"] or "")) is None:
-            return await self._close(options)
+        feed, id = self.feed.on(options.get("store")), options["id"] or ""
+        if (found := await _find(feed, stored, id)) is None:
+            return await _close(feed.store, id)
         topic, brief = found
         agents = self.agents()
         agent = agents.get(brief.agent, self.agent)  # a deploy may have removed it
         return await Replying(topic, brief, agent).run(options, agents)
-
-    async def _find(self, stored: Any, reply: str) -> tuple[Topic, Brief] | None:
-        """Give a reply's conversation and brief, unless nothing more is expected of it."""
-        key, at = stored[INPUT]
-        if (head := await (topic := self.feed.topic(key)).load()) is None:
-            return None
-        if reply not in (head.state.current and head.state.current.id, *head.state.unfinished):
-            return None
-        for entry in await read_events(self.feed.store, key, at, 1):
-            with parsing("The conversation"):
-                return topic, Brief.model_validate(entry)
-        return None
-
-    async def _close(self, options: RunOptions) -> Outcome[Any]:
-        """End a job whose worker died after the reply's end was stored, and refuse any other."""
-        with suppress(NotFound):
-            execution = await get_execution(self.feed.store, options["id"] or "")
-            if execution.status == "completed":
-                return Outcome(id=execution.id, status="completed", usage=execution.usage)
-        raise InvalidInput(
-            "This reply is over: its conversation has gone on, or was deleted. Send a new message."
-        )
 
     async def ended(self, job: Job, ending: Ending) -> None:
         """Tell the conversation of a reply that is held up, or that failed or was cancelled."""
         stored = job.submission.input
         if ending.status == "completed" or not _is_reply(stored):
             return
-        if (found := await self._find(stored, job.id)) is None:
+        if (found := await _find(self.feed, stored, job.id)) is None:
             return
         if ending.status != "waiting":
             await _give_up(*found, ending)
@@ -97,6 +78,7 @@ class AgentProgram(Program):
 
         async def pause(change: Change) -> None:
             if change.state.current is not None and change.state.current.id == job.id:
+                change.state.current.is_paused = True
                 change.add(ReplyPaused(job.id, kinds[0] if kinds else "other"))
 
         await found[0].change(pause)
@@ -104,6 +86,37 @@ class AgentProgram(Program):
 
 def _is_reply(stored: Any) -> bool:
     return isinstance(stored, dict) and INPUT in stored
+
+
+async def _find(feed: Feed, stored: Any, reply: str) -> tuple[Topic, Brief] | None:
+    """Give a reply's conversation and brief, unless nothing more is expected of it."""
+    key, at = stored[INPUT]
+    if (head := await (topic := feed.topic(key)).load()) is None:
+        return None
+    if reply not in (head.state.current and head.state.current.id, *head.state.unfinished):
+        return None
+    for entry in await read_events(feed.store, key, at, 1):
+        with parsing("The conversation"):
+            return topic, Brief.model_validate(entry)
+    return None
+
+
+async def _close(store: Store, id: str) -> Outcome[Any]:
+    """End a job whose worker died after the reply's end was stored, and refuse any other."""
+    with suppress(NotFound):
+        execution = await get_execution(store, id)
+        if execution.status == "completed":
+            return Outcome(id=execution.id, status="completed", usage=execution.usage)
+    raise InvalidInput(
+        "This reply is over: its conversation has gone on, or was deleted. Send a new message."
+    )
+
+
+async def end_if_deleted(topic: Topic, current: Current) -> None:
+    """End a reply whose job somebody has deleted, since nothing else would."""
+    if await topic.feed.store.header(stream_of(current.id)) is None:
+        for entry in await read_events(topic.feed.store, topic.key, current.at, 1):
+            await _give_up(topic, Brief.model_validate(entry), Ending("cancelled"))
 
 
 async def _give_up(topic: Topic, brief: Brief, ending: Ending) -> None:

@@ -23,7 +23,7 @@ from runweave.agent import (
     Turn,
     TurnStarted,
 )
-from runweave.agent.extend import Reply
+from runweave.agent.extend import Reply, ReplyCall
 from runweave.core import Outcome, Run, RunOptions, execute
 from runweave.effect import Answer, Inbox, find_approval
 from runweave.model import MalformedToolArguments, ToolCall
@@ -33,7 +33,7 @@ from .endings import Result, end_reply, report_calls, report_decisions
 from .events import MessageReceived, ReplyStatus, TextAdded, ToolCalled
 from .feed import Topic
 from .log import Change, read_history
-from .shown import Publisher, Shown, claim
+from .shown import Publisher, Shown, call_id, claim
 from .state import Brief, Current
 from .tools import WITHDRAW, Handoffs, handoffs_of, withdrawing_tool
 
@@ -78,7 +78,7 @@ class Replying(Policy):
 
             await topic.change(report)
         history = await read_history(topic.feed.store, topic.key, *brief.context)
-        earlier = [message for entry in history for message in entry.get("messages", ())]
+        earlier = [entry["memory"] for entry in history if "memory" in entry]
         self._reply = reply = await Reply.open(self._agent, run, brief.input, earlier)
         if self._shown is None:
             return await reply.work(self._agent, run, None, self._may_go_on)
@@ -113,7 +113,7 @@ class Replying(Policy):
             scope.cancel()
 
     async def _may_go_on(self) -> bool:
-        if self._shown is None or self._handoff is not None:
+        if self._shown is None or self._handoffs:
             return False
         head = await self._topic.load()
         if head is None or self._reply is None or self._is_interrupted:
@@ -141,17 +141,14 @@ class Replying(Policy):
         name = next(each.name for each in calls if each.turn == turn.number and each.call is call)
         return await find_approval(turn.run, name) is not None
 
-    def _succeeded(self, tools: Collection[str]) -> str | None:
-        """Name the first of these tools that was called with success."""
-        for each in self._reply.calls() if self._reply and tools else ():
-            if each.call.name in tools and each.result is not None and not each.result.is_error:
-                return each.call.name
-        return None
+    def _succeeded(self, tools: Collection[str]) -> list[ReplyCall]:
+        calls = self._reply.calls() if self._reply and tools else ()
+        return [c for c in calls if c.call.name in tools and c.result and not c.result.is_error]
 
     @property
-    def _handoff(self) -> str | None:
-        handoffs = handoffs_of(self._agent)
-        return None if (name := self._succeeded(handoffs)) is None else handoffs[name].name
+    def _handoffs(self) -> dict[str, str]:
+        tools, reply = handoffs_of(self._agent), self._brief.reply
+        return {call_id(reply, c): tools[c.call.name].name for c in self._succeeded(tools)}
 
     async def _show(self, *events: AgentEvent[Any]) -> None:
         assert self._shown is not None and self._publisher is not None
@@ -169,16 +166,16 @@ class Replying(Policy):
         self._publisher.soon()
 
     async def _record(self, outcome: Outcome[None]) -> None:
-        reply, shown, handoff = self._reply, self._shown, self._handoff
+        reply, shown, handoffs = self._reply, self._shown, self._handoffs
         if reply is None:
             return
         status: ReplyStatus = "completed" if reply.is_answered else "interrupted"
         if outcome.status == "waiting":
             status = "waiting"
-        elif handoff is not None and not self._is_interrupted:
+        elif handoffs and not self._is_interrupted:
             status = "handed_off"
         result = Result(
-            self._brief, reply, status, outcome.usage, outcome.inbox, outcome.waits, handoff
+            self._brief, reply, status, outcome.usage, outcome.inbox, outcome.waits, handoffs
         )
         if shown is None:
             await self._topic.change(

@@ -14,6 +14,7 @@ from .feed import Topic
 from .log import Change, read_events
 from .state import Current
 
+_LONGEST_OUTPUT = 32_000
 _BETWEEN_WRITES = 0.04
 """The seconds for which text gathers after each write. A reply's first text is written at once."""
 
@@ -100,7 +101,10 @@ def arguments_of(call: ReplyCall) -> JsonObject:
 def returned(reply: str, call: ReplyCall) -> ToolReturned:
     assert call.result is not None
     id, result = call_id(reply, call), call.result
-    return ToolReturned(reply, id, call.call.name, result.text, result.is_error)
+    text = result.text
+    if len(text) > _LONGEST_OUTPUT:
+        text = f"{text[:_LONGEST_OUTPUT]}\n[{len(text) - _LONGEST_OUTPUT:,} more characters]"
+    return ToolReturned(reply, id, call.call.name, text, result.is_error)
 
 
 def claim(change: Change, reply: str, attempt: int) -> Current | None:
@@ -108,7 +112,7 @@ def claim(change: Change, reply: str, attempt: int) -> Current | None:
     current = change.state.current
     if current is None or current.id != reply or current.attempt > attempt:
         return None
-    current.attempt = attempt
+    current.attempt, current.is_paused = attempt, False
     return current
 
 
@@ -135,7 +139,8 @@ class Publisher:
                 raise
             await self._end(task)
         finally:
-            task.cancel()
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # which the error on its way makes needless to log
 
     async def _end(self, task: asyncio.Task[None]) -> None:
         self._ending.set()

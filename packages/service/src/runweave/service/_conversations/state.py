@@ -29,6 +29,7 @@ class Current(BaseModel):
     attempt: int = 0
     """The latest attempt that has written. An earlier one can write no more."""
     is_interrupted: bool = False
+    is_paused: bool = False
 
 
 class WaitingCall(BaseModel):

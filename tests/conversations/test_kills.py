@@ -1,0 +1,106 @@
+"""Two workers, killed in mid-reply and mid-refund, judged by files outside the store."""
+
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from runweave import Inbox
+from runweave.core import verify_store
+from runweave.service.conversations import (
+    ApprovalRequested,
+    MessageReceived,
+    ReplyEnded,
+    TextDropped,
+    ToolReturned,
+)
+from tests.conversations.desk import on_screen, until
+from tests.conversations.worker import agent_in
+
+CHATS = 6
+
+
+class Workers:
+    def __init__(self, location, folder):
+        self.command = [sys.executable, "-m", "tests.conversations.worker", location, folder]
+        self.folder, self.alive = folder, {}
+
+    def start(self):
+        process = subprocess.Popen(self.command, cwd=Path(__file__).parents[2])
+        self.alive[process.pid] = process
+
+    def lines(self, name):
+        return [line.split(" ", 1) for line in (self.folder / name).read_text().split("\n")[:-1]]
+
+    async def kill_the_next_to_note(self, name):
+        known = len(self.lines(name))
+        while not (pids := [int(p) for p, _ in self.lines(name)[known:] if int(p) in self.alive]):
+            await asyncio.sleep(0.002)
+        self.kill(pids[-1])
+        self.start()
+
+    def kill(self, pid):
+        (process := self.alive.pop(pid)).kill()
+        process.wait()
+
+
+async def customer(chat, number, may_approve):
+    """Send each message twice, and read one event for each connection. Give all that was read."""
+    for text in ("Hello there", f"Refund {number}", "Any news?") * 2:
+        await chat.send(text, id=text)
+    seen, pending = [], None
+    while (ended := sum(isinstance(event, ReplyEnded) for event in seen)) < 4:
+        if ended == 3 and pending:
+            await may_approve.wait()
+            await Inbox(chat.store).answer(pending, "yes")
+            pending = None
+        seen.append(event := await anext(chat.events(after=seen[-1].cursor if seen else None)))
+        pending = event.approval if isinstance(event, ApprovalRequested) else pending
+    return seen
+
+
+@pytest.mark.contract("V1", "V21", "V30", "V33")
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param("sqlite", marks=pytest.mark.slow),
+        pytest.param("postgres", marks=pytest.mark.live),
+    ],
+)
+async def test_killed_workers_lose_and_repeat_nothing(backend, location, tmp_path):
+    for name in "paid", "writing":
+        (tmp_path / name).touch()
+    workers, agent, may_approve = Workers(location, tmp_path), agent_in(tmp_path), asyncio.Event()
+    try:
+        async with asyncio.timeout(150), backend.service(agent, work=False) as front:
+            chats = [front.conversation(agent, str(n)) for n in range(CHATS)]
+            async with asyncio.TaskGroup() as tasks:
+                for chat in chats:
+                    chat.store = backend.store
+                reads = [tasks.create_task(customer(c, c.id, may_approve)) for c in chats]
+                workers.start()
+                workers.start()
+                for _ in range(2):
+                    await workers.kill_the_next_to_note("writing")
+                may_approve.set()
+                await workers.kill_the_next_to_note("paid")
+                await workers.kill_the_next_to_note("writing")
+            logs = [await until(chat, ReplyEnded, 4) for chat in chats]
+            histories = [await chat.history() for chat in chats]
+    finally:
+        for pid in list(workers.alive):
+            workers.kill(pid)
+
+    assert sorted(order for _, order in workers.lines("paid")) == [chat.id for chat in chats]
+    assert [read.result() for read in reads] == logs
+    assert any(isinstance(event, TextDropped) for log in logs for event in log)
+    for number, (log, history) in enumerate(zip(logs, histories, strict=True)):
+        counts = [sum(isinstance(e, kind) for e in log) for kind in (MessageReceived, ToolReturned)]
+        texts = [said.text for said in history if said.role == "assistant" and said.text]
+        assert (counts, on_screen(log)) == ([3, 1], texts)
+        assert [text.partition("] ")[2].strip() for text in texts] == [
+            *("You said: Hello there", "You said: Any news?", f"Result: refunded {number}")
+        ]
+    assert (await verify_store(backend.store)).damage == ()
