@@ -34,27 +34,26 @@ class Workers:
     def lines(self, name):
         return [line.split(" ", 1) for line in (self.folder / name).read_text().split("\n")[:-1]]
 
-    async def kill_the_next_to_note(self, name):
-        known = len(self.lines(name))
-        while not (pids := [int(p) for p, _ in self.lines(name)[known:] if int(p) in self.alive]):
-            await asyncio.sleep(0.002)
-        self.kill(pids[-1])
-        self.start()
+    async def replace_the_stuck(self):
+        while True:
+            for pid in self.alive.keys() & {int(pid) for pid, _ in self.lines("stuck")}:
+                self.kill(pid)
+                self.start()
+            await asyncio.sleep(0.01)
 
     def kill(self, pid):
         (process := self.alive.pop(pid)).kill()
         process.wait()
 
 
-async def customer(chat, number, may_approve):
+async def customer(chat, store):
     """Send each message twice, and read one event for each connection. Give all that was read."""
-    for text in ("Hello there", f"Refund {number}", "Any news?") * 2:
+    for text in ("Hello there", f"Refund {chat.id}", "Any news?") * 2:
         await chat.send(text, id=text)
     seen, pending = [], None
     while (ended := sum(isinstance(event, ReplyEnded) for event in seen)) < 4:
         if ended == 3 and pending:
-            await may_approve.wait()
-            await Inbox(chat.store).answer(pending, "yes")
+            await Inbox(store).answer(pending, "yes")
             pending = None
         seen.append(event := await anext(chat.events(after=seen[-1].cursor if seen else None)))
         pending = event.approval if isinstance(event, ApprovalRequested) else pending
@@ -70,23 +69,18 @@ async def customer(chat, number, may_approve):
     ],
 )
 async def test_killed_workers_lose_and_repeat_nothing(backend, location, tmp_path):
-    for name in "paid", "writing":
+    for name in "paid", "stuck":
         (tmp_path / name).touch()
-    workers, agent, may_approve = Workers(location, tmp_path), agent_in(tmp_path), asyncio.Event()
+    workers, agent = Workers(location, tmp_path), agent_in(tmp_path)
     try:
-        async with asyncio.timeout(150), backend.service(agent, work=False) as front:
+        async with asyncio.timeout(120), backend.service(agent, work=False) as front:
             chats = [front.conversation(agent, str(n)) for n in range(CHATS)]
+            workers.start()
+            workers.start()
             async with asyncio.TaskGroup() as tasks:
-                for chat in chats:
-                    chat.store = backend.store
-                reads = [tasks.create_task(customer(c, c.id, may_approve)) for c in chats]
-                workers.start()
-                workers.start()
-                for _ in range(2):
-                    await workers.kill_the_next_to_note("writing")
-                may_approve.set()
-                await workers.kill_the_next_to_note("paid")
-                await workers.kill_the_next_to_note("writing")
+                killing = tasks.create_task(workers.replace_the_stuck())
+                reads = await asyncio.gather(*(customer(chat, backend.store) for chat in chats))
+                killing.cancel()
             logs = [await until(chat, ReplyEnded, 4) for chat in chats]
             histories = [await chat.history() for chat in chats]
     finally:
@@ -94,7 +88,8 @@ async def test_killed_workers_lose_and_repeat_nothing(backend, location, tmp_pat
             workers.kill(pid)
 
     assert sorted(order for _, order in workers.lines("paid")) == [chat.id for chat in chats]
-    assert [read.result() for read in reads] == logs
+    assert reads == logs
+    assert len(workers.lines("stuck")) >= 4
     assert any(isinstance(event, TextDropped) for log in logs for event in log)
     for number, (log, history) in enumerate(zip(logs, histories, strict=True)):
         counts = [sum(isinstance(e, kind) for e in log) for kind in (MessageReceived, ToolReturned)]

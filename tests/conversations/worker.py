@@ -1,12 +1,13 @@
-"""A worker process whose model writes slowly, and whose bank and model keep records in files."""
+"""A worker process that gets stuck in mid-reply and mid-refund, and whose bank keeps a file."""
 
 import asyncio
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from runweave import Agent, Completed, NotExecuted, ops, tool
-from runweave.model import BlockEnded, BlockStarted, StreamCompleted, StreamStarted, TextDelta
+from runweave.model import BlockEnded, BlockStarted, StreamCompleted, StreamStarted, Text, TextDelta
 from runweave.service import Retries, Service
 from runweave.testkit import ScriptedModel
 from tests.conversations.desk import respond
@@ -17,6 +18,14 @@ def agent_in(folder):
         with (folder / name).open("a") as file:
             file.write(f"{os.getpid()} {text}\n")
 
+    async def stick_once(place):
+        """Wait to be killed, unless a worker has done so at this place before."""
+        with suppress(FileExistsError):
+            (folder / f"stuck-at-{place}").touch(exist_ok=False)
+            await asyncio.sleep(0.3)  # in which the text so far is stored
+            note("stuck", place)
+            await asyncio.sleep(300)
+
     async def ask_the_bank(call):
         order = call.request.input["order"]
         is_paid = f" {order}\n" in (folder / "paid").read_text()
@@ -26,7 +35,7 @@ def agent_in(folder):
     async def refund(order: str) -> str:
         """Refund an order."""
         note("paid", order)
-        await asyncio.sleep(0.3)
+        await stick_once("refund")
         return f"refunded {order}"
 
     class Slow(ScriptedModel):
@@ -35,12 +44,10 @@ def agent_in(folder):
                 async for batch in super().generate(request, context):
                     yield batch
                 return
-            yield [StreamStarted("scripted", "model"), BlockStarted(0, "text")]
+            yield [StreamStarted("scripted", "model"), BlockStarted(0, Text(""))]
             for n, word in enumerate(f"[{os.getpid()}] {said}".split()):
                 yield [TextDelta(0, f"{word} ")]
-                await asyncio.sleep(0.06)
-                if n == 1:
-                    note("writing", said)
+                await (stick_once(said.split()[-2]) if n == 1 else asyncio.sleep(0.01))
             yield [BlockEnded(0), StreamCompleted("stop")]
 
     return Agent("support", Slow(respond=respond), tools=[refund])
