@@ -50,6 +50,8 @@ nav:
       - docs/pipelines.md
       - docs/history.md
       - docs/sources.md
+      - docs/knowledge.md
+      - docs/memory.md
       - docs/tables.md
       - docs/recipes.md
   - Operate:

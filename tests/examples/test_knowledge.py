@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.driver import cli
+from tests.knowledge.files import pdf
 
 __all__ = ["cli"]
 
@@ -31,48 +32,41 @@ def edit(name, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-def work(result):
-    return [result["work"][name] for name in ("read", "quote", "claim", "answer", "verify")]
+@pytest.mark.contract("N33", "N43")
+def test_it_cites_the_page_and_redoes_only_what_rests_on_an_edit(cli, ask):
+    def paris(limit, meals):
+        pdf("docs/abroad.pdf", "Ask first.", f"In Paris a hotel may cost {limit} euros.", meals)
+        result = ask("--question", "How much may a hotel cost in Paris?")
+        return result["answer"], result["verified"], result["work"]["claim"]
+
+    answer = "In Paris a hotel may cost 180 euros. [abroad.pdf, page 2]"
+    assert paris(180, "Eat well.") == (answer, True, 2)
+    assert paris(180, "Eat less.") == (answer, True, 0)
+    assert paris(190, "Eat less.") == (answer.replace("180", "190"), True, 1)
+    why = cli("why", "k", "answer").out
+    assert "> from abroad.pdf, page 2" in why and "stale" not in why
+
+    Path("docs/abroad.pdf").unlink()
+    assert "Paris" not in ask("--question", "How much may a hotel cost in Paris?")["answer"]
 
 
-def test_an_edit_redoes_only_what_rests_on_it(cli, ask):
-    first = ask()
-    assert "28 days" in first["answer"] and first["verified"]
-    assert "[leave.md]" in first["answer"] and "[year-end.md]" in first["answer"]
-    assert work(first) == [2, 2, 2, 1, 1]
-
-    edit("travel.md", "130", "140")
-    assert work(ask()) == [0, 0, 0, 0, 0]
-    edit("leave.md", "fourth", "third")
-    assert work(ask()) == [1, 1, 0, 0, 0]
-    edit("leave.md", "28", "30")
-    again = ask()
-    assert work(again) == [1, 1, 1, 1, 1] and again["answer"] == first["answer"].replace("28", "30")
-
-    why = cli(*again["why"].split()[1:]).out
-    chain = ["answer (Answer)", "claim:leave.md", "evidence:leave.md", "document:leave.md"]
-    assert sorted(chain, key=why.index) == chain and "stale" not in why
-
-    Path("docs/year-end.md").unlink()
-    assert "year-end" not in ask()["answer"]
-    incremental = cli("why", "k", "answer", "--json").json["hash"]
-    ask("--fresh")
-    assert cli("why", "k", "answer", "--json").json["hash"] == incremental
+@pytest.mark.slow
+def test_it_answers_from_each_kind_of_file(ask):
+    assert ask()["answer"].endswith("on top of public holidays. [leave.md, Leave]")
+    for question, end in {
+        "What does error E4711 mean?": "blocked [machines.docx, Machines > The juice press]",
+        "What is the price of a crate of Boskoop?": "Boskoop | 14.5 [prices.xlsx, sheet Fruit]",
+        "What is the hotel limit in Paris?": "180 euros a night. [abroad.pdf, page 2]",
+    }.items():
+        assert ask("--question", question)["answer"].endswith(end)
 
 
-@pytest.mark.parametrize("reply", ["yes", "no"])
-def test_a_weak_answer_waits_for_a_person(cli, ask, reply):
-    flags = ("--question", "Are pears poisonous to hedgehogs?")
-    waiting = cli(*ASK, *flags)
-    assert waiting.code == 3 and "evidence_quality" in waiting.json["inbox"][0]["prompt"]
-    cli("answer", waiting.json["inbox"][0]["id"], reply)
-    result = ask(*flags)
-    assert not result["verified"] and (result["answer"] is None) == (reply == "no")
-
-
-def test_a_question_without_documents_says_so(cli, ask):
-    done = cli(*ASK, "--question", "Zebras?")
-    assert done.code == 1 and "No document" in done.json["error"]["message"]
+def test_without_support_it_does_not_know(ask):
+    code = '```python\nagent.run("What is the capital of France?")\n# the capital of France.\n```\n'
+    Path("docs/manual.md").write_text(f"# Agents\n\n{code}\nAsk: what is the capital of France?\n")
+    for question in ("What is the capital of France?", "Zebras?"):
+        result = ask("--question", question)
+        assert (result["answer"], result["verified"]) == ("I don't know.", False)
 
 
 @pytest.mark.live
@@ -80,19 +74,19 @@ def test_a_real_model_and_embedder_answer_and_are_paid_once(cli, ask, server, mo
     monkeypatch.setenv("OLLAMA_HOST", server("ollama"))
     flags = ("--model", "ollama:smol", "--embedder", "ollama:minilm")
     flags += ("--question", "How much may a hotel cost a night?")
+    for path in Path("docs").iterdir():
+        if path.name not in ("travel.md", "cold-store.txt"):
+            path.unlink()
 
     def answer():
-        done = cli(*ASK, *flags)
-        if done.code == 3:  # a small model may stray from the passage
-            cli("answer", done.json["inbox"][0]["id"], "yes")
-            done = cli(*ASK, *flags)
-        return done.json["result"]["answer"], done.json["usage"]["turns"]
+        done = cli(*ASK, *flags).json
+        result = done["result"]
+        # A small model may stray from the passage, and is then not believed.
+        assert result["verified"] == (result["answer"] != "I don't know.")
+        return result["answer"], done["usage"]["turns"]
 
     text, turns = answer()
-    assert "130" in text and "[travel.md]" in text
-    edit("travel.md", "five hours", "four hours")
-    assert answer() == (text, turns)
+    assert turns >= 2 and answer() == (text, turns)
     edit("travel.md", "130", "145")
     text, more = answer()
-    assert "145" in text and more > turns
-    assert "model call ollama:smol" in cli("why", "k", "answer").out
+    assert "130" not in text and more > turns

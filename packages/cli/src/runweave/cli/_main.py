@@ -37,10 +37,17 @@ COMMANDS = {
     "worker": ("._worker:worker", "Keep the runs of a program or a service going."),
     "check": ("._check:check", "Say which unfinished runs new code would break."),
     "key": ("._store:key", "Print a new encryption key, or rotate a store's."),
+    "index": ("._index:index", "Index a folder of documents."),
+    "search": ("._index:search", "Search indexed documents."),
     "mcp": ("._mcp:mcp", "Serve tools over MCP, or list a server's."),
     "eval": ("._eval:evaluate", "Evaluate an agent or a program."),
 }
-_EXTRAS = {"mcp": "mcp", "eval": "eval"}  # what a command needs installed
+_EXTRAS = {
+    "mcp": "mcp",
+    "index": "knowledge",
+    "search": "knowledge",
+    "eval": "eval",
+}  # what a command needs installed
 _EPILOGUE = """Each command has its own --help.
 Exit codes: 0 completed, 1 failed, 2 wrong usage, 3 waiting.
 

@@ -5,6 +5,7 @@ from ._check import check
 from ._diff import Comparison, Difference, diff, load_contexts
 from ._erase import Erasable, Erasure, erase
 from ._inbox import InboxPage, list_inbox
+from ._indexes import open_index
 from ._program import InvalidProgram, Program, RecordedCall, import_file
 from ._record import RunRecord, export_run
 from ._runs import RunStatus, cancel_run, get_run, list_runs, prune, run_to_json, start_over
@@ -38,6 +39,7 @@ __all__ = [
     "list_inbox",
     "list_runs",
     "load_contexts",
+    "open_index",
     "open_store",
     "prune",
     "rotate_key",

@@ -19,6 +19,8 @@ from runweave.core import InboxItem, InvalidInput, JsonObject, NotFound, Store, 
 from runweave.core.extend import segment
 from runweave.effect import Answer, EffectRecord, Inbox, list_effects
 
+from ._cited import ANSWER, cited_context
+
 
 @dataclass(frozen=True, slots=True)
 class Chain:
@@ -89,7 +91,8 @@ class Chain:
 async def why(store: Store, run_id: str, artifact_id: str) -> Chain:
     """Trace an artifact or an effect of a run back to where it came from. Raises `NotFound`.
 
-    An artifact that has been removed is explained as it last stood.
+    An artifact that has been removed is explained as it last stood. For an agent that searched an
+    index, `answer` leads to the passages that it cites.
     """
     await get_execution(store, run_id)
     contexts = await SessionStore(store).of_execution(run_id)
@@ -97,6 +100,8 @@ async def why(store: Store, run_id: str, artifact_id: str) -> Chain:
     for context in sorted(newest, key=lambda context: context.get(artifact_id) is None):
         with suppress(ArtifactNotFound):
             return await Chain.of(store, run_id, context, artifact_id)
+    if artifact_id == ANSWER and (cited := await cited_context(store, run_id)) is not None:
+        return await Chain.of(store, run_id, cited, artifact_id)
     raise _not_found(contexts, run_id, artifact_id)
 
 

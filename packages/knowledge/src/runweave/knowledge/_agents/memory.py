@@ -6,7 +6,9 @@ So it is encrypted, copied and erased with the runs. Each memory is one stream:
     kind      memory
     status    memory:NAMESPACE, by which a namespace is listed
     entries   its versions, oldest first
-    summary   the last version, its account, and the labels by which it is erased
+    summary   its last version, so that one listing gives a whole namespace
+
+It is listed for erasure under its namespace's labels, and those of each run that wrote to it.
 """
 
 from collections.abc import Mapping
@@ -17,7 +19,15 @@ from typing import Self
 from anyio.to_thread import run_sync
 
 from runweave.core import Conflict, InvalidInput, JsonObject, NotFound, Run, Store, digest
-from runweave.core.extend import Chain, new_id, parsing, read_stream, require_key, require_labels
+from runweave.core.extend import (
+    Chain,
+    label_stream,
+    new_id,
+    parsing,
+    read_stream,
+    require_key,
+    require_labels,
+)
 from runweave.core.store import Append, Header
 
 from .._errors import require_count
@@ -51,7 +61,7 @@ class Fact:
     """1, and one more for each correction."""
     time: datetime
     origin: Origin | None
-    """None if the host stored it outside any run."""
+    """None if the host stored it."""
 
     @classmethod
     def _of(cls, stored: JsonObject) -> Self:
@@ -68,25 +78,24 @@ class Fact:
 class Memory:
     """The memories of one namespace, which is a set of `labels` within an `account`.
 
-    Erasing by those labels, or by the labels of a run that a memory came from, erases it.
+    Erasing by those labels, or by the labels of a run that a memory came from, erases it. This
+    is the host's view. Inside a run use `memory_tools`, whose calls are effects.
     """
 
-    def __init__(self, store: Store, labels: Mapping[str, str], *, account: str | None = None):
+    def __init__(
+        self, store: Store, labels: Mapping[str, str], *, account: str | None = None
+    ) -> None:
         if not (checked := require_labels(labels)):
             raise InvalidInput("Say whose memory it is, with labels such as {'customer': '42'}.")
         self._store, self._labels, self._account = store, checked, account
         self._namespace = f"{_KIND}:{digest([account, sorted(checked.items())])[:32]}"
 
-    async def remember(
-        self, text: str, *, replaces: str | None = None, run: Run | None = None
-    ) -> Fact:
+    async def remember(self, text: str, *, replaces: str | None = None) -> Fact:
         """Store a fact, or a correction of the memory with the id `replaces`.
 
-        `run` is named as its origin. What is known already is not stored twice. Raises `NotFound`
-        if there is nothing to replace.
+        What is known already is not stored twice. Raises `NotFound` if there is nothing to replace.
         """
-        origin = run and Origin(run=run.execution.id, address=run.address)
-        return await self._remember(text, replaces, run, origin)
+        return await self._remember(text, replaces, None, None)
 
     async def _remember(
         self, text: str, replaces: str | None, run: Run | None, origin: Origin | None
@@ -116,15 +125,14 @@ class Memory:
         now = run.execution.clock.time() if run else datetime.now(UTC).timestamp()
         entry: JsonObject = {"v": 1, "id": id, "text": text, "version": chain.length + 1}
         entry |= {"time": now, "origin": origin and asdict(origin)}
-        labels = chain.summary.get("labels", [self._labels])
-        if run is not None and run.labels not in (*labels, {}):
-            labels = [*labels, run.labels]
-        summary = entry | {"labels": labels, "account": self._account}
         append = Append(
-            chain.stream, chain.length, [entry], kind=_KIND, status=self._namespace, summary=summary
+            chain.stream, chain.length, [entry], kind=_KIND, status=self._namespace, summary=entry
         )
         chain.seal(append)
+        labels = (run.labels if run else {}) | self._labels
+        await label_stream(self._store, chain.stream, labels)
         await self._store.append([append])
+        await label_stream(self._store, chain.stream, labels)  # an erasure may have come between
         return Fact._of(entry)
 
     async def recall(self, query: str = "", limit: int = 10) -> list[Fact]:
@@ -143,9 +151,11 @@ class Memory:
     async def forget(self, id: str) -> bool:
         """Delete a memory with all its versions, and say whether there was one."""
         try:
-            await self._store.delete([(await self._header(id)).stream])
+            stream = (await self._header(id)).stream
         except NotFound:
             return False
+        listings = await self._store.headers(root=stream)
+        await self._store.delete([stream, *(listing.stream for listing in listings)])
         return True
 
     async def _facts(self) -> list[Fact]:

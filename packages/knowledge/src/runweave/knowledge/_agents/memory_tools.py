@@ -5,7 +5,7 @@ from typing import Any
 
 from runweave.agent import read_transcript
 from runweave.core import CapabilityDenied, InvalidInput, NotFound, Run
-from runweave.tool import Tool, ToolContext, tool
+from runweave.tool import Tool, ToolContext, ToolError, tool
 
 from .memory import Memory, Origin
 from .repeatable import explain, repeat
@@ -38,7 +38,10 @@ def memory_tools(*keys: str, limit: int = 10) -> list[Tool[Any]]:
             replaces: The id of a memory that this corrects.
         """
         run = context.run
-        fact = await memory_of(run)._remember(text, replaces or None, run, await _origin(run))
+        try:
+            fact = await memory_of(run)._remember(text, replaces or None, run, await _origin(run))
+        except NotFound as error:  # as a store's error, it would end the run
+            raise ToolError(error.message, retry="safe") from error
         return f"Remembered as {fact.id}."
 
     @tool(effect="read_only", reconciler=repeat, errors=explain)

@@ -1,6 +1,6 @@
 """What this package's tools and effects do about a crash or bad arguments."""
 
-from runweave.core import InvalidInput, NotFound
+from runweave.core import InvalidInput
 from runweave.effect import EffectCall, NotExecuted
 from runweave.tool import ToolError
 
@@ -12,5 +12,4 @@ async def repeat(call: EffectCall) -> NotExecuted:
 
 def explain(error: Exception) -> ToolError | None:
     """Let the model see why its call was refused."""
-    is_refusal = isinstance(error, InvalidInput | NotFound)
-    return ToolError(str(error), retry="safe") if is_refusal else None
+    return ToolError(error.message, retry="safe") if isinstance(error, InvalidInput) else None

@@ -121,7 +121,7 @@ class Index:
             stored = {file.path: file for file in await db.files(key)}
             if labels is None and any(file.labels for file in stored.values()):
                 raise InvalidInput(
-                    f"The files of {root} have labels. Give them again, or labels={{}} for none."
+                    f"The files of {root} have labels. Give them again, or remove the folder first."
                 )
             report = await sync_files(db, root, scan, stored, progress)
             if self._embedder is not None:
@@ -153,20 +153,27 @@ class Index:
         require_price(embedder, self._price)
         return as_array(await embed(embedder, texts, self._price, query=query))
 
-    async def remove(
-        self, folder: str | os.PathLike[str] | None = None, *, labels: Labels | None = None
-    ) -> int:
-        """Erase the files of a folder, or those with all of some labels, and give their number."""
-        db, wanted, count = self._db, checked_labels(labels).items(), 0
-        if folder is None and not wanted:
-            raise InvalidInput("Say what to remove: a folder, labels, or both.")
+    async def remove(self, folder: str | os.PathLike[str]) -> int:
+        """Take a folder's files out of the index, and give their number."""
+        return await self._delete([_key_of(Path(folder))], {}, dry_run=False)
+
+    async def erase(self, labels: Labels, *, dry_run: bool = False) -> int:
+        """Take out the files with all `labels`, as `runweave.ops.erase` asks, and count them."""
+        if not (wanted := checked_labels(labels)):
+            raise InvalidInput("Name what to erase by a label, such as {'customer': '42'}.")
+        return await self._delete(await self._db.folders(), wanted, dry_run)
+
+    async def _delete(self, folders: list[str], labels: Labels, dry_run: bool) -> int:
+        db, count = self._db, 0
         async with self._writing:
-            for key in await db.folders() if folder is None else [_key_of(Path(folder))]:
-                paths = [file.path for file in await db.files(key) if wanted <= file.labels.items()]
-                await db.delete(key, paths)
-                count += len(paths)
-            await db.tidy()
-            await db.scrub()
+            for folder in folders:
+                files = (f for f in await db.files(folder) if labels.items() <= f.labels.items())
+                count += len(paths := [file.path for file in files])
+                if not dry_run:
+                    await db.delete(folder, paths)
+            if not dry_run:
+                await db.tidy()
+                await db.scrub()
         return count
 
     async def search(

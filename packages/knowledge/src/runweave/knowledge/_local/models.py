@@ -23,7 +23,8 @@ class _LocalModel:
     _usual_tokens: int
 
     def __init__(self, model: str | os.PathLike[str], max_tokens: int | None) -> None:
-        self.name, self._max_tokens = os.fspath(model), max_tokens
+        self.name = os.path.abspath(model) if os.path.isdir(model) else os.fspath(model)
+        self._max_tokens = max_tokens
         self._network: Network | None = None
         self._lock = threading.Lock()
 
@@ -69,7 +70,8 @@ class LocalEmbedder(_LocalModel):
     ) -> None:
         super().__init__(model, max_tokens)
         self._query_prefix, self._passage_prefix = query_prefix, passage_prefix
-        self.variant = f"{passage_prefix!r} {max_tokens}" if passage_prefix or max_tokens else None
+        settings = (passage_prefix, max_tokens)
+        self.variant = f"{settings}" if any(settings) else None
         """What else its vectors depend on, so that an index notices a change."""
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
