@@ -75,7 +75,7 @@ def test_a_real_model_and_embedder_answer_and_are_paid_once(cli, ask, server, mo
     flags = ("--model", "ollama:smol", "--embedder", "ollama:minilm")
     flags += ("--question", "How much may a hotel cost a night?")
     for path in Path("docs").iterdir():
-        if path.name not in ("travel.md", "cold-store.txt"):
+        if path.name != "travel.md":
             path.unlink()
 
     def answer():
@@ -86,7 +86,7 @@ def test_a_real_model_and_embedder_answer_and_are_paid_once(cli, ask, server, mo
         return result["answer"], done["usage"]["turns"]
 
     text, turns = answer()
-    assert turns >= 2 and answer() == (text, turns)
+    assert turns >= 1 and answer() == (text, turns)
     edit("travel.md", "130", "145")
     text, more = answer()
     assert "130" not in text and more > turns

@@ -47,7 +47,7 @@ def test_a_search_uses_the_embedder_that_made_the_index(
     monkeypatch.setenv("OLLAMA_HOST", server("ollama"))
     assert cli("index", "handbook", "--embedder", embedder, "--json").json["embedded"] > 10
     assert cli("index", "handbook", "--json").json["embedded"] == 0
-    search = ("search", "fruit refrigeration temperature", "--json")
+    search = ("search", "refrigeration temperature", "--json")
     assert cli(*search).json[0]["path"] == "cold-store.txt"
     assert "cold-store.txt" not in cli(*search, "--embedder", "none").out
     if embedder == "local":

@@ -116,12 +116,11 @@ async def test_a_crash_at_any_point_stores_a_memory_once():
         assert [header for header in await store.headers() if "memory" in header.stream] == []
 
 
-@pytest.mark.slow
 @pytest.mark.contract("N52")
 async def test_limits_are_refused_in_words():
-    memory = Memory(store := MemoryStore(), ANN)
+    memory = Memory(store := MemoryStore(), ANN, capacity=3)
     assert "1 to 2,000" in await call(store, "r", ANN, "remember", text="x" * 2001)
-    for n in range(1000):
+    for n in range(3):
         await memory.remember(f"Fact {n}")
     with pytest.raises(InvalidInput, match="Forget some"):
         await memory.remember("One more")

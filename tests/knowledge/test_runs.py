@@ -110,16 +110,20 @@ async def test_no_crash_leaves_a_search_in_doubt(index):
 
 
 @pytest.mark.contract("N24")
-async def test_a_run_that_synced_can_be_replayed(file, docs, embedder):
+async def test_a_run_that_synced_can_be_resumed_elsewhere_and_replayed(file, docs, embedder):
     async def program(run):
-        await index.sync(docs, run=run)
-        return len(await index.search("hotel", run=run))
+        return (await index.sync(docs, run=run)).added
 
     docs["a.md"], store = "A hotel.", MemoryStore()
+    for place, embedded in ((file, 1), (file, 1), (file.with_name("other.db"), 2)):
+        async with Index(place, embedder=embedder) as index:
+            outcome = await execute(program, "p", [index], store=store, id="r")
+            assert (outcome.output, len(embedder.texts)) == (["a.md"], embedded)
+            assert await index.search("hotel", run=None) and embedder.texts.pop()
+    docs["b.md"] = "A train."
     async with Index(file, embedder=embedder) as index:
-        await execute(program, "p", [index], store=store, id="r")
         done = await replay(store, "r", lambda **options: execute(program, "p", [index], **options))
-    assert (done.outcome.output, embedder.texts) == (1, ["A hotel.", "hotel"])
+    assert (done.outcome.output, len(embedder.texts)) == (["a.md"], 2)
 
 
 @pytest.mark.contract("N22", "N30")

@@ -34,7 +34,7 @@ from .._errors import require_count
 from .._ranking.fts import rank_texts
 
 _KIND = "memory"
-_LONGEST, _MOST = 2_000, 1_000
+_LONGEST = 2_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,15 +79,22 @@ class Memory:
     """The memories of one namespace, which is a set of `labels` within an `account`.
 
     Erasing by those labels, or by the labels of a run that a memory came from, erases it. This
-    is the host's view. Inside a run use `memory_tools`, whose calls are effects.
+    is the host's view. Inside a run use `memory_tools`, whose calls are effects. `capacity` is the
+    most memories that it may have, since each recall reads them all.
     """
 
     def __init__(
-        self, store: Store, labels: Mapping[str, str], *, account: str | None = None
+        self,
+        store: Store,
+        labels: Mapping[str, str],
+        *,
+        account: str | None = None,
+        capacity: int = 1000,
     ) -> None:
         if not (checked := require_labels(labels)):
             raise InvalidInput("Say whose memory it is, with labels such as {'customer': '42'}.")
-        self._store, self._labels, self._account = store, checked, account
+        require_count("capacity", capacity, 1)
+        self._store, self._labels, self._capacity = store, checked, capacity
         self._namespace = f"{_KIND}:{digest([account, sorted(checked.items())])[:32]}"
 
     async def remember(self, text: str, *, replaces: str | None = None) -> Fact:
@@ -106,8 +113,8 @@ class Memory:
             known = await self._facts()
             if same := [fact for fact in known if fact.text == text]:
                 return same[0]
-            if len(known) >= _MOST:
-                raise InvalidInput(f"There are {_MOST:,} memories already. Forget some first.")
+            if len(known) >= self._capacity:
+                raise InvalidInput(f"There are {len(known):,} memories already. Forget some first.")
             id = digest(new_id())[:10]
             return await self._write(Chain(f"{self._namespace}:{id}"), id, text, run, origin)
         while True:

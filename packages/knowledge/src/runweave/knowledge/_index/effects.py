@@ -1,4 +1,4 @@
-"""Makes searching and embedding effects of a run."""
+"""Makes searching and syncing effects of a run."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

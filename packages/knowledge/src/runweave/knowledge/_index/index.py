@@ -4,6 +4,7 @@ import codecs
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from enum import Enum
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any, Self
 
 import anyio
 
-from runweave.core import Capability, CapabilityDenied, InvalidInput, Run, digest
-from runweave.effect import DetachedRunWarning, EffectCall, EffectRequest
+from runweave.core import Capability, CapabilityDenied, InvalidInput, Run
+from runweave.effect import DetachedRunWarning, EffectCall, EffectRequest, is_replaying
 from runweave.model import Embedder, Price
 from runweave.tool import Tool
 
@@ -108,46 +109,51 @@ class Index:
         """Make the index match a folder, reading and embedding only what has changed.
 
         `labels` mark all its files, or are a function of each one's path. A file that cannot be
-        read is named in the report, and the rest go on. With `run`, each batch of embedding is an
-        effect that is charged to it. Other folders in the index keep their passages.
+        read is named in the report, and the rest go on. Other folders in the index stay.
+
+        With `run` it is an effect, whose embedding is charged batch by batch. A resumed run gets
+        the same report, unless the folder or the index has changed meanwhile.
         """
-        db, root, run = self._db, Path(folder), self._run_for("sync", run)
+        root, run = Path(folder), self._run_for("sync", run)
         if not root.is_dir():
             raise InvalidInput(f"There is no folder {root.absolute()}. Check the path.")
         require_count("max_bytes", max_bytes, 1)
         reader, key = Reader(self._loaders, _checked_encoding(encoding)), _key_of(root)
         scan = Scan(key, reader, self._passage_size, max_bytes, _labeller(labels))
+        sync = partial(self._sync, root, scan, labels is None, progress)
+        if run is None:
+            return await sync(reembed)
+
+        async def work() -> Any:
+            return asdict(await sync(reembed))
+
+        input = {"sync": storable_name(str(root)), "reembed": reembed}
+        result = await recorded(run, EffectRequest(self._capability, input), work)
+        report = SyncReport(**result.output)
+        if result.replayed and not is_replaying(run):
+            with paid_by(run):  # the run may have resumed on a machine that has no index yet
+                now = await sync(False)
+            if now.added or now.changed or now.removed or now.problems != report.problems:
+                return now
+        return report
+
+    async def _sync(
+        self, root: Path, scan: Scan, unlabelled: bool, progress: Progress, reembed: bool
+    ) -> SyncReport:
+        db = self._db
         async with self._writing:
-            stored = {file.path: file for file in await db.files(key)}
-            if labels is None and any(file.labels for file in stored.values()):
+            stored = {file.path: file for file in await db.files(scan.folder)}
+            if unlabelled and any(file.labels for file in stored.values()):
                 raise InvalidInput(
                     f"The files of {root} have labels. Give them again, or remove the folder first."
                 )
             report = await sync_files(db, root, scan, stored, progress)
-            if self._embedder is not None:
-                made_by = await self.embedded_by()
-                report.embedder_changed = made_by not in (None, name_of(self._embedder))
-                store = partial(self._store_vectors, self._embedder, run)
+            if (embedder := self._embedder) is not None:
+                name, vectors_of = name_of(embedder), partial(self._embed, embedder)
+                report.embedder_changed = await self.embedded_by() not in (None, name)
                 anew = reembed or report.embedder_changed
-                report.embedded = await sync_vectors(db, store, progress, anew=anew)
+                report.embedded = await sync_vectors(db, name, vectors_of, progress, anew=anew)
         return report
-
-    async def _store_vectors(
-        self, embedder: Embedder, run: Run | None, texts: dict[str, str], replace: bool
-    ) -> bool:
-        async def work() -> None:
-            vectors = await self._embed(embedder, list(texts.values()))
-            if replace:  # not before now, so that an embedder that fails costs no vectors
-                await self._db.drop_vectors()
-            await self._db.add_vectors(name_of(embedder), list(texts), vectors)
-
-        if run is None:
-            await work()
-            return True
-        input = {"embed": digest(list(texts))[:16], "passages": len(texts), "replace": replace}
-        result = await recorded(run, EffectRequest(self._capability, input, resumable=True), work)
-        # The vectors are kept in the index, so a replayed batch lacks them only if that was lost.
-        return not result.replayed or (replace and await self.embedded_by() == name_of(embedder))
 
     async def _embed(self, embedder: Embedder, texts: list[str], query: bool = False) -> Vectors:
         require_price(embedder, self._price)

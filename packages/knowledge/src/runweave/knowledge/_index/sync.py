@@ -15,6 +15,7 @@ from anyio.to_thread import run_sync
 
 from .._databases.protocol import Database, Document, File
 from .._documents.folder import Entry, walk
+from .._ranking.vectors import Vectors
 from .scan import Scan, in_context, storable_name
 
 _BATCH_SECONDS = 0.5
@@ -53,8 +54,7 @@ class SyncProgress:
 
 
 Progress = Callable[[SyncProgress], object]
-StoreVectors = Callable[[dict[str, str], bool], Awaitable[bool]]
-"""Embeds texts by content hash, in place of all vectors if told so. False means: call again."""
+Embed = Callable[[list[str]], Awaitable[Vectors]]
 
 
 async def sync_files(
@@ -120,15 +120,20 @@ def _note(report: SyncReport, document: Document, stored: File | None) -> bool:
     return file != stored
 
 
-async def sync_vectors(db: Database, store: StoreVectors, progress: Progress, *, anew: bool) -> int:
+async def sync_vectors(
+    db: Database, embedder: str, embed: Embed, progress: Progress, *, anew: bool
+) -> int:
     """Embed the passages that lack a vector, or with `anew` all, and give their number."""
     done = after = total = 0
     while batch := await db.to_embed(after, _BATCH_TEXTS, every=anew):
         texts = {content: in_context(block) for _, content, block in batch}
-        if await store(texts, anew):
-            total = total or len(texts) + await db.count_unembedded()
-            after, done, anew = batch[-1][0], done + len(texts), False
-            progress(SyncProgress("embedding", done, max(done, total)))
+        vectors = await embed(list(texts.values()))
+        if anew:  # not before now, so that an embedder that fails costs no vectors
+            await db.drop_vectors()
+        await db.add_vectors(embedder, list(texts), vectors)
+        total = total or len(texts) + await db.count_unembedded()
+        after, done, anew = batch[-1][0], done + len(texts), False
+        progress(SyncProgress("embedding", done, max(done, total)))
     if anew:  # there is no passage
         await db.drop_vectors()
     return done
