@@ -62,9 +62,10 @@ async def test_text_reads_the_same_however_it_was_saved(index, docs):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
         for n, end in enumerate(("\n", "\r\n", "\r")):
             docs[f"{encoding}{n}.md"] = text.replace("\n", end).encode(encoding)
+    docs["stray.md"] = text.replace("costs", "costs\0")
     await index.sync(docs)
     hits = await index.search("brulee", 20)
-    assert [(hit.locator, hit.text) for hit in hits] == [("Café, lines 1-3", text.strip())] * 12
+    assert [(hit.locator, hit.text) for hit in hits] == [("Café, lines 1-3", text.strip())] * 13
 
 
 @pytest.mark.contract("N2")

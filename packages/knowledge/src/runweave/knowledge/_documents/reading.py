@@ -65,9 +65,10 @@ class Reader:
         else:
             data, read = path.read_bytes(), _TEXT[kind]
             declared = declared_encoding(data) if read is read_html else None
-            if "\0" in (text := decode(data, declared or self._encoding)):
+            text = decode(data, declared or self._encoding)
+            if text.count("\0") > len(text) / 20:  # an export may have a stray one
                 raise DocumentError("it is not text. Check its extension.")
-            yield from read(text)
+            yield from read(text.replace("\0", ""))
 
 
 def _read_binary(path: Path, read: Callable[[Path], Iterator[Block]]) -> Iterator[Block]:
