@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 
 from runweave import Agent, CapabilityDenied, InvalidInput, MemoryStore, Recovery, ops
+from runweave.agent import read_transcript
 from runweave.core import (
     EncryptedStore,
     NotFound,
@@ -18,6 +19,7 @@ from runweave.knowledge import Memory, Origin, memory_tools
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import Crash, CrashingStore
 from tests.cli.driver import cli
+from tests.conversations.desk import ask, chatting
 from tests.knowledge.kit import playing, results
 from tests.store_postgres.conftest import url
 
@@ -69,15 +71,28 @@ async def test_an_agent_remembers_corrects_and_forgets_across_conversations():
         await memory.history(id)
 
 
+@pytest.mark.slow
+@pytest.mark.contract("N50", "N51")
+async def test_a_served_conversation_remembers_under_its_labels():
+    model = playing("Hello.", ("remember", {"text": "Lives in Paris."}), "Noted.")
+    agent = Agent("helper", model, tools=memory_tools("customer"))
+    async with asyncio.timeout(60), chatting(agent, labels=ANN) as chat:
+        await ask(chat, "Hi")
+        await ask(chat, "I live in Paris")
+        [fact] = await Memory(chat.store, ANN).recall()
+        said = (await read_transcript(chat.store, fact.origin.run))[fact.origin.message]
+    assert fact.origin.said == said.text == "I live in Paris"
+
+
 @pytest.mark.contract("N50")
 async def test_the_model_cannot_leave_its_namespace():
     fact = await Memory(store := MemoryStore(), ANN).remember("Lives in Paris.")
     await ops.change_account(store, "other", tokens=10**6)
     for id, labels, account in (("bob", BOB, None), ("ann", ANN, "other")):
-        ask = partial(call, store, labels=labels, account=account)
-        assert "Paris" not in await ask(f"{id}1", name="recall", query="Paris")
-        assert "No memory" in await ask(f"{id}2", name="forget", id=fact.id)
-        assert "no memory" in await ask(f"{id}3", name="remember", text="x", replaces=fact.id)
+        use = partial(call, store, labels=labels, account=account)
+        assert "Paris" not in await use(f"{id}1", name="recall", query="Paris")
+        assert "No memory" in await use(f"{id}2", name="forget", id=fact.id)
+        assert "no memory" in await use(f"{id}3", name="remember", text="x", replaces=fact.id)
     assert "Paris" not in await call(store, "more", BOB, "recall", customer="ann")
     assert await Memory(store, ANN).recall() == [fact]
     for place, labels in ((store, {"team": "x"}), (None, ANN)):
