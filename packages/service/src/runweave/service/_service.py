@@ -96,6 +96,16 @@ class Service:
         self._work, self._engine = work, engine
         self._stack: AsyncExitStack | None = None
 
+    @property
+    def programs(self) -> Mapping[str, Target | None]:
+        """Its programs by name, with None for each that is served elsewhere."""
+        return dict.fromkeys(self._elsewhere) | {n: p.target for n, p in self._programs.items()}
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its `async with` block is running."""
+        return self._stack is not None
+
     async def start(
         self,
         program: Target | str,

@@ -23,13 +23,15 @@ from ._conversations.events import (
     ToolCalled,
     ToolReturned,
 )
+from ._conversations.exchange import Exchange
 from ._conversations.feed import Events
 from ._conversations.history import Said, Snapshot
 from ._conversations.tools import handoff
 
 __all__ = [
     "MAX_CHARACTERS", "MAX_QUEUED", "ApprovalDecided", "ApprovalRequested", "CallWaiting",
-    "Conversation", "ConversationEvent", "Events", "HandedOff", "MessageReceived", "QueueFull",
+    "Conversation", "ConversationEvent", "Events", "Exchange",
+    "HandedOff", "MessageReceived", "QueueFull",
     "ReplyEnded", "ReplyPaused", "ReplyStarted", "ReplyStatus", "Said", "Snapshot", "TextAdded",
     "TextDropped", "ToolCalled", "ToolReturned", "WhenBusy", "handoff",
 ]  # fmt: skip

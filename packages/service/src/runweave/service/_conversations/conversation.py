@@ -199,9 +199,7 @@ class Conversation:
         A reply whose status is `waiting` has left calls waiting, and may have no text.
         """
         id = message.id if isinstance(message, MessageReceived) else message
-        if (at := await find_message(self._store, self.key, id)) is None:
-            raise NotFound(f"The conversation has no message {id!r}. Send it first.")
-        async for event in self.events(after=str(at)):
+        async for event in self.events(after=(await self.message(id)).cursor):
             if isinstance(event, ReplyEnded) and id in event.answers:
                 if event.status in ("failed", "cancelled"):
                     await self._handle(event.reply).result()
@@ -209,9 +207,20 @@ class Conversation:
                     return Said._of(event)
         raise Cancelled("The service was closed. The reply goes on wherever a worker is up.")
 
-    def events(self, *, after: str | None = None) -> Events:
-        """Follow the events from the start, or from after a cursor. It need not have begun."""
-        return Events(self._topic, after)
+    def events(self, *, after: str | None = None, follow: bool = True) -> Events:
+        """Follow the events from the start, or from after a cursor. It need not have begun.
+
+        Without `follow`, it ends with the last that is stored.
+        """
+        return Events(self._topic, after, follow)
+
+    async def message(self, id: str) -> MessageReceived:
+        """Give a message by its id, with its cursor, or raise `NotFound`."""
+        at = await find_message(self._store, self.key, id)
+        for entry in [] if at is None else await read_events(self._store, self.key, at, 1):
+            if isinstance(received := event_at(at or 0, entry), MessageReceived):
+                return received
+        raise NotFound(f"The conversation has no message {id!r}. Send it first.")
 
     async def history(self, *, last: int | None = None) -> list[Said]:
         """List the messages and the replies that have ended, or the `last` so many, oldest first.

@@ -1,7 +1,7 @@
 """The changes that end a reply, and that report on the calls which it left waiting."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from runweave.agent.extend import Reply, ReplyCall
@@ -133,7 +133,7 @@ async def report_calls(change: Change, result: Result, answers: dict[str, Answer
     for each, call in ended.items():
         for approval in unfinished.calls.pop(each).approvals:
             change.add(ApprovalDecided(id, each, approval, "withdrawn", None))
-        change.add(returned(id, call))
+        change.add(replace(returned(id, call), is_withdrawn=is_withdrawn))
         if each in result.handoffs:
             hand_off(change, result.handoffs[each])
     _report_waits(change, result, unfinished.calls)

@@ -88,6 +88,8 @@ class ToolReturned(_Event):
     tool: str
     output: str
     is_error: bool
+    is_withdrawn: bool = False
+    """Whether it had waited and was withdrawn, with no reply to follow."""
 
 
 @dataclass(frozen=True, slots=True)

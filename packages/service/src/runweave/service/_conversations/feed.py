@@ -214,16 +214,16 @@ def deleted() -> NotFound:
 
 
 class Events:
-    """A conversation's events, for `async for`. It ends only when its service is closed.
+    """A conversation's events, for `async for`. Following ends when its service is closed.
 
     It holds nothing, so it needs no closing, and a read that is cancelled loses no event.
     """
 
-    def __init__(self, topic: Topic, after: str | None) -> None:
+    def __init__(self, topic: Topic, after: str | None, follow: bool = True) -> None:
         after = "0" if after is None else after
         if not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 19):
             raise _bad_cursor()
-        self._topic, self._at = topic, int(after)
+        self._topic, self._at, self._follow = topic, int(after), follow
         self._closings = topic.feed.closings
         self._deletions: int | None = None
 
@@ -253,6 +253,8 @@ class Events:
                 self._at += 1
                 if event is not None:
                     return event
+            elif not self._follow:
+                break
             elif topic.is_damaged:
                 await topic.load()  # which raises
             else:

@@ -69,6 +69,8 @@ class Snapshot:
     """The calls that earlier replies have left waiting."""
     approvals: tuple[ApprovalRequested, ...] = ()
     """The approvals that those wait for."""
+    paused: str | None = None
+    """Why the reply that is under way cannot go on, as in `ReplyPaused`."""
 
 
 async def read_messages(topic: Topic, end: int, last: int | None) -> list[Said]:
@@ -87,7 +89,7 @@ async def take_snapshot(topic: Topic, last: int | None) -> Snapshot:
         return Snapshot()
     state, length = head.state, head.chain.length
     started = state.current and await topic.event(state.current.at)
-    parts = (await Shown.read(topic, state.current, length)).parts if state.current else {}
+    shown = await Shown.read(topic, state.current, length) if state.current else Shown("")
     calls = [call for each in state.unfinished.values() for call in each.calls.values()]
     events = [await topic.event(at) for call in calls for at in (call.at, *call.approvals.values())]
     return Snapshot(
@@ -95,7 +97,8 @@ async def take_snapshot(topic: Topic, last: int | None) -> Snapshot:
         str(length),
         state.agent,
         started if isinstance(started, ReplyStarted) else None,
-        tuple(sorted(parts.items())),
+        tuple(sorted(shown.parts.items())),
         tuple(each for each in events if isinstance(each, ToolCalled)),
         tuple(each for each in events if isinstance(each, ApprovalRequested)),
+        shown.pause if state.current and state.current.is_paused else None,
     )

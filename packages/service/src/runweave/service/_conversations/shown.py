@@ -9,7 +9,15 @@ from runweave.agent.extend import ReplyCall
 from runweave.core import JsonObject, Run
 from runweave.model import MalformedToolArguments
 
-from .events import ConversationEvent, TextAdded, TextDropped, ToolCalled, ToolReturned, event_at
+from .events import (
+    ConversationEvent,
+    ReplyPaused,
+    TextAdded,
+    TextDropped,
+    ToolCalled,
+    ToolReturned,
+    event_at,
+)
 from .feed import Topic
 from .log import Change, read_events
 from .state import Current
@@ -28,6 +36,8 @@ class Shown:
         self.parts: dict[int, str] = {}
         self.called: dict[str, int] = {}
         """By call, the offset of its `ToolCalled`, or -1 until that is written."""
+        self.pause: str | None = None
+        """Why it was last paused."""
         self._returned: set[str] = set()
 
     @classmethod
@@ -53,6 +63,8 @@ class Shown:
                 self.called[call] = at
             case ToolReturned(call=call):
                 self._returned.add(call)
+            case ReplyPaused(reason=reason):
+                self.pause = reason
 
     def add(self, event: ConversationEvent) -> None:
         self._note(event)
