@@ -34,9 +34,10 @@ from runweave.core import (
 )
 from runweave.core.extend import label_stream
 from runweave.effect import Inbox, ask, fork, list_effects
+from runweave.knowledge import Memory
 from runweave.service import Service, list_jobs
 from runweave.store_sqlite import SqliteStore
-from runweave.testkit import Crash, ManualClock, ScriptedModel
+from runweave.testkit import Crash, Gate, ManualClock, ScriptedModel
 from tests.privacy.conftest import everything, files_of
 
 ADA, BOB = "ada@example.org", "bob@example.org"
@@ -265,6 +266,38 @@ async def test_a_waiting_job_goes_and_its_worker_carries_on():
         await Inbox(store).answer(item.id, "yes")
         assert (await his.result()).output == "yes"
     assert ADA not in await everything(store)
+
+
+@pytest.mark.contract("B63", "B65")
+async def test_a_conversation_and_a_memory_go_and_a_reply_under_way_goes_later(tmp_path):
+    model = ScriptedModel(f"Hello, {ADA}", [gate := Gate(), f"Bye, {ADA}"])
+    store, agent = SqliteStore(path := tmp_path / "runs.db"), Agent("chat", model)
+    async with asyncio.timeout(60), Service(store, [agent], poll=0.01) as service:
+        await Memory(store, HERS).remember(f"Her address is {ADA}.")
+        chat = service.conversation(agent, ADA, labels=HERS)
+        for text in (f"I am {ADA}", f"Forget {ADA}"):
+            await chat.send(text)
+        await gate.reached()
+        [(reply, reason)] = (await ops.erase(store, HERS)).kept.items()
+        gate.release()
+        assert (reason, (await service.handle(reply).result()).status) == ("running", "completed")
+
+        done = await ops.erase(store, HERS)
+        assert (done.runs, done.kept, done.unknown) == ([reply], {}, {})
+        with pytest.raises(Erased):
+            await chat.send(f"It is {ADA} again")
+    assert ADA.encode() not in files_of(path)
+
+
+@pytest.mark.contract("B63")
+async def test_a_run_that_begins_during_an_erasure_is_named():
+    class Busy(MemoryStore):
+        async def delete(self, *args, **options):
+            await super().delete(*args, **options)
+            await shop.run(ask_ada, "late")
+
+    await (shop := Shop(Busy())).run(ask_ada, "r")
+    assert (await ops.erase(shop.store, HERS)).kept == {"late": "running"}
 
 
 class Note(BaseModel):

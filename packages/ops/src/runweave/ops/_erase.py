@@ -126,6 +126,8 @@ class _Eraser:
             await self._each(self._erase_run, batch)
         await self._each(self._erase_key, keys)
         await self._each(self._erase_stream, streams)
+        for id in () if self._dry_run else await find_labelled(store, "run", labels):
+            result.kept.setdefault(id, "running")  # it began meanwhile
         result.runs.sort()
         result.streams.sort()
         return result

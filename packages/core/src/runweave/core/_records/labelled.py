@@ -41,7 +41,7 @@ async def label_stream(store: Store, stream: str, labels: Mapping[str, str]) -> 
     their `root`. The listings are such streams: whoever else deletes it should delete them too.
     """
     stored = {header.kind for header in await store.headers(root=stream)} if labels else ()
-    appends = []
+    appends: list[Append] = []
     for key, kind in zip(labels, index_kinds(_STREAM, None, labels), strict=True):
         if kind not in stored:
             appends += index_appends(stream, [kind], summary={"label": key})
