@@ -63,6 +63,7 @@ async def test_a_bad_account_is_refused(store, name, limits, per):
         await set_account(store, name, limits, per=per)
 
 
+@pytest.mark.slow
 @pytest.mark.contract("B1", "B6", "B8", "B21", "B22", "B23", "B24", "B30")
 def test_a_customer_from_the_shell(cli):
     def run(id, *flags):

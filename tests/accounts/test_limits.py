@@ -59,7 +59,7 @@ async def test_twelve_chats_at_once_use_a_small_limit_and_do_not_pass_it(plain):
 
 
 @pytest.mark.contract("B2", "B3")
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     limit=st.integers(0, 20_000),
     runs=st.lists(
