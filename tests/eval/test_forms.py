@@ -56,8 +56,12 @@ def test_every_form_gives_the_same_cases(tmp_path, name, text, encoding):
 
 @pytest.mark.contract("E120")
 def test_a_cell_is_text_unless_its_column_holds_json(tmp_path):
-    sheet = 'id,input.order,input.n_json,expected_json,answers\na,{7},3,null,"{""*"": true}"'
-    wanted = Case("a", {"order": "{7}", "n": 3}, None, answers={"*": "yes"})
+    sheet = (
+        'id,input.order,input.n_json,expected_json,answers,Notes\na,{7},3,null,"{""*"": true}",hi'
+    )
+    wanted = Case(
+        "a", {"order": "{7}", "n": 3}, None, answers={"*": "yes"}, metadata={"Notes": "hi"}
+    )
 
     assert load(tmp_path, "d.csv", sheet).cases == (wanted,)
 

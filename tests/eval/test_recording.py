@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from runweave import Agent, MemoryStore, Run, tool
-from runweave.core import Conflict, InvalidInput, NotFound, needs
-from runweave.effect import Inbox
-from runweave.eval import Case, Dataset, Pseudonyms, Report, add_cases, case_from_run, main
+from runweave.core import Conflict, InvalidInput, NotFound, execute, needs
+from runweave.effect import Inbox, send_signal, sleep, wait_for
+from runweave.eval import Case, Dataset, Pseudonyms, Report, add_cases, called, case_from_run, main
 from runweave.model import Message
 from runweave.ops import Program
 from runweave.recipes import RegexRedactor
@@ -138,6 +138,40 @@ async def test_the_input_of_a_program_and_of_a_job_is_found(tmp_path, monkeypatc
     assert (await trial(program, await case_from_run(store, "p")))[1] == 42
     assert (await trial(program, Case("a", 2)))[1] == 4
     assert (await case_from_run(store, "j")).input == "Help"
+
+
+@pytest.mark.contract("E106", "E110")
+async def test_signals_are_recorded_and_a_trial_does_not_sleep():
+    async def program(run: Run, input):
+        await sleep(run, "cool off", input)
+        try:
+            await wait_for(run, "cancel", timeout=0)
+        except TimeoutError:
+            return await wait_for(run, "paid")
+
+    store = MemoryStore()
+    await execute(lambda run: program(run, 0), store=store, id="r")
+    await send_signal(store, "r", "paid", {"cents": 5})
+    await execute(lambda run: program(run, 0), store=store, id="r")
+    done, output, _ = await trial(program, await case_from_run(store, "r", input=86_400))
+
+    assert (done.status, output) == ("passed", {"cents": 5})
+
+
+@pytest.mark.contract("E102", "E106", "E111")
+async def test_a_step_s_input_is_seen_and_a_change_in_it_is_caught():
+    def pay(order: dict[str, int]) -> int:
+        return order["cents"]
+
+    flow, store = Workflow("w", pay), MemoryStore()
+    await flow.run({"cents": 5}, store=store, id="r")
+    changed, *_ = await trial(flow, await case_from_run(store, "r", input={"cents": 6}))
+    case = Case("a", {"cents": 6}, calls=[{"name": "pay", "arguments": {"cents": 6}}])
+    faking = {"stand_ins": {"pay": lambda order: -order["cents"]}}
+    done, output, _ = await trial(flow, case, scorers=[called("pay", {"cents": 6})], **faking)
+
+    assert changed.note.startswith("Call 1, pay, differs in input_digest.")
+    assert (done.status, output) == ("passed", -6)
 
 
 async def test_a_run_that_cannot_be_a_case_says_why():

@@ -26,7 +26,7 @@ from ._inbox.ask import answers_of, ask, post, withdraw
 from ._inbox.inbox import Inbox
 from ._inbox.questions import Answer, Approver
 from ._inbox.signals import send_signal
-from ._ledger.listing import CallRecord, linked_executions, list_calls, list_effects
+from ._ledger.listing import CallRecord, linked_executions, list_calls, list_effects, list_signals
 from ._matching.children import DetachedRunWarning, execute_call, is_found_by_content
 from ._matching.invocation import retry_later
 from ._matching.lookup import effects_of, find_effect, writes_below
@@ -84,6 +84,7 @@ __all__ = [
     "linked_executions",
     "list_calls",
     "list_effects",
+    "list_signals",
     "perform",
     "post",
     "replay",

@@ -127,10 +127,11 @@ class Step(Node[In_contra, Out_co]):
 
         request = EffectRequest(
             Capability(name, kind="extension", id=f"step:{name}", effect=effect),
-            digest(plain(value))[:16],
+            digest(whole := plain(value))[:16],
             kind="step",
             name=name,
             resumable=self._resumable,
+            whole_input=whole,
         )
         await flow.emit(StepStarted(node, branch))
         result = await perform(flow.run, request, handler, validate=self._output.dump, defer=True)

@@ -45,6 +45,8 @@ class EffectRequest:
     """The seconds after which an approval that has no answer is refused."""
     editor: "Editor | None" = field(default=None, repr=False, compare=False)
     """Lets the person who approves change `input`. The handler's `call.request` has the result."""
+    whole_input: Any = field(default=None, repr=False, compare=False)
+    """The JSON of which `input` is only a digest, for interceptors. It is not stored."""
 
 
 class Editor(Protocol):

@@ -52,6 +52,13 @@ async def list_calls(store: Store, execution_id: str) -> list[CallRecord]:
     return sorted(found, key=lambda call: places[call.path])
 
 
+async def list_signals(store: Store, execution_id: str) -> list[tuple[str, bool, Any]]:
+    """Give each ended wait for a signal: its name, whether one came in time, and its value."""
+    waits = (await read_ledger(store, execution_id)).waits.values()
+    ended = [(r.wait.name, r.ending) for r in waits if r.wait.kind == "signal" and r.ending]
+    return [(name, "signal" in ending, ending.get("value")) for name, ending in ended]
+
+
 async def linked_executions(store: Store, execution_id: str) -> list[str]:
     """Name the other executions that may hold an execution's content, and outlive its deletion.
 

@@ -12,6 +12,7 @@ from runweave.core import InvalidInput, JsonObject, Run, Waiting
 from runweave.core.extend import copy_json
 
 from .._basics.errors import SignalTimeout
+from .._basics.interceptor import Interceptor
 from .._basics.record import Call, WaitRecord
 from .._basics.request import EffectCall
 from .._inbox.signals import require_name
@@ -35,6 +36,8 @@ async def sleep(run: Run, name: str, seconds: When) -> None:
     require_name(name, "A sleep's name")
     until = _deadline(run, seconds, f"The sleep {name!r}")
     run.check()
+    if _intercepted(run, "sleep", name) is not None:
+        return
     if run.store is not None:
         await _wait(run, "sleep", name, until)
         return
@@ -52,11 +55,20 @@ async def wait_for(run: Run, name: str, timeout: When | None = None) -> Any:
     require_name(name, "A signal's name")
     until = None if timeout is None else _deadline(run, timeout, f"The timeout for {name!r}")
     run.check()
-    if run.store is None:
-        raise InvalidInput(f"No signal {name!r} can reach a run that has no store. Give it one.")
-    if "signal" not in (ending := await _wait(run, "signal", name, until)):
+    if (ending := _intercepted(run, "signal", name)) is None:
+        if run.store is None:
+            raise InvalidInput(
+                f"No signal {name!r} can reach a run that has no store. Give it one."
+            )
+        ending = await _wait(run, "signal", name, until)
+    if "signal" not in ending:
         raise SignalTimeout(f"No signal {name!r} came in time. Catch this to go on without it.")
     return copy_json(ending["value"])
+
+
+def _intercepted(run: Run, kind: str, name: str) -> JsonObject | None:
+    endings = (each.end_wait(run, kind, name) for each in run.policies(Interceptor))
+    return next((ending for ending in endings if ending is not None), None)
 
 
 def _deadline(run: Run, when: When, what: str) -> float:

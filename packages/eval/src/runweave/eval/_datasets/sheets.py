@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -20,7 +21,8 @@ _HEADER_WITHIN = 20
 
 def read_sheet(text: str, at: Position) -> Iterator[JsonObject]:
     source = io.StringIO(text)
-    delimiter, columns = _header(source, at)
+    delimiter, header = _header(source, at)
+    _check(columns := list(map(_column, header)))
     header_line = at.line
     rows = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
@@ -33,7 +35,9 @@ def read_sheet(text: str, at: Position) -> Iterator[JsonObject]:
                 f"A quote is misplaced or not closed, or a cell is over {csv.field_size_limit():,} "
                 "characters. Double any quote inside a cell, or use JSON Lines."
             ) from None
-        if any(map(str.strip, cells)) and list(map(_column, cells)) != columns:
+        if cells and cells[0].startswith("```"):
+            raise InvalidInput("CSV has no code fences. Remove this line.")
+        if any(map(str.strip, cells)) and cells != header:  # joined files repeat the header
             yield _case(columns, cells)
 
 
@@ -42,16 +46,17 @@ def _header(source: io.StringIO, at: Position) -> tuple[str, list[str]]:
     for number, line in enumerate(islice(source, _HEADER_WITHIN), 1):
         for delimiter in ",;\t|" if len(line) <= csv.field_size_limit() else "":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if "id" in (columns := list(map(_column, cells))) and len(columns) > 1:
+            if len(cells) > 1 and "id" in (cell.strip().lower() for cell in cells):
                 at.line = number
-                _check(columns)
-                return delimiter, columns
+                return delimiter, cells
     raise InvalidInput("No header names the columns. Start with one, such as id,input,expected.")
 
 
 def _column(cell: str) -> str:
     field, dot, key = cell.strip().partition(".")
-    return field.lower() + dot + key
+    if get_close_matches(field.lower().removesuffix("_json"), FIELDS, cutoff=0.75) or not field:
+        return field.lower() + dot + key  # a field, or a misspelling for `_check` to refuse
+    return f"metadata.{cell.strip()}"
 
 
 def _check(columns: list[str]) -> None:
@@ -60,8 +65,8 @@ def _check(columns: list[str]) -> None:
         field, _, key = column.removesuffix("_json").partition(".")
         if field not in (_NESTED if key else FIELDS):
             raise InvalidInput(
-                f"The column {column[:40]!r} is unknown. Use id, input, expected and tags, and "
-                f"name one of your own as metadata.{column[:40]}."
+                f"The column {column[:40]!r} is unknown, and like a field's name. Correct it, or "
+                f"if it is your own, name it metadata.{column[:40]}."
             )
         keys = kinds.setdefault(field, set())
         if key in keys or "" in keys or (keys and not key):

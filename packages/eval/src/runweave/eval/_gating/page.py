@@ -1,5 +1,6 @@
 """A verdict as one HTML page. It is built as a tree, so text can only ever be text."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
@@ -41,8 +42,10 @@ def to_html(
         _tag("p", sections.title(report), kind="quiet"),
         *(_tag("p", caution, kind="caution") for caution in sections.cautions(report)),
         *map(_block, sections.gates(checks)),
-        _tag("h2", "Figures"),
-        *map(_block, sections.lists(comparison, report.summary.cases) if comparison else ()),
+        _tag(
+            "h2", "Figures on the shared cases" if comparison and comparison.shared else "Figures"
+        ),
+        *map(_block, sections.lists(comparison, sys.maxsize) if comparison else ()),
         _table(["Measure (95% interval)", *names], list(_figures(summaries))),
         *_cases(names, list(sides.values()), comparison),
     )

@@ -149,7 +149,7 @@ def lists(comparison: Comparison, most: int) -> Iterator[str]:
     named |= {"New cases": c.new, "Changed cases": c.changed, "Removed cases": c.removed}
     for label, ids in named.items():
         if ids:
-            more = f" and {len(ids) - most:,} more" if ids[most:] else ""
+            more = f" and {len(ids) - most:,} more" if len(ids) > most else ""
             yield f"{label}: {', '.join(ids[:most])}{more}"
     if c.paired_by_id:
         yield "A report of format 1 cannot show which cases changed, so they are paired by id."

@@ -13,6 +13,8 @@ from .validation import require_name
 
 ANY = "<any>"
 """In a pattern, the value that every argument matches."""
+DIGEST = "input_digest"
+"""The one argument that a recording has of a workflow's step, in place of all its own."""
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _ENDINGS = ("result", "recorded", "error")
@@ -22,7 +24,8 @@ _ENDINGS = ("result", "recorded", "error")
 class Call:
     """One call of a tool, a delegate, a workflow's function step or any other effect.
 
-    `arguments` and `result` are JSON. A step's arguments are only `input_digest`.
+    `arguments` and `result` are JSON. A step's input is its arguments if it is an object, and
+    otherwise the argument `input`.
     """
 
     name: str
@@ -67,6 +70,7 @@ def differing(call: Call, wanted: Any, *, exactly: bool = False) -> list[str]:
         for name, value in wanted.items()
         if value != ANY and not any(name in form and _fits(value, form[name]) for form in forms)
     ]
+    exactly = exactly and DIGEST not in wanted
     return wrong + [name for name in call.arguments if exactly and name not in wanted]
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from runweave.core import InboxItem, InvalidInput, JsonObject, Store
 from runweave.core.extend import segment
-from runweave.effect import Answer, CallRecord, Inbox, list_calls
+from runweave.effect import Answer, CallRecord, Inbox, list_calls, list_signals
 
-from .._inputs.calls import ANY
+from .._inputs.calls import ANY, DIGEST
 
 _FAILED = "The call failed, and nothing was done."
 
@@ -45,6 +45,9 @@ async def read_calls(
             if call.record is not None and not is_real and not _delegates(call):
                 found.stand_ins.append(pattern | _ending(id, call))
                 whole[call.path] = pattern["name"]
+    for name, came, value in await list_signals(store, id):
+        ending = {"recorded": value} if came else {"error": "It timed out."}
+        found.stand_ins.append({"name": f"signal:{name}", **ending})
     found.answers = _answers(answers, whole)
     return found
 
@@ -68,7 +71,7 @@ def _only_holds_work(call: CallRecord) -> bool:
 
 
 def _pattern(call: CallRecord, ignore: Collection[str]) -> JsonObject:
-    arguments = {"input_digest": call.input} if call.kind == "step" else call.input
+    arguments = {DIGEST: call.input} if call.kind == "step" else call.input
     if isinstance(arguments, dict):
         free = arguments if _delegates(call) else ignore  # a model words a task anew each time
         arguments = {name: ANY if name in free else value for name, value in arguments.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 from runweave.core import InvalidInput, JsonObject, Store, digest, get_execution
 
-from .._inputs.calls import ANY
+from .._inputs.calls import ANY, DIGEST
 from .._inputs.case import ABSENT, Case, read_names
 from .redaction import Pseudonyms, Redactor, redacted
 
@@ -69,6 +69,6 @@ def _redact(redactor: Redactor, content: JsonObject) -> JsonObject:
     }
     if safe != content:  # a step's input is known only by a digest, which may no longer fit
         for pattern in (*safe["calls"], *safe["stand_ins"]):
-            if isinstance(given := pattern["arguments"], dict) and [*given] == ["input_digest"]:
-                pattern["arguments"] = {"input_digest": ANY}
+            if isinstance(given := pattern.get("arguments"), dict) and [*given] == [DIGEST]:
+                pattern["arguments"] = {DIGEST: ANY}
     return safe

@@ -36,7 +36,7 @@ from runweave.effect import (
 )
 from runweave.tool import ToolError, ToolOutput
 
-from .._inputs.calls import Call
+from .._inputs.calls import DIGEST, Call
 from .._inputs.trajectory import Approval, Trajectory
 from .stand_ins import RealWriteWarning, StandIns, no_stand_in
 from .target import unmeasured
@@ -93,6 +93,16 @@ class Watch(Interceptor):
                 self._given[key] += 1
                 return str(said if isinstance(said, str) else said[: self._given[key]][-1])
         return await other.decide(item) if other else None
+
+    def end_wait(self, run: Run, kind: str, name: str) -> JsonObject | None:
+        if kind == "sleep":
+            return {} if self._stand_ins.guarded else None
+        asked = Call(name, capability=f"signal:{name}")
+        if (pattern := self._stand_ins.find(asked, use=True)) is None:
+            return None
+        if "error" in pattern:
+            return {}
+        return {"signal": name, "value": pattern.get("recorded", pattern.get("result"))}
 
     def stands_in(self, request: EffectRequest) -> bool:
         return not self._stand_ins.is_real(_describe(request))
@@ -156,7 +166,7 @@ class Watch(Interceptor):
             if isinstance(error := pattern.get("error"), dict):
                 failure = RunweaveError.from_json(error)
             elif error is None:
-                return _stored(await _result(pattern["result"], seen), request, validate)
+                return _stored(await _result(pattern["result"], request), request, validate)
             else:
                 failure = ToolError(error)
         except Exception as error:
@@ -216,12 +226,16 @@ def _holds_work(request: EffectRequest) -> bool:
 
 def _describe(request: EffectRequest) -> Call:
     capability, input = request.capability, request.input
+    validated = request.arguments.validated() if request.arguments else None
+    if request.kind == "step":  # a recording knows its input only by the digest
+        whole, validated = request.whole_input, {DIGEST: input}
+        input = whole if isinstance(whole, dict) else {"input": whole}
     return Call(
         capability.name,
-        {"input_digest": input} if request.kind == "step" else input,
+        input,
         writes=capability.effect not in HARMLESS and not _holds_work(request),
         capability=capability.id,
-        validated=request.arguments.validated() if request.arguments else None,
+        validated=validated,
     )
 
 
@@ -249,13 +263,15 @@ def _completed(seen: Call, request: EffectRequest, output: Any) -> Call:
         return replace(seen, status="failed")
 
 
-async def _result(given: Any, seen: Call) -> Any:
+async def _result(given: Any, request: EffectRequest) -> Any:
     if isinstance(given, Exception):
         raise given
     if not callable(given):
         return given
-    arguments = copy_json(seen.arguments if seen.validated is None else seen.validated)
-    result = given(**arguments) if isinstance(arguments, dict) else given(arguments)
+    if request.arguments is not None:
+        result = given(**copy_json(request.arguments.validated()))
+    else:
+        result = given(copy_json(request.whole_input if request.kind == "step" else request.input))
     return await result if inspect.isawaitable(result) else result
 
 

@@ -64,6 +64,7 @@ class StandIns:
         self._real = (*rules.real, *((case and case.real) or ()))
         self._patterns: list[Any] = list((case and case.stand_ins) or ())
         self._used: set[int] = set()
+        self.guarded = rules.guarded
 
     def is_named_real(self, call: Call) -> bool:
         # `*` is for writes that a person has accepted, and does not open up a recording.
