@@ -15,7 +15,7 @@ from runweave.eval import Case, Dataset, Pseudonyms, Report, add_cases, called, 
 from runweave.model import Message
 from runweave.ops import Program
 from runweave.recipes import RegexRedactor
-from runweave.service import Service
+from runweave.service import Service, list_jobs
 from runweave.store_sqlite import SqliteStore
 from runweave.tool import ToolError
 from runweave.workflow import Workflow
@@ -172,6 +172,21 @@ async def test_a_step_s_input_is_seen_and_a_change_in_it_is_caught():
 
     assert changed.note.startswith("Call 1, pay, differs in input_digest.")
     assert (done.status, output) == ("passed", -6)
+
+
+@pytest.mark.contract("E110")
+async def test_a_reply_in_a_conversation_comes_with_what_was_said_before():
+    agent, store = Shop().agent(LOOK), MemoryStore()
+    async with Service(store, [agent]) as service:
+        chat = service.conversation(agent, "c")
+        for text in ("one", "two"):
+            await chat.reply(await chat.send(text))
+    cases = [await case_from_run(store, job.id) for job in await list_jobs(store)]
+    (case,) = [case for case in cases if case.input == "two"]
+    done, _, seen = await trial(agent, case)
+
+    assert (done.status, len(case.calls)) == ("passed", 1)
+    assert [said.text for said in seen.transcript if said.role == "user"] == ["one", "two"]
 
 
 async def test_a_run_that_cannot_be_a_case_says_why():

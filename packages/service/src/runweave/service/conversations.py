@@ -7,6 +7,7 @@ from ._conversations.conversation import (
     QueueFull,
     WhenBusy,
 )
+from ._conversations.earlier import read_earlier
 from ._conversations.events import (
     ApprovalDecided,
     ApprovalRequested,
@@ -33,5 +34,5 @@ __all__ = [
     "Conversation", "ConversationEvent", "Events", "Exchange",
     "HandedOff", "MessageReceived", "QueueFull",
     "ReplyEnded", "ReplyPaused", "ReplyStarted", "ReplyStatus", "Said", "Snapshot", "TextAdded",
-    "TextDropped", "ToolCalled", "ToolReturned", "WhenBusy", "handoff",
+    "TextDropped", "ToolCalled", "ToolReturned", "WhenBusy", "handoff", "read_earlier",
 ]  # fmt: skip

@@ -9,6 +9,7 @@ from runweave.core import InvalidInput, InvalidPayload, JsonObject, NotFound, St
 from runweave.model import Message, Text
 from runweave.ops import RecordedCall
 from runweave.service import get_job
+from runweave.service.conversations import read_earlier
 
 from .._inputs.case import ABSENT
 from .._inputs.files import parse_object
@@ -22,6 +23,7 @@ async def read_exchange(store: Store, run: StoredExecution, input: Any) -> JsonO
         history, (first, *later) = await read_inputs(store, run.id)
     except (NotFound, InvalidPayload):  # it is no agent's
         return {"input": await _submitted(store, run.id) if input is ABSENT else input}
+    history = [*await read_earlier(store, run.id), *history]
     if input is ABSENT:
         history, input = [*history, *first[:-1]], _text(run.id, first[-1:])
     found: JsonObject = {"input": input}
