@@ -42,6 +42,7 @@ nav:
       - docs/values.md
       - docs/runs.md
       - docs/effects.md
+      - docs/waiting.md
       - docs/models.md
       - docs/providers.md
       - docs/mcp.md

@@ -68,11 +68,11 @@ async def test_a_run_waits_holding_nothing_until_the_limit_is_raised(backend, st
 
 @pytest.mark.contract("S31")
 async def test_it_goes_on_when_the_period_turns(backend, store):
-    shop, clock = Shop(), ManualClock(datetime(2037, 1, 31, 12, tzinfo=UTC).timestamp())
+    shop, clock = Shop(), ManualClock(datetime(2083, 1, 31, 12, tzinfo=UTC).timestamp())
     await set_account(store, "acme", calls(2), per="month")
     async with backend.service(shop.main, clock=clock) as service:
         handle = await service.start(shop.main, account="acme")
-        assert (await handle.idle()).wakes_at == datetime(2037, 2, 1, tzinfo=UTC)
+        assert (await handle.idle()).wakes_at == datetime(2083, 2, 1, tzinfo=UTC)
         clock.advance(12 * 3600)
         assert (await handle.result()).output == 3
     assert (shop.paid, shop.entered) == ([0, 1, 2], 2)

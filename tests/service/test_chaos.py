@@ -85,7 +85,7 @@ async def order_and_pay(service, number):
         await send_signal(service.store, handle.id, "paid", f"receipt-{number}", id="once")
 
 
-async def settled(store, *, with_schedule):
+async def settled(store):
     """Wait until no job can go on but for a doubt, and give them all."""
     give_up = time.monotonic() + 180
     while True:
@@ -94,7 +94,7 @@ async def settled(store, *, with_schedule):
             jobs = await list_jobs(store, limit=2 * RUNS)
             doubts = {i.execution_id for i in await Inbox(store).items() if i.kind == "in_doubt"}
             [schedule] = await list_schedules(store)
-            is_behind = with_schedule and schedule.next_at.timestamp() <= store.clock.time()
+            is_behind = schedule.next_at.timestamp() <= store.clock.time()
             left = [job for job in jobs if job.state not in ("completed", "failed")]
             left = [job for job in left if job.state != "waiting" or job.id not in doubts]
             if not (is_behind or left):
@@ -146,8 +146,7 @@ async def test_every_run_completes_or_has_its_doubt_in_the_inbox(
                 while await list_jobs(store, state="queued", limit=1):
                     await asyncio.sleep(0.1)
                 store.clock.jump(2 * HOUR)
-                # Temporal's schedules follow its server's clock, which has not jumped.
-                jobs = await settled(store, with_schedule=kind != "temporal")
+                jobs = await settled(store)
             finally:
                 approving.cancel()
                 if flags:
@@ -162,5 +161,5 @@ async def test_every_run_completes_or_has_its_doubt_in_the_inbox(
             assert (await service.handle(id).result()).output == id.replace("order", "receipt")
             assert all(writes[id, step] for step in ("open", "ship", "close"))
         ticks = sorted(job.id for job in jobs if job not in orders)
-        assert len(ticks) >= 13 or kind == "temporal"
+        assert len(ticks) >= 13
         assert not (await verify_store(store)).damage

@@ -7,8 +7,10 @@ import pytest
 
 from runweave import MemoryStore, Run
 from runweave.core import InvalidInput, verify_store
+from runweave.core.store import Append
 from runweave.effect import ask
 from runweave.service import Service, list_jobs
+from runweave.service.engine import Job
 from runweave.testkit import ManualClock
 
 
@@ -149,3 +151,56 @@ async def test_a_bad_limit_is_refused():
     async with service:
         with pytest.raises(InvalidInput, match="before `async with"):
             service.limit(concurrency=1)
+
+
+@pytest.mark.contract("S20")
+async def test_a_limit_on_all_programs_covers_one_that_is_scheduled_after_it():
+    store, entered, go = MemoryStore(), asyncio.Queue(), asyncio.Event()
+
+    async def report(run: Run) -> None:
+        entered.put_nowait(run.execution.id)
+        await go.wait()
+
+    service = Service(store, poll=0.001)
+    service.limit(concurrency=1)
+    service.schedule(report, cron="0 2 1 1 *")
+    handles = [await service.start(report) for _ in range(2)]
+    async with service:
+        await entered.get()
+        assert [(await handle.info()).state for handle in handles] == ["running", "queued"]
+        go.set()
+        await handles[1].result()
+
+
+@pytest.mark.contract("S20")
+async def test_a_claim_between_the_counts_of_two_limits_is_noticed():
+    class Raced(MemoryStore):
+        """Has another worker claim a run just before the second limit is read for a claim."""
+
+        reads = None
+
+        async def header(self, stream):
+            if stream == "job:b" and self.reads is None:
+                self.reads = 0
+            elif stream.startswith("queue:") and self.reads is not None:
+                self.reads += 1
+                if self.reads == 2:
+                    await self.acquire("worker:other", 60)
+                    started = {"t": "started", "worker": "other", "time": 1.0}
+                    place = Append(stream, 0, [{"v": 1, "time": 1.0}])
+                    await (await Job.load(self, "a")).add(started, along=(place,))
+                    raced.set()
+            return await super().header(stream)
+
+    async def main(run: Run) -> None: ...
+
+    raced, store = asyncio.Event(), Raced()
+    service = Service(store, [main], poll=0.001)
+    service.limit(concurrency=1)
+    service.limit(per_key=5)
+    second, _ = [await service.start(main, id=id) for id in "ba"]
+    store.reads = None
+    async with service:
+        await raced.wait()
+    assert (await second.info()).state == "queued"
+    assert len(await store.read("job:b")) == 1

@@ -56,24 +56,53 @@ async def test_each_due_time_starts_one_run_among_three_workers(backend):
     ("missed", "days"), [("latest", ["03"]), ("all", ["01", "02", "03"]), ("skip", [])]
 )
 async def test_times_that_no_worker_saw(backend, missed, days):
-    clock = clock_at("2037-01-01T00:00")
+    clock = clock_at("2083-01-01T00:00")
     service = backend.service(clock=clock)
     service.schedule(nightly, cron="0 2 * * *", missed=missed)
     async with service:
         assert await caught_up(backend.store, clock) == []
     clock.advance(2 * DAY + 12 * HOUR)
     async with service:
-        assert await caught_up(backend.store, clock) == [f"nightly-203701{d}T020000Z" for d in days]
+        assert await caught_up(backend.store, clock) == [f"nightly-208301{d}T020000Z" for d in days]
+
+
+NIGHTS = [
+    ("2083-10-30T12:00", ["20831031T003000Z", "20831101T013000Z"]),
+    ("2083-03-27T12:00", ["20830328T010000Z", "20830329T003000Z"]),
+]
 
 
 @pytest.mark.contract("S24")
-@pytest.mark.parametrize(
-    ("start", "times"),
-    [
-        ("2027-10-30T12:00", ["20271031T003000Z", "20271101T013000Z"]),
-        ("2027-03-27T12:00", ["20270328T010000Z", "20270329T003000Z"]),
-    ],
-)
+@pytest.mark.parametrize(("start", "times"), NIGHTS)
+async def test_every_engine_fires_once_on_the_nights_that_the_clocks_change(backend, start, times):
+    service = backend.service(clock=(clock := clock_at(start)))
+    service.schedule(nightly, cron="30 2 * * *", timezone="Europe/Berlin")
+    async with service:
+        if backend.client:
+            described = await backend.client.get_schedule_handle(
+                f"{backend.prefix}nightly"
+            ).describe()
+            assert [f"{t:%Y%m%dT%H%M%SZ}" for t in described.info.next_action_times[:2]] == times
+        for _ in range(2):
+            clock.advance(DAY)
+            ids = await caught_up(backend.store, clock)
+        assert [(await service.handle(id).result()).id for id in ids] == [
+            f"nightly-{time}" for time in times
+        ]
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("kind", ["temporal"])
+@pytest.mark.contract("S10")
+async def test_temporal_refuses_a_schedule_that_no_worker_of_its_program_would_have(backend):
+    service = backend.service("elsewhere")
+    service.schedule("elsewhere", cron="0 2 * * *")
+    with pytest.raises(InvalidInput, match="the service that has that program"):
+        await service.__aenter__()
+
+
+@pytest.mark.contract("S24")
+@pytest.mark.parametrize(("start", "times"), NIGHTS)
 async def test_the_nights_on_which_the_clocks_change_have_one_run_each(start, times):
     store, clock = MemoryStore(), clock_at(start)
     for _ in range(96):  # a worker that is started anew every half hour
@@ -86,9 +115,9 @@ async def test_the_nights_on_which_the_clocks_change_have_one_run_each(start, ti
 
 
 @pytest.mark.contract("S24")
-async def test_a_clock_that_is_put_back_fires_no_time_again_even_if_its_run_was_deleted():
-    store, clock = MemoryStore(), clock_at("2027-01-01T01:00")
-    service = Service(store, clock=clock, poll=0.001)
+async def test_a_clock_that_is_put_back_fires_no_time_again_even_if_its_run_was_deleted(backend):
+    store, clock = backend.store, clock_at("2083-01-01T01:00")
+    service = backend.service(clock=clock)
     service.schedule(nightly, cron="0 2 * * *")
     async with service:
         clock.advance(HOUR)
@@ -98,7 +127,7 @@ async def test_a_clock_that_is_put_back_fires_no_time_again_even_if_its_run_was_
     clock.jump(-2 * HOUR)
     async with service:
         clock.advance(DAY + 2 * HOUR)
-        assert await caught_up(store, clock) == ["nightly-20270102T020000Z"]
+        assert await caught_up(store, clock) == ["nightly-20830102T020000Z"]
 
 
 @pytest.mark.contract("S26")
@@ -107,7 +136,7 @@ async def test_a_time_that_comes_while_the_last_run_is_open(backend, overlap, ho
     async def report(run: Run) -> None:
         await ask(run, "go", "Send it?")
 
-    clock, store = clock_at("2037-01-01T00:30"), backend.store
+    clock, store = clock_at("2083-01-01T00:30"), backend.store
     service = backend.service(clock=clock)
     service.schedule(report, cron="0 * * * *", overlap=overlap)
     for hour in range(4):
@@ -118,7 +147,7 @@ async def test_a_time_that_comes_while_the_last_run_is_open(backend, overlap, ho
                 await Inbox(store).answer((await first.result()).inbox[0].id, "yes")
                 await first.result()
         clock.advance(HOUR)
-    assert ids == [f"report-20370101T0{hour}0000Z" for hour in hours]
+    assert ids == [f"report-20830101T0{hour}0000Z" for hour in hours]
 
 
 @pytest.mark.contract("S9", "S25")

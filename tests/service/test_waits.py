@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from runweave import Inbox, MemoryStore, Run, RunweaveError, needs, tool
+from runweave.core import Conflict, InvalidInput
 from runweave.effect import ApprovalDenied, send_signal, sleep, wait_for
 from runweave.service import Retries, Service, list_jobs
 from runweave.store_sqlite import SqliteStore
@@ -168,3 +169,33 @@ async def test_postgresql_tells_a_worker_that_hardly_polls(backend, store):
         await handle.idle()
         await send_signal(store, handle.id, "scan", 7)
         assert (await handle.result()).output == [7]
+
+
+@pytest.mark.contract("S10")
+async def test_a_signal_to_a_job_that_failed_before_it_began_is_refused():
+    store = MemoryStore()
+    await Service(store, ["parcel"], work=False).start("parcel", "no number", id="p")
+    async with Service(store, [parcel]) as service:
+        with pytest.raises(InvalidInput):
+            await service.handle("p").result()
+    with pytest.raises(Conflict, match="has ended"):
+        await send_signal(store, "p", "scan", 1)
+
+
+@pytest.mark.contract("S5", "S20")
+async def test_runs_that_signals_wake_together_keep_to_the_workers_places(backend, store):
+    working, most = set(), []
+
+    async def main(run: Run) -> None:
+        await wait_for(run, "go")
+        working.add(run.execution.id)
+        most.append(len(working))
+        await asyncio.sleep(0.02)
+        working.discard(run.execution.id)
+
+    async with backend.service(main, concurrency=2) as service:
+        handles = [await service.start(main) for _ in range(5)]
+        await asyncio.gather(*(handle.idle() for handle in handles))
+        await asyncio.gather(*(send_signal(store, handle.id, "go") for handle in handles))
+        await asyncio.gather(*(handle.result() for handle in handles))
+    assert (len(most), max(most) <= 2) == (5, True)

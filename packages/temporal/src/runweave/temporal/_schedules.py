@@ -14,7 +14,7 @@ from temporalio import activity
 from temporalio import client as sdk
 from temporalio.service import RPCError
 
-from runweave.core import StorageError
+from runweave.core import InvalidInput, StorageError
 from runweave.service.engine import Schedule, Settings
 
 from ._activities import failure
@@ -33,6 +33,11 @@ class Schedules:
     async def begin(self) -> None:
         """Create or update every schedule, and start what was missed."""
         for schedule in self.settings.schedules:
+            if (program := schedule.submission.program) not in self.settings.programs:
+                raise InvalidInput(
+                    f"Temporal fires the schedule {schedule.name!r} on the workers of {program!r}. "
+                    "Add the schedule to the service that has that program."
+                )
             await self._renew(schedule, self.settings.clock.time())
 
     @activity.defn(name=SCHEDULE_ACTIVITY)
