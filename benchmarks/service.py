@@ -94,19 +94,18 @@ async def waking(kind: str, quick: bool) -> list[Row]:
     return rows
 
 
-async def multiply(url: str, total: int) -> None:
-    """Copy every stream of the sleeping runs under new ids, until there are `total` runs.
+async def multiply(url: str, have: int, total: int) -> None:
+    """Copy every stream of a sleeping run under new ids, until there are `total` runs.
 
     Their checksums do not hold under those names, so a worker that read one would log an error.
     """
     async with store_at(url) as store:
-        jobs = await store.headers(kind="job")
-        models = [(h, await store.read(h.stream)) for h in await store.headers(root=jobs[0].root)]
+        models = [(h, await store.read(h.stream)) for h in await store.headers(root="sleep-0")]
         appends = [
             Append(h.stream, 0, rows, kind=h.kind, status=h.status, summary=h.summary)
             for h, rows in models
         ]
-        for first in range(len(jobs), total, 100):
+        for first in range(have, total, 100):
             batch = []
             for n in range(first, min(first + 100, total)):
                 for model in appends:
@@ -125,7 +124,7 @@ async def sleeping(kind: str, quick: bool) -> list[Row]:
     async with database(kind) as url:
         work("runweave", url, "sleepers", runs=few)
         before = work("runweave", url, "idle", **asked)
-        await multiply(url, many)
+        await multiply(url, few, many)
         after = work("runweave", url, "idle", **asked)
     theirs = [await measure("dbos", kind, "idle", runs=n, **asked) for n in (few, most)]
     names = {"claim": "Submission to start, ms", "cpu": "Idle CPU, %", "mib": "Memory, MiB"}

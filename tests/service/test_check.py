@@ -8,7 +8,7 @@ from runweave import Agent, Budget, Inbox, Recovery, Run, needs, tool
 from runweave.core import EncryptedStore, new_key, set_account
 from runweave.effect import Approver, ask, is_replaying, send_signal, sleep, wait_for
 from runweave.model import ToolCall
-from runweave.service import Service
+from runweave.service import Service, list_jobs
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import ScriptedModel
 from runweave.workflow import Workflow, step
@@ -149,7 +149,7 @@ async def main(run: Run, order: str):
     return await wait_for(run, "scan")
 '''
 SERVICE = """
-from runweave.service import Service
+from runweave.service import Service, list_jobs
 from runweave.store_sqlite import SqliteStore
 
 service = Service(SqliteStore(".runweave/store.db"), {"other": main})
@@ -180,3 +180,16 @@ def test_the_command_checks_runs_by_hand_and_detached_and_lets_nothing_act(cli, 
     assert "detached: breaks. The service has no program 'shop'" in check(SHOP + SERVICE).out
     assert (tmp_path / "entered").read_text() == "1\n"
     assert cli("inbox", "--json").json == []
+
+
+@pytest.mark.contract("S33")
+@pytest.mark.parametrize("kind", ["memory"])
+async def test_a_reply_in_a_conversation_is_checked_and_the_conversation_hears_nothing(store):
+    async with Service(store, release([])) as service:
+        await service.conversation("support", "chat").send("Refund it.")
+        while not await list_jobs(store, state="waiting"):
+            await asyncio.sleep(0.01)
+    stored = await everything(store)
+    for change, verdict in (({}, "fits"), ({"version": "2"}, "changes")):
+        assert [c.verdict for c in await Service(store, release([], **change)).check()] == [verdict]
+    assert await everything(store) == stored

@@ -72,8 +72,10 @@ class ReplayGuard:
 
 def refusal_in(error: BaseException | None) -> str | None:
     """Give what the guard refused, if that led to an error."""
-    if error is None or str(error).startswith(_REFUSED):
-        return error and str(error).removeprefix(_REFUSED)
+    if error is None:
+        return None
+    if str(error).startswith(_REFUSED):
+        return str(error).removeprefix(_REFUSED)
     inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
     return refusal_in(inner or error.__cause__ or error.__context__)
 
