@@ -166,3 +166,42 @@ def test_a_detached_run_is_cancelled_while_it_is_queued(cli, detach, location):
 
     job = asyncio.run(look())
     assert (job.program, job.input, job.is_cancelling) == ("shop", {"order": "1"}, True)
+
+
+RETURNS = '''
+from runweave import Agent, Run, needs, tool
+from runweave.effect import wait_for
+from runweave.testkit import ScriptedModel
+
+@tool(effect="destructive")
+async def refund(amount: int) -> str:
+    """Refund the order."""
+    return f"Refunded {amount}."
+
+@needs(refund)
+async def main(run: Run, order: str):
+    amount = await wait_for(run, "returned")
+    await Agent("clerk", ScriptedModel(respond=lambda _: "Fine.")).run("Look.", run=run)
+    return (await refund.run({"amount": amount}, run=run)).output
+'''
+
+
+@pytest.mark.slow
+@pytest.mark.contract("S28", "S29", "S31")
+def test_a_signal_a_higher_limit_and_an_edit_from_the_shell_each_wake_the_run(
+    cli, shop, detach, workers, location
+):
+    def run(*words):
+        return cli(*words, "--store", location)
+
+    shop.write_text(RETURNS)
+    run("account", "acme", "--max-tokens", 1)
+    detach("7", "--account", "acme")
+    assert "once a worker serves it" in run("signal", "7", "returned", "40").out
+    workers.wait_for(workers.start(), "7: waiting")
+    assert [each["status"] for each in run("runs", "--json").json] == ["waiting"]
+    assert run("check", shop).out == "shop.py fits its 1 unfinished run.\n"
+    run("account", "acme", "--max-tokens", 100_000)
+    [approval] = result(location, "7").inbox
+    assert "A worker takes it" in run("answer", approval.id, "yes", "--edit", '{"amount": 30}').out
+    assert result(location, "7").output == "Refunded 30."
