@@ -93,6 +93,18 @@ async def test_passages_follow_headings_and_repeat_a_tables_header(file, docs):
     assert sorted(rows) == sorted(f"tree{n} | {n}" for n in range(2, 100))
 
 
+@pytest.mark.contract("N1", "N2")
+async def test_html_with_unclosed_tags_keeps_its_lines_and_its_tables_header(file, docs):
+    rows = "".join(f"<tr><td>tree{n}<td>{n}\n" for n in range(2, 1200))
+    docs["old.htm"] = f"<!-- note --><table><tr><th>Name<th>Crates\n{rows}</table><p>The end"
+    async with Index(file, passage_size=200) as index:
+        await index.sync(docs)
+        [hit] = await index.search("tree1100")
+        assert hit.text.startswith("Name | Crates\n") and "tree1100 | 1100" in hit.text
+        assert hit.text.endswith(f"| {hit.lines[1]}")
+        assert await found(index, "end note") == ("old.htm, line 1200", "The end")
+
+
 @pytest.mark.contract("N3")
 async def test_each_bad_file_is_named_and_the_rest_go_on(index, docs, tmp_path):
     docs["good.md"] = docs[".hidden/a.md"] = docs["~$lock.docx"] = docs["talk.pptx"] = "pears"

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby, islice, pairwise
+from typing import Any
 
 from .._errors import DocumentError
 from .._values import Block
@@ -13,10 +14,10 @@ from .encoding import detect_encoding
 from .structure import Headings, Row, table
 
 _FRONT_MATTER = re.compile(r"---\n.*?\n---\n", re.DOTALL)
-_UNSEEN = "title, script, style, template, noscript, svg, [hidden]"
-_BLOCKS = (
-    "p div br li dt dd tr pre blockquote h1 h2 h3 h4 h5 h6 section article header footer nav main "
-    "aside caption figcaption summary option"
+_UNSEEN = frozenset(("title", "script", "style", "template", "noscript", "svg"))
+_BLOCKS = frozenset(
+    """p div br li dt dd table tr pre blockquote h1 h2 h3 h4 h5 h6 section article header footer nav
+    main aside caption figcaption summary option""".split()  # noqa: SIM905
 )
 
 
@@ -99,20 +100,41 @@ def read_html(text: str, *, between_cells: str = " | ") -> Iterator[Block]:
         page = BeautifulSoup("<body>" + text.replace("\0", ""), "html.parser")
     except ParserRejectedMarkup:
         raise DocumentError("its HTML cannot be parsed.") from None
-    for tag in page.select(_UNSEEN):
-        tag.extract()
-    for tag in page.find_all(["td", "th"]):
-        tag.insert(0, between_cells)  # in front, since a cell that is never closed holds the next
-    for tag in page.find_all(_BLOCKS.split()):
-        tag.insert(0, f"\0{tag.name} {tag.sourceline}\0")
-        tag.append("\0end 0\0")
-    parts, headings, line = f"body 1\0{page.get_text()}".split("\0"), Headings(), 1
-    for mark, content in zip(parts[::2], parts[1::2], strict=True):
-        name, number = mark.split()
-        line = int(number) or line
-        if shown := " ".join(content.removeprefix(between_cells).split()):
+    headings, line, header = Headings(), 1, ""
+    for tag, content in _runs_of_text(page, between_cells):
+        name, line = (tag.name, tag.sourceline or line) if tag else ("", line)
+        header = "" if name == "table" else header
+        if shown := " ".join(content.strip().removeprefix(between_cells.lstrip()).split()):
             if re.fullmatch("h[1-6]", name):
                 headings.enter(int(name[1]), shown)
-            last = line + content.rstrip().count("\n")
-            yield Block(shown, heading=headings.path, lines=(line, last))
+            if name == "tr" and not header and any(cell.name == "th" for cell in tag.children):
+                header = shown
+            lines = line, line + content.rstrip().count("\n")
+            columns = header if name == "tr" else ""
+            yield Block(shown, heading=headings.path, lines=lines, columns=columns)
         line += content.count("\n")
+
+
+def _runs_of_text(page: Any, between_cells: str) -> Iterator[tuple[Any, str]]:
+    """Give the text between each two edges of blocks, with the block that opens it, if one does.
+
+    Tags that are never closed nest without limit, so this neither recurses nor edits the tree.
+    """
+    from bs4 import CData, NavigableString, Tag
+
+    waiting: list[Any] = [None, page]  # None stands for the end of a block
+    opener, parts = None, list[str]()
+    while waiting:
+        if type(node := waiting.pop()) in (NavigableString, CData):
+            parts.append(node)
+        elif node is None:
+            yield opener, "".join(parts)
+            opener, parts = None, []
+        elif isinstance(node, Tag) and node.name not in _UNSEEN and not node.has_attr("hidden"):
+            if node.name in _BLOCKS:
+                yield opener, "".join(parts)
+                opener, parts = node, []
+                waiting.append(None)
+            elif node.name in ("td", "th"):
+                parts.append(between_cells)  # in front, since an unclosed cell holds the next
+            waiting += reversed(node.contents)
