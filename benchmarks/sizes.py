@@ -142,14 +142,16 @@ INPUTS = [
 ]
 
 
-async def seconds(make: Callable[[int, Path], Reading], size: int, tries: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        read, spent = make(size, Path(folder)), []
-        for _ in range(tries):
+async def seconds(make: Callable[[int, Path], Reading], size: int, tries: int) -> list[float]:
+    """Time the size and ten times it alternately, so that a busy moment slows both alike."""
+    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+        readings = {size: make(size, Path(one)), size * 10: make(size * 10, Path(other))}
+        spent: dict[int, list[float]] = {each: [] for each in readings}
+        for each, read in [*readings.items()] * tries:
             started = time.process_time()
-            assert await read() == size
-            spent.append(time.process_time() - started)
-    return min(spent)
+            assert await read() == each
+            spent[each].append(time.process_time() - started)
+    return [min(times) for times in spent.values()]
 
 
 async def main() -> None:
@@ -160,7 +162,7 @@ async def main() -> None:
     print("|---|---:|---:|---:|---:|")
     for name, make, size, unit in INPUTS:
         size //= shrink
-        usual, large = await seconds(make, size, tries), await seconds(make, size * 10, tries)
+        usual, large = await seconds(make, size, tries)
         figures = f"{usual * 1000:.2f} | {large * 1000:.1f} | {large / usual:.1f}"
         print(f"| {name} | {size:,} {unit} | {figures} |")
 

@@ -27,7 +27,7 @@ class Pseudonyms:
             from runweave.recipes import DEFAULT_PATTERNS
         except ModuleNotFoundError as error:
             raise InvalidInput(
-                "Redaction needs runweave-recipes. Install runweave-eval[redaction]."
+                "Redaction needs runweave-recipes. Install runweave-eval[recipes]."
             ) from error
         if isinstance(patterns, str):
             raise InvalidInput("Give the patterns as a list.")

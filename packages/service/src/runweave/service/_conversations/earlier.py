@@ -23,5 +23,6 @@ async def read_earlier(store: Store, run_id: str) -> list[Message]:
         with parsing("The conversation"):
             context = Brief.model_validate(entry).context
         history = await read_history(store, key, *context)
-        return [Message.from_json(said) for each in history for said in each.get("messages", ())]
+        replies = [each["memory"] for each in history if "memory" in each]
+        return [Message.from_json(said) for reply in replies for said in reply["messages"]]
     raise NotFound(f"The conversation in which {run_id!r} replied is gone. Choose another run.")
