@@ -120,7 +120,7 @@ def _runs_of_text(page: Any, between_cells: str) -> Iterator[tuple[Any, str]]:
 
     Tags that are never closed nest without limit, so this neither recurses nor edits the tree.
     """
-    from bs4 import CData, NavigableString, Tag
+    from bs4.element import CData, NavigableString, Tag
 
     waiting: list[Any] = [None, page]  # None stands for the end of a block
     opener, parts = None, list[str]()
