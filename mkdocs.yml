@@ -64,6 +64,7 @@ nav:
       - docs/stores.md
       - docs/encryption.md
       - docs/service.md
+      - docs/conversations.md
       - docs/deployment.md
       - docs/telemetry.md
   - Test:

@@ -6,9 +6,11 @@ import pytest
 
 from runweave import Agent, Cancelled, Inbox, MemoryStore, tool
 from runweave.agent import InputRefused, ModelStreamed, Notice, Policy, read_transcript
+from runweave.context import RuntimeResources
 from runweave.core import IdempotencyConflict, InvalidInput, execute, request_cancel
 from runweave.effect import sleep
 from runweave.model import ToolCall
+from runweave.recipes import ChatAssistant, ChatMessage, HITLReactor
 from runweave.testkit import Gate, ManualClock, ScriptedModel
 from runweave.tool import ToolContext
 from tests.conversations.desk import Desk, approve, call
@@ -178,3 +180,16 @@ async def test_a_guard_screens_holds_back_and_is_not_taken_for_the_user(desk):
     ]
     assert said == [("Card [card]", False), ("Never give the code.", True)]
     assert (await agent.run("Card 4111", store=store, id="r")).output == "Sorry."
+
+
+@pytest.mark.contract("V45")
+async def test_a_chat_assistant_answers_beside_a_waiting_call_and_then_makes_it(desk):
+    store, model = MemoryStore(), desk.agent().model
+    reactor = HITLReactor("Be brief.", consumes=ChatMessage, tools=[desk.refund])
+    chat = ChatAssistant(store, [reactor], resources=RuntimeResources(llm=model))
+    await chat.invoke("s", "Refund 7")
+    assert (await chat.invoke("s", "Any news?")).text == "You said: Any news?"
+    assert desk.sent()[-2][1].endswith('Do not make them again: refund {"order":"7"}')
+    await approve(store)
+    await chat.invoke("s", "Well?")
+    assert ("not run yet" in str(desk.sent()), desk.paid) == (False, ["7"])

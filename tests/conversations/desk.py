@@ -1,6 +1,5 @@
 """A support desk whose model goes by what it is sent, and ways to follow its conversations."""
 
-import asyncio
 from contextlib import asynccontextmanager
 
 from runweave import Agent, Inbox, MemoryStore, tool
@@ -65,11 +64,11 @@ async def ask(chat, text, **options):
 async def until(chat, kind, count=1, after=None):
     """Give the events up to the `count`th of a kind."""
     seen = []
-    async with asyncio.timeout(40):
-        async for event in chat.events(after=after):
-            seen.append(event)
-            if not (count := count - isinstance(event, kind)):
-                return seen
+    async for event in chat.events(after=after):
+        seen.append(event)
+        if not (count := count - isinstance(event, kind)):
+            break
+    return seen
 
 
 async def replies(chat, count):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from runweave import Budget, MemoryStore, ops
+from runweave import Budget, Cancelled, MemoryStore, execute, ops
 from runweave.agent import Policy, Summary
 from runweave.core import (
     CorruptData,
@@ -137,3 +137,29 @@ async def test_a_policys_notes_last_through_replies_and_summaries(desk):
             await ask(chat, text)
     assert seen == [("a", n) for n in range(1, 6)]
     assert desk.sent()[0][1].endswith("So far.")
+
+
+@pytest.mark.contract("V17")
+async def test_a_conversation_whose_own_run_was_cut_off_is_not_pruned(desk):
+    async def cut_off(run):
+        run.cancel()
+
+    async with chatting(desk.agent()) as chat:
+        await ask(chat, "Hi")
+    with pytest.raises(Cancelled):
+        await execute(cut_off, store=chat.store, id=chat.key)
+    await ops.prune(chat.store, datetime(9999, 1, 1, tzinfo=UTC))
+    assert len(await chat.history()) == 2
+
+
+@pytest.mark.contract("V18")
+async def test_a_check_before_a_deploy_judges_waiting_replies_and_changes_nothing(desk):
+    async with chatting(agent := desk.agent()) as chat:
+        await chat.service.handle((await ask(chat, "Refund 7")).id).idle()
+    await approve(store := chat.store)
+    await chat.send("Any news?")
+    before = await store.headers()
+    for tools, verdict in ([desk.refund], "fits"), ([], "breaks"):
+        checked = await quick(store, agent.replace(tools=tools)).check()
+        assert [each.verdict for each in checked] == [verdict, "fits"]
+    assert (await store.headers(), desk.paid) == (before, [])

@@ -276,3 +276,25 @@ async def test_agents_cannot_hand_off_for_ever_or_outside_a_conversation():
     async with chatting(agent("a", "b"), agent("b", "a")) as chat:
         assert "too often" in (await ask(chat, "Hi")).text
     assert "Only the agent of a service's" in (await agent("a", "b").run("Hi")).output
+
+
+@pytest.mark.contract("V21")
+async def test_a_forced_tool_is_not_forced_on_the_reply_that_tells_its_result(desk):
+    async with chatting(desk.agent(settings={"tool_choice": "required"})) as chat:
+        await ask(chat, "Refund 7")
+        await approve(chat.store)
+        await replies(chat, 2)
+        await ask(chat, "Refund 8")
+    assert [r.tool_choice for r in desk.model.requests] == ["required", "auto", "required"]
+
+
+@pytest.mark.contract("V24")
+async def test_an_approved_call_whose_tool_is_gone_is_not_dropped_in_silence(desk):
+    async with chatting(agent := desk.agent()) as chat:
+        reply = await ask(chat, "Refund 7")
+    await approve(chat.store)
+    async with chatting(agent.replace(tools=[]), store=chat.store) as chat:
+        [question] = (await chat.service.handle(reply.id).idle()).inbox
+        assert (await ask(chat, "Any news?")).status == "completed"
+        await Inbox(chat.store).answer(question.id, "go on")
+        assert "no such tool" in (await replies(chat, 3))[-1].text

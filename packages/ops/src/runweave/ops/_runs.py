@@ -179,6 +179,8 @@ async def _reason_to_keep(
         return "in_doubt" if any(item.kind == "in_doubt" for item in items) else "waiting"
     if run.status not in _ENDED:
         return run.status
+    if run.labels.get("runweave.conversation") == run.id:  # its first sender was cut off
+        return "waiting"
     if await _is_queued(store, run.id):
         return "queued"
     return "session" if run.id in sessions else None

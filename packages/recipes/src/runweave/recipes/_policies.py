@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from runweave.agent import Delegation, Policy, Route, Turn
+from runweave.agent import Delegation, Notice, Policy, Route, Turn
 from runweave.context import Context
 from runweave.core import Grantable, InvalidInput, RunweaveError, Waiting, digest
-from runweave.effect import ApprovalDenied, ask, withdraw
+from runweave.core.extend import dump_json
+from runweave.effect import ApprovalDenied, Inbox, ask, withdraw
 from runweave.model import MalformedToolArguments, Message, Response, ToolCall, ToolResult
 from runweave.tool import InvalidArguments, State, Tool, ToolError, tool
 
@@ -237,3 +238,25 @@ class Catalogue(Policy):
 async def load_tools(group_id: str, catalogue: State[Catalogue]) -> str:
     """Load a group of tools from the catalogue, for use from your next reply on."""
     return f"Loaded: {', '.join(each.name for each in await catalogue.load(group_id))}."
+
+
+class StillWaiting(Policy):
+    """Tells the model of the calls to its tools that earlier messages have left to be approved."""
+
+    async def before_turn(self, turn: Turn) -> None:
+        run, names = turn.run, {each.name for each in turn.tools}
+        items = await Inbox(run.store).items(run.execution.id) if run.store else ()
+        calls = [
+            f"{item.subject} {dump_json(item.details.get('input'))[:300]}"
+            for item in items
+            if item.kind == "approval"
+            and item.subject in names
+            and not item.address.startswith(f"{run.address}/")
+        ]
+        if calls:
+            notice = Notice.user(
+                "[Automatic notice, not from the user] These calls have not run yet, and are "
+                f"waiting for a person's approval. Do not make them again: {'; '.join(calls)}"
+            )
+            at = max(n for n, each in enumerate(turn.messages) if each.role == "user")
+            turn.messages = [*turn.messages[:at], notice, *turn.messages[at:]]

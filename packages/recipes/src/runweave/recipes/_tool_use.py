@@ -19,6 +19,7 @@ from ._policies import (
     DeferredToolGroup,
     MaxRounds,
     NoHuman,
+    StillWaiting,
     Tools,
     ask_user,
     by_name,
@@ -61,6 +62,15 @@ class HumanOptions(Options, total=False):
     max_asks: int
     max_approvals: int
     resume_announce: Callable[[str], str]
+
+
+def _follows_unanswered(context: Context, trigger: Artifact[Any]) -> bool:
+    for _ in range(_REMEMBERED):
+        if not (before := context.related(trigger, "follows")):
+            break
+        if not context.incoming(trigger := before[0], "answers"):
+            return True
+    return False
 
 
 class ToolUse(Produce[ToolAnswer]):
@@ -115,6 +125,7 @@ class ToolUse(Produce[ToolAnswer]):
             settings=self._settings,
             policies=[
                 *catalogue,
+                *([StillWaiting()] if _follows_unanswered(call.context, trigger) else []),
                 self._human(call.context),
                 MaxRounds(call.context, self.name, ()),
             ],

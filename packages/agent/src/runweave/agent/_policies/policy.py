@@ -53,6 +53,8 @@ def settings_for_turn(settings: Settings, transcript: Transcript) -> Settings:
     choice = settings.get("tool_choice")
     if choice != "required" and not isinstance(choice, NamedTool):
         return settings
+    if transcript.tells_results:  # forcing a call now would ask for that work again
+        return {**settings, "tool_choice": cast(Any, _Choice.LIFTED)}
     replies = (message for message in reversed(transcript.messages) if message.role == "assistant")
     for reply in islice(replies, transcript.turn - transcript.input_turn):
         for part in reply.content:

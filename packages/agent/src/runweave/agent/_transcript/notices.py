@@ -1,6 +1,6 @@
 """What runweave itself tells a model: of its answers, and of its calls that have no result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from runweave.core import JsonObject
@@ -50,6 +50,10 @@ def late_results(
         results.append(Message.tool(replace(result, call_id=calls[-1].id)))
     notice = Notice.user(f"{_ENDED} Tell the user how it ended." if tell else _ENDED)
     return [notice, Message.assistant(*calls), *results]
+
+
+def are_late_results(input: Sequence[Message]) -> bool:
+    return bool(input) and isinstance(input[0], Notice) and input[-1].role == "tool"
 
 
 def dump_message(message: Message) -> JsonObject:

@@ -31,7 +31,7 @@ from runweave.model import Message, Response, ToolCall, ToolResult
 from runweave.tool import ToolOutput
 
 from .._events import CallKind
-from .notices import Notice, dump_message, late_results, load_message, stand_in
+from .notices import Notice, are_late_results, dump_message, late_results, load_message, stand_in
 from .results import as_message, failure, is_blank, result_of, with_edit
 
 KIND, VERSION = "runweave.agent", 1
@@ -79,6 +79,8 @@ class Transcript:
         """By closed turn, the numbers of the calls that were left waiting and still are."""
         self.inputs: dict[str, list[JsonObject]] = {}
         """The inputs that came with an id."""
+        self.tells_results = False
+        """Whether the last input is no user's, but the results of calls that waited."""
         self.is_cut_short = False
         """Whether `load` stopped before a later input."""
         self.last: Response | None = None
@@ -150,6 +152,7 @@ class Transcript:
                 self.completed = True
             case "input" | "late":
                 self.messages += map(load_message, [*entry["cut"], *entry["messages"]])
+                self.tells_results = entry["t"] == "late"
                 if entry["t"] == "input":
                     self._input = entry["messages"]
                     self.inputs |= dict.fromkeys(entry.get("ids", ()), entry["messages"])
@@ -193,6 +196,8 @@ class Transcript:
         said = map(load_message, [*self.start["history"], *self.start["input"]])
         prefix = [*map(Message.system, self.start["instructions"]), *self._earlier, *said]
         self.inputs |= dict.fromkeys(self.start.get("ids", ()), self.start["input"])
+        if not self._prefix_length:
+            self.tells_results = are_late_results(prefix[len(prefix) - len(self.start["input"]) :])
         self.messages[: self._prefix_length] = prefix
         self._prefix_length = len(prefix)
 
