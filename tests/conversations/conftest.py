@@ -3,9 +3,14 @@
 import pytest
 
 from tests.conversations.desk import Desk
-from tests.service.conftest import backend, kind, location, url
+from tests.service.conftest import LIVE, backend, location, url
 
-__all__ = ["backend", "kind", "location", "url"]
+__all__ = ["backend", "location", "url"]
+
+
+@pytest.fixture(params=["memory", pytest.param("sqlite", marks=pytest.mark.slow), *LIVE])
+def kind(request):
+    return request.param
 
 
 @pytest.fixture
