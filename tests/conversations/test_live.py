@@ -7,6 +7,7 @@ from tests.conversations.desk import approve, ask, chatting, on_screen, until
 
 
 @pytest.mark.live
+@pytest.mark.timeout(600)
 @pytest.mark.contract("V8", "V21")
 async def test_a_real_model_takes_over_a_conversation_with_a_waiting_call(desk, server):
     async with chatting(desk.agent()) as chat:
