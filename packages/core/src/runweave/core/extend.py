@@ -21,6 +21,7 @@ from ._records.spent import Spent, read_spending
 from ._records.totals import count_before_deleting
 from ._run.ambient import adjust_roots, adjust_stray_roots
 from ._run.checkpoint import Checkpoint
+from ._run.early import is_observed, open_early
 from ._run.entrypoint import Entrypoint
 from ._run.execution import Execution, Log
 from ._run.handover import Handover
@@ -78,11 +79,13 @@ __all__ = [
     "has_other_value",
     "is_encrypted",
     "is_index",
+    "is_observed",
     "label_execution",
     "label_stream",
     "load_exact_json",
     "mark_erased",
     "new_id",
+    "open_early",
     "parsing",
     "read_spending",
     "read_stream",

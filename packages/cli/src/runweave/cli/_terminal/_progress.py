@@ -29,6 +29,8 @@ _DECISION = re.compile(r"|y|yes|no?([\s,.:].*)?", re.IGNORECASE)
 class Progress:
     """A journal that reports retries and, at a terminal, keeps one line up to date."""
 
+    ignores_quiet_runs = True
+
     def __init__(self, name: str) -> None:
         self._name = self._doing = name
         self._done = 0

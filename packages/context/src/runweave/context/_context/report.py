@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
 from pydantic import BaseModel
@@ -42,11 +43,17 @@ def context_hash(context: Context, *, versions: bool = False) -> str:
     Equal states have equal hashes however they were reached, unless `versions` adds their numbers.
     """
     state, whole = graph_of(context).state, hashlib.sha256()
+    if not versions and context._hashed is not None and context._hashed[0] == context.head_id:
+        return context._hashed[1]
     for id in sorted(state.versions):
-        if (version := state.versions[id]).value is not None:
-            row = [id, version.value.kind.name, version.value.sha256()]
-            whole.update(canonical_json([*row, version.number] if versions else row).encode())
+        if (value := (version := state.versions[id]).value) is not None:
+            # This is the canonical JSON of a list, spelled out because that is faster.
+            number = f",{version.number}" if versions else ""
+            row = f'[{_quoted(id)},{_quoted(value.kind.name)},"{value.sha256()}"{number}]'
+            whole.update(row.encode())
     whole.update(canonical_json([sorted(state.links), versions and state.version]).encode())
+    if not versions:
+        context._hashed = context.head_id, whole.hexdigest()
     return whole.hexdigest()
 
 
@@ -142,12 +149,10 @@ def build_report(
             if other not in met:
                 met.add(other)
                 frontier.append((other, seen))
-    if context._hashed is None or context._hashed[0] != context.head_id:
-        context._hashed = context.head_id, context_hash(context)
     return AuditReport(
         session_id=session_id,
         context_version=state.version,
-        context_sha256=context._hashed[1],
+        context_sha256=context_hash(context),
         answer=entries[0],
         provenance=tuple(entries[1:]),
         relations=tuple(links),

@@ -137,6 +137,7 @@ def _summary(past: State, now: State, keep_versions: int | None) -> Step:
     earlier = [call for call in makers if past.calls[call.slot] != call]
     idle = [slot for slot in not_due if past.calls[slot].derived]
     removed = {last.id: past.removed[last.id] for last in writes if last.id in past.removed}
+    done = {(reactor, at) for reactor, positions in past.done.items() for at in positions}
     return Step(
         stamp=past.head,
         writes=writes,
@@ -150,7 +151,7 @@ def _summary(past: State, now: State, keep_versions: int | None) -> Step:
         + [id for step in past.log[:1] if step.base for id in step.merged],
         located=past.locators,
         notes=past.notes,
-        base=Snapshot(past.queue, past.position, past.owed, past.done, idle, removed),
+        base=Snapshot(past.queue, past.position, past.owed, done, idle, removed),
     )
 
 

@@ -9,6 +9,7 @@ compacted log has `base`, and spells out what the discarded steps would have giv
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -49,7 +50,7 @@ def dump_step(step: Step) -> JsonObject:
             "done": sorted(map(list, base.done)),
             "idle": list(base.idle),
             "removed": {
-                id: [gone.maker and _dump_call(gone.maker), gone.locator, gone.reason]
+                id: [gone.maker and dump_call(gone.maker), gone.locator, gone.reason]
                 for id, gone in base.removed.items()
             },
         }
@@ -59,7 +60,7 @@ def dump_step(step: Step) -> JsonObject:
             data["commit"]["message"] = stamp.message
         data["writes"] = [_dump_write(version) for version in step.writes]
     if step.calls:
-        data["calls"] = [_dump_call(call) for call in step.calls]
+        data["calls"] = [dump_call(call) for call in step.calls]
     if step.done:
         data["done"] = [step.done[0], list(step.done[1])]
     if step.taken:
@@ -77,34 +78,39 @@ def dump_step(step: Step) -> JsonObject:
 
 
 def load_steps(entries: Iterable[JsonObject]) -> State:
-    state, kinds = State(), _Kinds()
+    state = State()
     for data in entries:
-        step = Step()
-        for name, part in data.items():
-            if name in _LISTS or name in ("retried", "located", "notes"):
-                setattr(step, name, part)
-            elif name in ("linked", "unlinked"):
-                setattr(step, name, [Relation(*link) for link in part])
-            elif name == "calls":
-                step.calls = [_load_call(call) for call in part]
-            elif name == "done":
-                step.done = part[0], part[1]
-            elif name == "taken":
-                step.taken = part[0], dict(part[1])
-            elif name == "failed":
-                step.failed = [_load_failure(failure) for failure in part]
-            elif name == "offered":
-                step.offered = [(reactor, _load_notice(notice)) for reactor, notice in part]
-            elif name == "base":
-                _load_base(step, part)
-        if "commit" in data:
-            _load_commit(step, data, state, kinds)
-        _require_types(step)
-        state.apply(step)
+        state.apply(load_step(data, state))
     return state
 
 
-def _require_types(step: Step) -> None:
+def load_step(data: JsonObject, state: State) -> Step:
+    """Read the step that comes next after a state."""
+    step = Step()
+    for name, part in data.items():
+        if name in _LISTS or name in ("retried", "located", "notes"):
+            setattr(step, name, part)
+        elif name in ("linked", "unlinked"):
+            setattr(step, name, [Relation(*link) for link in part])
+        elif name == "calls":
+            step.calls = [load_call(call) for call in part]
+        elif name == "done":
+            step.done = part[0], part[1]
+        elif name == "taken":
+            step.taken = part[0], dict(part[1])
+        elif name == "failed":
+            step.failed = [_load_failure(failure) for failure in part]
+        elif name == "offered":
+            step.offered = [(reactor, _load_notice(notice)) for reactor, notice in part]
+        elif name == "base":
+            _load_base(step, part)
+    if "commit" in data:
+        _load_commit(step, data, state)
+    require_types(step)
+    return step
+
+
+def require_types(step: Step) -> None:
     """Check field types while loading, so that an error points at the stored data."""
     texts: list[str] = [*step.released, *step.fresh, *step.merged]
     numbers: list[int] = []
@@ -153,16 +159,21 @@ def attach_calls(step: Step) -> None:
             version.call = makers.get(version.id)
 
 
-class _Kinds(dict[str, TypeInfo]):
-    def value(self, write: JsonObject) -> Value | None:
-        if (name := write.get("type")) is None:
-            return None
-        _require((name, write["id"], write.get("author", ""), *write.get("transient", ())))
-        if "schema" in write or "transient" in write:
-            kind = TypeInfo(name, int(write.get("schema", 1)), tuple(write.get("transient", ())))
-        else:
-            kind = self.get(name) or self.setdefault(name, TypeInfo(name))
-        return Value(kind, to_json(write["data"]))
+def load_kind(write: JsonObject) -> TypeInfo:
+    return _kind(write["type"], write.get("schema", 1), *write.get("transient", ()))
+
+
+@lru_cache(maxsize=256)  # so that values share one
+def _kind(name: str, version: int, *transient: str) -> TypeInfo:
+    _require((name, *transient))
+    return TypeInfo(name, int(version), transient)
+
+
+def _load_value(write: JsonObject) -> Value | None:
+    if write.get("type") is None:
+        return None
+    _require((write["id"], write.get("author", "")))
+    return Value(load_kind(write), to_json(write["data"]))
 
 
 def _dump_write(version: Version) -> JsonObject:
@@ -178,12 +189,12 @@ def _dump_write(version: Version) -> JsonObject:
     return write
 
 
-def _load_commit(step: Step, data: JsonObject, state: State, kinds: _Kinds) -> None:
+def _load_commit(step: Step, data: JsonObject, state: State) -> None:
     commit, parent = data["commit"], state.head.id if state.head else None
     author, message, time = commit["author"], commit.get("message", ""), float(commit["time"])
     step.stamp = stamp = _stamp(commit["id"], parent, state.version + 1, author, message, time)
     step.writes = [
-        state.successor(write["id"], kinds.value(write), stamp, write.get("author"))
+        state.successor(write["id"], _load_value(write), stamp, write.get("author"))
         for write in data["writes"]
     ]
     if any(write.value is None and state.live(write.id) is None for write in step.writes):
@@ -200,11 +211,11 @@ def dump_lineage(last: Version) -> list[JsonObject]:
 
 
 def load_lineage(writes: Sequence[JsonObject]) -> Version:
-    version, kinds = None, _Kinds()
+    version = None
     for write in writes:
         stamp, born = _stamp(*write["commit"]), _stamp(*write["born"])
         author, number = write.get("author", stamp.author), int(write["version"])
-        value, order = kinds.value(write), int(write["order"])
+        value, order = _load_value(write), int(write["order"])
         if value is None and not (version and version.value and version.number == number):
             raise ValueError("a deletion of nothing")
         version = Version(write["id"], value, number, stamp, version, born, order, author)
@@ -219,7 +230,7 @@ def _load_base(step: Step, base: JsonObject) -> None:
     queue = {position: _load_notice(notice) for position, *notice in base["queue"]}
     done = {(reactor, position) for reactor, position in base["done"]}
     removed = {
-        id: Removed(_load_call(maker) if maker else None, locator, reason)
+        id: Removed(load_call(maker) if maker else None, locator, reason)
         for id, (maker, locator, reason) in base.get("removed", {}).items()
     }
     position, owed = int(base["position"]), dict(base["owed"])
@@ -238,7 +249,7 @@ def _load_notice(parts: Sequence[Any]) -> StoredEvent:
     return StoredEvent(_TYPES[parts[0]], parts[1], parts[2], parts[3], len(parts) > 4)
 
 
-def _dump_call(call: Call) -> JsonObject:
+def dump_call(call: Call) -> JsonObject:
     data: JsonObject = {"slot": call.slot, "n": call.number, "reads": dict(call.reads)}
     if not call.slot.startswith(f"{call.reactor}/{call.producer}/"):
         data["by"] = [call.reactor, call.producer]
@@ -256,7 +267,7 @@ def _dump_call(call: Call) -> JsonObject:
     return data
 
 
-def _load_call(data: JsonObject) -> Call:
+def load_call(data: JsonObject) -> Call:
     get, slot = data.get, data["slot"]
     reactor, producer = get("by") or slot.split("/")[:2]
     created: Sequence[str] = get("created", ())

@@ -20,8 +20,12 @@ from .types import Value
 
 K = TypeVar("K")
 V = TypeVar("V")
+Members = tuple[V] | dict[V, None]
+"""An ordered set. Most have one member, and a tuple takes a fifth of the room."""
 
 QUESTION = "PendingQuestion"
+_CREATED, _UPDATED = EventType.ARTIFACT_CREATED, EventType.ARTIFACT_UPDATED
+_DELETED = EventType.ARTIFACT_DELETED
 FILTERED = ("match", "key")
 by_order = attrgetter("order")
 
@@ -36,7 +40,7 @@ class State:
         self.by_type: dict[str, dict[str, Version]] = {}
         self.questions: dict[str, Version] = {}
         self.links: dict[Relation, None] = {}
-        self._links_by: dict[int, dict[str, dict[Relation, None]]] = {}
+        self._links_by: dict[int, dict[str, Members[Relation]]] = {}
         """By source, relation and target. Each index is built when it is first needed."""
         self.calls: dict[str, Call] = {}
         self.makers: dict[str, Call] = {}
@@ -45,11 +49,11 @@ class State:
         """The versions of each producer that have been called, by the start of its slots."""
         self.effects: dict[str, set[str]] = {}
         """The ids of the effects of each slot's calls, past ones included."""
-        self.watchers: dict[str | Query, dict[Call, None]] = {}
+        self.watchers: dict[str | Query, Members[Call]] = {}
         """The calls that are still up to date, by the id or query that they depend on."""
         self.filtered_by: dict[str, set[str]] = {}
         """The reactors whose conditions or keys some query depends on, by type name."""
-        self.issuers: dict[str | Relation, dict[Call, None]] = {}
+        self.issuers: dict[str | Relation, Members[Call]] = {}
         self.stale: set[str] = set()
         self.dirty: set[str] = set()
         self.due: dict[str, None] = {}
@@ -57,12 +61,14 @@ class State:
         self.queue: dict[int, StoredEvent] = {}
         self.position = 0
         self.owed: dict[int, Sequence[str]] = {}
-        self.done: set[tuple[str, int]] = set()
+        self.done: dict[str, set[int]] = {}
+        """The queued events that each reactor has dealt with."""
         self.failures: list[Failed] = []
         self.locators: dict[str, str] = {}
         self.notes: dict[str, Any] = {}
         self.order = 0
         self._unsorted: set[str] = set()
+        self._last_kind = ("", "", "")  # the last that was added to `code_seen`
         for step in steps:
             self.apply(step)
 
@@ -98,11 +104,11 @@ class State:
         shortest = min(indexes, key=len, default=self.links)
         return [link for link in shortest if all(link[place] == part for place, part in wanted)]
 
-    def _link_index(self, place: int) -> dict[str, dict[Relation, None]]:
+    def _link_index(self, place: int) -> dict[str, Members[Relation]]:
         if (index := self._links_by.get(place)) is None:
             index = self._links_by[place] = {}
             for link in self.links:
-                index.setdefault(link[place], {})[link] = None
+                _add_member(index, link[place], link)
         return index
 
     def successor(
@@ -139,7 +145,7 @@ class State:
         for link in step.linked:
             self.links[link] = None
             for place, index in self._links_by.items():
-                index.setdefault(link[place], {})[link] = None
+                _add_member(index, link[place], link)
         for id in step.released:
             self.makers.pop(id, None)
         for call in step.calls:
@@ -166,12 +172,12 @@ class State:
             self.owed[self.position] = [reactor]
             self._queue(notice)
         if step.done is not None:
-            self.done.update([(step.done[0], position) for position in step.done[1]])
+            self.done.setdefault(step.done[0], set()).update(step.done[1])
         if step.taken is not None:
             end, owed = step.taken
             self.queue = {p: notice for p, notice in self.queue.items() if p >= end or p in owed}
             self.owed = {p: to for p, to in self.owed.items() if p >= end} | dict(owed)
-            self.done = set()
+            self.done = {}
         for failure in step.failed:
             self.failures.append(failure)
             self._postpone(failure.slots)
@@ -179,7 +185,9 @@ class State:
             self._retry()
         if (base := step.base) is not None:
             self.queue, self.position = dict(base.queue), base.position
-            self.owed, self.done = dict(base.owed), set(base.done)
+            self.owed, self.done = dict(base.owed), {}
+            for reactor, position in base.done:
+                self.done.setdefault(reactor, set()).add(position)
             self.due.update({slot: None for slot in step.dirty if self.calls[slot].derived})
             self._postpone(base.idle)
             self.removed = dict(base.removed)
@@ -224,40 +232,48 @@ class State:
         self.position += 1
 
     def _put(self, version: Version) -> None:
-        id, value, old = version.id, version.value, self.value(version.id)
+        id, value, last = version.id, version.value, self.versions.get(version.id)
         self.versions[id] = version
-        self.makers.pop(id, None)
         if version.order > self.order:
             self.order = version.order
-        name = (value or version.last).kind.name
-        if old is not None:
-            self.questions.pop(id, None)
-            if value is None or old.kind.name != name:
-                del self.by_type[old.kind.name][id]
+        name, type = (value or version.last).kind.name, _CREATED
+        if last is not None:
+            self.makers.pop(id, None)
+            if (old := last.value) is not None:
+                type = _UPDATED
+                self.questions.pop(id, None)
+                if value is None or old.kind.name != name:
+                    del self.by_type[old.kind.name][id]
+                    self._unsorted.update(() if value is None else [name])
         if value is None:
             self.locators.pop(id, None)
-            return self._queue(version.event(EventType.ARTIFACT_DELETED))
-        self.by_type.setdefault(name, {})[id] = version
-        if version.previous is not None:
-            self.removed.pop(id, None)
-        if old is not None and old.kind.name != name:
-            self._unsorted.add(name)
-        if name == QUESTION and not value.plain().get("answered"):
-            self.questions[id] = version
-        type = EventType.ARTIFACT_CREATED if old is None else EventType.ARTIFACT_UPDATED
-        return self._queue(version.event(type))
+            type = _DELETED
+        else:
+            (self.by_type.get(name) or self.by_type.setdefault(name, {}))[id] = version
+            if version.previous is not None:
+                self.removed.pop(id, None)
+            if name == QUESTION and not value.plain().get("answered"):
+                self.questions[id] = version
+        self.queue[self.position] = StoredEvent(type, name, id, version.number)
+        self.position += 1
 
     def _install(self, call: Call) -> None:
         old = self.calls.get(call.slot)
         self.calls[call.slot] = call
-        if not call.retired:
+        if (
+            not call.retired
+            and (kind := (call.reactor, call.producer, call.code)) != self._last_kind
+        ):
+            self._last_kind = kind
             self.code_seen.setdefault(call.prefix, set()).add(call.code)
         if call.effects:
             self.effects.setdefault(call.slot, set()).update(call.effects)
         for id in call.made:
             self.makers[id] = call
-        for output in call.outputs:
-            self.issuers.setdefault(output, {})[call] = None
+        for id in call.created:
+            _add_member(self.issuers, id, call)
+        for link in call.links:
+            _add_member(self.issuers, link, call)
         self._watch(call)
         if old is not None:
             self.dirty.discard(call.slot)
@@ -269,9 +285,9 @@ class State:
 
     def _watch(self, call: Call) -> None:
         for id in call.reads:
-            self.watchers.setdefault(id, {})[call] = None
+            _add_member(self.watchers, id, call)
         for query in call.queries:
-            self.watchers.setdefault(query, {})[call] = None
+            _add_member(self.watchers, query, call)
             if query[0] in FILTERED:
                 self.filtered_by.setdefault(query[1], set()).add(query[2])
 
@@ -289,8 +305,18 @@ class State:
         return False
 
 
-def _remove_member(index: dict[K, dict[V, None]], key: K, member: V) -> None:
-    if (members := index.get(key)) is not None:
-        members.pop(member, None)
-        if not members:
+def _add_member(index: dict[K, Members[V]], key: K, member: V) -> None:
+    if (members := index.get(key)) is None:
+        index[key] = (member,)
+    elif isinstance(members, dict):
+        members[member] = None
+    else:
+        index[key] = {members[0]: None, member: None}
+
+
+def _remove_member(index: dict[K, Members[V]], key: K, member: V) -> None:
+    if member in (members := index.get(key, ())):
+        if isinstance(members, dict) and len(members) > 1:
+            del members[member]
+        else:
             del index[key]

@@ -7,11 +7,10 @@ After a checkout or compaction the log is written afresh, beginning with an entr
 """
 
 import asyncio
-import gc
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 
 import anyio
 
@@ -20,11 +19,10 @@ from runweave.core.extend import Chain, HeldLease, parsing, read_with_header, se
 from runweave.core.store import Append, Lease
 
 from .._errors import SessionConflict
-from .format import dump_step, load_steps
 from .graph import Graph
+from .packing import dump_batches, load_batches
 from .state import State
-
-_STEPS_PER_ENTRY = 500
+from .types import gc_paused
 
 
 def require_id(id: str, what: str = "A session id") -> str:
@@ -39,18 +37,6 @@ def session_stream(id: str) -> str:
 
 def _this_process() -> str:
     return f"process {os.getpid()} on {socket.gethostname()}"
-
-
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Pause garbage collection, which finds nothing while loading and doubles its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 class Cursor:
@@ -68,7 +54,7 @@ class Cursor:
         self._saving: asyncio.Task[None] | None = None
 
     async def load(self) -> State | None:
-        with _gc_paused():
+        with gc_paused():
             return await self._load()
 
     async def _load(self) -> State | None:
@@ -79,7 +65,7 @@ class Cursor:
         with parsing(what):
             start = max((n for n, entry in enumerate(entries) if entry.get("reset")), default=0)
             # Popping frees each entry once it is folded, so its memory serves the next.
-            state = load_steps(step for entry in entries[start:] for step in entry.pop("steps"))
+            state = load_batches(entry.pop("steps") for entry in entries[start:])
         self.length, self._position = header.length, header.position
         self._state, self._saved = state, len(state.log)
         return state
@@ -92,9 +78,9 @@ class Cursor:
         reset = self._state is not state and self.length > 0
         steps = state.log[self._saved if self._state is state else 0 :]
         self._state, self._saved = state, len(state.log)
-        for start in range(0, len(steps) or (reset or not self.length), _STEPS_PER_ENTRY):
-            chunk = [dump_step(step) for step in steps[start : start + _STEPS_PER_ENTRY]]
-            yield {"steps": chunk} | ({"reset": True} if reset and not start else {})
+        batches = dump_batches(steps) if steps else [[]] * (reset or not self.length)
+        for number, batch in enumerate(batches):
+            yield {"steps": batch} | ({"reset": True} if reset and not number else {})
 
     @asynccontextmanager
     async def claim(

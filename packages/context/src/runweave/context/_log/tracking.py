@@ -26,6 +26,7 @@ class Reads:
     def __init__(self, owner: object) -> None:
         self.owner = owner
         self.run: Run | None = None
+        """The run above the call's own, whose events are stored even if the call does not act."""
         self.outer = CURRENT.get()
         self.seen: dict[str, Version | None] = {}
         self.queries: dict[Query, None] = {}

@@ -1,8 +1,10 @@
 """Converts models to and from JSON text, stored under a type name and never an import path."""
 
 import dataclasses
+import gc
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -19,6 +21,10 @@ Migration = Callable[[JsonObject, int], JsonObject]
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 100
 """Leaves room, within the store's own limit, for the entry around a value."""
+_LARGE = 10_000
+"""The bytes from which a value is parsed with the collector paused."""
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NO_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _NESTS = (dict, list, tuple, set, frozenset, BaseModel)
 
 
@@ -84,15 +90,13 @@ class Codec:
             raise self._refusal("it holds something that has no JSON form") from None
         if len(text) > MAX_BYTES:
             raise self._refusal("it is larger than 64 MiB", "Split it, or store a reference")
-        deep = text.count(b"{") + text.count(b"[") > MAX_DEPTH
-        if deep or "set" in self.features or b"NaN" in text or b"Infinity" in text:
+        if text.count(b"{") + text.count(b"[") > MAX_DEPTH and _is_too_deep(text):
+            raise self._too_deep()
+        if "set" in self.features or b"NaN" in text or b"Infinity" in text:
             try:
                 plain = from_json(text, allow_inf_nan=False)
             except ValueError:
-                self.require_shallow(data)
                 raise self._refusal("it holds NaN, infinity or a huge number") from None
-            if deep:
-                self.require_shallow(plain)
             if "set" in self.features:
                 text = to_json(_sort_sets(data, plain))
         return Value(self.kind, text)
@@ -103,10 +107,16 @@ class Codec:
             inner = (part for value in level for part in _parts(value))
             if not (level := list({id(p): p for p in inner if isinstance(p, _NESTS)}.values())):
                 return
-        raise self._refusal(f"it is nested more than {MAX_DEPTH} deep", "Flatten it")
+        raise self._too_deep()
+
+    def _too_deep(self) -> InvalidInput:
+        return self._refusal(f"it is nested more than {MAX_DEPTH} deep", "Flatten it")
 
     def check(self, data: BaseModel, value: Value) -> Value:
         """Raise `InvalidInput` unless `value` reads back as `data`."""
+        if len(value.text) > _LARGE and gc.isenabled():
+            with gc_paused():  # until the copy has been freed
+                return self.check(data, value)
         try:
             back = self._parse(value.text)
         except ValidationError as error:
@@ -151,6 +161,9 @@ class Codec:
         )
 
     def _parse(self, text: bytes) -> BaseModel:
+        if len(text) > _LARGE and gc.isenabled():
+            with gc_paused():
+                return self._parse(text)
         data: BaseModel = self.model.__pydantic_validator__.validate_json(
             text, by_alias=False, by_name=True, extra=None if "open" in self.features else "forbid"
         )
@@ -158,6 +171,27 @@ class Codec:
 
     def _refusal(self, fault: str, remedy: str = "Correct the value") -> InvalidInput:
         return InvalidInput(f"This {self.kind.name} cannot be stored: {fault}. {remedy}.")
+
+
+def _is_too_deep(text: bytes) -> bool:
+    """Say whether JSON is nested more than `MAX_DEPTH` deep, without building its values."""
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SQUARE, _NO_MARKS)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Pause garbage collection, which finds nothing while loading and doubles its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _parts(value: Any) -> Iterable[Any]:

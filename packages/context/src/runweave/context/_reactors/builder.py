@@ -72,8 +72,7 @@ class TokenBudgetContextBuilder:
         over, reads = max(0, total - self.max_tokens), reads_of(graph_of(context))
         if (dropped or over) and reads is not None and reads.run is not None:
             data = {"reactor": reactor.name, "dropped": list(dropped), "overshoot": over}
-            # A call's own events are stored only if it acts, so this goes on the parent run.
-            (reads.run.parent or reads.run).recorder.record("runweave.context/trimmed", data)
+            reads.run.recorder.record("runweave.context/trimmed", data)
         return [artifact for artifact in ranked if artifact.id not in dropped]
 
     def _cost(self, artifact: Artifact[Any]) -> int:

@@ -1,5 +1,6 @@
 """Calling a reactor's producers. The runtime and `Reactor.execute` both use this."""
 
+import inspect
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from runweave.core import Grant, InvalidInput, Run, Usage
-from runweave.core.extend import HARMLESS, segment
+from runweave.core.extend import HARMLESS, Meter, segment
 from runweave.effect import EffectGuard, EffectRequest
 
 from .._context.artifact import Artifact
@@ -21,7 +22,7 @@ from .._errors import UnkeyedWrite, WrongType
 from .._log.records import ArtifactEvent, Call, EventType
 from .._log.tracking import Group, Reads, separate_reads
 from .consume import concerns
-from .produce import ActiveCall, Produce, ProduceCall, models_in
+from .produce import ActiveCall, Produce, ProduceCall, models_in, plain_function
 
 ALL = "~all"
 """The subject of debounced calls. An escaped id never holds a tilde."""
@@ -39,6 +40,8 @@ class Role(NamedTuple):
     reacts_to: tuple[type[BaseModel], ...] | None = None
     derived: bool = False
     version: str = ""
+    plain: Callable[[ProduceCall], Any] | None = None
+    """The same as `produce`, if that is a plain function."""
 
     def select(self, events: list[ArtifactEvent], context: Context) -> list[ArtifactEvent]:
         """Give the events that this producer is called for."""
@@ -69,7 +72,7 @@ class Producers:
                 name += f"#{count[name]}" if count[name] > 1 else ""
                 only = None if producer.reacts_to is None else models_in(producer.reacts_to)
                 prefix = f"{segment(reactor)}/{segment(name)}/"
-                settings = only, producer.derived, version(producer)
+                settings = only, producer.derived, version(producer), plain_function(producer)
                 self.roles[name] = Role(name, prefix, producer.produce, *settings)
 
     def admit(self, model: type[BaseModel]) -> None:
@@ -97,33 +100,64 @@ class CallFactory:
         return "" if role.derived else prior.salt if prior else lineage
 
     def build(
-        self, role: Role, events: list[ArtifactEvent], active: ActiveCall, run: Run, *, again: bool
+        self,
+        role: Role,
+        events: list[ArtifactEvent],
+        active: ActiveCall,
+        parent: Run,
+        *,
+        again: bool,
     ) -> ProduceCall:
+        """Make a call, which is yet to be given its run below `parent`."""
         context, graph, seed = self.context, graph_of(self.context), role.prefix + self.subject
         prior = graph.state.calls.get(seed)
         if not role.derived:
             last = events[-1].artifact_id if events and self.subject == ALL else ""
             seed = f"{seed}/{self.salt(role, prior)}/{last}"
         call = ProduceCall()
-        call.context, call.run, call.request, call.events = context, run, NO_REQUEST, events
+        call.context, call.request, call.events = context, NO_REQUEST, events
         call.key, call.trigger = self.group.key if self.group else None, None
         call._inputs = partial(self._collect, active)
         factory, previous = context.resources.id_factory, prior if again else None
         call.changes = Changes(
             graph, seed, factory=factory, admit=self.producers.admit, previous=previous
         )
-        active.run, active.changes, active.group = run, call.changes, self.group
+        active.run, active.changes, active.group = parent, call.changes, self.group
         return call
 
     async def invoke(self, role: Role, call: ProduceCall) -> None:
         """Call the producer. Its `ActiveCall` and its run must have been entered."""
-        graph, run = graph_of(self.context), call.run
+        self.announce(role, call.run)
+        self._prepare(role, call, call.run.meter)
+        _accept(await role.produce(call), call.changes, role)
+
+    async def invoke_plain(self, role: Role, call: ProduceCall, parent: Run, meter: Meter) -> None:
+        """Call a plain function, whose run is made only if it uses it, fails or has to await."""
+        assert role.plain is not None
+        try:
+            parent.check()
+            self._prepare(role, call, meter)
+            result = role.plain(call)
+            if callable(call._run) and (result is None or not inspect.isawaitable(result)):
+                parent.check()
+                return _accept(result, call.changes, role)
+        except BaseException:
+            async with call.run:
+                raise
+        async with call.run:
+            _accept(await result if inspect.isawaitable(result) else result, call.changes, role)
+        return None
+
+    def announce(self, role: Role, run: Run) -> None:
         if run.recorder.on:
             data = {"reactor": self.producers.reactor, "producer": role.name}
             run.recorder.record("runweave.context/called", data)
+
+    def _prepare(self, role: Role, call: ProduceCall, meter: Meter) -> None:
+        graph = graph_of(self.context)
         if not self._charged:
             self._charged = True
-            run.meter.charge(_ONE_RUN)
+            meter.charge(_ONE_RUN)
         if (event := call.event) is not None:
             # A derived call for many events has no one trigger, so only looking at it is a read.
             shared = role.derived and self.subject.startswith("~")
@@ -133,7 +167,6 @@ class CallFactory:
             if shared and (group := self.group):
                 for consume in group.consumes:
                     consume._depend(self.context, group.reactor, group.key)
-        _accept(await role.produce(call), call.changes, role)
 
     async def dry_run(self, events: list[ArtifactEvent], grant: Grant) -> Patch:
         """Call the producers outside any runtime, and give what they planned."""
@@ -146,7 +179,8 @@ class CallFactory:
                 name = f"{slot}/{prior.number + 1 if prior else 0}"
                 guards = (EffectGuard(require_key),) if role.derived and prior else ()
                 run = root.child(name, grant=grant, policies=guards, quiet=True)
-                call = self.build(role, own, active := ActiveCall(graph), run, again=False)
+                call = self.build(role, own, active := ActiveCall(graph), root, again=False)
+                call.run = run
                 with active:
                     async with run:
                         await self.invoke(role, call)
@@ -176,6 +210,8 @@ def require_key(request: EffectRequest, address: str) -> None:
 
 def _accept(result: Any, changes: Changes, role: Role) -> None:
     """Plan what a producer returned."""
+    if result is None:
+        return
     for item in result if isinstance(result, list | tuple) else (result,):
         if isinstance(item, BaseModel):
             changes.create(item)

@@ -24,13 +24,11 @@ Models = type[BaseModel] | Iterable[type[BaseModel]]
 class ProduceCall:
     """One call of a producer. It sees the context as the generation found it."""
 
-    __slots__ = ("_inputs", "changes", "context", "events", "key", "request", "run", "trigger")
+    __slots__ = ("_inputs", "_run", "changes", "context", "events", "key", "request", "trigger")
 
     context: Context
     """For reading. Write through `changes`."""
     changes: Changes
-    run: Run
-    """The call's own run: pass it to agents, tools and `perform`, which makes them durable."""
     trigger: Artifact[Any] | None
     """The artifact of `event`, or None if it is deleted."""
     events: Sequence[ArtifactEvent]
@@ -40,6 +38,18 @@ class ProduceCall:
     request: Mapping[str, Any]
     """What was passed to this turn as `request=`."""
     _inputs: Callable[[], list[Artifact[Any]]]
+    _run: Run | Callable[[], Run]
+
+    @property
+    def run(self) -> Run:
+        """The call's own run: pass it to agents, tools and `perform`, which makes them durable."""
+        if callable(self._run):
+            self._run = self._run()
+        return self._run
+
+    @run.setter
+    def run(self, run: Run) -> None:
+        self._run = run
 
     @property
     def event(self) -> ArtifactEvent | None:
@@ -152,6 +162,12 @@ def version_of(producer: Produce[Any]) -> str:
         parts = [producer.function] if isinstance(producer, _Function) else settings_of(producer)
         vars(producer)["_code"] = code_version(*parts)
     return str(vars(producer)["_code"])
+
+
+def plain_function(producer: Produce[Any]) -> Callable[[ProduceCall], Any] | None:
+    """Give the function that a producer was made of, unless it is async."""
+    function = producer.function if isinstance(producer, _Function) else None
+    return None if inspect.iscoroutinefunction(function) else function
 
 
 def models_in(models: Models) -> tuple[type[BaseModel], ...]:

@@ -19,7 +19,7 @@ from .._log.records import ArtifactEvent, Version
 from .._log.tracking import reads_of, separate_reads
 from .._log.types import Types
 from .calling import CallFactory, Producers, Role
-from .consume import Consume, KeyedTrigger, Trigger, keyed
+from .consume import Consume, KeyedTrigger, Trigger, concerns, keyed
 from .produce import Produce, ProduceCall, models_in, planned_changes, version_of
 from .version import code_version
 
@@ -192,6 +192,20 @@ class BoundReactor:
             vars(reactor)["_code"] = code_version(*conditions), code_version(type(reactor))
         selection, own = vars(reactor)["_code"]
         return digest([version_of(producer) if producer else own, selection])[:12]
+
+    def may_wake(self, event: ArtifactEvent) -> bool:
+        """Say False if no event of this type and model can match, whatever its artifact."""
+        reactor = self.reactor
+        if getattr(reactor.matching_triggers, "__func__", None) is not Reactor.matching_triggers:
+            return True
+        return any(
+            type(trigger) not in (Trigger, KeyedTrigger)
+            or (
+                trigger.event_type == event.type
+                and (trigger.artifact_type is None or concerns(event, trigger.artifact_type))
+            )
+            for trigger in reactor.triggers
+        )
 
     async def _run(self, call: ProduceCall) -> Patch | None:
         assert call.event is not None

@@ -3,23 +3,27 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 from runweave.core import Run, Waiting, digest
+from runweave.core.extend import Meter, is_observed, open_early
 from runweave.effect import EffectGuard, EffectRecord, EffectRequest, Recomputation, retry_later
 
 from .._context.context import Context, graph_of
 from .._edit.changes import Changes
 from .._log.reasons import changed_reads, deleted_results, reason_to_redo
-from .._log.records import ArtifactEvent, Call, StoredEvent, Version
+from .._log.records import ArtifactEvent, Call, StoredEvent
 from .._log.state import State
 from .._log.tracking import Group
 from .._log.types import codec_of
 from .._reactors.calling import CallFactory, Role, require_key
-from .._reactors.produce import ActiveCall
+from .._reactors.produce import ActiveCall, ProduceCall
 from .._reactors.reactor import ACTIVE
 from .checkpoint import CallCheckpoint, RunningCall
 from .planner import Job
+
+_NO_READS: Mapping[str, int | None] = MappingProxyType({})
 
 
 @dataclass(slots=True)
@@ -27,8 +31,8 @@ class Finished:
     """A call that has returned and is yet to commit."""
 
     call: Call
-    seen: Mapping[str, Version | None]
     changes: Changes | None
+    """None if it planned nothing."""
     supersedes: Sequence[Call]
 
 
@@ -48,6 +52,11 @@ class Caller:
     superseding: set[Job] = field(default_factory=set)
     """The jobs that replaced an unfinished call, which also cover its trigger's later events."""
     _numbers: dict[str, int] = field(default_factory=dict)
+    meter: Meter | None = None
+    """Charged by plain functions in place of a run of their own, unless a journal would miss it."""
+
+    def __post_init__(self) -> None:
+        self.meter = None if is_observed(self.run) else Meter(parent=self.run.meter)
 
     async def perform(self, job: Job) -> None:
         work = _JobCalls(self, job)
@@ -99,7 +108,7 @@ class _JobCalls:
         call = Call(slot, number, job.bound.name, role.name, None, {}, retired=True)
         state = graph_of(self._caller.context).state
         call.salt, call.reason = earlier[0].salt, reason_to_redo(state, earlier[0])
-        self.made.append(Finished(call, {}, None, earlier))
+        self.made.append(Finished(call, None, earlier))
 
     async def call(self, role: Role) -> None:
         caller, job, graph = self._caller, self._job, graph_of(self._caller.context)
@@ -115,10 +124,51 @@ class _JobCalls:
         replaces = replaces or job.again is not None or (role.derived and prior is not None)
         reads = ActiveCall(graph)
         running = RunningCall(f"{slot}/{number}", reads, mark)
-        record = Call(slot, number, job.bound.name, role.name, None, {}, derived=role.derived)
-        record.code = role.version
+        cause = _cause(job, events, graph.state)
+        record = Call(slot, number, job.bound.name, role.name, cause, _NO_READS)
+        record.derived, record.code = role.derived, role.version
+        record.under, record.salt = caller.run.path, self._factory.salt(role, prior)
         if prior is not None and not prior.retired:
             _explain(record, prior, events, graph.state)
+        call = self._factory.build(role, events, reads, caller.run, again=bool(job.again))
+        call.request = caller.request
+        is_lazy = role.plain is not None and caller.meter is not None
+        call._run = partial(self._make_run, role, record, running, replaces, is_lazy)
+        await self._invoke(role, call, running, reads)
+        if job.has_next:
+            caller._numbers[slot] = number + 1
+        record.reads = {id: seen.number if seen else None for id, seen in reads.seen.items()}
+        record.queries, record.named = tuple(reads.queries), tuple(call.changes._named)
+        if isinstance(call._run, Run) and (redo := call._run.policy(Recomputation)):
+            record.effects = tuple(redo.used)
+        changes = None if call.changes.is_empty() else call.changes
+        self.made.append(Finished(record, changes, job.again.get(slot, ()) if job.again else ()))
+
+    async def _invoke(
+        self, role: Role, call: ProduceCall, running: RunningCall, reads: ActiveCall
+    ) -> None:
+        caller = self._caller
+        caller.unfinished.running.add(running)
+        try:
+            with reads:
+                if role.plain is not None and caller.meter is not None:
+                    await self._factory.invoke_plain(role, call, caller.run, caller.meter)
+                else:
+                    async with call.run:
+                        await self._factory.invoke(role, call)
+        except Waiting:
+            caller.unfinished.note(running, acted=True)
+            raise
+        except BaseException as error:
+            retry_later(call.run, error)
+            raise
+        finally:
+            caller.unfinished.running.discard(running)
+
+    def _make_run(
+        self, role: Role, record: Call, running: RunningCall, replaces: bool, is_lazy: bool
+    ) -> Run:
+        caller, job, slot = self._caller, self._job, record.slot
         guard = EffectGuard(partial(self._guard, running, slot if replaces else None))
         redo = Recomputation(caller.run.below(running.name), (), job.reactor.reuse_replies)
         if replaces or record.refreshed or job.offered:
@@ -127,30 +177,10 @@ class _JobCalls:
             redo.earlier = [caller.run.below(each) for each in slots]
         policies = guard, redo
         run = caller.run.child(running.name, grant=job.bound.grant, policies=policies, quiet=True)
-        record.under, record.salt = caller.run.path, self._factory.salt(role, prior)
-        record.cause = stored_event(events[-1]) if events else None
-        call = self._factory.build(role, events, reads, run, again=bool(job.again))
-        call.request = caller.request
-        caller.unfinished.running.add(running)
-        try:
-            with reads:
-                async with run:
-                    await self._factory.invoke(role, call)
-        except Waiting:
-            caller.unfinished.note(running, acted=True)
-            raise
-        except BaseException as error:
-            retry_later(run, error)
-            raise
-        finally:
-            caller.unfinished.running.discard(running)
-        caller._numbers[slot] = number + 1
-        record.reads = {id: seen.number if seen else None for id, seen in reads.seen.items()}
-        record.queries, record.named = tuple(reads.queries), tuple(call.changes._named)
-        record.effects = tuple(redo.used)
-        self.made.append(
-            Finished(record, reads.seen, call.changes, (job.again or {}).get(slot, ()))
-        )
+        if is_lazy and running.reads.open:
+            open_early(run)
+            self._factory.announce(role, run)
+        return run
 
     def _guard(
         self, call: RunningCall, replaced: str | None, request: EffectRequest, address: str
@@ -169,6 +199,18 @@ def _explain(call: Call, prior: Call, events: Sequence[ArtifactEvent], state: St
     call.refreshed = any(maker is not None and maker.refreshed for maker in makers)
     if call.derived or call.slot in state.due:
         call.refreshed |= state.is_outdated(prior) or bool(deleted_results(state, prior))
+
+
+def _cause(job: Job, events: Sequence[ArtifactEvent], state: State) -> StoredEvent | None:
+    """Give the last event as it is stored. The queue's own saves making an equal one."""
+    if not events:
+        return None
+    queued = state.queue.get(job.positions[-1]) if job.positions else None
+    if queued and not queued.offered and events[-1] is job.events[-1]:
+        model = events[-1].artifact_type
+        if isinstance(model, str) or queued.name == codec_of(model).kind.name:
+            return queued
+    return stored_event(events[-1])
 
 
 def stored_event(event: ArtifactEvent, offered: bool = False) -> StoredEvent:

@@ -5,8 +5,9 @@ as it was. Events leave the queue in the generation's last step, unless a job st
 """
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby, islice
 from typing import Any
 
 import anyio
@@ -22,6 +23,7 @@ from .._log.types import Value
 from .calls import Caller, Finished, stored_event
 from .planner import Job, Planner
 
+_CALLS_PER_STEP = 500
 _YIELD_EVERY = 50
 """How many jobs may run without yielding to the event loop."""
 
@@ -45,10 +47,12 @@ class Generation:
         self._running = Counter[str]()
         self._freed = asyncio.Event()
         self._started = 0
-        last: dict[tuple[str, str], Job] = {}
+        last: dict[str, dict[str, Job]] = defaultdict(dict)
         for job in jobs:
-            job.after = last.get(key := (job.bound.name, job.subject))
-            last[key] = job
+            job.after = (by_subject := last[job.bound.name]).get(job.subject)
+            by_subject[job.subject] = job
+            if job.after is not None:
+                job.after.has_next = True
 
     async def run(self, concurrency: int) -> None:
         """Run the jobs. A failure that is not isolated is raised, and cancels the others."""
@@ -128,19 +132,24 @@ class Generation:
         for step in state.log[self._began :]:
             for version in step.writes:
                 round.add_direct_write(version.id, version.before, version.value)
-        drafts = deque((job, d) for job in self.jobs if (d := self._draft(job, round, retry)))
-        issued = {o for _, (_, parts) in drafts for part in parts for o in _outputs(part)}
+        drafts = {job: d for job in self.jobs if (d := self._draft(job, round, retry))}
+        issued = {o for _, parts in drafts.values() for part in parts for o in _outputs(part)}
         round.claims.clear()
-        while drafts:
-            job, (draft, parts) = drafts.popleft()
-            self._commit(job, draft, parts, issued, effects)
+        finished = (job for job in self.jobs if job.state == "finished")
+        for name, jobs in groupby(finished, lambda job: None if job in drafts else job.bound.name):
+            if name is None:
+                for job in jobs:
+                    self._commit(job, *drafts.pop(job), issued, effects)
+            else:
+                while batch := list(islice(jobs, _CALLS_PER_STEP)):
+                    self._record(name, batch, effects)
         owed: dict[int, list[str]] = {}
         for job in self._matched:
             for position in job.positions if job.state not in ("finished", "failed") else ():
                 owed.setdefault(position, []).append(job.bound.name)
         failed = [_failure(job) for job in self.jobs if job.state == "failed"]
-        kept = {p: state.owed.get(p) for p in state.queue if p < self._end}
-        if failed or owed != kept or state.done:
+        kept = ((p, state.owed.get(p)) for p in state.queue if p < self._end)
+        if failed or state.done or owed != dict(kept):
             state.apply(Step(taken=(self._end, owed), failed=failed))
 
     def _draft(self, job: Job, round: Pending, retry: bool) -> tuple[Draft, list[Outputs]] | None:
@@ -148,9 +157,13 @@ class Generation:
             job.state = "postponed"
         if job.state != "finished":
             return None
+        for one in (made := self._caller.made[job]):
+            if one.changes is not None or one.supersedes:
+                break
+        else:
+            return None  # there is nothing to write or to remove
         draft = Draft(self._graph, job.bound.name, job.subject, round)
         try:
-            made = self._caller.made[job]
             parts = [draft.take(m.changes) if m.changes else Outputs() for m in made]
             draft.resolve()
         except Exception as error:
@@ -160,6 +173,15 @@ class Generation:
                 self._fail(job, error)
             return None
         return draft, parts
+
+    def _record(self, reactor: str, jobs: Sequence[Job], effects: Mapping[str, list[str]]) -> None:
+        """Store in one step that some jobs of a reactor finished without writing."""
+        calls = [one.call for job in jobs for one in self._caller.made.pop(job)]
+        for call in calls if effects else ():
+            _add_effects(call, effects)
+        positions = [position for job in jobs for position in job.positions]
+        step = Step(calls=calls, done=(reactor, positions) if positions else None)
+        self._graph.commit(step, outdated=self._outdated)
 
     def _commit(
         self,
@@ -173,7 +195,7 @@ class Generation:
         # An update is void if a commit before it has removed the artifact as obsolete.
         values = {id: v for id, v in draft.values.items() if id in issued or state.live(id)}
         causes: dict[Any, Call] = {}
-        outdated = {m.call for m in made if self._outdated(m)}
+        outdated = {m.call for m in made if self._outdated(m.call)}
         released, dirtied = list[str](), list[Call]()
         for one, part in zip(made, parts, strict=True):
             self._complete(one.call, part, values, effects)
@@ -190,12 +212,13 @@ class Generation:
         graph.commit(step, causes=causes, outdated=outdated.__contains__, dirtied=dirtied)
         self.commits += step.stamp is not None
 
-    def _outdated(self, made: Finished) -> bool:
+    def _outdated(self, call: Call) -> bool:
         """Say whether an earlier commit of this generation has changed what a call read."""
-        live, touched = self._graph.state.live, self._graph.touched or set()
-        if any(live(id) is not seen for id, seen in made.seen.items()):
-            return True
-        return not touched.isdisjoint(made.call.queries)
+        live, touched = self._graph.state.live, self._graph.touched
+        for id, seen in call.reads.items():
+            if (None if (now := live(id)) is None else now.number) != seen:
+                return True
+        return bool(touched and not touched.isdisjoint(call.queries))
 
     def _complete(
         self,
@@ -213,8 +236,7 @@ class Generation:
             call.links = tuple(k for k in links if k not in state.links or k in state.issuers)
         if part.lost:
             call.queries = (*call.queries, *(("exists", id) for id in sorted(part.lost)))
-        if effects and not call.retired and (new := effects.get(f"{call.slot}/{call.number}")):
-            call.effects = list(dict.fromkeys([*call.effects, *new]))
+        _add_effects(call, effects)
 
     def _drop(
         self,
@@ -238,6 +260,11 @@ class Generation:
         else:
             links[output] = False
         return True
+
+
+def _add_effects(call: Call, effects: Mapping[str, list[str]]) -> None:
+    if effects and not call.retired and (new := effects.get(f"{call.slot}/{call.number}")):
+        call.effects = list(dict.fromkeys([*call.effects, *new]))
 
 
 def _outputs(part: Outputs) -> list[str | Relation]:

@@ -6,7 +6,8 @@ and only once they are up to date, so that one change causes one rerun.
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
 
 from runweave.core.extend import segment
 
@@ -61,6 +62,8 @@ class Job(ReactorRun):
     """Whether it is only for producers that have never been called for its subject."""
     after: "Job | None" = None
     """An earlier job of this generation with the same reactor and subject."""
+    has_next: bool = False
+    """Whether it is another job's `after`."""
     state: Literal["ready", "running", "finished", "waiting", "failed", "postponed"] = "ready"
     error: Exception | None = None
 
@@ -91,6 +94,8 @@ class Planner:
     _begun: set[str] = field(default_factory=set)
     _keys: dict[str, dict[str, Hashable]] = field(default_factory=dict)
     """By reactor: its complete keys, by subject."""
+    _roles: dict[tuple[int, ...], Sequence[Role]] = field(default_factory=dict)
+    """Each choice of producers, so that jobs share one list."""
     _latest: dict[str, ArtifactEvent] = field(default_factory=dict)
 
     def plan(self) -> list[Job]:
@@ -99,6 +104,7 @@ class Planner:
         matches = self._match()
         self.jobs = [job for job in matches if self._choose_producers(job, due)]
         self.jobs += self._reruns(due)
+        self._begun.clear()
         self.woke = bool(matches or self.jobs)
         tiers: dict[int, list[Job]] = {}
         for job in self.jobs:
@@ -120,12 +126,15 @@ class Planner:
     def _match(self) -> list[Job]:
         graph, folded = graph_of(self.context), dict[tuple[str, str], Job]()
         state, jobs = graph.state, list[Job]()
-        for position, notice in list(state.queue.items()):
-            event, owed = notice.event(graph.types), state.owed.get(position)
+        listeners = cache(self._listeners)
+        for position, notice in state.queue.copy().items():
+            model, reactors = listeners(notice.type, notice.name)
+            event = ArtifactEvent(notice.type, model, notice.id, notice.version)
+            owed = state.owed.get(position)
             if state.due and event.type is not EventType.ARTIFACT_STALE and not notice.offered:
                 self._latest[notice.id] = event
-            for name, bound in self.reactors.items():
-                if (owed is not None and name not in owed) or (name, position) in state.done:
+            for name, bound in reactors:
+                if (owed is not None and name not in owed) or position in state.done.get(name, ()):
                     continue
                 for job in self._woken(bound, event, position):
                     job.offered = notice.offered
@@ -141,6 +150,12 @@ class Planner:
             woken = {(job.bound.name, job.subject) for job in jobs if not job.offered}
             return [j for j in jobs if not (j.offered and (j.bound.name, j.subject) in woken)]
         return jobs
+
+    def _listeners(self, type: EventType, name: str) -> tuple[Any, list[tuple[str, BoundReactor]]]:
+        """Give the model that a type name stands for, and the reactors that its event may wake."""
+        event = StoredEvent(type, name, "", 0).event(graph_of(self.context).types)
+        reactors = [pair for pair in self.reactors.items() if pair[1].may_wake(event)]
+        return event.artifact_type, reactors
 
     def _woken(self, bound: BoundReactor, event: ArtifactEvent, position: int) -> list[Job]:
         reactor, error = bound.reactor, None
@@ -172,7 +187,7 @@ class Planner:
                 self._begun.update([slot] if events else ())
             if events and (slot not in due or events[-1].type is _DELETED):
                 roles.append(role)
-        job.roles, own = roles, job.bound.own
+        job.roles, own = self._roles.setdefault(tuple(map(id, roles)), roles), job.bound.own
         overridden = own is not None and (bool(roles) or own.prefix + job.subject not in due)
         return bool(roles) or overridden or job.error is not None
 
@@ -251,8 +266,9 @@ def subjects_of(
     triggers: Sequence[Trigger], event: ArtifactEvent, context: Context
 ) -> dict[str, Hashable]:
     """Give the subjects of the calls that an event causes, each with its correlation key."""
-    if not all(t.debounce or isinstance(t, KeyedTrigger) for t in triggers):
-        return {segment(event.artifact_id): None}
+    for trigger in triggers:
+        if not (trigger.debounce or isinstance(trigger, KeyedTrigger)):
+            return {segment(event.artifact_id): None}
     keys = [t.key(event, context) for t in triggers if isinstance(t, KeyedTrigger)]
     return {keyed(key): key for key in keys} or {ALL: None}
 

@@ -83,6 +83,7 @@ class Run:
     ids: Callable[[], str]
     """Makes the ids of runs, effects and invocations in this tree."""
 
+    _is_open_early = False  # by `open_early`, and yet to be entered
     _on_resume: ClassVar[Callable[["Run"], Awaitable[object]] | None] = None
     """Gives a resumed root its `Watcher`. It is set by `runweave.effect`."""
 
@@ -333,6 +334,8 @@ class Run:
             self.recorder.record("budget.updated", self.root.meter.usage.to_json())
 
     async def __aenter__(self) -> Self:
+        if self._is_open_early:
+            return await self._enter_guard()
         if self._state != "new":
             raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
         spent = await open_child_budget(self, self._budget, self.child) if self.parent else None
@@ -363,6 +366,16 @@ class Run:
                 await self.flush()
                 self.meter.check()
             self._guard = self.cancellation.guard()
+            self._guard.__enter__()
+        except BaseException as error:
+            await self._finish(error)
+            raise
+        return self
+
+    async def _enter_guard(self) -> Self:
+        self._is_open_early, self._guard = False, self.cancellation.guard()
+        self.task = asyncio.current_task()
+        try:
             self._guard.__enter__()
         except BaseException as error:
             await self._finish(error)
