@@ -32,7 +32,7 @@ class Outputs:
     created: dict[str, None] = field(default_factory=dict)
     touched: dict[str, None] = field(default_factory=dict)
     links: dict[Relation, bool] = field(default_factory=dict)
-    lost: set[str] = field(default_factory=set)
+    lost: tuple[str, ...] = ()
     """The `create_once` ids that an earlier call created first."""
 
 
@@ -79,7 +79,7 @@ class Draft:
     def _put(self, put: Put, issued: Outputs) -> None:
         how, id, value = put
         if how == "once" and (id in self._edits or self._round.values.get(id)):
-            issued.lost.add(id)
+            issued.lost += (id,)
             return
         if how == "update":
             edit = self._existing(id)
@@ -116,6 +116,7 @@ class Draft:
         for id, claim in claims.items():
             self._round.claims.setdefault(id, []).append(claim)
         self._round.values.update(self.values)
+        self._edits.clear()
 
     def _amend(self, id: str, value: Value | None, fields: dict[str, Any]) -> Value | None:
         if value is None or not fields:

@@ -2,11 +2,11 @@
 
 Each part of a batch is a step as `format` writes it, or one of these, in which `data` is JSON text:
 
-    {"bulk": {"type": write, "ids": [...], "data": [...]}, "commit": ...}
+    {"type": write, "ids": [...], "data": [...], "places": [...]}
     {"shapes": [call, ...], "types": [write, ...], "rows": [row, ...]}
 
-The first is a large commit of one type. The second holds many calls that each took one event. A
-shape is a stored call with "" for its trigger, and a type is a stored write with no id or data.
+The first holds some writes of the large commit that follows it, so that no entry is huge. The second
+holds many calls that each took one event. A shape is a stored call with "" for its trigger, and a type is a stored write with no id or data.
 
     [shape, trigger, position]          a call that wrote nothing
     [shape, trigger, position, commit, time, [[id, type, data], ...], [link, ...]]
@@ -14,7 +14,7 @@ shape is a stored call with "" for its trigger, and a type is a stored write wit
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter, index
 from typing import Any
 
@@ -35,6 +35,8 @@ from .types import TypeInfo, Value
 
 _BATCH = 500
 """How many steps or calls make a batch."""
+_BULK = 2000
+"""How many writes of a large commit make a batch."""
 _MANY = 64
 """Fewer calls or writes than this are stored in the plain form, which is easier to query."""
 _RARE = attrgetter(
@@ -49,6 +51,11 @@ _SHAPE = attrgetter(
 def dump_batches(steps: Iterable[Step]) -> Iterator[list[JsonObject]]:
     batch, size = list[Step](), 0
     for step in steps:
+        if _is_bulk(step):
+            yield from [_dump_batch(batch)] if batch else []
+            yield from _dump_bulk(step)
+            batch, size = [], 0
+            continue
         batch.append(step)
         if (size := size + (len(step.calls) or 1)) >= _BATCH:
             yield _dump_batch(batch)
@@ -64,20 +71,27 @@ def _dump_batch(steps: Sequence[Step]) -> list[JsonObject]:
         if fits and sum(len(step.calls) for step in alike) >= _MANY:
             parts.append(_dump_rows(alike))
         else:
-            parts += map(_dump_single, alike)
+            parts += map(dump_step, alike)
     return parts
 
 
-def _dump_single(step: Step) -> JsonObject:
-    writes, stamp = step.writes, step.stamp
-    if len(writes) < _MANY or step.base or stamp is None or (first := writes[0].value) is None:
-        return dump_step(step)
-    values = [v.value for v in writes if v.value and v.author == stamp.author]
-    if len(values) < len(writes) or any(value.kind != first.kind for value in values):
-        return dump_step(step)
-    ids, data = [version.id for version in writes], [value.text.decode() for value in values]
-    bulk = {"type": _dump_kind(first.kind), "ids": ids, "data": data}
-    return dump_step(replace(step, writes=())) | {"bulk": bulk}
+def _is_bulk(step: Step) -> bool:
+    """Say whether a step is a large commit by one author, which deletes nothing."""
+    if len(step.writes) < _MANY or step.base or (stamp := step.stamp) is None:
+        return False
+    return all(version.value and version.author == stamp.author for version in step.writes)
+
+
+def _dump_bulk(step: Step) -> Iterator[list[JsonObject]]:
+    located = dict(step.located or ())
+    for start in range(0, len(step.writes), _BULK):
+        parts = []
+        for kind, group in groupby(step.writes[start : start + _BULK], attrgetter("value.kind")):
+            texts = {version.id: version.last.text.decode() for version in group}
+            part = {"type": _dump_kind(kind), "ids": [*texts], "data": [*texts.values()]}
+            parts.append(part | {"places": [located.pop(id, None) for id in texts]})
+        yield parts
+    yield [dump_step(replace(step, writes=(), located=located))]
 
 
 def _dump_kind(kind: TypeInfo) -> JsonObject:
@@ -133,25 +147,34 @@ def _dump_rows(steps: Sequence[Step]) -> JsonObject:
 
 
 def load_batches(batches: Iterable[Iterable[JsonObject]]) -> State:
-    state = State()
-    for batch in batches:
-        for part in batch:
-            if "rows" in part:
-                _load_rows(part, state)
-                continue
+    state, bulk = State(), list[JsonObject]()
+    for part in chain.from_iterable(batches):
+        if "ids" in part:
+            bulk.append(part)
+        elif "rows" in part:
+            _load_rows(part, state)
+        else:
             step = load_step(part, state)
-            if "bulk" in part:
-                _load_bulk(step, part["bulk"], state)
+            if bulk:
+                _load_bulk(step, bulk, state)
+                bulk = []
             state.apply(step)
+    if bulk:
+        raise ValueError("writes with no commit")
     return state
 
 
-def _load_bulk(step: Step, bulk: JsonObject, state: State) -> None:
-    kind, stamp = load_kind(bulk["type"]), step.stamp
-    if stamp is None or not "".join(bulk["ids"]):
-        raise ValueError("no commit")
-    pairs = zip(bulk["ids"], bulk["data"], strict=True)
-    step.writes = [state.successor(id, Value(kind, data.encode()), stamp) for id, data in pairs]
+def _load_bulk(step: Step, parts: Sequence[JsonObject], state: State) -> None:
+    if (stamp := step.stamp) is None:
+        raise ValueError("writes with no commit")
+    writes, located, successor = list[Version](), dict(step.located or ()), state.successor
+    for part in parts:
+        kind, ids, places = load_kind(part["type"]), part["ids"], part["places"]
+        "".join([*ids, *filter(None, places)])  # raises unless all are text
+        values = (Value(kind, data.encode()) for data in part["data"])
+        writes += [successor(id, value, stamp) for id, value in zip(ids, values, strict=True)]
+        located.update(pair for pair in zip(ids, places, strict=True) if pair[1] is not None)
+    step.writes, step.located = writes, located or None
     attach_calls(step)
 
 
@@ -188,7 +211,8 @@ def _call_of(shape: Call, id: str, reads: dict[str, int | None]) -> Call:
     return Call(
         shape.slot + id, shape.number, shape.reactor, shape.producer,
         StoredEvent(cause[0], cause[1], id, cause[3]), reads, shape.queries, (), (), (), (),
-        shape.under, shape.derived, False, shape.salt, (), shape.code, shape.reason, shape.refreshed,
+        shape.under, shape.derived, False, shape.salt, (), shape.code, shape.reason,
+        shape.refreshed,
     )  # fmt: skip
 
 

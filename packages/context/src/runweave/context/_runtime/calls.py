@@ -48,7 +48,7 @@ class Caller:
     """The live list of the execution's effects."""
     absent: Sequence[str]
     """The start of the slots of each producer that has been called, and is not in this runtime."""
-    made: dict[Job, list[Finished]] = field(default_factory=dict)
+    made: dict[Job, tuple[Finished, ...]] = field(default_factory=dict)
     superseding: set[Job] = field(default_factory=set)
     """The jobs that replaced an unfinished call, which also cover its trigger's later events."""
     _numbers: dict[str, int] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class Caller:
             await work.produce()
         for role in job.retire:
             await work.retire(role)
-        self.made[job] = work.made
+        self.made[job] = tuple(work.made)
 
     def next_number(self, slot: str) -> int:
         last = graph_of(self.context).state.calls.get(slot)

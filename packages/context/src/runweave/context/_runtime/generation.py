@@ -135,6 +135,7 @@ class Generation:
         drafts = {job: d for job in self.jobs if (d := self._draft(job, round, retry))}
         issued = {o for _, parts in drafts.values() for part in parts for o in _outputs(part)}
         round.claims.clear()
+        round.values.clear()
         finished = (job for job in self.jobs if job.state == "finished")
         for name, jobs in groupby(finished, lambda job: None if job in drafts else job.bound.name):
             if name is None:
@@ -166,6 +167,8 @@ class Generation:
         try:
             parts = [draft.take(m.changes) if m.changes else Outputs() for m in made]
             draft.resolve()
+            for one in made:
+                one.changes = None  # a large generation needs the room
         except Exception as error:
             if retry and isinstance(error, WriteConflict):
                 job.state = "postponed"
@@ -235,7 +238,7 @@ class Generation:
             links = (link for link, on in part.links.items() if on)
             call.links = tuple(k for k in links if k not in state.links or k in state.issuers)
         if part.lost:
-            call.queries = (*call.queries, *(("exists", id) for id in sorted(part.lost)))
+            call.queries = (*call.queries, *(("exists", id) for id in sorted({*part.lost})))
         _add_effects(call, effects)
 
     def _drop(

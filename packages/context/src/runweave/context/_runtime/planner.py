@@ -51,7 +51,7 @@ class ReactorRun:
 class Job(ReactorRun):
     bound: BoundReactor
     subject: str
-    positions: list[int]
+    positions: Sequence[int]
     """Its events' places in the queue; none for calls that are due."""
     roles: Sequence[Role] = ()
     key: Hashable = None
@@ -125,7 +125,7 @@ class Planner:
 
     def _match(self) -> list[Job]:
         graph, folded = graph_of(self.context), dict[tuple[str, str], Job]()
-        state, jobs = graph.state, list[Job]()
+        state, jobs, positions = graph.state, list[Job](), dict[Job, list[int]]()
         listeners = cache(self._listeners)
         for position, notice in state.queue.copy().items():
             model, reactors = listeners(notice.type, notice.name)
@@ -142,9 +142,11 @@ class Planner:
                     first = folded.setdefault((name, job.subject), job) if folds else job
                     if first is job:
                         jobs.append(job)
+                        if folds:
+                            job.positions = positions[job] = [position]
                     else:
                         first.events.append(event)
-                        first.positions.append(position)
+                        positions[first].append(position)
                         first.offered &= job.offered
         if any(job.offered for job in jobs):
             woken = {(job.bound.name, job.subject) for job in jobs if not job.offered}
@@ -166,7 +168,7 @@ class Planner:
         except Exception as raised:
             subjects, error = {segment(event.artifact_id): None}, raised
         return [
-            Job(reactor, [event], bound, subject, [position], key=key, error=error)
+            Job(reactor, [event], bound, subject, (position,), key=key, error=error)
             for subject, key in subjects.items()
         ]
 
