@@ -3,8 +3,11 @@
 import io
 import os
 import subprocess
+import tempfile
 import tomllib
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,6 +24,18 @@ def unpack(folder: Path) -> Path:
         raise LookupError("The released commit is not in this checkout's history.") from error
     zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
     return folder
+
+
+@contextmanager
+def released() -> Iterator[Path]:
+    """Give the released source, or end the benchmark as skipped."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            source = unpack(Path(folder))
+        except LookupError as error:
+            print(f"Skipped: {error}")
+            raise SystemExit from None
+        yield source
 
 
 def environment(source: Path) -> dict[str, str]:

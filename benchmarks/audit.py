@@ -1,6 +1,7 @@
 """The expense audit of a large ledger, up to its approval: time, memory and how they grow.
 
-Each size is one `runweave run` process on a fresh SQLite store, start-up included.
+Each size is one `runweave run` process on a fresh SQLite store, start-up included. The released
+commit's audit runs on the same ledger, just before this one.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-AUDIT = Path(__file__).parent.parent / "examples" / "expense_audit.py"
+from _released import ROOT, environment, released
 
 
 def write_ledger(path: Path, rows: int) -> int:
@@ -35,13 +36,18 @@ def write_ledger(path: Path, rows: int) -> int:
     return findings
 
 
-def audit(folder: Path, findings: int) -> tuple[float, float, float]:
+def audit(source: Path, folder: Path, findings: int) -> tuple[float, float, float]:
     """Run the audit until it waits; give its seconds, CPU seconds and peak megabytes."""
-    command = [sys.executable, "-m", "runweave.cli", "run", str(AUDIT), "--ledger", "ledger.csv"]
+    program = source / "examples" / "expense_audit.py"
+    command = [sys.executable, "-m", "runweave.cli", "run", str(program), "--ledger", "ledger.csv"]
     with (folder / "result.json").open("w+") as out:
         began = time.perf_counter()
         process = subprocess.Popen(
-            [*command, "--json"], cwd=folder, stdout=out, stderr=subprocess.DEVNULL
+            [*command, "--json"],
+            cwd=folder,
+            env=environment(source),
+            stdout=out,
+            stderr=subprocess.DEVNULL,
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
@@ -53,22 +59,28 @@ def audit(folder: Path, findings: int) -> tuple[float, float, float]:
     return seconds, usage.ru_utime + usage.ru_stime, peak / 1e6
 
 
+def measure(source: Path, rows: int) -> tuple[float, ...]:
+    with tempfile.TemporaryDirectory() as name:
+        findings = write_ledger(Path(name, "ledger.csv"), rows)
+        first = audit(source, Path(name), findings)
+        stored = sum(file.stat().st_size for file in Path(name, ".runweave").iterdir()) / 1e6
+        return *first, stored, audit(source, Path(name), findings)[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="500 and 5,000 rows")
-    sizes = (500, 5_000) if parser.parse_args().quick else (10_000, 100_000)
-    print("| Rows | Findings | Seconds | CPU µs a row | Peak MB | Store MB | Rerun seconds |")
-    print("|--:|--:|--:|--:|--:|--:|--:|")
-    for rows in sizes:
-        with tempfile.TemporaryDirectory() as name:
-            findings = write_ledger(Path(name, "ledger.csv"), rows)
-            seconds, cpu, peak = audit(Path(name), findings)
-            stored = sum(file.stat().st_size for file in Path(name, ".runweave").iterdir()) / 1e6
-            again = audit(Path(name), findings)[0]
-        print(
-            f"| {rows:,} | {findings:,} | {seconds:.1f} | {cpu / rows * 1e6:.0f} | {peak:.0f} "
-            f"| {stored:.0f} | {again:.1f} |"
-        )
+    parser.add_argument("--quick", action="store_true", help="2,000 rows")
+    sizes = (2_000,) if parser.parse_args().quick else (10_000, 100_000)
+    with released() as old:
+        print("| Rows | Code | Seconds | CPU seconds | Peak MB | Store MB | Rerun seconds |")
+        print("|--:|---|--:|--:|--:|--:|--:|")
+        sources = {"released": old, "this": ROOT}
+        for rows in sizes:
+            figures = {name: measure(source, rows) for name, source in sources.items()}
+            for name, row in figures.items():
+                print(f"| {rows:,} | {name} | {' | '.join(f'{figure:.1f}' for figure in row)} |")
+            ratios = (f"{now / then:.2f}" for then, now in zip(*figures.values(), strict=True))
+            print(f"| {rows:,} | ratio | {' | '.join(ratios)} |")
 
 
 if __name__ == "__main__":

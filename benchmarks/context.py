@@ -2,10 +2,13 @@
 
 Half of the artifacts are rows, and half are results that a reactor derived from them, each in a
 commit of its own with a link to its row. The session is on SQLite. Every look-up finds ten items.
+Reopening is also measured beside the released commit, each on a store that it wrote.
 """
 
 import argparse
 import asyncio
+import subprocess
+import sys
 import tempfile
 import time
 import timeit
@@ -14,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from _released import ROOT, environment, released
 from pydantic import BaseModel
 
 from runweave.context import (
@@ -115,24 +119,54 @@ async def work_on(path: Path, size: int) -> tuple[dict[str, float], str]:
 
 async def measure(path: Path, size: int) -> tuple[dict[str, float], Context]:
     figures, expected = await work_on(path, size)
-    began = time.perf_counter()
     async with SqliteStore(path) as store:
         context = (await SessionStore(store).open("bench")).context
-        figures["Reopening, s"] = time.perf_counter() - began
     assert context_hash(context) == expected
     return figures, context
 
 
+async def reopen(path: Path, size: int) -> None:
+    """Fill a store if it is new, and otherwise print the CPU seconds that reopening it takes."""
+    is_new, began = not path.exists(), time.process_time()
+    async with SqliteStore(path) as store:
+        session = await SessionStore(store).open("bench")
+        print(time.process_time() - began)
+        if is_new:
+            await fill(session, size)
+    assert len(session.context.list_artifacts()) == size + FEW
+
+
+def reopening(sources: list[Path], size: int, rounds: int) -> list[float]:
+    """Give each source's least time, in fresh processes that take turns."""
+
+    def seconds(source: Path, path: Path) -> float:
+        command = [sys.executable, __file__, "--reopen", str(path), str(size)]
+        return float(subprocess.check_output(command, env=environment(source)))
+
+    with tempfile.TemporaryDirectory() as folder:
+        stores = {source: Path(folder, f"{n}.db") for n, source in enumerate(sources)}
+        times = [[seconds(*pair) for pair in stores.items()] for _ in range(rounds + 1)]
+    return [min(each) for each in zip(*times[1:], strict=True)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="1,000 and 5,000 artifacts")
-    sizes = (1_000, 5_000 if parser.parse_args().quick else 100_000)
+    parser.add_argument("--quick", action="store_true", help="1,000 and 2,000 artifacts")
+    parser.add_argument("--reopen", nargs=2, help=argparse.SUPPRESS)
+    if (options := parser.parse_args()).reopen:
+        asyncio.run(reopen(Path(options.reopen[0]), int(options.reopen[1])))
+        return
+    sizes = (1_000, 2_000 if options.quick else 100_000)
+    with released() as old:
+        then, now = reopening([old, ROOT], sizes[1], rounds=1 if options.quick else 5)
     with tempfile.TemporaryDirectory() as folder:
         small, large = (asyncio.run(measure(Path(folder, f"{n}.db"), n)) for n in sizes)
     print(f"| Artifacts | {sizes[0]:,} | {sizes[1]:,} | Ratio |\n|---|--:|--:|--:|")
     rows = look_ups([small[1], large[1]]) | {n: [small[0][n], large[0][n]] for n in small[0]}
     for name, (few, many) in rows.items():
         print(f"| {name} | {few:.3g} | {many:.3g} | {many / few:.1f} |")
+    print("\n| | Released | This | Ratio |\n|---|--:|--:|--:|")
+    print(f"| Reopening {sizes[1]:,}, CPU s | {then:.3g} | {now:.3g} | {now / then:.2f} |")
 
 
 if __name__ == "__main__":

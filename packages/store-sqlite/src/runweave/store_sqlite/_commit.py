@@ -36,7 +36,16 @@ _STATE = "s.id, s.status, s.start, s.length, l.token, l.until, l.owner"
 SET_UP = f"""
     PRAGMA temp_store = MEMORY;
     CREATE TEMP TABLE staged ({", ".join(_Row._fields)});
+    PRAGMA temp.secure_delete = OFF;  -- or emptying it would copy it all to a journal
     CREATE INDEX temp.staged_by_op ON staged (op, name);
+    -- SQLite would copy the entries first if it had to sort them, or if their trigger read their
+    -- table. Hence the `+`, and a trigger of their own.
+    CREATE TEMP VIEW add_entries AS SELECT 1;
+    CREATE TEMP TRIGGER add_entries INSTEAD OF INSERT ON add_entries BEGIN
+        INSERT INTO runweave_entries
+            SELECT s.id, seq, entry FROM staged r CROSS JOIN runweave_streams s USING (name)
+            WHERE +op = 'entry' ORDER BY r.rowid;
+    END;
     CREATE TEMP VIEW apply_staged AS SELECT 1;
     CREATE TEMP TRIGGER apply_staged INSTEAD OF INSERT ON apply_staged BEGIN
         SELECT RAISE(ABORT, '{STALE}') FROM staged r {_JOIN}
@@ -62,9 +71,7 @@ SET_UP = f"""
             SELECT e.rowid FROM staged r CROSS JOIN runweave_entries e
             WHERE op = 'trim' AND e.stream = r.id AND e.seq < r.start
         );
-        INSERT INTO runweave_entries
-            SELECT s.id, seq, entry FROM staged r CROSS JOIN runweave_streams s USING (name)
-            WHERE op = 'entry' ORDER BY r.rowid;
+        INSERT INTO add_entries VALUES (1);
 
         DELETE FROM runweave_leases WHERE name IN (SELECT name FROM staged WHERE op = 'lease');
         INSERT INTO runweave_leases

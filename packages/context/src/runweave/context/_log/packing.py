@@ -5,8 +5,9 @@ Each part of a batch is a step as `format` writes it, or one of these, in which 
     {"type": write, "ids": [...], "data": [...], "places": [...]}
     {"shapes": [call, ...], "types": [write, ...], "rows": [row, ...]}
 
-The first holds some writes of the large commit that follows it, so that no entry is huge. The second
-holds many calls that each took one event. A shape is a stored call with "" for its trigger, and a type is a stored write with no id or data.
+The first holds some writes of the large commit that follows it, so that no entry is huge. The
+second holds many calls that each took one event. A shape is a stored call with "" for its trigger,
+and a type is a stored write with no id or data.
 
     [shape, trigger, position]          a call that wrote nothing
     [shape, trigger, position, commit, time, [[id, type, data], ...], [link, ...]]
@@ -29,7 +30,7 @@ from .format import (
     load_step,
     require_types,
 )
-from .records import Call, Relation, Stamp, Step, StoredEvent, Version
+from .records import Call, Relation, SharedReads, Stamp, Step, StoredEvent, Version
 from .state import State
 from .types import TypeInfo, Value
 
@@ -195,7 +196,7 @@ def _load_rows(part: JsonObject, state: State) -> None:
         shape, id, position = shapes[row[0]], row[1], index(row[2])
         if calls and (len(row) > 3 or shape.reactor != calls[0].reactor):
             flush()
-        call = _call_of(shape, id, {id: firsts[row[0]], **shape.reads})
+        call = _call_of(shape, id, SharedReads(id, firsts[row[0]], shape.reads))
         if len(row) == 3:
             calls.append(call)
             positions.append(position)
@@ -205,7 +206,7 @@ def _load_rows(part: JsonObject, state: State) -> None:
         flush()
 
 
-def _call_of(shape: Call, id: str, reads: dict[str, int | None]) -> Call:
+def _call_of(shape: Call, id: str, reads: SharedReads) -> Call:
     cause = shape.cause
     assert cause is not None
     return Call(

@@ -3,7 +3,7 @@
 Nothing here changes once its step has been applied, so branches share these objects freely.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import ItemsView, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -78,6 +78,27 @@ class Stamp(NamedTuple):
     author: str
     message: str
     time: float
+
+
+class SharedReads(Mapping[str, int | None]):
+    """A call's read of its trigger, and then reads that many calls share. It saves room."""
+
+    __slots__ = ("_id", "_rest", "_seen")
+
+    def __init__(self, id: str, seen: int | None, rest: Mapping[str, int | None]) -> None:
+        self._id, self._seen, self._rest = id, seen, rest
+
+    def __getitem__(self, id: str) -> int | None:
+        return self._seen if id == self._id else self._rest[id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((self._id, *self._rest))
+
+    def __len__(self) -> int:
+        return 1 + len(self._rest)
+
+    def items(self) -> ItemsView[str, int | None]:
+        return {self._id: self._seen, **self._rest}.items()
 
 
 @dataclass(slots=True, eq=False, repr=False)

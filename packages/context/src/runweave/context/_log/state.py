@@ -61,7 +61,7 @@ class State:
         self.queue: dict[int, StoredEvent] = {}
         self.position = 0
         self.owed: dict[int, Sequence[str]] = {}
-        self.done: dict[str, set[int]] = {}
+        self.done: dict[str, list[int]] = {}
         """The queued events that each reactor has dealt with."""
         self.failures: list[Failed] = []
         self.locators: dict[str, str] = {}
@@ -172,7 +172,7 @@ class State:
             self.owed[self.position] = [reactor]
             self._queue(notice)
         if step.done is not None:
-            self.done.setdefault(step.done[0], set()).update(step.done[1])
+            self.done.setdefault(step.done[0], []).extend(step.done[1])
         if step.taken is not None:
             end, owed = step.taken
             self.queue = {p: notice for p, notice in self.queue.items() if p >= end or p in owed}
@@ -187,7 +187,7 @@ class State:
             self.queue, self.position = dict(base.queue), base.position
             self.owed, self.done = dict(base.owed), {}
             for reactor, position in base.done:
-                self.done.setdefault(reactor, set()).add(position)
+                self.done.setdefault(reactor, []).append(position)
             self.due.update({slot: None for slot in step.dirty if self.calls[slot].derived})
             self._postpone(base.idle)
             self.removed = dict(base.removed)

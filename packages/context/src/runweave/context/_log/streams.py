@@ -7,6 +7,7 @@ After a checkout or compaction the log is written afresh, beginning with an entr
 """
 
 import asyncio
+import gc
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -23,6 +24,10 @@ from .graph import Graph
 from .packing import dump_batches, load_batches
 from .state import State
 from .types import gc_paused
+
+
+_LARGE = 10_000
+"""The number of artifacts from which loading is worth sparing the garbage collector."""
 
 
 def require_id(id: str, what: str = "A session id") -> str:
@@ -55,7 +60,12 @@ class Cursor:
 
     async def load(self) -> State | None:
         with gc_paused():
-            return await self._load()
+            state = await self._load()
+            if state and len(state.versions) > _LARGE and not gc.get_freeze_count():
+                # This counts all that exists as old, and saves two collections that find nothing.
+                gc.freeze()
+                gc.unfreeze()
+            return state
 
     async def _load(self) -> State | None:
         what = f"The context {self.stream.partition(':')[2]!r}"

@@ -86,6 +86,7 @@ class ActiveCall(Reads):
     def __exit__(self, *error: object) -> None:
         CURRENT.reset(self._token)
         self.open, self.changes._closed = False, True
+        self.changes._kinds.clear()
 
 
 def planned_changes() -> Changes:

@@ -13,7 +13,7 @@ from runweave.effect import EffectGuard, EffectRecord, EffectRequest, Recomputat
 from .._context.context import Context, graph_of
 from .._edit.changes import Changes
 from .._log.reasons import changed_reads, deleted_results, reason_to_redo
-from .._log.records import ArtifactEvent, Call, StoredEvent
+from .._log.records import ArtifactEvent, Call, SharedReads, StoredEvent
 from .._log.state import State
 from .._log.tracking import Group
 from .._log.types import codec_of
@@ -48,10 +48,12 @@ class Caller:
     """The live list of the execution's effects."""
     absent: Sequence[str]
     """The start of the slots of each producer that has been called, and is not in this runtime."""
-    made: dict[Job, tuple[Finished, ...]] = field(default_factory=dict)
+    made: dict[Job, list[Finished]] = field(default_factory=dict)
+    """The calls of each job that has something to write or to remove."""
     superseding: set[Job] = field(default_factory=set)
     """The jobs that replaced an unfinished call, which also cover its trigger's later events."""
     _numbers: dict[str, int] = field(default_factory=dict)
+    _shared: Mapping[str, int | None] = field(default_factory=dict)
     meter: Meter | None = None
     """Charged by plain functions in place of a run of their own, unless a journal would miss it."""
 
@@ -74,7 +76,20 @@ class Caller:
             await work.produce()
         for role in job.retire:
             await work.retire(role)
-        self.made[job] = tuple(work.made)
+        for one in work.made:
+            if one.changes is not None or one.supersedes:
+                self.made[job] = work.made
+                return
+        job.idle_calls = tuple([one.call for one in work.made])
+
+    def share(self, reads: dict[str, int | None]) -> Mapping[str, int | None]:
+        """Give a call's reads, sharing all but the first with the call before if they are equal."""
+        if not reads:
+            return _NO_READS
+        seen = reads.pop(first := next(iter(reads)))
+        if [*reads.items()] != [*self._shared.items()]:
+            self._shared = reads
+        return SharedReads(first, seen, self._shared)
 
     def next_number(self, slot: str) -> int:
         last = graph_of(self.context).state.calls.get(slot)
@@ -137,7 +152,7 @@ class _JobCalls:
         await self._invoke(role, call, running, reads)
         if job.has_next:
             caller._numbers[slot] = number + 1
-        record.reads = {id: seen.number if seen else None for id, seen in reads.seen.items()}
+        record.reads = caller.share({i: v.number if v else None for i, v in reads.seen.items()})
         record.queries, record.named = tuple(reads.queries), tuple(call.changes._named)
         if isinstance(call._run, Run) and (redo := call._run.policy(Recomputation)):
             record.effects = tuple(redo.used)

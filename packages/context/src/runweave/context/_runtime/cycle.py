@@ -187,7 +187,12 @@ class Cycle:
         absent = sorted(graph.state.code_seen.keys() - present)
         caller = Caller(self._context, run, self._unfinished, self._request, self._records, absent)
         generation = Generation(
-            caller, planner, jobs, isolate=settings.isolate, stopping=lambda: self.stopping
+            caller,
+            planner,
+            jobs,
+            isolate=settings.isolate,
+            scheduled=settings.scheduler is not None,
+            stopping=lambda: self.stopping,
         )
         self.stats.generations += bool(jobs)
         graph.touched = set()

@@ -18,11 +18,12 @@ from runweave.core.extend import error_kind, unwrap_lone_error
 from .._context.context import graph_of
 from .._edit.draft import Draft, Outputs, Pending
 from .._errors import WriteConflict
-from .._log.records import Call, Failed, Relation, Step
+from .._log.records import ArtifactEvent, Call, Failed, Relation, Step
 from .._log.types import Value
 from .calls import Caller, Finished, stored_event
 from .planner import Job, Planner
 
+_DONE: list[ArtifactEvent] = []
 _CALLS_PER_STEP = 500
 _YIELD_EVERY = 50
 """How many jobs may run without yielding to the event loop."""
@@ -36,6 +37,7 @@ class Generation:
         jobs: Sequence[Job],
         *,
         isolate: bool,
+        scheduled: bool,
         stopping: Callable[[], bool],
     ) -> None:
         self.jobs = jobs
@@ -47,6 +49,7 @@ class Generation:
         self._running = Counter[str]()
         self._freed = asyncio.Event()
         self._started = 0
+        self._scheduled = scheduled  # a scheduler may keep the jobs that it was shown
         last: dict[str, dict[str, Job]] = defaultdict(dict)
         for job in jobs:
             job.after = (by_subject := last[job.bound.name]).get(job.subject)
@@ -103,6 +106,8 @@ class Generation:
                 raise job.error
             await self._caller.perform(job)
             job.state = "finished"
+            if job.idle_calls and not self._scheduled:
+                job.events = _DONE  # a large generation needs the room
         except Waiting as waiting:
             job.state, job.error = "waiting", waiting
         except Exception as error:
@@ -156,13 +161,8 @@ class Generation:
     def _draft(self, job: Job, round: Pending, retry: bool) -> tuple[Draft, list[Outputs]] | None:
         if job.after is not None and job.after.state == "postponed" and job.state == "finished":
             job.state = "postponed"
-        if job.state != "finished":
+        if job.state != "finished" or (made := self._caller.made.get(job)) is None:
             return None
-        for one in (made := self._caller.made[job]):
-            if one.changes is not None or one.supersedes:
-                break
-        else:
-            return None  # there is nothing to write or to remove
         draft = Draft(self._graph, job.bound.name, job.subject, round)
         try:
             parts = [draft.take(m.changes) if m.changes else Outputs() for m in made]
@@ -179,12 +179,14 @@ class Generation:
 
     def _record(self, reactor: str, jobs: Sequence[Job], effects: Mapping[str, list[str]]) -> None:
         """Store in one step that some jobs of a reactor finished without writing."""
-        calls = [one.call for job in jobs for one in self._caller.made.pop(job)]
+        calls = [call for job in jobs for call in job.idle_calls]
         for call in calls if effects else ():
             _add_effects(call, effects)
         positions = [position for job in jobs for position in job.positions]
         step = Step(calls=calls, done=(reactor, positions) if positions else None)
         self._graph.commit(step, outdated=self._outdated)
+        for job in jobs:
+            job.idle_calls = job.positions = ()
 
     def _commit(
         self,

@@ -62,6 +62,8 @@ class Job(ReactorRun):
     """Whether it is only for producers that have never been called for its subject."""
     after: "Job | None" = None
     """An earlier job of this generation with the same reactor and subject."""
+    idle_calls: Sequence[Call] = ()
+    """Its finished calls, if none of them has anything to write or to remove."""
     has_next: bool = False
     """Whether it is another job's `after`."""
     state: Literal["ready", "running", "finished", "waiting", "failed", "postponed"] = "ready"
@@ -126,6 +128,7 @@ class Planner:
     def _match(self) -> list[Job]:
         graph, folded = graph_of(self.context), dict[tuple[str, str], Job]()
         state, jobs, positions = graph.state, list[Job](), dict[Job, list[int]]()
+        done = {reactor: set(dealt_with) for reactor, dealt_with in state.done.items()}
         listeners = cache(self._listeners)
         for position, notice in state.queue.copy().items():
             model, reactors = listeners(notice.type, notice.name)
@@ -134,7 +137,7 @@ class Planner:
             if state.due and event.type is not EventType.ARTIFACT_STALE and not notice.offered:
                 self._latest[notice.id] = event
             for name, bound in reactors:
-                if (owed is not None and name not in owed) or position in state.done.get(name, ()):
+                if (owed is not None and name not in owed) or position in done.get(name, ()):
                     continue
                 for job in self._woken(bound, event, position):
                     job.offered = notice.offered
