@@ -25,7 +25,6 @@ from .packing import dump_batches, load_batches
 from .state import State
 from .types import gc_paused
 
-
 _LARGE = 10_000
 """The number of artifacts from which loading is worth sparing the garbage collector."""
 
