@@ -262,6 +262,19 @@ def test_why_goes_from_a_finding_back_to_file_line_rule_and_approver(audit, cli)
     assert [decision["answer"]["text"] for decision in finding["decisions"]] == ["yes"]
 
 
+@pytest.mark.contract("X120")
+def test_why_explains_a_notice_whose_row_has_gone(audit, cli):
+    audit("--yes")
+    (finding,) = (n["finding"] for n in notices() if n["amount"] == "735.50")
+    edit("735.50", "73.55")
+    audit()
+
+    shown = cli("why", "march", finding).out
+
+    for fact in ("amount: 735.50", "> removed by check at", "was removed", "notify", "ledger.csv:"):
+        assert fact in shown
+
+
 def test_why_shows_what_still_waits_and_names_what_it_cannot_find(audit, cli):
     (item,) = audit().json["inbox"]
     finding = item["details"]["notices"][0]["finding"]

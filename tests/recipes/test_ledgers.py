@@ -50,6 +50,7 @@ def marked(name, marks):
         ("Type", "DEBIT_CARD|ACH_CREDIT|Direct Debit", "1 -2 3"),
         ("Type", "|Credit|Refund", "1 -2 -3"),
         ("Type", "Expense|Income", "1 -2"),
+        ("Flow", "Paid|Received", "1 -2"),
         ("Direction", "Out|In", "1 -2"),
         ("Sign", "+|-", "1 -2"),
         ("Umsatzart", "Lastschrift|Gutschrift", "1 -2"),
@@ -79,6 +80,9 @@ def test_a_word_for_money_coming_back_signs_its_row_and_is_noted(read, name, mar
         ("Type", "Sale|Payment|Return", "Return,Payment", "1 -2 -3"),
         ("Type", "Debit|Transfer|Credit", "Credit,Transfer", "1 -2 -3"),
         ("Type", "Debit|Hyvitys", "Hyvitys", "1 -2"),
+        ("Type", "Purchase|Reimbursement", "Reimbursement", "1 -2"),
+        ("Type", "Payment|Receipt", "Receipt", "1 -2"),
+        ("Ind", "|CR", "CR", "1 -2"),
         ("Dr/Cr", "K|V", "K", "-1 2"),
         ("Type", "Single|Return", "none", "1 2"),
         ("Type", "Credit|Credit", "none", "1 2"),
@@ -90,6 +94,13 @@ def test_a_word_that_could_mean_either_names_the_option(read, name, marks, credi
     with pytest.raises(AmbiguousTable, match=f"under '{name}' could be .* --amount-credits "):
         read(marked(name, marks))
     assert amounts(read(marked(name, marks), credits=credits)) == expected
+
+
+def test_what_is_counted_as_spending_and_might_not_be_is_noted(read):
+    assert (
+        "'Hyvitys' under 'Type' count as spending" in read(marked("Type", "Sale|Hyvitys")).notes[-1]
+    )
+    assert "'Refund' were not subtracted" in read(marked("Refund", "|1.00")).notes[-1]
 
 
 def test_a_refund_that_only_the_merchant_mentions_is_not_counted_in_silence(read):

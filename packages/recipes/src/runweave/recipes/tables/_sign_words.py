@@ -26,17 +26,17 @@ def _phrases(text: str) -> frozenset[str]:
 _REFUND_WORDS = """refund, refunds, reversal, chargeback, charge back, rebate, credit note,
     credit memo, credit voucher, gutschrift, erstattung, rückerstattung, storno, remboursement,
     reembolso, devolución, rimborso, estorno, terugbetaling, zwrot, återbetalning, возврат,
-    退款, 返金"""
+    money back, 退款, 返金"""
 _INCOMING_WORDS = """credit, credits, cr, crdt, c, return, returns, deposit, income, in, incoming,
     inflow, inbound, money in, paid in, received, cashback, cash back, haben, h, einnahme, eingang,
     crédit, avoir, recette, abono, ingreso, crédito, accredito, entrata, bij, uznanie, 收入, 入金"""
-_UNDONE_WORDS = "refunded, reversed, returned, credited"
+_UNDONE_WORDS = "refunded, reversed, returned, credited, reimbursed"
 _DEBIT_WORDS = """debit, debits, dr, db, dbit, d, out, outgoing, outflow, outbound, money out,
     paid out, withdrawal, soll, s, af, débito, addebito, uscita, obciążenie, 支出, 出金"""
 _PURCHASE_WORDS = "purchase, sale, charge"
-_SPENDING_WORDS = """expense, spend, spending, sent, invoice, bill, fee, payment, check, cheque,
-    pos, atm, standing order, ausgabe, ausgang, lastschrift, belastung, kauf, rechnung, achat,
-    dépense, facture, cargo, gasto, compra"""
+_SPENDING_WORDS = """expense, spend, spending, sent, paid, invoice, bill, fee, payment, check,
+    cheque, pos, atm, standing order, ausgabe, ausgang, lastschrift, belastung, kauf, rechnung,
+    achat, dépense, facture, cargo, gasto, compra"""
 
 COMING_BACK = _listed(f"{_REFUND_WORDS},{_INCOMING_WORDS},{_UNDONE_WORDS}")
 REFUND = re.compile(rf"\b(?:{'|'.join(_listed(_REFUND_WORDS))})\b", re.IGNORECASE)
@@ -44,9 +44,9 @@ DEBITS, PURCHASES = _phrases(_DEBIT_WORDS), _phrases(_PURCHASE_WORDS)
 _REFUNDS, _INCOMING = _phrases(_REFUND_WORDS), _phrases(_INCOMING_WORDS)
 _UNDONE, _SPENDING = _phrases(_UNDONE_WORDS), DEBITS | PURCHASES | _phrases(_SPENDING_WORDS)
 _METHODS = _phrases("cash, visa, mastercard, amex, paypal, prepaid, credit card, debit card")
-_EITHER_WAY = _phrases(
-    """transfer, xfer, adjustment, correction, interest, reimbursement, receipt, void,
-    cancellation, repayment, journal"""
+_MOSTLY_OUT = _phrases("transfer, xfer, interest, journal")
+_EITHER_WAY = _MOSTLY_OUT | _phrases(
+    "adjustment, correction, reimbursement, receipt, void, voided, cancellation, repayment"
 )
 
 _SIDES = _phrases(
@@ -72,6 +72,11 @@ def role_of(column: str) -> Role:
     if _has(name, _KINDS):
         return "unrelated" if _has(name, _UNRELATED) else "kind"
     return "unrelated" if _has(name, _UNRELATED) else "remark" if name in _REMARKS else "other"
+
+
+def is_mostly_out(cell: str) -> bool:
+    """Say whether a word for either way is spending, in a file that shows nothing coming back."""
+    return _has(plain(cell), _MOSTLY_OUT)
 
 
 def exact_meaning(cell: str) -> Meaning:

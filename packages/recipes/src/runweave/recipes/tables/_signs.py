@@ -1,5 +1,6 @@
 """Gives a minus sign to the amounts that a word in another column marks as money coming back."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from ._sign_words import (
     Meaning,
     Role,
     exact_meaning,
+    is_mostly_out,
     meaning,
     plain,
     role_of,
@@ -84,6 +86,8 @@ def _judge_kinds(role: Role, meanings: Mapping[str, Meaning]) -> tuple[list[str]
         doubts += _with(meanings, "unknown", "either way")
     elif back:
         doubts += _with(meanings, "either way")
+    elif len(meanings) > 1:
+        doubts += [cell for cell in _with(meanings, "either way") if not is_mostly_out(cell)]
     if "payment" in spending and not PURCHASES.isdisjoint(spending):
         doubts.append(spending["payment"])  # on a card's statement, that is money coming in
     return [cell for cell in back if cell not in doubts], doubts
@@ -99,6 +103,7 @@ def _judge_text(role: Role, meanings: Mapping[str, Meaning]) -> tuple[list[str],
         return [cell for cell in back if cell not in letters], letters + doubts
     # Among other words, `IN` is a state and `Deposit` a thing to spend on.
     doubts = [cell for cell in incoming if cell.casefold() in _OFTEN_INCOMING]
+    doubts += [cell for cell in incoming if cell.casefold() == "cr" and not unknown]
     return refunds, [*doubts, *_with(meanings, "undone"), *filter(REFUND.search, unknown)]
 
 
@@ -119,7 +124,21 @@ class Signer:
         if signs[True] >= signs[False]:
             return []
         credits = [(column, self._credits(column, signs[True] > 0)) for column in columns]
-        return [note for column, cells in credits for note in self._apply(column, {*cells})]
+        notes = [note for column, cells in credits for note in self._apply(column, {*cells})]
+        return notes if signs[True] else [*filter(None, map(self._caution, columns)), *notes]
+
+    def _caution(self, column: Marks) -> str | None:
+        """Point out what was counted as spending, and might not be."""
+        role, name = role_of(column.name), quoted(column.name)
+        if role == "flag" and any(re.search("[1-9].", cell) for cell in column.cells):
+            return f"The figures under {name} were not subtracted."
+        meanings = {cell: meaning(cell) for cell in {*column.cells} if cell and role == "kind"}
+        if _with(meanings, "spending") and (odd := _with(meanings, "unknown", "either way")):
+            return (
+                f"Rows with {' or '.join(map(quoted, sorted(odd)[:10]))} under {name} count as "
+                f"spending, unless listed in {self.words.option(self.option, 'WORDS')}."
+            )
+        return None
 
     def _credits(self, column: Marks, has_signs: bool) -> list[str]:
         back, doubts = column.judge()
