@@ -1,5 +1,7 @@
 """Lets a package leave out a quiet child run until plain code asks for it."""
 
+import asyncio
+
 from .run import Run
 
 
@@ -13,6 +15,7 @@ def open_early(child: Run) -> None:
     assert child.parent is not None and child._budget is None and child._state == "new"
     child.parent._children.add(child)
     child._state, child._loop, child._is_open_early = "open", child.parent._loop, True
+    child.task = asyncio.current_task(child._loop)
     if (watcher := child.execution.watcher) is not None:
         watcher.entered(child.path, child.scope)
     child._start()

@@ -334,8 +334,17 @@ class Run:
             self.recorder.record("budget.updated", self.root.meter.usage.to_json())
 
     async def __aenter__(self) -> Self:
-        if self._is_open_early:
-            return await self._enter_guard()
+        if not self._is_open_early:
+            await self._open()
+        self._is_open_early, self._guard = False, self.cancellation.guard()
+        try:
+            self._guard.__enter__()
+        except BaseException as error:
+            await self._finish(error)
+            raise
+        return self
+
+    async def _open(self) -> None:
         if self._state != "new":
             raise InvalidInput(f"{self!r} can be entered only once. Make a new run.")
         spent = await open_child_budget(self, self._budget, self.child) if self.parent else None
@@ -365,22 +374,9 @@ class Run:
             if self.parent is None:
                 await self.flush()
                 self.meter.check()
-            self._guard = self.cancellation.guard()
-            self._guard.__enter__()
         except BaseException as error:
             await self._finish(error)
             raise
-        return self
-
-    async def _enter_guard(self) -> Self:
-        self._is_open_early, self._guard = False, self.cancellation.guard()
-        self.task = asyncio.current_task()
-        try:
-            self._guard.__enter__()
-        except BaseException as error:
-            await self._finish(error)
-            raise
-        return self
 
     async def _notify_watcher(self) -> None:
         execution = self.execution
