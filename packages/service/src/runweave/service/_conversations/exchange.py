@@ -19,13 +19,10 @@ class Exchange:
     """All that follows from some messages or replies: their calls, and the replies that tell those.
 
     It is for an interface that answers each request by itself. Give `take` the conversation's
-    events in order, from before the first reply starts. `decided` names approvals that the caller
-    has answered, so that it counts as busy until a worker has acted on them.
+    events in order, from before the first reply starts.
     """
 
-    def __init__(
-        self, messages: Iterable[str] = (), replies: Iterable[str] = (), decided: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, messages: Iterable[str] = (), replies: Iterable[str] = ()) -> None:
         self.replies = set(replies)
         """The ids of its replies so far."""
         self.ending: ReplyEnded | None = None
@@ -34,7 +31,7 @@ class Exchange:
         """The approvals that its calls wait for, by id."""
         self.waiting: dict[str, str] = {}
         """By call, what else it waits for, as in `CallWaiting`."""
-        self._unanswered, self._decided = set(messages), set(decided)
+        self._unanswered, self._decided = set(messages), set[str]()
         self._replying = set(replies)
         self._woken: set[str] = set()  # calls that wait no more, and that no reply has told
         self._is_handed_off = False
@@ -49,6 +46,11 @@ class Exchange:
     def has_ended(self) -> bool:
         """Whether nothing more will ever come."""
         return not (self.is_busy or self.approvals or self.waiting)
+
+    def expect(self, *, approvals: Iterable[str] = (), calls: Iterable[str] = ()) -> None:
+        """Count as busy until a worker has acted on these answered approvals or withdrawn calls."""
+        self._decided.update(approvals)
+        self._woken.update(calls)
 
     def take(self, event: ConversationEvent) -> bool:
         """Take note of the next event, and say whether it belongs to this exchange."""

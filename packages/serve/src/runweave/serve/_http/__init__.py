@@ -1,0 +1,1 @@
+"""What all routes share: their declaration, reading a request, limits, and OpenAPI."""

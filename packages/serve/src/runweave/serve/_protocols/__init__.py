@@ -1,0 +1,1 @@
+"""A conversation's events in other people's protocols. None of them keeps any state."""
