@@ -6,7 +6,7 @@ _EXTRAS = {
     f"runweave.{package}": package.removeprefix("store_")
     for package in (
         *("workflow", "context", "recipes", "providers", "mcp", "store_sqlite", "store_postgres"),
-        *("knowledge", "service", "temporal", "otel", "testkit", "eval", "ops", "cli"),
+        *("knowledge", "service", "serve", "temporal", "otel", "testkit", "eval", "ops", "cli"),
     )
 }
 

@@ -36,6 +36,8 @@ COMMANDS = {
     "verify": ("._store:verify", "Check a store for damage."),
     "worker": ("._worker:worker", "Keep the runs of a program or a service going."),
     "check": ("._check:check", "Say which unfinished runs new code would break."),
+    "serve": ("._serve:serve", "Serve a file's agents and programs over HTTP."),
+    "chat": ("._chat:chat", "Talk to a file's agent."),
     "key": ("._store:key", "Print a new encryption key, or rotate a store's."),
     "index": ("._index:index", "Index a folder of documents."),
     "search": ("._index:search", "Search indexed documents."),
@@ -47,6 +49,7 @@ _EXTRAS = {
     "index": "knowledge",
     "search": "knowledge",
     "eval": "eval",
+    "serve": "serve",
 }  # what a command needs installed
 _EPILOGUE = """Each command has its own --help.
 Exit codes: 0 completed, 1 failed, 2 wrong usage, 3 waiting.

@@ -36,7 +36,12 @@ class Problem(HTTPException):
         return about | {"kind": self.kind, "detail": self.detail}
 
 
-_STATUSES: dict[type[RunweaveError], int] = {InvalidInput: 422, NotFound: 404, Erased: 410}
+_STATUSES: dict[type[RunweaveError], int] = {
+    InvalidInput: 422,
+    NotFound: 404,
+    Erased: 410,
+    Conflict: 409,
+}
 
 
 def problem_of(error: Exception) -> Problem:
@@ -48,7 +53,7 @@ def problem_of(error: Exception) -> Problem:
         return Problem(error.status_code, kind, str(error.detail), error.headers)
     if isinstance(error, QueueFull):
         return Problem(429, "queue_full", error.message, TRY_SOON)
-    for known, status in (*_STATUSES.items(), (Conflict, 409)):
+    for known, status in _STATUSES.items():
         if isinstance(error, known):
             return Problem(status, error.kind, error.message)
     LOG.error("A request failed", exc_info=error)

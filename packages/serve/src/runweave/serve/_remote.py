@@ -170,10 +170,10 @@ class _Delegation:
             prompt = _text(parts) or "The remote agent needs more input."
             answer = await self._context.ask(prompt, subject="remote_agent", question=question)
             await self._context.step(f"answer-{question}", partial(self._send, answer.text, task))
-        for count in range(_MOST_SLEEPS):  # those that are over pass at once
+        if self._context.run.store is None:
+            raise _lost("The remote task has not ended, and a run with no store cannot wait")
+        for count in range(_MOST_SLEEPS):  # those that are over pass, and the next ends this entry
             await sleep(self._context.run, "remote task", min(2**count, _LONGEST_SLEEP))
-            if self._context.run.store is None:
-                raise _lost("The remote task takes longer than a run with no store waits")
         raise _lost("The remote task has not ended in a week")
 
     async def _send(self, text: str, task: a2a.Task | None = None) -> Any:

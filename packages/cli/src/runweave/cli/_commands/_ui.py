@@ -1,15 +1,12 @@
 """The command. Nothing from the `ui` extra is imported until it is known to be there."""
 
-import os
 import secrets
-import socket
 import sys
 
-from .._terminal._errors import CommandError, UsageError, require_extra
+from .._terminal._errors import UsageError, require_extra
 from .._terminal._output import note, say
 from ._shared._command import DEFAULT_STORE, StoreFlag, command, open_store
-
-_LOOPBACK = "127.0.0.1"
+from ._shared._listening import LOOPBACK, listen
 
 
 @command("ui", example="runweave ui --store runs.db --port 8400")
@@ -30,7 +27,7 @@ async def ui(*, port: int = 0, store: StoreFlag = DEFAULT_STORE) -> None:
     from .._ui._guard import Guard
 
     async with open_store(store) as opened:
-        with _listen(port) as listener:
+        with listen(port) as listener:
             token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
             config = uvicorn.Config(
                 Guard(make_app(opened, store), token, port),
@@ -43,17 +40,6 @@ async def ui(*, port: int = 0, store: StoreFlag = DEFAULT_STORE) -> None:
                 timeout_graceful_shutdown=5,
             )
             note("The viewer is at this address, which is a secret. Ctrl-C stops it.", style="dim")
-            say(f"http://{_LOOPBACK}:{port}/{token}/")
+            say(f"http://{LOOPBACK}:{port}/{token}/")
             sys.stdout.flush()
             await uvicorn.Server(config).serve([listener])
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((_LOOPBACK, port))
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise CommandError(f"Port {port} cannot be used: {reason}. Give another --port.") from error
-    # Connections inherit this. Without it, a body waits 40 ms for its headers to be acknowledged.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

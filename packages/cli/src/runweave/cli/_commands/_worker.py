@@ -1,25 +1,22 @@
 """`runweave worker`, and submitting a run to it for `runweave run --detach` or `--temporal`."""
 
 import asyncio
-import logging
-import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
-from runweave.core import JsonObject, Outcome, RunOptions, RunweaveError, Store, Usage
-from runweave.ops import InvalidProgram, Program, import_file
+from runweave.core import JsonObject, Outcome, Store, Usage
+from runweave.ops import Program, import_file
 from runweave.service import Service, list_workers
 from runweave.service.engine import Engine, kept_budget
 
-from .._terminal._errors import CommandError, UsageError, explain, require_extra
+from .._terminal._errors import CommandError, UsageError, require_extra
 from .._terminal._output import command_line, note
 from ._shared._command import DEFAULT_STORE, StoreFlag, Switch, command, open_store
-from ._shared._instrumented import Execute, instrumented
+from ._shared._instrumented import instrumented
 from ._shared._run_flags import Options, flag
 from ._shared._service_file import service_in
+from ._shared._working import Served, logging_to_stderr
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -54,7 +51,7 @@ def worker(
     if not (concurrency >= 1 and 1 <= lease <= 86_400 and 0 <= grace <= 86_400):
         raise UsageError("--concurrency takes 1 or more, --lease 1 to 86400, --grace 0 to 86400.")
 
-    async def serve_program(served: _Served) -> None:
+    async def serve_program(served: Served) -> None:
         engine, queue = await _engine(temporal), served.name if task_queue is None else task_queue
         async with (
             open_store(store, create=True) as opened,
@@ -78,12 +75,12 @@ def worker(
     given = task_queue, concurrency, lease, grace, otel
     if service and (given != _DEFAULTS or store != DEFAULT_STORE):
         raise UsageError(f"{file} makes a `Service`, so set its store and its options there.")
-    with _logging_to_stderr():
+    with logging_to_stderr():
         if service:
             return asyncio.run(serve(service))
         program = Program.of(module, file)
         with instrumented(program, otel=otel) as execute:
-            return asyncio.run(serve_program(_Served(program, execute)))
+            return asyncio.run(serve_program(Served(program, execute)))
 
 
 async def _engine(address: str | None) -> Engine | None:
@@ -93,18 +90,6 @@ async def _engine(address: str | None) -> Engine | None:
     from runweave.temporal import Temporal
 
     return Temporal(client)
-
-
-@contextmanager
-def _logging_to_stderr() -> Iterator[None]:
-    log = logging.getLogger("runweave.service")
-    before = log.handlers, log.propagate
-    log.handlers, log.propagate = [_LogToStderr()], False
-    log.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        log.handlers, log.propagate = before
 
 
 async def _until_stopped(ready: str) -> None:
@@ -120,33 +105,6 @@ async def _until_stopped(ready: str) -> None:
     note(ready)
     await stop.wait()
     note("Stopping, once the calls under way have ended. Ctrl-C stops at once.")
-
-
-class _LogToStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        note(self.format(record))
-
-
-class _Served:
-    """Lets a worker run a program, with the error messages of `runweave run`."""
-
-    def __init__(self, program: Program, execute: Execute) -> None:
-        self.name = program.path.stem
-        self._program, self._execute = program, execute
-
-    async def run(self, input: JsonObject | None, /, **options: Unpack[RunOptions]) -> Outcome[Any]:
-        program = self._program
-        try:
-            if not isinstance(input, dict | None):
-                raise UsageError(f"{program.path.name} takes an object, of its arguments by name.")
-            return await self._execute(program.decode(input or {}), **options)
-        except Exception as error:
-            ours = isinstance(error, RunweaveError | ExceptionGroup)
-            if ours and not isinstance(error, InvalidProgram):
-                raise
-            if os.environ.get("RUNWEAVE_TRACEBACK"):
-                logging.getLogger("runweave.service").exception("The program raised")
-            raise RunweaveError(explain(error, program.path)) from error
 
 
 async def submit(

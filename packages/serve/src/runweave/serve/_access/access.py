@@ -75,7 +75,10 @@ class Access:
     async def _account_of(self, execution_id: str) -> str | None:
         """Raise `NotFound` for anything but a run or a job, such as a store-wide key."""
         with suppress(NotFound):
-            return (await get_execution(self._store, execution_id)).account
+            execution = await get_execution(self._store, execution_id)
+            # A key is stored as an execution with no account, whichever account uses it.
+            if execution.account is not None or not execution_id.startswith("key-"):
+                return execution.account
         job = await Job.load(self._store, execution_id)
         account: str | None = job.submission.options.get("account")
         return account

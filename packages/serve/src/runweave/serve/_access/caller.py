@@ -13,6 +13,7 @@ Right = Literal["chat", "run", "approve", "details", "all_accounts"]
 """What a caller may do within its account, or with `all_accounts`, within any."""
 EVERY_RIGHT: frozenset[Right] = frozenset(get_args(Right))
 """The rights of an operator."""
+_CUSTOMER: tuple[Right] = ("chat",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Caller:
     _: KW_ONLY
     account: str | None
     """Whose work they reach and pay for. Callers with None share the work that has no account."""
-    rights: Collection[Right] = ("chat",)
+    rights: Collection[Right] = _CUSTOMER
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Given to the conversations and runs that they begin, so that those can be erased."""
     budget: Budget | None = None

@@ -211,7 +211,7 @@ class _Handler(RequestHandler):
 
 
 async def _stop(task: Task) -> bool:
-    """Interrupt a task's reply and withdraw its calls. Say whether it then ended as cancelled."""
+    """Interrupt a task's reply and withdraw its calls. Say whether that has stopped it."""
     following, exchange, chat = task.following, task.following.exchange, task.chat
     if exchange.is_busy:
         replying = (await chat.snapshot(last=0)).replying
@@ -220,15 +220,17 @@ async def _stop(task: Task) -> bool:
         await chat.interrupt(replying.reply)
         async for event in following.live():
             task.take(event)
+    has_withdrawn = False
     while calls := [*(each.call for each in exchange.approvals.values()), *exchange.waiting]:
-        if not await chat.withdraw_if_waiting(calls[0]):
+        if not (has_withdrawn := await chat.withdraw_if_waiting(calls[0])):
             return False
         exchange.expect(calls=calls[:1])
         async for event in following.live():
             task.take(event)
         if following.paused:
             return False
-    return task.status().state == a2a.TaskState.TASK_STATE_CANCELED
+    ending = exchange.ending
+    return has_withdrawn or (ending is not None and ending.status == "interrupted")
 
 
 def _text_of(message: a2a.Message) -> str:

@@ -1,4 +1,4 @@
-"""An A2A task is all that follows from one message. It is read from the events, and never stored."""
+"""An A2A task is all that follows from one message. It is read from events, never stored."""
 
 from collections.abc import Iterator
 from urllib.parse import quote, unquote

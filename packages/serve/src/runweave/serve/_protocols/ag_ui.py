@@ -62,12 +62,13 @@ def _decision(entry: ui.ResumeEntry) -> Decision:
     if entry.status == "cancelled":
         return Decision(entry.interrupt_id, None)
     payload = entry.payload if isinstance(entry.payload, dict) else {"approved": entry.payload}
-    if not isinstance(payload.get("approved"), bool) or payload.keys() - {"approved", "reason"}:
+    approved = payload.get("approved")
+    if not isinstance(approved, bool) or payload.keys() - {"approved", "reason"}:
         raise InvalidInput(
             'The payload of an approval is {"approved": true} or {"approved": false}, with at most '
             'a "reason" besides.'
         )
-    return Decision.of(entry.interrupt_id, payload["approved"], payload.get("reason"))
+    return Decision.of(entry.interrupt_id, approved, payload.get("reason"))
 
 
 async def _encoded(run: ui.RunAgentInput, events: AsyncIterator[Any]) -> AsyncIterator[str]:

@@ -40,7 +40,7 @@ class Decision:
 class Following:
     """One exchange of a conversation, read from the store."""
 
-    def __init__(self, chat: Chat, exchange: Exchange, after: str | None) -> None:
+    def __init__(self, chat: Chat, exchange: Exchange, after: str) -> None:
         self.exchange = exchange
         self.paused: str | None = None
         """Why the conversation cannot go on, if that is why `live` ended."""
@@ -57,7 +57,7 @@ class Following:
         """Gather `missed` from a client's earlier message on, but not the replies that it knows."""
         self._known = known
         if earlier is not None and (message := await self._chat.message(earlier)):
-            self._cursor = message.cursor
+            self._cursor = min(self._cursor, message.cursor, key=int)
 
     def _take(self, event: ConversationEvent) -> bool:
         self._cursor = event.cursor

@@ -1,0 +1,77 @@
+"""A support desk for two customers: chat, refunds that a manager approves, and a monthly limit.
+
+uv run examples/support_desk.py [--model ollama:qwen3]
+"""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+
+import cyclopts
+import uvicorn
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from runweave import Agent, Budget, ToolContext, tool
+from runweave.core import set_account
+from runweave.effect import sleep
+from runweave.model import Request as Prompt
+from runweave.model import ToolCall, ToolResult
+from runweave.serve import App, Caller
+from runweave.service import Service
+from runweave.store_sqlite import SqliteStore
+from runweave.testkit import ScriptedModel
+
+
+@tool(effect="destructive", key=lambda args: args["order"], scope="store")
+async def refund(order: str) -> str:
+    """Refund an order, once a manager has approved. Afterwards, call follow_up."""
+    print(f"Paying back order {order}", flush=True)
+    return f"Order {order} is refunded."
+
+
+@tool(effect="read_only")
+async def follow_up(context: ToolContext) -> str:
+    """Come back to the customer in three days."""
+    await sleep(context.run, "follow-up", timedelta(days=3))
+    return "Three days have passed. Has the money arrived?"
+
+
+def script(prompt: Prompt) -> object:
+    """Stand in for a model."""
+    last = prompt.messages[-1]
+    if isinstance(result := last.content[0], ToolResult):
+        paid = result.name == "refund" and not result.is_error
+        return [result.text, *[ToolCall.of("2", "follow_up", {})] * paid]
+    if found := re.search(r"refund\D*(\d+)", last.text, re.IGNORECASE):
+        return ["I will ask a manager.", ToolCall.of("1", "refund", {"order": found[1]})]
+    return "I am a script that can only refund. Try: Refund order 7"
+
+
+support = Agent("support", ScriptedModel(respond=script), tools=[refund, follow_up])
+USERS = {  # by session token; yours come from your own login
+    "ada": Caller("Ada", account="acme"),
+    "bob": Caller("Bob", account="globex"),
+    "mia": Caller("Mia", account=None, rights=["approve", "all_accounts"]),
+}
+
+
+async def authenticate(request: Request) -> Caller | None:
+    bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+    return USERS.get(bearer or request.cookies.get("session", ""))
+
+
+async def serve(*, model: str | None = None, port: int = 8000, store: str = "desk.db") -> None:
+    """Serve the desk and its page on this machine."""
+    agent = support.replace(model=model) if model else support
+    service = Service(SqliteStore(store), [agent], lease=5)
+    async with SqliteStore(store) as accounts:
+        for customer in ("acme", "globex"):
+            await set_account(accounts, customer, Budget(tokens=200_000), per="month")
+    app, page = App(service, authenticate=authenticate), Path(__file__).with_suffix(".html")
+    app.add_route("/", lambda request: HTMLResponse(page.read_bytes()))
+    await uvicorn.Server(uvicorn.Config(app, port=port, access_log=False)).serve()
+
+
+if __name__ == "__main__":
+    cyclopts.run(serve)
