@@ -65,7 +65,8 @@ class Attempt:
     def interrupt(self) -> None:
         """Stop the run now."""
         self._handover.now()
-        self._scope.deadline = anyio.current_time() + GRACE * self._handover.has_begun
+        now = asyncio.get_running_loop().time()  # a timer calls this, and anyio's needs a task
+        self._scope.deadline = now + GRACE * self._handover.has_begun
 
     async def make(self) -> Ending | JsonObject:
         """Give the job's ending, or else the entry that has it tried again."""
