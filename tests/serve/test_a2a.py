@@ -165,7 +165,7 @@ async def test_a_remote_task_is_sent_once_though_its_caller_is_stopped_and_sleep
             await first.start(agent, "Go", id="r")
             await gate.reached()
             await site.wire.has_carried("GetTask")
-        async with quick(store, boss(url, "Work", patience=0)) as second:
+        async with quick(store, agent) as second:
             assert (await second.handle("r").idle()).waits[0].kind == "sleep"
             gate.release()
             [job] = await list_jobs(site.service.store)

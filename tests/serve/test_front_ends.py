@@ -173,7 +173,7 @@ def approval(result, at=-1):
 
 @pytest.mark.contract("H31", "H32")
 async def test_the_ai_sdk_streams_a_reply_and_takes_approvals(front_end, desk):
-    async with front_end("aiSdk", desk.agent(["Hel", "lo"], BOTH)) as (site, client):
+    async with front_end("aiSdk", desk.agent(["Hel", "lo"], BOTH)) as (_, client):
         ui = await client("acme")
         assert parts(await ui("say", text="Hi")) == ["Hello"]
 
