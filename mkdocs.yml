@@ -65,6 +65,7 @@ nav:
       - docs/encryption.md
       - docs/service.md
       - docs/conversations.md
+      - docs/serving.md
       - docs/deployment.md
       - docs/telemetry.md
   - Test:

@@ -26,7 +26,8 @@ def running(*command, cwd, ready, **env):
         try:
             process.printed = ""
             while ready not in process.printed:
-                assert (line := process.stdout.readline()), process.printed
+                line = process.stdout.readline()
+                assert line, process.printed
                 process.printed += line
             yield process
         finally:

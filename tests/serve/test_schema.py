@@ -1,6 +1,7 @@
 """Schemathesis sends what the OpenAPI document allows, and what it does not."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from runweave.store_sqlite import SqliteStore
 from tests.serve.hosting import serving
 
 CHECKS = "not_a_server_error,response_schema_conformance,content_type_conformance"
+PHASES, EXAMPLES = (
+    ("coverage,fuzzing", "100") if "RUNWEAVE_ABUSE" in os.environ else ("fuzzing", "10")
+)
 # Real ids, so that some requests get past the look-up.
 CONFIG = """
 [dictionaries.ids]
@@ -35,8 +39,8 @@ async def test_no_request_gets_a_server_error_or_a_response_that_is_not_describe
         process = await asyncio.create_subprocess_exec(
             Path(sys.executable).with_name("schemathesis"),
             *("run", f"{site.url}/openapi.json", "--header", "Authorization: Bearer root"),
-            *("--checks", CHECKS, "--phases", "coverage,fuzzing"),
-            *("--max-examples", "10", "--seed", "1", "--no-color"),
+            *("--checks", CHECKS, "--phases", PHASES),
+            *("--max-examples", EXAMPLES, "--seed", "1", "--no-color"),
             cwd=tmp_path,
             stdout=asyncio.subprocess.PIPE,
         )

@@ -76,6 +76,8 @@ def _operation(route: Route, directory: Directory) -> JsonObject:
             },
         },
     }
+    if route.may_be_empty:
+        operation["responses"]["204"] = {"description": "There is none."}
     if (body := route.parameters.get("body")) is not None:
         is_required = any(field.is_required() for field in body.model_fields.values())
         described = _content("application/json", body)

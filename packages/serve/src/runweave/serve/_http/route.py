@@ -42,6 +42,8 @@ class Route:
     is_stream: bool = False
     waits: bool = False
     is_public: bool = False
+    may_be_empty: bool = False
+    """Whether it may answer 204."""
 
     @cached_property
     def parameters(self) -> dict[str, Any]:

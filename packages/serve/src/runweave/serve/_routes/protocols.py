@@ -62,7 +62,7 @@ async def run_ai_sdk(access: Access, agent: str, body: ai_sdk.ChatRequest) -> Re
     return await ai_sdk.respond(access.chat(agent, body.id), body)
 
 
-@route("GET", "/ai-sdk/{agent}/{id:path}/stream", is_stream=True, waits=True)
+@route("GET", "/ai-sdk/{agent}/{id:path}/stream", is_stream=True, waits=True, may_be_empty=True)
 async def resume_ai_sdk(access: Access, agent: str, id: str) -> Response:
     """Give the reply that is under way from its start, or 204 if there is none."""
     return await ai_sdk.resume(access.chat(agent, id))
