@@ -1,6 +1,6 @@
 """A support desk for two customers: chat, refunds that a manager approves, and a monthly limit.
 
-uv run examples/support_desk.py [--model ollama:qwen3]
+uv run python examples/support_desk.py [--model ollama:qwen3]
 """
 
 import re
@@ -8,7 +8,6 @@ from datetime import timedelta
 from pathlib import Path
 
 import cyclopts
-import uvicorn
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
@@ -45,7 +44,9 @@ def script(prompt: Prompt) -> object:
         return [result.text, *[ToolCall.of("2", "follow_up", {})] * paid]
     if found := re.search(r"refund\D*(\d+)", last.text, re.IGNORECASE):
         return ["I will ask a manager.", ToolCall.of("1", "refund", {"order": found[1]})]
-    return "I am a script that can only refund. Try: Refund order 7"
+    if any("refund {" in each.description for each in prompt.tools):  # one lists the waiting calls
+        return "A manager has yet to decide on your refund."
+    return "I am only a script. Try: Refund order 7"
 
 
 support = Agent("support", ScriptedModel(respond=script), tools=[refund, follow_up])
@@ -70,7 +71,7 @@ async def serve(*, model: str | None = None, port: int = 8000, store: str = "des
             await set_account(accounts, customer, Budget(tokens=200_000), per="month")
     app, page = App(service, authenticate=authenticate), Path(__file__).with_suffix(".html")
     app.add_route("/", lambda request: HTMLResponse(page.read_bytes()))
-    await uvicorn.Server(uvicorn.Config(app, port=port, access_log=False)).serve()
+    await app.serve(port)
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def browser(server, tmp_path):
     @contextmanager
     def desk(*flags, **env):
         command = sys.executable, DESK, "--port", port, *flags
-        with running(*command, cwd=tmp_path, ready="Uvicorn running", **env) as process:
+        with running(*command, cwd=tmp_path, ready="http://", **env) as process:
             process.url = f"http://127.0.0.1:{port}/"
             yield process
 
@@ -111,7 +111,7 @@ def test_the_page_shows_a_refund_its_approval_and_the_monthly_limit(browser, tmp
         send(page, "Refund order 7")
         expect(status).to_have_text("Waiting for a manager.")
         send(page, "Any news?")
-        expect(said).to_have_count(4)
+        expect(said.last).to_contain_text("yet to decide")
         expect(page.locator("#inbox")).to_contain_text("acme: refund")
         page.screenshot(path=tmp_path / "desk.png")
         page.get_by_role("button", name="Approve").click()

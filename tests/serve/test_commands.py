@@ -37,8 +37,8 @@ async def main(run: Run, name: str) -> str:
 def test_a_files_programs_are_served_to_the_token_that_is_printed(tmp_path):
     (tmp_path / "shop.py").write_text(SEVERAL)
     command = *COMMAND, "serve", "shop.py", "--port", 0, "--store", "s.db"
-    with running(*command, cwd=tmp_path, ready="RUNWEAVE_TOKEN=", RUNWEAVE_TOKEN="") as server:
-        url, token = re.search(r"(http://127.0.0.1:\d+)\n\w+=(\S+)", server.printed).groups()
+    with running(*command, cwd=tmp_path, ready="http://", RUNWEAVE_TOKEN="") as server:
+        token, url = re.search(r"TOKEN=(\S+)\n(http://127.0.0.1:\d+)", server.printed).groups()
         with httpx.Client(base_url=url, headers=bearer(token), timeout=60) as http:
             assert http.get("/v1/inbox", headers=bearer("guess")).status_code == 401
             assert http.get("/v1/programs").json() == {

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, nullcontext
 from typing import Any
@@ -29,6 +30,7 @@ from ._http.messages import (
     with_body_limit,
 )
 from ._http.route import Route
+from ._http.server import run_server
 from ._problems import LOG, Problem
 from ._routes.table import ROUTES
 
@@ -42,7 +44,7 @@ _NOT_OPEN = (
 
 
 class App(Starlette):
-    """Serves a service's agents and programs. Run it with any ASGI server, or mount it.
+    """Serves a service's agents and programs. Call `serve`, use any ASGI server, or mount it.
 
     `authenticate` is asked about every request but those for the health check, the OpenAPI
     document and A2A's cards. The app keeps nothing of its own, so any number may share a store.
@@ -74,6 +76,17 @@ class App(Starlette):
         """Keep the service open, if it is not already. Give this to the app that mounts it."""
         async with nullcontext() if self._service.is_open else self._service:
             yield
+
+    async def serve(self, port: int | socket.socket = 8000) -> None:
+        """Serve this machine only, or a socket that listens already, until Ctrl-C or SIGTERM.
+
+        It prints its address once the service is open. Port 0 is any that is free.
+        """
+        listener = socket.create_server(("127.0.0.1", port)) if isinstance(port, int) else port
+        with listener:
+            async with self.lifespan():
+                print("http://{}:{}".format(*listener.getsockname()), flush=True)
+                await run_server(self, listener)
 
 
 def bearer_tokens(callers: Mapping[str, Caller]) -> Authenticate:

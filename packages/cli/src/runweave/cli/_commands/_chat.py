@@ -193,4 +193,4 @@ def _read_into(call_soon: Callable[..., object], line: asyncio.Future[str]) -> N
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as raw:
         text = raw.readline().decode(sys.stdin.encoding, "replace")
     with suppress(RuntimeError):  # the loop has closed
-        call_soon(lambda: line.done() or line.set_result(text))
+        call_soon(lambda: None if line.done() else line.set_result(text))

@@ -2,12 +2,7 @@
 
 import os
 import secrets
-import signal
-import sys
-from contextlib import suppress
 from pathlib import Path
-
-import uvicorn
 
 from runweave.core import InvalidInput
 from runweave.serve import EVERY_RIGHT, App, Caller, bearer_tokens
@@ -15,11 +10,9 @@ from runweave.serve import EVERY_RIGHT, App, Caller, bearer_tokens
 from .._terminal._errors import UsageError
 from .._terminal._output import note, say
 from ._shared._command import DEFAULT_STORE, StoreFlag, command
-from ._shared._listening import LOOPBACK, listen
+from ._shared._listening import listen
 from ._shared._service_file import working_service
 from ._shared._working import logging_to_stderr
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @command("serve", example="runweave serve support.py --port 8000")
@@ -53,37 +46,10 @@ async def serve(
         authenticate = bearer_tokens({token: Caller("operator", account=None, rights=EVERY_RIGHT)})
     except InvalidInput as error:
         raise UsageError(f"RUNWEAVE_TOKEN cannot be used. {error}") from None
-    _allow_many_connections()
     with listen(port) as listener, logging_to_stderr():
         async with working_service(file, store, model, lease) as service:
-            config = uvicorn.Config(
-                App(service, authenticate=authenticate),
-                lifespan="off",
-                ws="none",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                timeout_graceful_shutdown=5,
-            )
-            server = uvicorn.Server(config)
-            # Uvicorn sends its signal again once it has stopped, which must not cut the worker off.
-            for number in _SIGNALS:
-                signal.signal(number, server.handle_exit)
             note(f"Serving {', '.join(sorted(service.programs))}. Ctrl-C stops it.")
-            say(f"http://{LOOPBACK}:{listener.getsockname()[1]}")
             if not given:
                 say(f"RUNWEAVE_TOKEN={token}")
-            sys.stdout.flush()
-            await server.serve([listener])
-            for number in _SIGNALS:
-                signal.signal(number, signal.SIG_DFL)
+            await App(service, authenticate=authenticate).serve(listener)
             note("Stopping, once the calls under way have ended. Ctrl-C stops at once.")
-
-
-def _allow_many_connections() -> None:
-    """Lift the usual soft limit of 1,024 open files, since each stream takes one."""
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
