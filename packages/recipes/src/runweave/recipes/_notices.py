@@ -18,7 +18,7 @@ from runweave.core import (
     digest,
     list_executions,
 )
-from runweave.core.extend import HeldLease
+from runweave.core.extend import HeldLease, parsing
 from runweave.effect import (
     Answer,
     Completed,
@@ -208,8 +208,9 @@ class _Sender:
         answered, approved, refusals = set[str](), set[str](), 0
         for item, _ in await inbox.answers(run.execution.id):
             if item.subject == notify.name and item.details.get("to") == self.to:
+                with parsing("A stored approval of notices"):
+                    covered = {*map(digest, item.details["notices"])}
                 answer = await ask(run, *_question(item.details), **_about(item.details))
-                covered = {*map(digest, item.details["notices"])}
                 answered |= covered
                 approved |= covered if answer.approved else set()
                 refusals += not answer.approved
@@ -232,13 +233,17 @@ class _Sender:
 
 def _attempts(effects: Iterable[EffectRecord]) -> list[EffectRecord]:
     """Give the calls of `notify` that may have sent something."""
-    return [e for e in effects if e.capability == notify.capability.id and e.state != "abandoned"]
+    found = [e for e in effects if e.capability == notify.capability.id and e.state != "abandoned"]
+    with parsing("A stored notice"):
+        if not all(e.input["to"] and isinstance(e.input["notice"], dict) for e in found):
+            raise ValueError("no notice")
+    return found
 
 
 def _question(batch: Mapping[str, Any]) -> tuple[str, str]:
     """Give the name and prompt of the approval of a batch."""
     again = ", which were refused before" if "refusals" in batch else ""
-    return f"send-{digest(batch)[:12]}", f"Send {len(batch['notices'])} notice(s){again}?"
+    return f"send-{digest(batch)[:12]}", f"Send {len(batch.get('notices') or ())} notice(s){again}?"
 
 
 def _about(batch: Mapping[str, Any]) -> dict[str, Any]:

@@ -123,7 +123,7 @@ class Context(Queries):
         pairs_now = zip(ids, places or (), strict=False)
         moved = {id: place for id, place in pairs_now if graph.state.locators.get(id) != place}
         gone = {id: None for id in own if id not in wanted}
-        self._write({**gone, **wanted}, message=message, located=moved)
+        self._write(gone | wanted if gone else wanted, message=message, located=moved)
         return ids
 
     def link(self, source: Ref, relation: str, target: Ref) -> Relation:

@@ -130,7 +130,7 @@ class Planner:
         state, jobs, positions = graph.state, list[Job](), dict[Job, list[int]]()
         done = {reactor: set(dealt_with) for reactor, dealt_with in state.done.items()}
         listeners = cache(self._listeners)
-        for position, notice in state.queue.copy().items():
+        for position, notice in zip([*state.queue], [*state.queue.values()], strict=True):
             model, reactors = listeners(notice.type, notice.name)
             event = ArtifactEvent(notice.type, model, notice.id, notice.version)
             owed = state.owed.get(position)
