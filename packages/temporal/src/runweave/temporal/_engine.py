@@ -19,7 +19,6 @@ from ._workflow import SIGNAL, WORKFLOW, RunWorkflow, ScheduleWorkflow, workflow
 
 _PATIENCE = timedelta(seconds=10)
 _WORKFLOW_TASK = timedelta(seconds=2)  # one that a stopping worker drops is lost for this long
-_WORKFLOW_TASKS = 8  # a busy worker that took more would let them all time out, again and again
 
 
 class Temporal:
@@ -48,7 +47,6 @@ class Temporal:
                     workflow_runner=sdk.UnsandboxedWorkflowRunner(),  # no program runs there
                     interceptors=[_Heartbeats(lease)],
                     max_concurrent_activities=settings.concurrency,
-                    max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
                     max_heartbeat_throttle_interval=lease / 4,
                     # The runner interrupts its runs itself, once their grace is over.
                     graceful_shutdown_timeout=timedelta(seconds=settings.grace + 2 * GRACE),
