@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from runweave import Agent, InvalidInput, RunweaveError
+from runweave import Agent, InvalidInput, MemoryStore, RunweaveError
 from runweave.agent import Summary
 from runweave.providers import connect
 from runweave.testkit import Exchange, HttpReply, ScriptedModel
@@ -56,10 +56,28 @@ def test_a_model_given_by_name_is_reached_before_and_after_a_copy(cassette, monk
 
 
 @pytest.mark.contract("A118")
+@pytest.mark.parametrize(
+    ("name", "variable"), [("groq:m", "GROQ_API_KEY"), ("qwen:m", "DASHSCOPE_BASE_URL")]
+)
+def test_a_key_or_address_is_needed_only_to_run(name, variable, cassette, monkeypatch):
+    address = variable.rsplit("_", 2)[0] + "_BASE_URL"
+    for each in (variable, address):
+        monkeypatch.delenv(each, raising=False)
+    agent = Agent("a", name, policies=[Summary(100, model=name)])
+    assert repr(copy.deepcopy(agent)) == f"<Agent a on {name}>"
+    assert agent.replace(model=ScriptedModel("Hi.")).run_sync("Go.").output == "Hi."
+    options = {"store": MemoryStore(), "id": "x", "if_exists": "fail"}
+    with pytest.raises(InvalidInput, match=f"Set {variable}"):
+        agent.run_sync("Go.", **options)
+
+    chunk = {"choices": [{"index": 0, "delta": {"content": "Late."}, "finish_reason": "stop"}]}
+    server = cassette(Exchange("/chat/completions", HttpReply.sse(chunk, "[DONE]")))
+    monkeypatch.setenv(address, server.url)
+    assert agent.run_sync("Go.", **options).output == "Late."
+
+
+@pytest.mark.contract("A118")
 def test_a_name_that_cannot_be_used_says_why_at_once(monkeypatch):
-    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    with pytest.raises(RunweaveError, match="Set ANTHROPIC_API_KEY"):
-        Agent("a", "anthropic:claude-sonnet-4-6")
     with pytest.raises(RunweaveError, match="PROVIDER:MODEL"):
         Agent("a", "gpt-4o")
     monkeypatch.setitem(sys.modules, "runweave.providers", None)

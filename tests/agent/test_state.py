@@ -1,6 +1,8 @@
 """State by name, and instructions that are functions of it."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 from typing import Protocol
 
 import pytest
@@ -160,3 +162,36 @@ async def test_a_faulty_instruction_is_named():
         Agent("a", ScriptedModel(), instructions=greeting)
     with pytest.raises(InvalidInput, match="returned a int"):
         await Agent("a", ScriptedModel(), instructions=lambda: 3).run("Go.")
+
+
+def one(db: State[sqlite3.Connection]) -> str:
+    """Ask the database."""
+    return db.execute("select 'one'").fetchone()[0]
+
+
+async def two(db: State[sqlite3.Connection]) -> str:
+    """Ask the database."""
+    return one(db)
+
+
+def passes(answer: str, db: State[sqlite3.Connection]) -> None:
+    one(db)
+
+
+@pytest.mark.contract("A115")
+@pytest.mark.parametrize("options", [{"tools": [one]}, {"instructions": one}, {"check": passes}])
+async def test_a_connection_that_a_thread_cannot_use_is_refused_before_any_model_call(options):
+    agent = Agent("a", model := ScriptedModel("Done."), **options)
+    with closing(sqlite3.connect(":memory:")) as db:
+        with pytest.raises(InvalidInput, match="check_same_thread=False"):
+            await agent.run("Go.", state={"db": db})
+        assert not model.requests
+
+
+@pytest.mark.contract("A115")
+@pytest.mark.parametrize(("function", "is_bound"), [(one, False), (two, True)])
+async def test_a_connection_serves_where_it_can_be_used(function, is_bound):
+    agent = Agent("a", ScriptedModel(use(function.__name__), "Done."), tools=[function])
+    with closing(sqlite3.connect(":memory:", check_same_thread=is_bound)) as db:
+        outcome = await agent.run("Go.", state={"db": db})
+    assert results(outcome.transcript)[0].text == "one"

@@ -65,6 +65,18 @@ class Dog(BaseModel):
     kind: Literal["dog"]
 
 
+class Trip(BaseModel):
+    summary: str
+    stops: list[str] = Field(alias="stopList")
+    verdict: Approve
+    price: int | None
+    nights: int = 1
+
+
+def trip(summary, stops=(), reason="", price=None):
+    return Trip(summary=summary, stopList=stops, verdict=Approve(reason=reason), price=price)
+
+
 FLIGHT = Flight(number="A1", price=9)
 WRITTEN = '{"number": "A1", "price": 9}'
 
@@ -129,6 +141,11 @@ async def test_a_member_stays_itself_through_a_step_and_a_route():
         (Flight, '{"number": "A1", "price": 9, "seats": "[]"}', FLIGHT),
         (Approve, r'"{\"reason\": \"x\"}"', Approve(reason="x")),
         (Approve, '```json\n{"reason": "```</think>"}\n```', Approve(reason="```</think>")),
+        (Flight, f"Here it is: {WRITTEN}", FLIGHT),
+        (Flight, f"Sure!\r\n{WRITTEN}\r\n\r\nAnything else?", FLIGHT),
+        (list[Flight], f"[{WRITTEN}]\nEnjoy.", [FLIGHT]),
+        (Literal["spam", "ham"], "ham\n", "ham"),
+        (Literal["1", "2"], "2", "2"),
         (Findings, "{}", Findings()),
         (Findings, '{"faultList": null, "more": 1}', Findings()),
         (Open, '{"more": 1}', Open(more=1)),
@@ -152,6 +169,13 @@ async def test_an_answer_with_one_meaning_is_read(kind, text, value):
         (Findings | None, '{"value": {"bugs": ["a"]}}', "none of the schema's fields"),
         (Flight, f"```json\n{WRITTEN}\n```\n```json\n{WRITTEN}\n```", "not JSON"),
         (Flight, f'```json\n{WRITTEN}\n```\nOr rather {{"price": 1}}', "not JSON"),
+        (Flight, f"I would not book {WRITTEN}", "not JSON"),
+        (Flight, f"{WRITTEN} is sold out.", "not JSON"),
+        (Flight, f"One: {WRITTEN}\nTwo: {WRITTEN}", "not JSON"),
+        (Flight, f'{WRITTEN}\n"seats": 2', "not JSON"),
+        (list[int], "See:\n[1]", "not JSON"),
+        (Literal["spam", "ham"], "not ham", "not JSON"),
+        (Trip, '{"summary": "Oslo"}', "stopList: Field required"),
         (Flight, '{"number": "A1", "price": null}', "price: Input should be"),
     ],
 )
@@ -204,6 +228,27 @@ async def partials(kind, *scripts, **options):
         (list[Literal["a", "ab"]], ['["ab", "a', 'b"]'], [["ab"], ["ab", "ab"]]),
         (Flight | NoFlight, ['{"value": {', WRITTEN[1:], "}"], [FLIGHT]),
         (Flight | None, ['{"value": ', "null}"], [None]),
+        (
+            Trip | Reject,
+            [
+                'Here it is:\n{"_type": "Trip", "summary": "Os',
+                'lo", "nights": null, "stopList": ["A',
+                '"], "verdict": {',
+                '"reason": "x"}, "price": 1',
+                "0}",
+            ],
+            [
+                trip("Os"),
+                trip("Oslo", ["A"]),
+                trip("Oslo", ["A"], "x"),
+                trip("Oslo", ["A"], "x", 10),
+            ],
+        ),
+        (
+            list[Approve],
+            ['[{"reason": "a"}, {', '"reason": "b"}]'],
+            [[Approve(reason="a")], [Approve(reason="a"), Approve(reason="b")]],
+        ),
     ],
 )
 async def test_a_streamed_answer_grows_and_is_always_valid(kind, chunks, values):

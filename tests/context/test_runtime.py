@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 
 import pytest
 
@@ -339,6 +340,29 @@ async def test_a_failure_reaches_the_caller_and_its_generation_commits_nothing(b
         await runtime.run()
     assert (raised.value.reactor, raised.value.event.artifact_id) == (bad, "b")
     assert (context.version, pending(context), runtime.outcome.status) == (2, ["a", "b"], "failed")
+
+
+async def leave(call):
+    sys.exit(2)
+
+
+@pytest.mark.contract("A111")
+@pytest.mark.parametrize(
+    "bad",
+    [
+        reactor("bad", leave, makes=Memo),
+        reactor("bad", lambda call: leave(call), makes=Memo),
+        reactor("bad", lambda call: sys.exit(2), makes=Memo),
+        reactor("bad", describe, Consume(Item, lambda item: sys.exit(2)), Memo),
+    ],
+    ids=["async", "awaitable", "plain", "condition"],
+)
+async def test_a_reactor_that_exits_fails_like_any_other(bad):
+    with pytest.raises(RuntimeError, match="SystemExit"):
+        await Runtime(filled(1), [bad]).run()
+    context = filled(1)
+    outcome = await Runtime(context, [reactor("double", double), bad], isolate_errors=True).run()
+    assert (outcome.status, results(context)) == ("completed_with_errors", ["r:a"])
 
 
 @pytest.mark.contract("C80", "C82")

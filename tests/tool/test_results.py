@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializeAsAny
 
 from runweave import Agent, MemoryStore, execute, tool
 from runweave.agent import Route, read_transcript
@@ -214,3 +214,6 @@ async def test_the_caller_gets_a_whole_subclass_and_the_model_what_the_annotatio
     savings = Savings(accountNumber=7, rate=0.5)
     assert await output_of(list[Account], [savings]) == [savings]
     assert await shown(Account, savings) == ['{"accountNumber":7}']
+    assert await shown(list[SerializeAsAny[Account]], [savings]) == [
+        '[{"accountNumber":7,"rate":0.5}]'
+    ]

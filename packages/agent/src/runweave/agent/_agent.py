@@ -28,7 +28,7 @@ from ._loop.answers import Answers, GrowingAnswer
 from ._loop.calls import Offered, Toolbox
 from ._loop.inputs import Continued, IfExists, Input, Inputs, Instruction
 from ._loop.loop import Loop
-from ._named_model import model_named
+from ._named_model import DeferredModel, model_named
 from ._outcome import AgentOutcome, attach
 from ._policies.builtin import Excerpt
 from ._policies.policy import Policy, Settings, require_count
@@ -128,7 +128,8 @@ class Agent(Generic[T]):
     def _validate(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise InvalidInput("An agent needs a name, as in Agent('support', model).")
-        if not isinstance(getattr(self.model, "info", None), ModelInfo):
+        is_deferred = isinstance(self.model, DeferredModel)
+        if not (is_deferred or isinstance(getattr(self.model, "info", None), ModelInfo)):
             raise InvalidInput(f"{self.name!r} needs a model, such as connect('ollama:qwen3').")
         require_count("max_turns", self.max_turns)
         if unknown := self.settings.keys() - Settings.__optional_keys__:
@@ -165,7 +166,8 @@ class Agent(Generic[T]):
         ]
 
     def __repr__(self) -> str:
-        about = [f"Agent {self.name} on {self.model.info}"]
+        model = self.model.name if isinstance(self.model, DeferredModel) else self.model.info
+        about = [f"Agent {self.name} on {model}"]
         if self.tools:
             about.append(f"tools: {', '.join(tool.name for tool in self.tools)}")
         if self.output is not str:
@@ -299,6 +301,7 @@ class _Invocation(Generic[T]):
         self.outcome: AgentOutcome[T] | None = None
 
     async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
+        _ = self.agent.model.info  # a missing key is raised before anything is stored
         self._inputs = await self._inputs.screened(self.agent.policies)
         is_chat = self._inputs.if_exists == "continue" and self._options.get("run") is None
         try:
@@ -354,6 +357,7 @@ class AgentStream(EventStream[AgentEvent[T]]):
     async def partial_outputs(self) -> AsyncIterator[T]:
         """Read the stream as the answer so far: valid values that grow, and last the whole.
 
+        Text, a list or a mapping that has not begun is empty, even if its field is required.
         Each turn starts afresh, and only the last value has passed the agent's check. A run that
         ends as waiting has no last value.
         """

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
 from pydantic_core import ValidationError, from_json
 
 from runweave.core import InvalidInput, JsonObject, ValueRefused, digest
-from runweave.core.extend import Codec, load_exact_json
+from runweave.core.extend import Codec, dump_json, load_exact_json
 
 from ._errors import OutputError
 from ._json_text import json_begun_in, json_in, shortenings, without_thinking
@@ -73,11 +73,13 @@ class OutputType(Generic[T]):
     def decode(self, response: Response, *, accepted: bool = False) -> T:
         """Validate the response's text, or raise `OutputError`.
 
-        The JSON may follow a think block or lie in a code fence, have JSON text for an object, and
-        have null for a field with a default. An answer that was `accepted` earlier is read as it
-        was then, even if it is ambiguous.
+        The JSON may follow a think block, lie in a code fence or stand apart from prose, have JSON
+        text for an object, and have null for a field with a default. An answer that was `accepted`
+        earlier is read as it was then, even if it is ambiguous.
         """
         text = json_in(response.text if accepted else answer_text(response))
+        if text.strip() in self._choices:
+            text = dump_json(text.strip())
         # Errors are raised outside the handlers, where no chained exception can quote the model.
         try:
             parsed = load_exact_json(text.encode(errors="surrogatepass"))
@@ -94,6 +96,12 @@ class OutputType(Generic[T]):
             except ValidationError as error:
                 failure = self._misfit(response, error.errors(include_input=False))
         raise failure
+
+    @cached_property
+    def _choices(self) -> list[str]:
+        """The words that the type allows, if it allows nothing else. A model may not quote one."""
+        value = self.schema.schema["properties"]["value"] if self._wrapped else {}
+        return list(value.get("enum", ())) if value.get("type") == "string" else []
 
     def _unwrapped(self, parsed: Any) -> Any:
         wrapped = self._wrapped and isinstance(parsed, dict) and parsed.keys() == {"value"}
@@ -112,7 +120,8 @@ class OutputType(Generic[T]):
     def partial(self, text: str) -> T | None:
         """Return as much of an unfinished answer as is valid, or None if nothing is yet.
 
-        Free text and lists may be unfinished. A number, a date or a choice is whole or left out.
+        Free text, lists and mappings may be unfinished, and are empty until they begin. A number,
+        a date or a choice is whole or left out.
         """
         text = json_begun_in(text).rstrip("+-.0123456789eE")  # a number may have more digits
         try:
@@ -128,7 +137,7 @@ class OutputType(Generic[T]):
 
     def _if_valid(self, data: Any) -> T | None:
         with suppress(Exception):  # a validator may not expect an unfinished value
-            return cast(T, self._codec.decode(self._unwrapped(data), "tagged"))
+            return cast(T, self._codec.decode_unfinished(self._unwrapped(data)))
         return None
 
     def _misfit(self, response: Response, problems: "list[ErrorDetails]") -> OutputError:

@@ -183,10 +183,15 @@ def _environment(name: str, given: dict[str, Any]) -> dict[str, Any]:
     signed_in = given.get("token_provider") or given.get("profile")
     key = given.get("api_key") or (None if signed_in else _first_set(preset.keys))
     if url is None and preset.needs_url:
-        raise InvalidRequest(f"{name} has no default address. Set {preset.address}.")
+        raise _unset(f"{name} has no default address.", preset.address)
     if url is None and not (key or signed_in) and preset.needs_key:
-        raise InvalidRequest(f"{name} needs a key. Set {' or '.join(preset.keys)}.")
+        raise _unset(f"{name} needs a key.", *preset.keys)
     return given | {"base_url": url, "api_key": key}
+
+
+def _unset(fact: str, *variables: str) -> InvalidRequest:
+    names = " or ".join(variables)
+    return InvalidRequest(f"{fact} Set {names}.", metadata={"model.unset": names})
 
 
 def _base_url(label: str, address: str) -> str:

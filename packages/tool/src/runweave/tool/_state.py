@@ -14,7 +14,7 @@ from typing_extensions import get_protocol_members, is_protocol
 from runweave.core import InvalidInput, Run
 from runweave.core.extend import exit_as_error, signature_of
 
-from ._thread import start_thread
+from ._thread import require_shareable, start_thread
 
 T = TypeVar("T")
 
@@ -54,8 +54,10 @@ class StateParameters:
         self.wanted[parameter.name] = _Wanted(get_origin(kind) or kind, takes_none, has_default)
         return True
 
-    def values(self, run: Run, bound: Mapping[str, Any]) -> dict[str, Any]:
-        """Return their values in a run. Raises `InvalidInput` if one is missing or ambiguous."""
+    def values(
+        self, function: Callable[..., Any], run: Run, bound: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return their values in a run. Raises `InvalidInput` if one is missing or unusable."""
         found = dict(bound)
         by_type: dict[int, str] = {}
         for name, wanted in self.wanted.items():
@@ -76,6 +78,7 @@ class StateParameters:
                     f"{self._owner} has no value for its state {name!r}. Run it with "
                     f"state={{{name!r}: ...}}{bind}.{given}"
                 )
+        require_shareable(self._owner, function, found)
         return found
 
     def _checked(self, name: str, wanted: _Wanted, value: object) -> object:
@@ -151,11 +154,11 @@ class HostFunction:
 
     def check_state(self, run: Run) -> None:
         """Raise `InvalidInput` if one of its `State` parameters would have no value in this run."""
-        self._states.values(run, {})
+        self._states.values(self.function, run, {})
 
     async def call(self, run: Run, *args: object) -> Any:
         """Call it with `args`, and with what it takes from `run`."""
-        values = self._states.values(run, dict.fromkeys(self._runs, run))
+        values = self._states.values(self.function, run, dict.fromkeys(self._runs, run))
         work = partial(self.function, *args, **values)
         with exit_as_error():
             if inspect.iscoroutinefunction(work):

@@ -132,7 +132,7 @@ class Tool(Generic[R_co]):
 
     def check_state(self, run: Run) -> None:
         """Raise `InvalidInput` if one of its `State` parameters would have no value in this run."""
-        self._states.values(run, self._bound)
+        self._states.values(self.function, run, self._bound)
 
     async def run(
         self,
@@ -155,7 +155,9 @@ class Tool(Generic[R_co]):
         """
         try:
             request = self._request(args, run, key, name)
-            states = self._states.values(run, self._bound) if self._states.wanted else {}
+            states = (
+                self._states.values(self.function, run, self._bound) if self._states.wanted else {}
+            )
             done = await perform(
                 run,
                 request,

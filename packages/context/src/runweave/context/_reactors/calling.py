@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from runweave.core import Grant, InvalidInput, Run, Usage
-from runweave.core.extend import HARMLESS, Meter, segment
+from runweave.core.extend import HARMLESS, Meter, exit_as_error, segment
 from runweave.effect import EffectGuard, EffectRequest
 
 from .._context.artifact import Artifact
@@ -129,7 +129,8 @@ class CallFactory:
         """Call the producer. Its `ActiveCall` and its run must have been entered."""
         self.announce(role, call.run)
         self._prepare(role, call, call.run.meter)
-        _accept(await role.produce(call), call.changes, role)
+        with exit_as_error():
+            _accept(await role.produce(call), call.changes, role)
 
     async def invoke_plain(self, role: Role, call: ProduceCall, parent: Run, meter: Meter) -> None:
         """Call a plain function, whose run is made only if it uses it, fails or has to await."""
@@ -137,7 +138,8 @@ class CallFactory:
         try:
             parent.check()
             self._prepare(role, call, meter)
-            result = role.plain(call)
+            with exit_as_error():
+                result = role.plain(call)
             if callable(call._run) and (result is None or not inspect.isawaitable(result)):
                 parent.check()
                 return _accept(result, call.changes, role)
@@ -145,7 +147,8 @@ class CallFactory:
             async with call.run:
                 raise
         async with call.run:
-            _accept(await result if inspect.isawaitable(result) else result, call.changes, role)
+            with exit_as_error():
+                _accept(await result if inspect.isawaitable(result) else result, call.changes, role)
         return None
 
     def announce(self, role: Role, run: Run) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
-from runweave.core.extend import segment
+from runweave.core.extend import exit_as_error, segment
 
 from .._context.context import Context, graph_of
 from .._log.records import ArtifactEvent, Call, EventType, StoredEvent
@@ -165,9 +165,10 @@ class Planner:
     def _woken(self, bound: BoundReactor, event: ArtifactEvent, position: int) -> list[Job]:
         reactor, error = bound.reactor, None
         try:
-            if not (triggers := reactor.matching_triggers(event, self.context)):
-                return []
-            subjects = subjects_of(triggers, event, self.context)
+            with exit_as_error():
+                if not (triggers := reactor.matching_triggers(event, self.context)):
+                    return []
+                subjects = subjects_of(triggers, event, self.context)
         except Exception as raised:
             subjects, error = {segment(event.artifact_id): None}, raised
         return [
@@ -228,7 +229,8 @@ class Planner:
                 jobs[bound.name, call.subject] = job
             job.again = {**(job.again or {}), slot: calls}
             try:
-                stands = self._still_triggered(job, role, call.cause)
+                with exit_as_error():
+                    stands = self._still_triggered(job, role, call.cause)
             except Exception as error:
                 stands, job.error = True, error
             if stands:

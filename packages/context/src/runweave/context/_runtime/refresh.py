@@ -131,7 +131,7 @@ class Refresh:
         try:
             triggers = bound.reactor.matching_triggers(event, self._context)
             return list(subjects_of(triggers, event, self._context)) if triggers else []
-        except Exception:  # the turn meets the error again, and reports it
+        except (Exception, SystemExit):  # the turn meets the error again, and reports it
             return [segment(event.artifact_id)]
 
     def _was_passed_over(

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic_core import PydanticSerializationError, ValidationError
@@ -42,7 +42,7 @@ from .json_form import (
     refusal,
     secrets_in,
 )
-from .mend import mend
+from .mend import mend, padded
 from .schema import SchemaNode
 from .tables import simplified, simplified_or_refused, table_type_in
 from .unions import Unions, holds_tag, reads_none, validate
@@ -280,6 +280,13 @@ class Codec:
         if self.annotation is Any or (is_plain(data) and not self.tags):
             return self.adapter.validate_json(dump_json(data))
         return self.admit(data, members)[0]
+
+    def decode_unfinished(self, data: Any) -> Any:
+        """Like `decode`, for JSON that is still being written: what has not begun is empty."""
+        decode = partial(self.decode, members="tagged")
+        with suppress(ValidationError):
+            return decode(data)
+        return decode(padded(mend(data, self._place, decode), self._place, decode))
 
     def ignores(self, data: Any) -> bool:
         """Say whether `data` is an object of which validation would read not one key."""
