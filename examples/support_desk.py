@@ -65,7 +65,7 @@ async def authenticate(request: Request) -> Caller | None:
 async def serve(*, model: str | None = None, port: int = 8000, store: str = "desk.db") -> None:
     """Serve the desk and its page on this machine."""
     agent = support.replace(model=model) if model else support
-    service = Service(SqliteStore(store), [agent], lease=5)
+    service = Service(SqliteStore(store), [agent])
     async with SqliteStore(store) as accounts:
         for customer in ("acme", "globex"):
             await set_account(accounts, customer, Budget(tokens=200_000), per="month")

@@ -2,9 +2,11 @@
 
 import pytest
 
+from runweave import Agent
 from runweave.core import NotFound
-from runweave.service.conversations import Exchange, ReplyEnded, ToolReturned
-from tests.conversations.desk import approve, ask, chatting, until
+from runweave.service.conversations import Exchange, ReplyEnded, ToolReturned, handoff
+from runweave.testkit import ScriptedModel
+from tests.conversations.desk import approve, ask, call, chatting, until
 
 
 async def exchange_of(chat, id):
@@ -42,3 +44,15 @@ async def test_an_exchange_ends_when_its_call_is_withdrawn(desk):
 
         exchange, texts = await exchange_of(chat, "m1")
         assert exchange.has_ended and texts == [""]
+
+
+@pytest.mark.contract("V39")
+async def test_an_exchange_goes_on_through_a_handoff(desk):
+    other = Agent("billing", ScriptedModel("Billing here."))
+    agent = desk.agent(call("hand_off_to_billing"), tools=[handoff(other, description="Bills.")])
+    async with chatting(agent) as chat:
+        exchange = Exchange([(await chat.send("My bill")).id])
+        async for event in chat.events():
+            if exchange.take(event) and not exchange.is_busy:
+                break
+    assert (exchange.ending.text, len(exchange.replies)) == ("Billing here.", 2)

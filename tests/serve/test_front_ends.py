@@ -8,11 +8,12 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
+from sse_starlette.sse import AppStatus
 
-from runweave import Budget
+from runweave import Budget, ToolContext, tool
 from runweave.agent import Policy
 from runweave.core import set_account
-from runweave.effect import Inbox
+from runweave.effect import Inbox, sleep
 from runweave.model import ToolCall
 from runweave.service.conversations import ReplyEnded, TextAdded
 from runweave.testkit import Gate
@@ -236,3 +237,46 @@ async def test_the_ai_sdk_resumes_a_reply_marks_dropped_text_and_reports_failure
 
         failed = await ui("say", text="Again")
         assert "failed" in failed["error"] and "secret" not in str(failed)
+
+
+@pytest.mark.contract("H32")
+@pytest.mark.parametrize("kind", ["agUi", "aiSdk"])
+async def test_a_call_that_sleeps_after_its_approval_ends_the_stream(front_end, desk, kind):
+    @tool(effect="destructive", approval_expires=3600)
+    async def close(context: ToolContext) -> None:
+        """Close the account tomorrow."""
+        await sleep(context.run, "notice", 86_400)
+
+    async with front_end(kind, desk.agent(call("close"), tools=[close])) as (_, client):
+        ui = await client("acme")
+        asked = await ui("say", text="Close it")
+        if kind == "agUi":
+            assert asked["interrupts"][0]["expiresAt"]
+            done = await ui("run", resume=answering(asked, payload=True))
+            assert said(done) and done["events"][-2]["value"]["reason"] == "sleep"
+        else:  # left as `approval-responded`, the client would send it again without end
+            done = await ui("approve", id=approval(asked), approved=True)
+            assert parts(done) == ["input-available", "data-waiting"]
+
+
+@pytest.mark.contract("H35")
+@pytest.mark.parametrize("kind", ["agUi", "aiSdk"])
+async def test_a_server_that_stops_says_so_and_asking_again_gives_the_reply(
+    front_end, desk, kind, monkeypatch
+):
+    async with front_end(kind, desk.agent(["One", gate := Gate(), " two"])) as (site, client):
+        ui = await client("ada")
+        saying = asyncio.ensure_future(ui("say", text="Hi"))
+        await site.wire.has_carried("One")
+        with monkeypatch.context() as patch:
+            patch.setattr(AppStatus, "should_exit", True)  # as Uvicorn's signal handler does
+            cut = await saying
+        gate.release()
+        if kind == "agUi":
+            assert cut["events"][-1]["code"] == "stopping"
+            assert said(await ui("run")) == ["Hi", "One two"]
+        else:
+            assert "stopping" in cut["error"]
+            again = await ui("regenerate")
+            assert parts(again) == ["One two"] and len(again["messages"]) == 2
+    assert len(desk.model.requests) == 1

@@ -44,6 +44,10 @@ _STATUSES: dict[type[RunweaveError], int] = {
 }
 
 
+def server_stopping() -> Problem:
+    return Problem(503, "stopping", "The server is stopping. Ask again, and the reply goes on.")
+
+
 def problem_of(error: Exception) -> Problem:
     """Say what a caller may know of an error. One that is not theirs is only logged."""
     if isinstance(error, Problem):

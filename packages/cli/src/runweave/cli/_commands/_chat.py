@@ -168,7 +168,7 @@ class _Terminal:
                 note(f"The reply is held up ({event.reason}).", style="red")
                 self._code = WAITING
             case ReplyEnded(status="failed"):
-                note(f"The reply failed ({event.error}). See `runweave show {event.reply}`.")
+                note(f"The reply failed ({event.error}).", style="red")
                 self._code = FAILED
 
     def _ask(self, is_new: bool) -> None:

@@ -82,6 +82,13 @@ class Chat:
         with suppress(Conflict, NotFound):
             await self._inbox.answer(approval.approval, text, by=self._caller.name, note=note)
 
+    async def expiry(self, approval: ApprovalRequested) -> str | None:
+        """Say when an approval of this conversation expires, in ISO 8601."""
+        with suppress(NotFound):
+            expires = (await self._inbox.get(approval.approval)).expires
+            return expires.isoformat() if expires else None
+        return None
+
     async def note_of(self, decided: ApprovalDecided) -> str | None:
         """Give the note that came with a decision."""
         self.require_approver()

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+import anyio
 from pydantic import BaseModel, ValidationError
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
@@ -14,7 +15,7 @@ from starlette.types import Message
 from runweave.core import InvalidInput
 from runweave.core.extend import load_exact_json
 
-from .._problems import Problem, problem_of
+from .._problems import Problem, problem_of, server_stopping
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -80,9 +81,44 @@ def problem_response(error: Exception) -> Response:
     return Response(dump(problem.to_json()), problem.status_code, problem.headers, PROBLEM_JSON)
 
 
-def event_stream(events: AsyncIterator[Any], headers: Mapping[str, str] | None = None) -> Response:
+def event_stream(events: AsyncIterator[Any]) -> Response:
     """Give server-sent events, with pings. It ends when the reader leaves or the server stops."""
-    return EventSourceResponse(events, headers=headers, sep="\n")
+    return EventSourceResponse(events, sep="\n")
+
+
+def reply_stream(
+    lines: AsyncIterator[str],
+    ending: Callable[[Problem], Iterable[str]],
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    """Stream to a client that would take a stream that is cut off for a whole one.
+
+    If `lines` raises or the server stops, the client gets the lines of `ending`.
+    """
+    stopping = anyio.Event()
+
+    async def guarded() -> AsyncIterator[str]:
+        stop = asyncio.ensure_future(stopping.wait())
+        tasks: list[asyncio.Future[Any]] = [stop]
+        try:
+            while True:
+                tasks = [stop, line := asyncio.ensure_future(anext(lines, None))]
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                if not line.done():
+                    raise server_stopping()
+                if (text := line.result()) is None:
+                    return
+                yield text
+        except Exception as error:
+            for text in ending(problem_of(error)):
+                yield text
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    return EventSourceResponse(
+        guarded(), headers=headers, sep="\n", shutdown_event=stopping, shutdown_grace_period=1
+    )
 
 
 async def for_at_most(seconds: float, items: AsyncIterator[T]) -> AsyncIterator[T]:

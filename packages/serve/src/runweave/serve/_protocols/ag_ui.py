@@ -18,8 +18,8 @@ from runweave.service.conversations import (
 )
 
 from .._access.chat import Chat
-from .._http.messages import dump, event_stream, validate
-from .._problems import problem_of
+from .._http.messages import dump, reply_stream, validate
+from .._problems import Problem
 from .following import Decision, Following, decide
 
 _RESPONSE = {
@@ -47,7 +47,7 @@ async def respond(chat: Chat, body: Any) -> Response:
         events = _Events(chat, following, kept).all(resets=len(kept) < len(run.messages))
     else:
         events = _history(chat)
-    return event_stream(_encoded(run, events))
+    return reply_stream(_encoded(run, events), _error)
 
 
 def _text_of(message: ui.UserMessage) -> str:
@@ -73,20 +73,20 @@ def _decision(entry: ui.ResumeEntry) -> Decision:
 
 async def _encoded(run: ui.RunAgentInput, events: AsyncIterator[Any]) -> AsyncIterator[str]:
     """Frame a run's events. The last that it is given is the run's outcome, or an error."""
-
-    def encode(event: ui.BaseEvent) -> str:
-        return dump(event.model_dump(mode="json", by_alias=True))
-
     thread, id = run.thread_id, run.run_id
-    yield encode(ui.RunStartedEvent(thread_id=thread, run_id=id))
-    try:
-        async for event in events:
-            if not isinstance(event, ui.BaseEvent):
-                event = ui.RunFinishedEvent(thread_id=thread, run_id=id, outcome=event)
-            yield encode(event)
-    except Exception as error:
-        problem = problem_of(error)
-        yield encode(ui.RunErrorEvent(message=problem.detail, code=problem.kind))
+    yield _encode(ui.RunStartedEvent(thread_id=thread, run_id=id))
+    async for event in events:
+        if not isinstance(event, ui.BaseEvent):
+            event = ui.RunFinishedEvent(thread_id=thread, run_id=id, outcome=event)
+        yield _encode(event)
+
+
+def _encode(event: ui.BaseEvent) -> str:
+    return dump(event.model_dump(mode="json", by_alias=True))
+
+
+def _error(problem: Problem) -> list[str]:
+    return [_encode(ui.RunErrorEvent(message=problem.detail, code=problem.kind))]
 
 
 async def _history(chat: Chat) -> AsyncIterator[Any]:
@@ -100,10 +100,10 @@ async def _history(chat: Chat) -> AsyncIterator[Any]:
             if each.text
         ]
     )
-    yield _outcome(chat, now.approvals)
+    yield await _outcome(chat, now.approvals)
 
 
-def _outcome(chat: Chat, approvals: Sequence[ApprovalRequested]) -> Any:
+async def _outcome(chat: Chat, approvals: Sequence[ApprovalRequested]) -> Any:
     """A client sends no message until it has answered an interrupt, so only approvers get one."""
     if not (approvals and chat.may_approve):
         return ui.RunFinishedSuccessOutcome(pending_tool_call_ids=[])
@@ -114,6 +114,7 @@ def _outcome(chat: Chat, approvals: Sequence[ApprovalRequested]) -> Any:
                 reason="tool_call",
                 message=f"Approve {each.tool}?",
                 tool_call_id=each.call,
+                expires_at=await chat.expiry(each),
                 response_schema=_RESPONSE,
                 metadata={"tool": each.tool, "arguments": each.arguments},
             )
@@ -147,7 +148,7 @@ class _Events:
         elif exchange.ending and exchange.ending.status in ("interrupted", "cancelled"):
             yield ui.RunFinishedCancelledOutcome()
         else:
-            yield _outcome(self._chat, list(exchange.approvals.values()))
+            yield await _outcome(self._chat, list(exchange.approvals.values()))
 
     def _of(self, event: ConversationEvent) -> Iterator[ui.BaseEvent]:
         match event:

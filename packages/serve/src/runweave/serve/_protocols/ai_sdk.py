@@ -21,12 +21,13 @@ from runweave.service.conversations import (
 )
 
 from .._access.chat import Chat
-from .._http.messages import dump, event_stream
+from .._http.messages import dump, reply_stream
 from .._http.route import Shape
-from .._problems import problem_of
+from .._problems import Problem
 from .following import Decision, Following, Resuming, apply, decide
 
 _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
+_DONE = "[DONE]"
 
 
 class UiApproval(Shape):
@@ -99,17 +100,17 @@ def _stream(chat: Chat, following: Following, message_id: str | None) -> Respons
     async def lines() -> AsyncIterator[str]:
         yield dump({"type": "start"} | ({"messageId": message_id} if message_id else {}))
         chunks = _Chunks(chat, following)
-        try:
-            async for event in following.events():
-                for chunk in chunks.of(event):
-                    yield dump(chunk)
-            for chunk in chunks.end():
+        async for event in following.events():
+            for chunk in chunks.of(event):
                 yield dump(chunk)
-        except Exception as error:
-            yield dump({"type": "error", "errorText": problem_of(error).detail})
-        yield "[DONE]"
+        for chunk in chunks.end():
+            yield dump(chunk)
+        yield _DONE
 
-    return event_stream(lines(), _HEADERS)
+    def ending(problem: Problem) -> list[str]:
+        return [dump({"type": "error", "errorText": problem.detail}), _DONE]
+
+    return reply_stream(lines(), ending, _HEADERS)
 
 
 class _Chunks:
@@ -152,13 +153,19 @@ class _Chunks:
         match event:
             case ApprovalRequested() if self._may_approve:
                 yield from self._show(event.call)
-                yield {"type": "tool-approval-request", "approvalId": event.approval, **call}
+                about = {"tool": event.tool, "arguments": event.arguments}  # a delegate's own
+                asked = {"approvalId": event.approval, "approvalDescriptor": about}
+                yield {"type": "tool-approval-request", **asked, **call}
             case ApprovalRequested():
                 yield {"type": "data-waiting", "data": {"reason": "approval", **call}}
             case CallWaiting() if event.reason != "other":
                 yield {"type": "data-waiting", "data": {"reason": event.reason, **call}}
-            case ApprovalDecided() if event.decision != "approved":
-                self._denied.add(event.call)
+            case ApprovalDecided():
+                # Anew, or the client would keep sending the approval of a call that then waits.
+                self._shown.pop(event.call, None)
+                yield from self._show(event.call)
+                if event.decision != "approved":
+                    self._denied.add(event.call)
             case ToolReturned():
                 yield from self._show(event.call)
                 self._shown[event.call] = False

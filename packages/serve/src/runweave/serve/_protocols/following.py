@@ -19,7 +19,7 @@ from runweave.service.conversations import (
 )
 
 from .._access.chat import Chat
-from .._problems import Problem
+from .._problems import server_stopping
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class Following:
                     yield more
                 if exchange.has_ended or not (exchange.is_busy or through_waits):
                     return
-        raise Problem(503, "stopping", "The server is stopping. Ask again, and the reply goes on.")
+        raise server_stopping()
 
     async def events(self) -> AsyncIterator[ConversationEvent]:
         for event in await self.past():
