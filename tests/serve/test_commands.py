@@ -25,7 +25,10 @@ first, second = (Agent(name, ScriptedModel("Hi")) for name in ("one", "two"))
 async def double(run: Run, number: int) -> int:
     return 2 * number
 
-async def helper(text: str) -> None: ...
+async def helper(text: str) -> str:
+    return text.upper()
+
+shout = Workflow("shout", helper)
 
 async def main(run: Run, name: str) -> str:
     return f"Hello, {name}"
@@ -43,10 +46,12 @@ def test_a_files_programs_are_served_to_the_token_that_is_printed(tmp_path):
             assert http.get("/v1/inbox", headers=bearer("guess")).status_code == 401
             assert http.get("/v1/programs").json() == {
                 "agents": ["one", "two"],
-                "programs": ["double", "one", "shop", "two"],
+                "programs": ["double", "one", "shop", "shout", "two"],
             }
             http.post("/v1/programs/shop/runs", json={"id": "r", "input": {"name": "Ada"}})
             assert http.get("/v1/runs/r?wait=60").json()["output"] == "Hello, Ada"
+            http.post("/v1/programs/shout/runs", json={"id": "w", "input": "hi"})
+            assert http.get("/v1/runs/w?wait=60").json()["output"] == "HI"
 
             with http.stream("GET", "/v1/agents/one/conversations/c/events") as stream:
                 server.send_signal(signal.SIGTERM)

@@ -201,7 +201,7 @@ async def test_bad_requests_get_problem_json_that_names_the_cause(desk):
         assert problem(await site.get("ada", f"{CHAT}/events", after="9")) == (422, "invalid_input")
         assert problem(await site.get("ada", "/nothing")) == (404, "not_found")
         assert problem(await site.http.delete(MESSAGES)) == (405, "method_not_allowed")
-        assert (await raw(b'{"text": "As curl sends it"}')).status_code == 202
+        assert (await raw(b'\xef\xbb\xbf{"text": "From Notepad, by curl"}')).status_code == 202
 
 
 @pytest.mark.contract("H15")

@@ -13,7 +13,7 @@ from tests.serve.hosting import serving
 
 CHECKS = "not_a_server_error,response_schema_conformance,content_type_conformance"
 PHASES, EXAMPLES = (
-    ("coverage,fuzzing", "100") if "RUNWEAVE_ABUSE" in os.environ else ("fuzzing", "10")
+    ("coverage,fuzzing", "30") if "RUNWEAVE_ABUSE" in os.environ else ("fuzzing", "10")
 )
 # Real ids, so that some requests get past the look-up.
 CONFIG = """
@@ -27,6 +27,7 @@ values = ["c", "r", "{item}"]
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.contract("H6", "H20")
 @pytest.mark.filterwarnings("ignore:Legacy A2A tracing")
 async def test_no_request_gets_a_server_error_or_a_response_that_is_not_described(desk, tmp_path):

@@ -51,7 +51,7 @@ def refuse_forms(request: Request) -> None:
 
 async def read_json(request: Request) -> Any:
     try:
-        return load_exact_json(await request.body() or b"{}")
+        return load_exact_json((await request.body()).decode("utf-8-sig") or "{}")
     except (ValueError, RecursionError) as error:
         raise Problem(400, "malformed", f"The body is not JSON in UTF-8: {error}.") from None
 
