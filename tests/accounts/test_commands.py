@@ -34,6 +34,25 @@ def test_the_command_changes_what_it_names(cli):
     assert "no account 'acne'" in cli("account", "acne", "--store", "new/runs.db").err
 
 
+@pytest.mark.contract("B1")
+def test_the_command_says_what_became_of_the_period(cli):
+    def said(*flags):
+        return " ".join(cli("account", "acme", *flags).err.split())
+
+    assert "Created the account acme. With no --per, its limits are for all time" in said(
+        "--max-cost", 1
+    )
+    assert said("--per", "month") == "Changed the account acme."
+    assert "still for each month. Give --per all" in said("--max-cost", 2)
+    assert said() == ""
+
+
+@pytest.mark.contract("B64")
+def test_erasing_by_a_mistyped_label_claims_no_success(cli):
+    cli("account", "acme", "--max-cost", 1)
+    assert cli("erase", "--label", "a=1", "--yes").out.startswith("Nothing was erased. Nothing has")
+
+
 @pytest.mark.contract("B1", "B20")
 @pytest.mark.parametrize(
     "words",

@@ -1,26 +1,31 @@
 import asyncio
+import re
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from runweave import MemoryStore, execute, tool
+from runweave import Budget, MemoryStore, execute, ops, tool
 from runweave.core import (
     Append,
     CorruptData,
     EncryptedStore,
     EncryptionKeyError,
+    Erased,
+    InProgress,
     copy_store,
     get_execution,
     list_executions,
     new_key,
+    set_account,
     verify_store,
 )
+from runweave.core._storage.encrypted import _with_key
 from runweave.effect import Inbox, ask, send_signal, wait_for
 from runweave.service import Service
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit.stores import StoreSuite
-from tests.privacy.conftest import files_of
+from tests.privacy.conftest import everything, files_of
 
 KEY, OTHER = new_key(), new_key()
 SECRET = "ada@example.org"
@@ -94,6 +99,59 @@ async def test_no_content_reaches_the_files(tmp_path, mail):
     assert b"run:r-1" in stored
     assert SECRET.encode() not in stored
     assert KEY.removeprefix("rwkey_").encode() not in stored
+
+
+@pytest.mark.contract("B57")
+async def test_a_guess_cannot_be_checked_against_a_digest(plain):
+    @tool(effect="non_idempotent_write", key=lambda args: SECRET, scope="store")
+    async def welcome() -> None:
+        """Send a welcome."""
+
+    def greet(store, id):
+        options = {"id": id, "account": "acme", "labels": {"customer": SECRET}}
+        return execute(lambda run: welcome.run(run=run), grant=[welcome], store=store, **options)
+
+    async def digests(store):
+        return set(re.findall(r"\b[0-9a-f]{32}\b", await everything(store)))
+
+    async def stored_names():
+        return repr(await _with_key(plain.headers))
+
+    guesser, store = MemoryStore(), EncryptedStore(plain, KEY)
+    for each in (guesser, store):
+        await set_account(each, "acme", Budget())
+        await greet(each, "r")
+    guesses, names = await digests(guesser), await stored_names()
+    await store.rotate()
+    for each in (guesser, store):
+        assert (await ops.erase(each, {"customer": SECRET})).runs == ["r"]
+    guesses, names = guesses | await digests(guesser), names + await stored_names()
+
+    assert len(guesses) >= 5  # of the label, the account, the key and both erased ids
+    assert [guess for guess in guesses if guess in names] == []
+    await copy_store(store, copied := EncryptedStore(MemoryStore(), OTHER))
+    for each in (store, copied):
+        for id in ("r", "another"):
+            with pytest.raises(Erased):
+                await greet(each, id)
+
+
+@pytest.mark.contract("B57")
+async def test_an_id_that_looks_like_a_digest_is_given_back_as_it_was(plain):
+    async def wait(run) -> str:
+        return await wait_for(run, "go")
+
+    id, store = "ab" * 16, EncryptedStore(plain, KEY)
+    lease = await store.acquire(id, 60)
+    with pytest.raises(InProgress, match=id):
+        await store.acquire(id, 60)
+    await store.renew(lease, 60)
+    await store.release(lease)
+    async with Service(store, [wait], poll=0.01) as service, asyncio.timeout(60):
+        handle = await service.start(wait, id=id)
+        await send_signal(store, id, "go", "Gone")
+        assert (await handle.result()).output == "Gone"
+    assert [run.id for run in await list_executions(store)] == [id]
 
 
 ROW = "(SELECT entry FROM runweave_entries WHERE seq = {} AND stream = {})"

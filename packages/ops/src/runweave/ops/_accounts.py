@@ -13,16 +13,17 @@ async def change_account(
     tokens: int | Literal["unlimited"] | None = None,
     cost: Decimal | int | str | None = None,
     per: Literal["day", "month", "all"] | None = None,
-) -> None:
-    """Change what is given and keep the rest, creating the account if need be.
+) -> bool:
+    """Change what is given and keep the rest, creating the account if need be. Says if it did.
 
     `"unlimited"` lifts a limit. `set_account` replaces all of them instead.
     """
     try:
         found = await get_account(store, name)
-        limits, period = found.limits.to_json(), found.per
+        limits, period, is_new = found.limits.to_json(), found.per, False
     except NotFound:
-        limits, period = {}, None
+        limits, period, is_new = {}, None, True
     limits |= {r: limit for r, limit in (("tokens", tokens), ("cost", cost)) if limit is not None}
     budget = Budget.from_json({r: limit for r, limit in limits.items() if limit != "unlimited"})
     await set_account(store, name, budget, per=None if per == "all" else per or period)
+    return is_new

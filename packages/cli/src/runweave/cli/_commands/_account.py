@@ -35,8 +35,7 @@ async def account(
         name: The account. Without it, all are listed.
         max_tokens: The most tokens that its runs may use together, or `unlimited`.
         max_cost: The most US dollars that they may spend together, or `unlimited`.
-        per: The period of the limits, by the calendar in UTC. A new account's is `all`, for all
-            time.
+        per: The limits' period, in UTC. Left out, it is kept, or for a new account is all time.
     """
     require_amounts(max_tokens=max_tokens, max_cost=max_cost)
     parse_labels((), name)
@@ -48,9 +47,12 @@ async def account(
         if name is None:
             _say_accounts(await list_accounts(opened), json)
             return
-        if is_change:
-            await ops.change_account(opened, name, tokens=max_tokens, cost=max_cost, per=per)
+        is_new = is_change and await ops.change_account(
+            opened, name, tokens=max_tokens, cost=max_cost, per=per
+        )
         found = await get_account(opened, name)
+    if is_change:
+        note(_what_changed(found, is_new=is_new, has_period=per is not None))
     if json:
         say_json(found.to_json())
         return
@@ -59,6 +61,15 @@ async def account(
     say(f"Limit: {_amounts(found.limits) or 'none'}, {_period(found)}.{renews}")
     say(f"Spent: {_amounts(found.spent) or 'nothing'}.")
     say(f"Reserved for calls in flight: {_amounts(found.reserved) or 'nothing'}.")
+
+
+def _what_changed(account: Account, *, is_new: bool, has_period: bool) -> str:
+    done = f"{'Created' if is_new else 'Changed'} the account {one_line(account.name)}."
+    if has_period:
+        return done
+    verb = "are" if is_new else "are still"
+    other = "--per all for all time" if account.per else "--per day or --per month to renew them"
+    return f"{done} With no --per, its limits {verb} {_period(account)}. Give {other}."
 
 
 def _say_accounts(accounts: list[Account], json: bool) -> None:

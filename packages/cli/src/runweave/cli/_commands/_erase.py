@@ -82,6 +82,12 @@ def _say(done: ops.Erasure, dry_run: bool, *, has_places: bool) -> None:
     if dry_run:
         note(f"Would erase {', '.join(parts)}.")  # so that a pipe gets the names alone
         return
+    if not (done.runs or done.keys or done.streams or done.elsewhere):
+        why = (
+            "" if done.kept else " Nothing has these labels: check their spelling and letter case."
+        )
+        say(f"Nothing was erased.{why}")
+        return
     say(f"Erased {', '.join(parts)}.")
     if done.scrubbed:
         say("The store's files no longer hold them. Backups and copies still do.")

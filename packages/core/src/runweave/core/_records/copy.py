@@ -10,6 +10,8 @@ from .._values.json import JsonObject, canonical_json
 from .erased import KIND as ERASED
 from .erased import is_erased
 from .manifest import Manifest
+from .totals import KIND as SPENDING
+from .totals import is_totals, merge_totals
 from .verify import check_stream
 
 _PAGE = 1000
@@ -22,7 +24,8 @@ async def copy_store(source: Store, target: Store) -> int:
     the job, and brings along what the source has gained. One that is live in either store, has
     another history in the target or is damaged is left alone: once all the rest are copied, the
     first such raises `InProgress`, `Conflict` or `CorruptData`. The source keeps its records, so
-    stop running from it. An execution that was erased in the target is not brought back.
+    stop running from it. An execution that was erased in the target is not brought back. The
+    target's totals of spending become those of both stores.
     """
     for store in (source, target):
         await require_key(store)
@@ -35,15 +38,19 @@ async def copy_store(source: Store, target: Store) -> int:
                         continue
                     await Manifest.load(source, name)
                     ours, theirs = await source.headers(root=name), await target.headers(root=name)
-                    if {h.stream for h in theirs} - {h.stream for h in ours}:
+                    if {h.stream for h in theirs if h.kind != SPENDING} - {h.stream for h in ours}:
                         raise _differs(name)
                     written += await _copy(source, target, ours[::-1], held.lease)
-            elif header := await source.header(name):
+            elif (header := await source.header(name)) and not is_totals(header):
                 if header.kind == ERASED and await target.header(name):
                     continue  # it was erased in both
                 written += await _copy(source, target, [header], None)
         except (Conflict, CorruptData) as refusal:
             refusals.append(refusal)
+    try:
+        await merge_totals(source, target)
+    except CorruptData as refusal:
+        refusals.append(refusal)
     if refusals:
         first = refusals[0]
         message = f"All was copied but for {len(refusals)}. {first}"
@@ -105,9 +112,12 @@ def _continues(
 ) -> bool:
     """Tell whether the target's stream is an earlier copy of the source's, and nothing more."""
     return (
-        (theirs.kind, theirs.root, theirs.created) == (ours.kind, ours.root, ours.created)
-        and theirs.start <= ours.start <= theirs.length <= ours.length
-        and canonical_json(copied) == canonical_json(entries[: len(copied)])
+        ours.kind == theirs.kind == SPENDING
+        or (  # each store may have counted the run itself
+            (theirs.kind, theirs.root, theirs.created) == (ours.kind, ours.root, ours.created)
+            and theirs.start <= ours.start <= theirs.length <= ours.length
+            and canonical_json(copied) == canonical_json(entries[: len(copied)])
+        )
     )
 
 

@@ -26,6 +26,8 @@ class Summary:
     limits: Budget = field(default_factory=Budget)
     usage: Usage = field(default_factory=Usage)
     reserved: Usage = field(default_factory=Usage)
+    billed_elsewhere: Usage = field(default_factory=Usage)
+    """The part of `reserved` that a crash puts on the bill of a run above or below this one."""
     forfeited: Usage = field(default_factory=Usage)
     """The part of `usage` that was reserved for work whose real usage is unknown."""
     control: int = 0
@@ -52,6 +54,10 @@ class Summary:
     def add_spending(self, usage: Usage, time: float, model: str | None = None) -> None:
         self.spent.add(Line(day_of(time), self.account, model), usage.tokens, usage.cost)
 
+    def add_lost_calls(self) -> None:
+        """Add the calls that were in flight to the spending of a run that has died."""
+        self.add_spending(self.reserved._less(self.billed_elsewhere), self.time / 1e6)
+
     @classmethod
     def of(cls, header: Header) -> Self:
         what, stored = f"The execution {execution_of(header)!r}", header.summary
@@ -65,6 +71,7 @@ class Summary:
                 limits=Budget.from_json(stored["limits"]),
                 usage=Usage.from_json(stored["usage"]),
                 reserved=Usage.from_json(stored["reserved"]),
+                billed_elsewhere=Usage.from_json(stored.get("billed_elsewhere", {})),
                 forfeited=Usage.from_json(stored.get("forfeited", {})),
                 control=int(stored["control"]),
                 time=int(stored["time"]),
@@ -96,6 +103,8 @@ class Summary:
             stored["metadata_at"] = self.metadata_at
         rare: JsonObject = {"forfeited": self.forfeited.to_json(), "accounts": self.child_budgets}
         rare |= {"account": self.account, "labels": self.labels}
+        if self.billed_elsewhere._amounts:
+            rare["billed_elsewhere"] = self.billed_elsewhere.to_json()
         if self.waits or self.wakes_at:
             rare["waits"] = [wait.to_json() for wait in self.waits]
             rare["wakes_at"] = self.wakes_at and self.wakes_at.isoformat()

@@ -12,6 +12,8 @@ from .._storage.protocol import Append, Store
 from .._values.clock import Clock
 from .marks import Marks
 
+_NOTHING = Usage()
+
 
 class Attribution:
     """The account and labels of one invocation, and the writes that they add to its commits."""
@@ -23,33 +25,54 @@ class Attribution:
         self._allowance: Allowance | None = None
         self._appends: list[Append] = []
         self._has_spent = False
+        self._parent: Attribution | None = None
+        self._spawned: set[Meter] = set()
 
     def restore(self, summary: Summary) -> None:
         """Take on the stored marks, and count the calls that a dead owner had in flight."""
         self.marks = Marks(summary.account, summary.labels).joined(self.marks, self._id)
         self._summary = summary
         if summary.reserved.tokens or summary.reserved.cost:
-            self._count(summary.reserved, summary.time / 1e6)
+            summary.add_lost_calls()
+            self._mark_spent()
 
     def index(self, kind: str, stored: Container[str]) -> None:
         """List the execution under its marks with the next commit, unless that is `stored`."""
         kinds = index_kinds(kind, self.marks.account, self.marks.labels)
         self._appends += index_appends(self._id, kinds, stored)
 
-    async def open(self, store: Store, summary: Summary, *, is_paid_above: bool) -> None:
+    async def open(self, store: Store, summary: Summary, parent: "Attribution | None") -> None:
         """Begin to count spending, and take a share of the account unless a parent has one."""
         self._summary, account = summary, self.marks.account
         summary.account, summary.labels = account, self.marks.labels
         self._meter._on_spend = self._note_spending
-        if account is not None and not is_paid_above:
+        self._parent = parent
+        if parent is not None:
+            with self._meter._lock:
+                parent._spawned.add(self._meter)
+        if account is not None and not self._is_paid_above():
             self._allowance = Allowance(store, account, self._id, self._meter, self._clock)
             await self._allowance.open()
 
-    def _note_spending(self, amounts: Amounts, model: str | None) -> None:
-        self._count(Usage._of(amounts), self._clock.time(), model)
+    def _is_paid_above(self) -> bool:
+        return self._parent is not None and self._parent.marks.account is not None
 
-    def _count(self, usage: Usage, time: float, model: str | None = None) -> None:
-        self._summary.add_spending(usage, time, model)
+    def billed_elsewhere(self) -> Usage:
+        """Give the calls in flight that another run answers for. Hold the meter's lock.
+
+        A spawned run's are reserved in its parent too, and a crash must bill them once: to the run
+        that draws on the account, or if no account is above it, to the spawned run.
+        """
+        if self._is_paid_above():
+            return self._meter.reserved
+        below = self._spawned if self.marks.account is None else ()
+        return sum((meter.reserved for meter in below), _NOTHING)
+
+    def _note_spending(self, amounts: Amounts, model: str | None) -> None:
+        self._summary.add_spending(Usage._of(amounts), self._clock.time(), model)
+        self._mark_spent()
+
+    def _mark_spent(self) -> None:
         if not self._has_spent:
             self._has_spent = True
             self._appends.append(mark_uncounted(self._id))
@@ -64,5 +87,8 @@ class Attribution:
             await self._allowance.tick(poll)
 
     async def close(self) -> None:
+        if self._parent is not None:
+            with self._meter._lock:
+                self._parent._spawned.discard(self._meter)
         if self._allowance is not None:
             await self._allowance.close()

@@ -196,8 +196,8 @@ class Execution:
             await self._restore(self.store, budget)
             self._attribution.index(self._kind, self._manifest)
             if self._kind == "run":  # a spawned one spends through the meter of its parent
-                is_paid = bool(self._parent and self._parent._attribution.marks.account)
-                await self._attribution.open(self.store, self._summary, is_paid_above=is_paid)
+                above = self._parent._attribution if self._parent else None
+                await self._attribution.open(self.store, self._summary, above)
         except BaseException as error:
             if isinstance(error, CorruptData):
                 self._fail_with_parent(error)
@@ -387,6 +387,7 @@ class Execution:
         with meter._lock:
             self._stored_meter = meter.usage, meter.reserved
             summary.usage, summary.reserved = self._usage(), self._stored_meter[1]
+            summary.billed_elsewhere = self._attribution.billed_elsewhere()
             if meter._forfeited._amounts != summary.forfeited._amounts:
                 summary.forfeited = meter._forfeited
                 self._commit_fields["forfeited"] = summary.forfeited.to_json()

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from .._values.clock import clock_of
-from .._values.errors import Conflict, CorruptData, EncryptionKeyError
+from .._values.errors import Conflict, CorruptData, EncryptionKeyError, StoreError
 from .._values.json import JsonObject, load_entry
 from .checksums import damaged
 from .key_ring import Key, KeyRing, damaged_ring
@@ -28,7 +28,8 @@ class EncryptedStore:
     store, and the first locks a new one. The store must be empty or encrypted already. Otherwise,
     or with a wrong key, every use raises `EncryptionKeyError`. An entry that is changed, or moved
     to another stream or offset, raises `CorruptData`. Names, kinds, roots, statuses, lengths and
-    times stay in the clear. `async with` opens the wrapped store, if that needs opening.
+    times stay in the clear, but for the digests in them. `async with` opens the wrapped store, if
+    that needs opening.
     """
 
     _checks_key = True
@@ -47,7 +48,8 @@ class EncryptedStore:
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
         if name not in _OPTIONAL:
             raise AttributeError(name)
-        return partial(self._unlocked, getattr(self._store, name))
+        method = getattr(self._store, name)
+        return partial(self._statuses if name == "statuses" else self._unlocked, method)
 
     async def __aenter__(self) -> Self:
         if isinstance(self._store, AbstractAsyncContextManager):
@@ -85,30 +87,34 @@ class EncryptedStore:
         """As `Store.append`."""
         ring = self._ring or await self._load_ring()
         encrypted = [await self._encrypt(ring, append) for append in appends]
-        await _with_key(self._store.append, encrypted, lease=lease)
+        await self._unlocked(self._store.append, encrypted, lease=lease and _hide(ring, lease))
 
     async def read(self, stream: str, start: int = 0, limit: int | None = None) -> list[JsonObject]:
         """As `Store.read`."""
         # Only the header tells the offset of the first entry, since earlier ones may be deleted.
-        header = await self._unlocked(self._store.header, stream)
+        name = await self._stored_name(stream)
+        header = await self._unlocked(self._store.header, name)
         while header is not None and stream != KEY_RING:
             first = max(start, header.start)
-            stored = await _with_key(self._store.read, stream, first, limit)
+            stored = await self._unlocked(self._store.read, name, first, limit)
             try:
                 return [await self._decrypt(stream, *pair) for pair in enumerate(stored, first)]
             except CorruptData:
-                before, header = header, await _with_key(self._store.header, stream)
+                before, header = header, await self._unlocked(self._store.header, name)
                 if header and (header.position, header.start) == (before.position, before.start):
                     raise
         return []
 
     async def header(self, stream: str) -> Header | None:
         """As `Store.header`."""
-        found = await self._unlocked(self._store.header, stream)
+        found = await self._unlocked(self._store.header, await self._stored_name(stream))
         return await self._decrypt_header(found) if found and stream != KEY_RING else None
 
     async def headers(self, **filters: Any) -> list[Header]:
         """As `Store.headers`."""
+        for field in ("kind", "root"):
+            if filters.get(field):
+                filters[field] = await self._stored_name(filters[field])
         found = await self._unlocked(self._store.headers, **filters)
         # The ring is the oldest stream, so leaving it out shortens only the last page.
         return [await self._decrypt_header(each) for each in found if each.stream != KEY_RING]
@@ -117,38 +123,61 @@ class EncryptedStore:
         self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
     ) -> None:
         """As `Store.delete`."""
-        names = [name for name in streams if name != KEY_RING]
-        await self._unlocked(self._store.delete, names, upto=upto, lease=lease)
+        ring = self._ring or await self._load_ring()
+        names = [ring.hide(name) for name in streams if name != KEY_RING]
+        await self._unlocked(
+            self._store.delete, names, upto=upto, lease=lease and _hide(ring, lease)
+        )
 
     async def acquire(self, name: str, seconds: float) -> Lease:
         """As `Store.acquire`."""
-        return await self._unlocked(self._store.acquire, name, seconds)
+        lease = await self._unlocked(self._store.acquire, await self._stored_name(name), seconds)
+        return replace(lease, name=name)
 
     async def renew(self, lease: Lease, seconds: float) -> None:
         """As `Store.renew`."""
-        await self._unlocked(self._store.renew, lease, seconds)
+        ring = self._ring or await self._load_ring()
+        await self._unlocked(self._store.renew, _hide(ring, lease), seconds)
 
     async def release(self, lease: Lease) -> None:
         """As `Store.release`."""
-        await self._unlocked(self._store.release, lease)
+        ring = self._ring or await self._load_ring()
+        await self._unlocked(self._store.release, _hide(ring, lease))
 
     async def leased_until(self, name: str) -> float | None:
         """As `Store.leased_until`."""
-        return await self._unlocked(self._store.leased_until, name)
+        return await self._unlocked(self._store.leased_until, await self._stored_name(name))
+
+    async def _statuses(
+        self, method: Callable[..., Awaitable[Any]], *args: Any, **named: Any
+    ) -> list[tuple[str, str, int]]:
+        ring = self._ring or await self._load_ring()
+        found = await self._unlocked(method, *args, **named)
+        return [(ring.reveal(name), status, length) for name, status, length in found]
+
+    async def _stored_name(self, name: str) -> str:
+        return (self._ring or await self._load_ring()).hide(name)
 
     async def _unlocked(self, method: Callable[..., Awaitable[T]], *args: Any, **named: Any) -> T:
-        if self._ring is None:
-            await self._load_ring()
-        return await _with_key(method, *args, **named)
+        """Call the wrapped store. What it raises speaks of names as the caller knows them."""
+        ring = self._ring or await self._load_ring()
+        try:
+            return await _with_key(method, *args, **named)
+        except StoreError as error:
+            if (message := ring.reveal(error.message)) == error.message:
+                raise
+            facts = {k: ring.reveal(v) if type(v) is str else v for k, v in error.metadata.items()}
+            raise type(error)(message, metadata=facts) from None
 
     async def _encrypt(self, ring: KeyRing, append: Append) -> Append:
         stream, first, model = append.stream, append.expected, append.copy_of
-        if model and model.start and not await _with_key(self._store.header, stream):
+        if model and model.start and not await _with_key(self._store.header, ring.hide(stream)):
             first = model.start
         append = copy(append)
         append.rows = [ring.encrypt(stream, *pair) for pair in enumerate(append.rows, first)]
         append.summary = append.summary and ring.encrypt(stream, _SUMMARY, append.summary)
-        append.copy_of = model and replace(model, summary={})
+        append.stream, append.kind, append.root = _names(ring.hide, append)
+        append.copy_of = model and replace(_renamed(ring.hide, model), summary={})
         return append
 
     async def _decrypt(self, stream: str, place: int | str, stored: JsonObject) -> JsonObject:
@@ -163,6 +192,7 @@ class EncryptedStore:
         raise damaged(stream, offset, f"{part} {fault}")
 
     async def _decrypt_header(self, header: Header) -> Header:
+        header = _renamed((self._ring or await self._load_ring()).reveal, header)
         if not header.summary:
             return header
         try:
@@ -203,6 +233,26 @@ class EncryptedStore:
 def beneath_encryption(store: Store) -> Store:
     """Give the store that keeps the leases of `store`, which are not encrypted."""
     return store._store if isinstance(store, EncryptedStore) else store
+
+
+def stored_lease(store: Store, lease: Lease) -> Lease:
+    """Give a lease that was taken from `store`, as the store beneath its encryption knows it."""
+    return _hide(store._ring, lease) if isinstance(store, EncryptedStore) and store._ring else lease
+
+
+def _hide(ring: KeyRing, lease: Lease) -> Lease:
+    return replace(lease, name=ring.hide(lease.name))
+
+
+def _names(
+    convert: Callable[[str], str], of: Append | Header
+) -> tuple[str, str | None, str | None]:
+    return convert(of.stream), of.kind and convert(of.kind), of.root and convert(of.root)
+
+
+def _renamed(convert: Callable[[str], str], header: Header) -> Header:
+    stream, kind, root = _names(convert, header)
+    return replace(header, stream=stream, kind=kind, root=root)
 
 
 async def is_encrypted(store: Store) -> bool:

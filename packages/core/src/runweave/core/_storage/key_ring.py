@@ -7,6 +7,9 @@ BASE64 holds a random nonce of 12 bytes, the ciphertext and its tag. The ring ha
 key for each generation, and rotation adds one. Each stream's key is the HMAC-SHA256 of its name
 under a data key, which binds an entry to its stream and keeps any one key far from the limit on
 random nonces. The entry's offset, or the word `summary`, is the associated data.
+
+A digest in a name is 32 hex digits, which is one block of AES. It is stored as that block's
+encryption under the first data key, so that a guess at what it stands for cannot be checked.
 """
 
 import base64
@@ -14,6 +17,7 @@ import hmac
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Self
 
 from .._values.errors import CorruptData, EncryptionKeyError
@@ -23,6 +27,7 @@ from .locked import CIPHERTEXT
 _PREFIX = "rwkey_"
 _KEY_BYTES = 32
 _NONCE_BYTES = 12
+_DIGEST = re.compile("(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 
 
 def new_key() -> str:
@@ -74,6 +79,7 @@ class KeyRing:
 
     def __init__(self, data_keys: Sequence[bytes] = ()) -> None:
         self._data_keys = tuple(data_keys)
+        self._block = lru_cache(maxsize=4096)(self._convert_block)
 
     @classmethod
     def unlock(cls, entry: JsonObject, keys: Sequence[Key]) -> Self:
@@ -81,7 +87,7 @@ class KeyRing:
         if not all(isinstance(entry.get(name), str) for name in ("key", "data_keys")):
             raise damaged_ring("damaged")
         for key in keys:
-            if data := key.cipher.decrypt(entry["data_keys"], "ring"):
+            if data := key.cipher.decrypt(entry["data_keys"], "data_keys"):
                 return cls([data[at : at + _KEY_BYTES] for at in range(0, len(data), _KEY_BYTES)])
         if entry["key"] in (key.fingerprint for key in keys):
             raise damaged_ring("damaged")
@@ -93,7 +99,7 @@ class KeyRing:
 
     def lock(self, key: Key) -> JsonObject:
         """Give the entry that stores this ring under a key."""
-        locked = key.cipher.encrypt(b"".join(self._data_keys), "ring")
+        locked = key.cipher.encrypt(b"".join(self._data_keys), "data_keys")
         return {"key": key.fingerprint, "data_keys": locked}
 
     def grown(self) -> Self:
@@ -112,6 +118,22 @@ class KeyRing:
             return None
         data = self._cipher(int(generation), stream).decrypt(sealed, str(place))
         return None if data is None else data.decode()
+
+    def hide(self, name: str) -> str:
+        """Give a name, kind or root as it is stored: with its digests encrypted."""
+        return _DIGEST.sub(lambda found: self._block(found[0], True), name)
+
+    def reveal(self, stored: str) -> str:
+        """Undo `hide`."""
+        return _DIGEST.sub(lambda found: self._block(found[0], False), stored)
+
+    def _convert_block(self, digits: str, encrypts: bool) -> str:
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+        key = hmac.digest(self._data_keys[0], b"\0names", "sha256")  # no stream has this name
+        cipher = Cipher(algorithms.AES(key), modes.ECB())  # one block, the same each time
+        context = cipher.encryptor() if encrypts else cipher.decryptor()
+        return context.update(bytes.fromhex(digits)).hex()
 
     def _cipher(self, generation: int, stream: str) -> _Cipher:
         return _Cipher(self._data_keys[generation], stream)

@@ -17,7 +17,7 @@ import anyio
 from .._values.clock import SYSTEM_CLOCK, Clock
 from .._values.errors import InProgress, InvalidInput, LeaseLost, StoreError
 from .._values.thread import ThreadCall
-from .encrypted import beneath_encryption
+from .encrypted import beneath_encryption, stored_lease
 from .group_commit import GroupStore
 from .locked import require_key
 from .memory import MemoryStore
@@ -130,7 +130,8 @@ class HeldLease:
     async def _move_to_thread(self, threads: list[ThreadCall]) -> None:
         """Start a renewal thread, and wait until it has taken over the lease."""
         self._heartbeat.cancel()
-        renewer = _RenewalThread(self._bare, self.lease, self._policy, threads)
+        lease = stored_lease(self._store, self.lease)
+        renewer = _RenewalThread(self._bare, lease, self._policy, threads)
         with anyio.move_on_after(GRACE, shield=True):
             try:
                 # A store may tie a lease to whoever renewed it last, so finish ours first.
