@@ -1,15 +1,17 @@
-"""Spends from the account `acme` until it is spent: `python -m ... STORE RECORD NAME DEATH`.
+"""Processes that spend from the account `acme` until it is spent: `python -m ... STORE RECORD`.
 
-It begins on a line of input. Each model call first appends its tokens to the file RECORD. DEATH is
-the moment at which the process gets SIGKILL, such as `call-3` or `write-5`.
+Eight begin together, and four of them get SIGKILL. Each model call first appends its tokens to the
+file RECORD. It prints their exit codes. They are forked, so that the imports are paid for once.
 """
 
 import asyncio
 import itertools
+import multiprocessing
 import os
 import random
 import signal
 import sys
+from functools import partial
 
 from runweave import BudgetExceeded
 from runweave.core import Leasing
@@ -17,6 +19,8 @@ from runweave.effect import Recovery
 from runweave.model import OutputLimits
 from runweave.ops import open_store
 from tests.accounts.conftest import chatter
+
+DEATHS = ["call-1", "call-4", "write-1", "write-6"]
 
 
 class Record:
@@ -27,7 +31,7 @@ class Record:
         os.write(self.file, b"%d\n" % tokens)
 
 
-async def main(location, record, name, death):
+async def spend(location, record, name, death, go_on):
     calls, writes, pauses = itertools.count(1), itertools.count(1), random.Random(name)
 
     def die_at(moment):
@@ -51,14 +55,33 @@ async def main(location, record, name, death):
             except BudgetExceeded as error:
                 assert error.account == "acme"
                 return
+            while not go_on.value:  # so that the others are left enough to die on
+                await asyncio.sleep(0.05)
 
     agent = chatter(Record(record), 3, during=during, output=OutputLimits(usual=60))
     async with open_store(location) as store:
         store_append, store.append = store.append, append
-        print("ready", flush=True)
-        await asyncio.to_thread(sys.stdin.readline)
         await asyncio.gather(chats(0), chats(1))
 
 
+def main(location, record):
+    forks = multiprocessing.get_context("fork")
+    go_on = forks.RawValue("b", False)
+
+    def start(number, death=None):
+        work = partial(spend, location, record, f"p{number}", death, go_on)
+        (process := forks.Process(target=lambda: asyncio.run(work()))).start()
+        return process
+
+    processes = [start(*each) for each in enumerate([*DEATHS, None, None, None, None])]
+    for process in processes[: len(DEATHS)]:
+        process.join()
+    go_on.value = True
+    processes += [start(1), start(3)]  # the holds of the other two are left to be reclaimed
+    for process in processes:
+        process.join()
+        print(process.exitcode)
+
+
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -1,10 +1,10 @@
 """Eight processes spend from one account. A file outside the store has the calls that went out."""
 
 import asyncio
+import os
 import signal
 import sys
 from asyncio.subprocess import PIPE
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,8 +12,7 @@ import pytest
 from runweave import Budget, ops
 from runweave.core import get_account, set_account, verify_store
 
-LIMIT = 30_000
-DEATHS = ["call-1", "call-4", "write-1", "write-6", "never", "never", "never", "never"]
+LIMIT = 7_000
 LARGEST_CALL = 250  # what one reserves: the estimate of its prompt, and 60 tokens of output
 
 
@@ -30,37 +29,25 @@ def location(request, tmp_path):
 @pytest.mark.contract("B2", "B3", "B4")
 async def test_the_calls_that_go_out_never_pass_the_limit(plain, location, tmp_path):
     await set_account(plain, "acme", Budget(tokens=LIMIT))
-    record, processes = tmp_path / "calls", []
-
-    async def start(name, death):
-        command = [sys.executable, "-m", "tests.accounts.spender", location, record, name, death]
-        process = await asyncio.create_subprocess_exec(
-            *command, cwd=Path(__file__).parents[2], stdin=PIPE, stdout=PIPE
-        )
-        processes.append(process)
-        assert await process.stdout.readline() == b"ready\n"
-        return process
-
-    async def finish(process, successor=None):
-        await process.communicate(b"go\n")
-        return [process.returncode, *(await finish(successor) if successor else ())]
-
+    command = [
+        sys.executable,
+        "-m",
+        "tests.accounts.spender",
+        location,
+        record := tmp_path / "calls",
+    ]
+    spenders = await asyncio.create_subprocess_exec(
+        *command, cwd=Path(__file__).parents[2], stdout=PIPE, start_new_session=True
+    )
     try:
         async with asyncio.timeout(240):
-            eight = await asyncio.gather(*(start(f"p{n}", at) for n, at in enumerate(DEATHS)))
-            # Two of the dead are resumed, and the holds of two are left to be reclaimed.
-            successors = {1: await start("p1", "never"), 3: await start("p3", "never")}
-            codes = await asyncio.gather(
-                *(finish(p, successors.get(n)) for n, p in enumerate(eight))
-            )
+            codes = list(map(int, (await spenders.communicate())[0].split()))
     finally:
-        for process in processes:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+        if spenders.returncode is None:
+            os.killpg(spenders.pid, signal.SIGKILL)
+            await spenders.wait()
 
-    killed = -signal.SIGKILL
-    assert codes == [[killed], [killed, 0], [killed], [killed, 0], [0], [0], [0], [0]]
+    assert codes == [-signal.SIGKILL] * 4 + [0] * 6
     sent = sum(map(int, record.read_text().split()))
     account = await get_account(plain, "acme")
     assert sent <= account.spent.tokens <= LIMIT
