@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from runweave import DeadlineExceeded, Inbox, MemoryStore, Run, execute, tool
-from runweave.core import InProgress, Leasing, block_on
+from runweave.core import EncryptedStore, InProgress, Leasing, block_on, new_key
 from runweave.store_postgres import PostgresStore
 from runweave.store_sqlite import SqliteStore
 from runweave.workflow import Workflow, step
@@ -34,7 +34,8 @@ class OwnStore:
 class Stuck:
     """A write that cancels its run, and goes on until it is let go."""
 
-    def __init__(self, kind):
+    def __init__(self, kind, id="r"):
+        self.id = id
         self.go, self.entries = threading.Event(), 0
 
         def write(n: int) -> None:
@@ -52,12 +53,14 @@ class Stuck:
             await (self.tool.run({"n": 1}, run=run) if self.tool else self.workflow.run(1, run=run))
 
         with suppress(DeadlineExceeded):
-            await execute(work, "job", [self.tool or self.workflow], store=store, id="r", **options)
+            await execute(
+                work, "job", [self.tool or self.workflow], store=store, id=self.id, **options
+            )
 
     def finish(self):
         self.go.set()
         for thread in threading.enumerate():
-            if thread.name == "runweave lease on r":
+            if thread.name.startswith("runweave lease on "):
                 thread.join()
 
 
@@ -106,6 +109,17 @@ def test_the_id_is_leased_until_the_thread_ends(store, kind, enter):
     assert enter(lambda: store.leased_until("r"), store) is None
     assert [item.kind for item in enter(Inbox(store).items, store)] == ["in_doubt"]
     assert stuck.entries == 1
+
+
+@pytest.mark.contract("B57")
+def test_the_thread_releases_a_lease_whose_name_is_encrypted():
+    stuck, store = Stuck("tool", id="ab" * 16), EncryptedStore(MemoryStore(), new_key())
+    try:
+        asyncio.run(stuck.start(store))
+        assert asyncio.run(store.leased_until(stuck.id)) is not None
+    finally:
+        stuck.finish()
+    assert asyncio.run(store.leased_until(stuck.id)) is None
 
 
 def test_the_lease_is_renewed_after_the_loop_has_closed():

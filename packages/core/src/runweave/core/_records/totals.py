@@ -123,7 +123,8 @@ async def _difference(source: Store, target: Store) -> Lines:
 
 async def _counted_runs(store: Store) -> dict[str, Lines]:
     """Give, for each run that has spent, its lines as far as they are in the totals."""
-    found, before = {}, None
+    found: dict[str, Lines] = {}
+    before = None
     while page := await store.headers(kind=KIND, before=before, limit=_PAGE):
         found |= {header.root or "": _lines(header) for header in page}
         before = page[-1].position
