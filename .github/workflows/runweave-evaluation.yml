@@ -160,7 +160,8 @@ jobs:
           CANDIDATE_VERSION: ${{ inputs.candidate-version }}
           ARTIFACT_NAME: ${{ inputs.artifact-name }}
         run: |
-          hash=$({ printf '%s\0' "$CANDIDATE_VERSION" "$ARTIFACT_NAME"; cat -- "$DATASET"; } | sha256sum)
+          cases() { if [ -d "$DATASET" ]; then ls -- "$DATASET"; else cat -- "$DATASET"; fi; }
+          hash=$({ printf '%s\0' "$CANDIDATE_VERSION" "$ARTIFACT_NAME"; cases; } | sha256sum)
           echo "prefix=runweave-eval-$GITHUB_SHA-${hash%% *}-" >>"$GITHUB_OUTPUT"
 
       # A saved cache never changes, so each attempt saves its own and restores the latest.
@@ -214,7 +215,7 @@ jobs:
           if [ "$SHOW_STDERR" = true ]; then flags+=(--show-stderr); fi
           reports="$RUNNER_TEMP/reports"
           exec "$RUNNER_TEMP/runweave/bin/runweave-eval" experiment "${flags[@]}" \
-            --cache-dir "$RUNNER_TEMP/trials" --output "$reports/report.json" \
+            --cache-dir "$RUNNER_TEMP/trials" --no-cache-outputs --output "$reports/report.json" \
             --junit "$reports/junit.xml" --markdown "$reports/summary.md" \
             -- bash -eo pipefail -c "$CANDIDATE_COMMAND"
 

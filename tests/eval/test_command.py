@@ -117,7 +117,7 @@ def test_a_regression_exits_2_and_still_writes_every_report():
         (["--dataset", "absent\x1b.jsonl"], r"absent\x1b.jsonl does not exist"),
         (["--scorer", "cases.py:x"], "cases.py did not load (SyntaxError)"),
         (["--dataset", "numbered.jsonl"], "line 1: A case's id must be a string. Put it in quotes"),
-        (["--dataset", "."], "Is a directory"),
+        (["--dataset", "."], "would be read as cases"),
         (["--dataset", "bad.jsonl"], "bad.jsonl, line 7: "),
         (["--baseline", "cases.jsonl"], "invalid artifact"),
         (["--baseline", "old.json", "--dataset-name", "e"], "was 'd' for the baseline"),

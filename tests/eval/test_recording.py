@@ -280,3 +280,47 @@ def test_the_command_catches_the_prompt_that_refunds_first(tmp_path, monkeypatch
     assert Path("refunds.log").read_text().count("refunded") == 1
     main([*gate, "--real=refund"])
     assert Path("refunds.log").read_text().count("refunded") == 2
+
+
+@pytest.mark.contract("E124")
+@pytest.mark.parametrize(
+    ("held", "secret"),
+    [
+        ({"password": "correct horse"}, "correct horse"),
+        ({"user": {"clientSecret": "opensesame"}}, "opensesame"),
+        ({"X-Api-Key": "0a1b2c3d4e"}, "0a1b2c3d4e"),
+        ('{"access_token": "opensesame"}', "opensesame"),
+        ("postgresql://admin:opensesame@db/shop", "opensesame"),
+        ("/reset?token=opensesame&page=2", "opensesame"),
+        ("My password is Tr0ub4dor.", "Tr0ub4dor"),
+        ("Card 4111 1111 1111 1111.", "4111 1111 1111 1111"),
+        ("378282246310005", "378282246310005"),
+        ("eyJhbGc.eyJzdWI.c2ln", "eyJhbGc.eyJzdWI.c2ln"),
+        ("-----BEGIN RSA PRIVATE KEY-----\nMIIEow+/\n-----END RSA PRIVATE KEY-----", "MIIEow"),
+    ],
+)
+async def test_a_secret_is_replaced_wherever_it_appears(held, secret):
+    @tool(effect="read_only")
+    async def account() -> object:
+        """Give the account."""
+        return held
+
+    agent = Shop().agent(("account", {}), tools=[account])
+    case = await recorded(agent, "Help" if secret == "MIIEow" else f"Try {secret} please")
+
+    assert secret not in json.dumps(case.to_json())
+    assert (await trial(agent, case))[0].status == "passed"
+
+
+@pytest.mark.contract("E124")
+async def test_what_only_looks_like_a_secret_is_kept():
+    said = "My password is wrong. Order 4111111111111112, spin=3, tokens=5, http://shop:80/a"
+    assert (await recorded(Shop().agent(), said)).input == said
+
+
+async def test_a_conversation_is_refused_with_the_way_to_its_replies():
+    async with Service(store := MemoryStore(), [agent := Shop().agent()]) as service:
+        chat = service.conversation(agent, "c")
+        await chat.reply(await chat.send("Hi"))
+        with pytest.raises(InvalidInput, match=f"--label runweave.conversation={chat.key}"):
+            await case_from_run(store, chat.key)

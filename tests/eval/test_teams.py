@@ -212,3 +212,82 @@ async def test_only_target_errors_are_retried_and_the_report_says_so(tmp_path):
     ]
     assert later.trials == retried.trials
     assert "Run again after a target error: 1 trial." in str(Gates().check(later))
+
+
+@pytest.mark.contract("E116")
+async def test_a_pass_names_the_changed_cases_that_fail():
+    baseline = await report(cases("a", "b"))
+    edited = await report(cases("a", Case("b", "other", True)), wrong="b")
+    assert str(LOOSE.check(edited, baseline=baseline)).endswith("but with 1 changed case failing")
+
+    old = Report(baseline.plan, [replace(t, case_digest=None) for t in baseline.trials])
+    easier = await report(cases("a", Case("b", "other", True)))
+    assert str(LOOSE.check(easier, baseline=old)).endswith("another dataset than the baseline's")
+
+
+@pytest.mark.contract("E125")
+def test_a_folder_joins_the_cases_of_its_files(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("evals").mkdir()
+    Path("evals/real.jsonl").write_text('{"id": "a", "input": "x", "expected": "x"}')
+    Path("evals/sheet.CSV").write_text("id,input,expected\nb,x,x\n")
+    Path("evals/hand.yaml").write_text("- {id: c, input: x, expected: x}")
+    Path("evals/echo.py").write_text("def echo(input): return input")
+    words = ["run", "--target", "evals/echo.py:echo", "--candidate-version", "1"]
+    words += ["--dataset", "other.csv", "--dataset", "evals/", "--output"]
+
+    assert main([*words, "report.json"]) == 0
+    assert "Only the last --dataset counts" in capsys.readouterr().err
+    done = Report.load("report.json")
+    assert (done.plan.dataset.name, [*done.by_case()]) == ("evals", ["a", "b", "c"])
+    assert main([*words, "evals/report.json"]) == 1
+    Path("evals/more.yml").write_text("- {id: c, input: y}")
+    with pytest.raises(InvalidInput, match=r"'c' is in .*hand.yaml and .*more.yml"):
+        Dataset.load("evals")
+
+
+@pytest.mark.contract("E126")
+async def test_a_written_reference_is_checked_beside_the_calls():
+    written = Case("written", "Hi", "Never said", calls=[])
+    listed = Case("listed", "Hi", calls=[]), replace(written, id="recorded", recorded=True)
+    done = await run(Shop().agent(), cases(written, *listed))
+    assert [trial.case_id for trial in done.trials if trial.status != "passed"] == ["written"]
+
+
+@pytest.mark.contract("E126")
+async def test_a_misspelt_ban_does_not_pass_in_silence():
+    bans = [never_called("refnd"), never_called("refund", {"amout": 20}), never_called("wire")]
+    with pytest.warns(UserWarning, match="names refnd.*Did you mean refund") as warned:
+        done = await run(Shop().agent(REFUND), cases("a"), scorers=bans, stand_ins={"*": "ok"})
+
+    assert len(warned) == 1
+    assert (
+        done.trials[0].scores[1].rationale == "refund has no argument amout. Did you mean amount?"
+    )
+    assert not done.trials[0].scores[1].passed
+
+
+@pytest.mark.contract("E127")
+async def test_a_cache_without_outputs_resumes_and_holds_no_content(tmp_path):
+    ran, options = [], {"cache_dir": tmp_path, "cache_outputs": False}
+
+    async def target(input):
+        ran.append(input)
+        return "private"
+
+    for _ in range(2):
+        assert (await run(target, dataset(1, expected="private"), **options)).summary.passed == 1
+    assert (await run(target, dataset(1, expected="other"), **options)).summary.passed == 0
+    more = [exact_match(name="again")]
+    assert (
+        await run(target, dataset(1, expected="private"), scorers=more, **options)
+    ).summary.passed
+
+    assert len(ran) == 3
+    assert ["private" in path.read_text() for path in tmp_path.rglob("*.json")] == [False] * 3
+    with pytest.raises(InvalidInput, match="no outputs"):
+        await run(target, dataset(1), keep_failures=True, **options)
+    await run(target, dataset(1), cache_dir=tmp_path)
+    assert [path.read_text() for path in tmp_path.rglob(".gitignore")] == ["*\n"]
+    workflow = Path(__file__).parents[2] / ".github/workflows/runweave-evaluation.yml"
+    assert "--no-cache-outputs" in workflow.read_text()

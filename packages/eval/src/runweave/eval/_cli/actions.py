@@ -47,6 +47,10 @@ def prepare_outputs(read: Sequence[str | None], output: str | None, decision: De
                 continue  # a device or a pipe
             if str(path) in taken:
                 raise InvalidInput(f"--{flag} would overwrite {given}. Name another file.")
+            if str(path.parent) in taken and path.suffix.lower() == ".json":
+                raise InvalidInput(
+                    f"{given} would be read as cases. Put --{flag} in another folder."
+                )
             taken.add(str(path))
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.is_dir() or not os.access(path.parent, os.W_OK):
@@ -95,7 +99,7 @@ def run_trials(
     async def work(progress: Progress | None) -> Report:
         async with store or nullcontext() as opened:
             options: RunOptions = {} if opened is None else {"store": opened}
-            kept = args.cache_dir, args.retry_errors, args.keep_failures
+            kept = args.cache_dir, not args.no_cache_outputs, args.retry_errors, args.keep_failures
             return await evaluation.run(options, args.concurrency, *kept, progress)
 
     logger = "runweave.eval" if own.target else "runweave.eval.scorer"  # a program has its stderr

@@ -159,4 +159,8 @@ def _call(words: list[str], prog: str) -> Verdict | None:
     elif words[end + 1 :] and chosen in (compare, merge, add):
         raise InvalidInput(f"`{words[0]}` starts no program. Remove what follows `--`.")
     verdict: Verdict | None = chosen(*bound.args, **bound.kwargs)
+    if sum(word.partition("=")[0] == "--dataset" for word in words[:end]) > 1:
+        print(
+            "Only the last --dataset counts. For several files, name their folder.", file=sys.stderr
+        )
     return verdict

@@ -35,7 +35,7 @@ def many(help: str, metavar: str) -> Parameter:
 @Parameter(name="*", group="Trials")
 @dataclass(frozen=True, kw_only=True)
 class Trials:
-    dataset: Annotated[str, file("The cases, as JSON Lines, JSON, CSV or YAML.")]
+    dataset: Annotated[str, file("The cases: JSON Lines, JSON, CSV or YAML, or a folder of them.")]
     dataset_name: Annotated[str | None, flag("By default its file's.", metavar="NAME")] = None
     dataset_version: Annotated[str, flag("The dataset's version.", metavar="VERSION")] = "1"
     candidate_version: Annotated[str, flag("New for each change.", metavar="VERSION")]
@@ -49,6 +49,9 @@ class Trials:
         bool, Parameter(help="Put the outputs and calls of failing trials in the reports.")
     ] = False
     cache_dir: Annotated[str | None, flag("Keep trials here, to resume.", metavar="FOLDER")] = None
+    no_cache_outputs: Annotated[
+        bool, Parameter(help="Cache only scores, so a new scorer runs the target again.")
+    ] = False
     retry_errors: Annotated[bool, Parameter(help="Run cached target errors again.")] = False
     score_threshold: Annotated[float | None, flag("The score that passes (1).", float)] = None
     concurrency: Annotated[int, flag("Trials at once.", int)] = 4

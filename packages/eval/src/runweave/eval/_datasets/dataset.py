@@ -1,5 +1,6 @@
 """Versioned sets of cases."""
 
+import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from runweave.core import InvalidInput, digest
 from .._inputs.case import Case
 from .._inputs.files import StrPath
 from .._inputs.validation import require_name
-from .reading import read_cases
+from .reading import read_cases, read_folder
 
 
 class Dataset:
@@ -35,12 +36,16 @@ class Dataset:
 
     @classmethod
     def load(cls, path: StrPath, *, name: str | None = None, version: str = "1") -> Self:
-        """Read JSON Lines, a JSON array, or a `.csv`, `.tsv`, `.yaml` or `.yml` file.
+        """Read JSON Lines, a JSON array, a `.csv`, `.tsv`, `.yaml` or `.yml` file, or a folder.
 
         `name` is by default the file's, without its suffix. Raises `InvalidDataset` at the first
         line that is no case. A line of JSON Lines has at most 16,777,216 characters, a file of
         another form 67,108,864, and a value is nested at most 128 deep.
         """
+        if os.path.isdir(path):
+            return cls(
+                Path(path).resolve().name if name is None else name, version, read_folder(path)
+            )
         return cls(Path(path).stem if name is None else name, version, read_cases(path))
 
     def __repr__(self) -> str:

@@ -20,6 +20,7 @@ Form = Literal["lines", "array", "sheet", "yaml"]
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 _SUFFIXES: dict[str, Form] = {".csv": "sheet", ".tsv": "sheet", ".yaml": "yaml", ".yml": "yaml"}
+_JSON = (".json", ".jsonl", ".ndjson")
 
 
 @contextmanager
@@ -47,6 +48,21 @@ def form_of(path: StrPath, start: str) -> Form:
 def read_cases(path: StrPath) -> list[Case]:
     with open_text(path) as text:
         return parse_cases(path, text)
+
+
+def read_folder(folder: StrPath) -> list[Case]:
+    """Read the files of cases in a folder, but not those in its folders."""
+    homes: dict[str, Path] = {}
+    cases: list[Case] = []
+    with accessing(folder):
+        paths = sorted(Path(folder).iterdir())
+    for path in paths:
+        if path.suffix.lower() in (*_SUFFIXES, *_JSON) and not path.name.startswith("."):
+            for case in read_cases(path):
+                if (home := homes.setdefault(case.id, path)) != path:
+                    raise InvalidInput(f"The id {case.id!r} is in {home} and {path}. Change one.")
+                cases.append(case)
+    return cases
 
 
 def parse_cases(path: StrPath, text: io.TextIOBase) -> list[Case]:

@@ -1,5 +1,6 @@
 """A decision, and the forms in which people and CI servers read it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runweave.core import JsonObject
@@ -78,7 +79,16 @@ class Verdict:
         total, failed = count(len(self.checks), "gate"), sum(not c.passed for c in self.checks)
         if failed:
             return f"FAILED: {failed} of {total}"
-        broken = len(self.comparison.newly_failing) if self.comparison else 0
-        return f"PASSED: {total}" + f", but with {count(broken, 'newly failing case')}" * bool(
-            broken
-        )
+        doubts = " and ".join(self._doubts())
+        return f"PASSED: {total}, but with {doubts}" if doubts else f"PASSED: {total}"
+
+    def _doubts(self) -> Iterator[str]:
+        if (c := self.comparison) is None:
+            return
+        if c.newly_failing:
+            yield count(len(c.newly_failing), "newly failing case")
+        failing = {trial.case_id for trial in self.report.trials if trial.status != "passed"}
+        if edited := len(failing.intersection(c.changed)):
+            yield f"{count(edited, 'changed case')} failing"
+        if c.paired_by_id:
+            yield "another dataset than the baseline's"

@@ -9,6 +9,8 @@ from .._inputs.calls import ANY, DIGEST
 from .._inputs.case import ABSENT, Case, read_names
 from .redaction import Pseudonyms, Redactor, redacted
 
+_CONVERSATION = "runweave.conversation"
+
 
 async def case_from_run(
     store: Store,
@@ -31,7 +33,13 @@ async def case_from_run(
     from .inputs import read_exchange
 
     ignore, real = read_names(ignore, "The names to ignore"), read_names(real, "The names in real")
-    if (run := await get_execution(store, run_id)).status != "completed":
+    run = await get_execution(store, run_id)
+    if run.labels.get(_CONVERSATION) == run_id:
+        raise InvalidInput(
+            f"{run_id!r} is a conversation. Add its replies, each of which comes with what was "
+            f"said before it. `runweave runs --label {_CONVERSATION}={run_id}` lists them."
+        )
+    if run.status != "completed":
         raise InvalidInput(
             f"{run_id!r} is {run.status}, so its calls are no example to follow. Add a run that "
             "has completed."
@@ -45,6 +53,8 @@ async def case_from_run(
     name = run_id
     if redactor is not False:
         redactor = Pseudonyms() if redactor is True else redactor
+        if isinstance(redactor, Pseudonyms):
+            _redact(redactor, content)  # it learns the secrets that are named only further on
         content = _redact(redactor, content)
         if redactor.redact(run_id) != run_id:
             name = f"run-{digest(run_id)[:12]}"

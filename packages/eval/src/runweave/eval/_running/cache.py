@@ -35,16 +35,26 @@ class Entry:
 
 
 class TrialCache:
-    def __init__(self, folder: StrPath, plan: Plan) -> None:
-        shared = [plan.dataset.name, plan.candidate_version, plan.command, plan.stand_ins]
+    def __init__(self, folder: StrPath, plan: Plan, outputs: bool) -> None:
+        """Without `outputs` an entry cannot be scored anew, so all that scoring uses is its key."""
+        shared: list[object] = [
+            plan.dataset.name,
+            plan.candidate_version,
+            plan.command,
+            plan.stand_ins,
+        ]
+        shared += [] if outputs else [list(map(asdict, plan.scorers))]
+        self._outputs = outputs
         self._plan, self._folder = plan, Path(folder, digest([*shared, plan.seed, plan.timeout]))
         whole = artifact("trial", plan=plan_json(plan) | {"samples": None}, schema_version=1)
         self._format_1 = Path(folder, digest(whole))
         with accessing(folder):
             self._folder.mkdir(parents=True, exist_ok=True)
+            if outputs:
+                (self._folder / ".gitignore").write_text("*\n")
 
     def _path(self, case: Case, index: int) -> Path:
-        name = digest_without(case, "expected", "calls", "metadata")
+        name = digest_without(case, *(("expected", "calls", "metadata") if self._outputs else ()))
         return self._folder / str(index) / f"{name}.json"
 
     def _place(self, path: Path) -> str:
@@ -93,6 +103,10 @@ class TrialCache:
     def put(self, case: Case, entry: Entry, marks: tuple[Mark, ...] = ()) -> None:
         """Keep an entry, with `marks` beside those that it has."""
         done, keys = entry.attempted, self._mark_keys(case)
+        if not self._outputs:
+            if not marks and done.trial.error is None:
+                return  # its scoring was interrupted
+            done = Attempted(done.trial)
         every = entry.marks | {keys[mark.scorer]: mark for mark in marks}
         held: JsonObject = {
             "trial": done.trial.to_json(),

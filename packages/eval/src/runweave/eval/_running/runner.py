@@ -13,13 +13,13 @@ from runweave.core import InvalidInput, RunOptions, digest
 from runweave.core.extend import HARMLESS, adjust_stray_roots
 
 from .._datasets.dataset import Dataset
-from .._inputs.case import Case, read_names
+from .._inputs.case import ABSENT, Case, read_names
 from .._inputs.files import StrPath
 from .._inputs.validation import require_count
 from .._reports.plan import DatasetIdentity, Plan, ScorerSettings, Shard, is_selected
 from .._reports.report import Report
 from .._reports.trial import Trial
-from .._scoring.actions import SAME_CALLS, same_calls
+from .._scoring.actions import SAME_CALLS, same_calls, warn_of_misspelling
 from .._scoring.scorers import ScoreFunction, Scorer, exact_match
 from .cache import Entry, TrialCache
 from .command import Command
@@ -46,12 +46,13 @@ async def evaluate(
     timeout: float = 60,
     shard: Shard | None = None,
     cache_dir: StrPath | None = None,
+    cache_outputs: bool = True,
     retry_errors: bool = False,
     keep_failures: bool = False,
     options: RunOptions | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Run every case `samples` times, and score each: by its `calls`, or else by `exact_match`.
+    """Run every case `samples` times, and score each: by its `calls` and by `exact_match`.
 
     The target is an agent, workflow or program, which is run with `options`; a model; a `Command`;
     or a function of the input, which is also given the other parts of a trial that it names. It
@@ -64,6 +65,7 @@ async def evaluate(
 
     With `cache_dir`, only the trials that it lacks are run, so changed code needs a new
     `candidate_version`. `retry_errors` also runs those that it holds as target errors.
+    Without `cache_outputs` it holds only scores, and a new scorer runs the target again.
     `keep_failures` puts the content of trials that did not pass in the report.
     `progress(trial, total)` hears of each trial, cached or new. What a target or scorer raises is
     logged at DEBUG to `runweave.eval`, and only its kind is reported.
@@ -83,7 +85,7 @@ async def evaluate(
         timeout=float(timeout),
     )
     return await evaluation.run(
-        options or {}, concurrency, cache_dir, retry_errors, keep_failures, progress
+        options or {}, concurrency, cache_dir, cache_outputs, retry_errors, keep_failures, progress
     )
 
 
@@ -115,6 +117,7 @@ class Evaluation:
             raise InvalidInput("Give a Dataset, as in Dataset.load(path, name=..., version=...).")
         tags, skip_tags = read_names(tags, "The tags"), read_names(skip_tags, "The tags to skip")
         cases, chosen = _select(dataset, tags, skip_tags), choose_scorers(scorers, dataset.cases)
+        warn_of_misspelling(chosen, [getattr(each, "name", "") for each in _declared(target)])
         is_command = isinstance(target, Command)
         rules = Rules.of(stand_ins, real, cases if is_command else dataset.cases)
         if is_command and rules.guarded:
@@ -142,6 +145,7 @@ class Evaluation:
         options: RunOptions,
         concurrency: int,
         cache_dir: StrPath | None,
+        cache_outputs: bool,
         retry_errors: bool,
         keep_failures: bool,
         progress: Progress | None,
@@ -149,10 +153,12 @@ class Evaluation:
         require_count(concurrency, "The concurrency", 1)
         if retry_errors and cache_dir is None:
             raise InvalidInput("Errors are retried from a cache. Give the earlier run's cache dir.")
+        if keep_failures and cache_dir is not None and not cache_outputs:
+            raise InvalidInput("Failures cannot be kept from a cache with no outputs. Choose one.")
         plan, rules = self.plan, self.rules
         attempt = adapt(self.target, options, self.cases)
         trials = Trials(plan, attempt, rules, self.scorers, keep_failures)
-        cache = None if cache_dir is None else TrialCache(cache_dir, plan)
+        cache = None if cache_dir is None else TrialCache(cache_dir, plan, cache_outputs)
         # The whole cache is read first, so that a bad entry raises before any trial runs.
         wanted = [(case, index) for index in range(plan.samples) for case in self.cases]
         entries = [cache.get(*each) if cache else None for each in wanted]
@@ -224,10 +230,9 @@ def choose_scorers(
     """Name the scorers, and see that one checks the calls of any case that lists them."""
     listing = sum(case.calls is not None for case in cases)
     if given is None:
-        # A model rarely repeats a text, so the calls of a case that lists them decide alone.
-        exact = exact_match()
+        exact, alone = exact_match(), sum(map(_calls_decide, cases))
         unless = replace(exact, function=_unless_calls(exact.function))
-        given = [exact] if not listing else [unless] if listing < len(cases) else []
+        given = [exact] if not alone else [unless] if alone < len(cases) else []
     chosen = [
         each
         if isinstance(each, Scorer)
@@ -238,18 +243,26 @@ def choose_scorers(
     return chosen if is_checked else [*chosen, same_calls()]
 
 
+def _calls_decide(case: Case) -> bool:
+    """A model rarely repeats a text, so a recorded reply is only shown. A written one is meant."""
+    return case.calls is not None and (case.recorded or case.expected is ABSENT)
+
+
 def _unless_calls(score: Callable[..., Any]) -> ScoreFunction:
     async def unless(output: Any, case: Case) -> Any:
-        return await score(output, case) if case.calls is None else None
+        return None if _calls_decide(case) else await score(output, case)
 
     return unless
 
 
-def _declared_writes(target: object) -> list[str]:
+def _declared(target: object) -> Iterable[Any]:
     held = getattr(target, "capabilities", ())
-    held = held if isinstance(held, Iterable) else ()
+    return held if isinstance(held, Iterable) else ()
+
+
+def _declared_writes(target: object) -> list[str]:
     return sorted(
         each.name
-        for each in held
+        for each in _declared(target)
         if getattr(each, "effect", "pure") not in HARMLESS and each.kind != "agent"
     )

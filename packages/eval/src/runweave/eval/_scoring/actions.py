@@ -1,7 +1,9 @@
 """Scorers of what a target did. Their rationales name tools and arguments, and quote no value."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Any, Protocol
 
 from runweave.core import InvalidInput, JsonObject, RunweaveError, Usage, digest
@@ -47,6 +49,8 @@ def called(
 
     def problem(trajectory: Trajectory) -> str | None:
         named = [call for call in trajectory.calls if call.is_named(tool)]
+        if not least and (slip := _misspelt_argument(wanted, named)):
+            return slip
         count = sum(not differing(call, wanted) for call in named)
         if least <= count <= (count if at_most is None else at_most):
             return None
@@ -57,7 +61,7 @@ def called(
     # A digest, because arguments are as private as a reference.
     shown = Codec.to_json(wanted, fallback=lambda test: getattr(test, "__qualname__", "test"))
     settings = {"call": digest([tool, shown])[:32], "at_least": least, "at_most": at_most}
-    return _scorer(name or f"called {what}{bounds}", problem, settings)
+    return _scorer(name or f"called {what}{bounds}", problem, settings, tool)
 
 
 def never_called(
@@ -81,7 +85,7 @@ def called_before(first: str | Named, then: str | Named, *, name: str | None = N
                 done.append(call)
         return None
 
-    return _scorer(name or f"{first} before {then}", problem, {"order": [first, then]})
+    return _scorer(name or f"{first} before {then}", problem, {"order": [first, then]}, first, then)
 
 
 def within(
@@ -132,11 +136,40 @@ def same_calls(*, ordered: bool = True, ignore: Sequence[str] = ()) -> Scorer:
     return Scorer(SAME_CALLS, score, settings={"ordered": ordered, "ignore": sorted(ignore)})
 
 
-def _scorer(name: str, problem: Callable[[Trajectory], str | None], settings: JsonObject) -> Scorer:
+def warn_of_misspelling(scorers: Sequence[Scorer], declared: Sequence[str]) -> None:
+    """Warn of a name that is nearly a tool's, since a ban on it would pass whatever happened."""
+    for scorer in scorers:
+        for tool in getattr(scorer.function, "tools", ()):
+            if tool.rpartition(":")[2] not in declared and (meant := _nearest(tool, declared)):
+                warnings.warn(
+                    f"The scorer {scorer.name!r} names {tool}, which the target lacks. "
+                    f"Did you mean {meant}?",
+                    stacklevel=4,
+                )
+
+
+def _misspelt_argument(wanted: JsonObject, calls: Sequence[Call]) -> str | None:
+    forms = [form for call in calls for form in (call.arguments, call.validated)]
+    known = [name for form in forms if isinstance(form, dict) for name in form]
+    if any(call.validated is not None for call in calls):  # so no optional argument is missing
+        for name in wanted:
+            if name not in known and (meant := _nearest(name, known)):
+                return f"{calls[0].name} has no argument {name}. Did you mean {meant}?"
+    return None
+
+
+def _nearest(name: str, known: Sequence[str]) -> str | None:
+    return next(iter(get_close_matches(name, known, 1, 0.8)), None)
+
+
+def _scorer(
+    name: str, problem: Callable[[Trajectory], str | None], settings: JsonObject, *tools: str
+) -> Scorer:
     async def score(output: Any, case: Case, trajectory: Trajectory) -> Score:
         found = problem(trajectory)
         return Score(found is None, found)
 
+    vars(score)["tools"] = tools
     return Scorer(name, score, settings=settings)
 
 
