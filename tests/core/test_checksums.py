@@ -130,7 +130,7 @@ def rows_of(stream):
 async def test_a_whole_store_verifies_and_resumes_in_any_encoding(shop, held):
     store = await held.opened()
     found = await verify_store(store)
-    assert (found.streams, found.unchecked, found.damage) == (4, 0, ())
+    assert (found.streams, found.unchecked, found.damage) == (5, 0, ())
     assert found.entries == sum(map(len, held.rows.values()))
     assert ((await shop.run(store)).status, shop.acts) == ("completed", [11])
     assert (await verify_store(store, "t")).damage == ()
@@ -347,7 +347,7 @@ def test_the_command_names_each_damaged_stream_and_offset(shop, cli):
 
     asyncio.run(prepare())
     whole = cli("verify", "--store", "runs.db")
-    assert (whole.code, whole.out) == (0, "No damage in 8 streams.\n")
+    assert (whole.code, whole.out) == (0, "No damage in 10 streams.\n")
     sql(
         "runs.db",
         f"DELETE FROM runweave_entries WHERE {rows_of('effects:t')} AND seq = 2",

@@ -44,6 +44,7 @@ from ._values.errors import (
     StorageError,
     StoreError,
 )
+from ._values.failure import Failure, KeepErrors
 from ._values.inbox import InboxItem, Wait, Waiting
 from ._values.json import JsonObject, digest
 from .extend import (
@@ -96,6 +97,7 @@ __all__ = [
     "Escalation",
     "Event",
     "EventStream",
+    "Failure",
     "Grant",
     "Grantable",
     "IdempotencyConflict",
@@ -106,6 +108,7 @@ __all__ = [
     "Journal",
     "JournalReader",
     "JsonObject",
+    "KeepErrors",
     "LeaseLost",
     "Leasing",
     "MemoryJournal",

@@ -18,7 +18,8 @@ from ._records.labelled import (
 )
 from ._records.manifest import Manifest
 from ._records.spent import Spent, read_spending
-from ._records.totals import count_before_deleting
+from ._records.tally import Tally
+from ._records.totals import Totals, count_before_deleting, has_backlog, peek_totals, update_totals
 from ._run.ambient import adjust_roots, adjust_stray_roots
 from ._run.checkpoint import Checkpoint
 from ._run.early import is_observed, open_early
@@ -30,6 +31,7 @@ from ._run.sync import block_on
 from ._storage.checksums import Chain, read_stream, read_with_header, require_format, seal
 from ._storage.encrypted import is_encrypted
 from ._storage.lease import GRACE, HeldLease
+from ._storage.listing import oldest_first
 from ._storage.locked import require_key
 from ._values.clock import clock_of
 from ._values.errors import Fact, error_kind, parsing, unwrap_lone_error
@@ -37,10 +39,12 @@ from ._values.ids import EffectId, InvocationId, RunId, new_id, segment, unsegme
 from ._values.json import canonical_json, copy_json, dump_json
 from ._values.labels import require_labels
 from ._values.numbers import dump_exact_json, load_exact_json
+from ._values.redaction import DEFAULT_PATTERNS, redact
 from ._values.signature import signature_of
 from ._values.thread import ThreadCall, exit_as_error
 
 __all__ = [
+    "DEFAULT_PATTERNS",
     "GRACE",
     "HARMLESS",
     "Cancellation",
@@ -63,7 +67,9 @@ __all__ = [
     "RunId",
     "Send",
     "Spent",
+    "Tally",
     "ThreadCall",
+    "Totals",
     "adjust_roots",
     "adjust_stray_roots",
     "block_on",
@@ -76,6 +82,7 @@ __all__ = [
     "error_kind",
     "exit_as_error",
     "find_labelled",
+    "has_backlog",
     "has_other_value",
     "is_encrypted",
     "is_index",
@@ -85,11 +92,14 @@ __all__ = [
     "load_exact_json",
     "mark_erased",
     "new_id",
+    "oldest_first",
     "open_early",
     "parsing",
+    "peek_totals",
     "read_spending",
     "read_stream",
     "read_with_header",
+    "redact",
     "require_format",
     "require_key",
     "require_labels",
@@ -101,4 +111,5 @@ __all__ = [
     "unlabelled_kinds",
     "unsegment",
     "unwrap_lone_error",
+    "update_totals",
 ]  # fmt: skip

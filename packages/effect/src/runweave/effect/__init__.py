@@ -8,6 +8,7 @@ from ._basics.errors import (
     OutcomeUnknown,
     ReconciliationError,
     SignalTimeout,
+    Withdrawn,
 )
 from ._basics.interceptor import Interceptor
 from ._basics.record import EffectRecord
@@ -23,6 +24,7 @@ from ._basics.recovery import (
 )
 from ._basics.request import EffectCall, EffectRequest, EffectResult
 from ._inbox.ask import answers_of, ask, post, withdraw
+from ._inbox.decisions import Decision
 from ._inbox.inbox import Inbox
 from ._inbox.questions import Answer, Approver
 from ._inbox.signals import send_signal
@@ -46,6 +48,7 @@ __all__ = [
     "CallRecord",
     "Checked",
     "Completed",
+    "Decision",
     "DetachedRunWarning",
     "Diverged",
     "EffectAbandoned",
@@ -70,6 +73,7 @@ __all__ = [
     "Unfinished",
     "Unsure",
     "Verdict",
+    "Withdrawn",
     "abandon_reads",
     "answers_of",
     "ask",

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from runweave.context import BranchStore, Context, Relation, SessionStore
 from runweave.core import InvalidInput, JsonObject, NotFound, Store, get_execution
-from runweave.core.extend import canonical_json
+from runweave.core.extend import canonical_json, unsegment
 
 Change = Literal["added", "removed", "changed"]
 
@@ -92,6 +92,13 @@ async def load_contexts(store: Store, id: str) -> Mapping[str, Context]:
         except NotFound:
             raise NotFound(f"The store has no run or session {id!r}. Check the id.") from None
     return {}
+
+
+async def list_sessions(store: Store) -> list[str]:
+    """Name the sessions that belong to no run, with those of which only a branch is saved."""
+    branches = await store.headers(kind="branch")
+    owners = {unsegment(h.stream.removeprefix("branch:").partition("/")[0]) for h in branches}
+    return sorted(owners.union(await SessionStore(store).list_sessions()))
 
 
 def _at_version(context: Context, version: int) -> Context:

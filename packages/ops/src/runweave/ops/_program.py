@@ -29,6 +29,8 @@ from runweave.core import (
 from runweave.core.extend import Codec, Entrypoint, History, dump_json, parsing, require_format
 from runweave.effect import Recovery
 
+from ._input_result import store_result
+
 Values = Mapping[str, Any]
 """Arguments for `main` by parameter name, as Python values. Those left out take their defaults."""
 
@@ -123,11 +125,13 @@ class Program:
 
         async def work(run: Run) -> Any:
             try:
-                return Codec.to_json(await main.run_in(run, values), fallback=str)
+                result = Codec.to_json(await main.run_in(run, values), fallback=str)
             except SystemExit as exit:
                 if exit.code:
                     raise _Exited(f"{self.path.name} exited with {exit.code!r}.") from exit
-                return None
+                result = None
+            await store_result(run, result)
+            return result
 
         call = {"v": 1, "path": str(self.path), "cwd": str(Path.cwd())}
         options["metadata"] = {

@@ -1,14 +1,15 @@
 """Reading one run from a store: its tree, effects and inbox, and its export."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from datetime import UTC, datetime
+from typing import Any, Self
 
-from runweave.agent import read_transcript
+from runweave.agent.extend import read_open_calls
 from runweave.context import SessionStore
 from runweave.core import (
     Event,
+    Failure,
     InboxItem,
     JournalReader,
     JsonObject,
@@ -16,11 +17,18 @@ from runweave.core import (
     Store,
     StoredExecution,
 )
-from runweave.core.extend import parsing
-from runweave.effect import Answer, EffectRecord, Inbox, list_effects
+from runweave.core.extend import Control, parsing
+from runweave.effect import Answer, Decision, EffectRecord, Inbox, list_effects
 from runweave.model import Message
+from runweave.service import JobInfo, get_job
+from runweave.service.conversations import conversation_key
+from runweave.service.engine import Job
 
-from ._runs import get_run, run_to_json
+from ._decisions import decisions_of
+from ._inbox import waiting_items
+from ._input_result import input_and_result
+from ._pending import Pending, state_of_call
+from ._runs import get_run, run_to_json, what_comes_next
 from ._spans import Span, build_tree
 
 _EFFECT_FIELDS = (
@@ -41,6 +49,15 @@ class RunRecord:
     inbox: list[InboxItem]
     answers: list[tuple[InboxItem, Answer]]
     _journal: JournalReader
+    decisions: list[Decision]
+    """Its answers and settlements, oldest first."""
+    job: JobInfo | None
+    """Where it stands with the workers, if it was given to them."""
+    input: Any
+    result: Any
+    """These two are JSON, or None where there is none or it is not stored."""
+    standing: str | None
+    """In a sentence or two, what it waits for if that is no person, or that it was cancelled."""
 
     @classmethod
     async def read(cls, store: Store, id: str, earlier: "RunRecord | None" = None) -> Self:
@@ -51,7 +68,8 @@ class RunRecord:
         events = [*(earlier.events if earlier else ()), *await journal.read()]
         events.sort(key=lambda event: event.micros)
         effects = await list_effects(store, id)
-        inbox, answers = await Inbox(store).items(id), await Inbox(store).answers(id)
+        inbox, answers = await waiting_items(store, id), await Inbox(store).answers(id)
+        decisions, job = await decisions_of(store, id), await Job.find(store, id)
         if run.status not in ("running", "completed"):
             inbox += [
                 i for i in await _doubts_under_shared_keys(store, events, effects) if i not in inbox
@@ -59,10 +77,53 @@ class RunRecord:
         asked = [*((item, None) for item in inbox), *answers]
         live_at = time.time() if run.status == "running" else None
         with parsing(f"The journal of {id!r}"):
-            root = build_tree(run.name, _without_refusals(events), effects, asked, live_at=live_at)
+            root = build_tree(
+                run.name,
+                _without_refusals(events),
+                effects,
+                asked,
+                live_at=live_at,
+                failures=journal.failures,
+                decisions=decisions,
+            )
         root.status, root.tokens, root.cost = run.status, run.usage.tokens, run.usage.cost
         root.intervals = root.intervals or [(run.started.timestamp(), run.updated.timestamp())]
-        return cls(store, run, root, events, effects, inbox, answers, journal)
+        if run.is_cancelling or run.status == "cancelled":
+            for _, span in root.walk():
+                span.status = "cancelled" if span.status == "waiting" else span.status
+        root.status = "cancelling" if run.is_cancelling else run.status
+        info = job and await get_job(store, id)
+        input, result = await input_and_result(store, run, root, job)
+        return cls(
+            store,
+            run,
+            root,
+            events,
+            effects,
+            inbox,
+            answers,
+            journal,
+            decisions,
+            info,
+            input,
+            result,
+            await _standing(store, run, info, inbox),
+        )
+
+    @property
+    def failure(self) -> Failure | None:
+        """Why it failed, if it did. Of a run of format 1, little but the kind is known."""
+        if self.run.status == "failed":
+            said = (span.message for _, span in self.root.walk() if span.error == self.root.error)
+            kind = self.root.error or "invocation"
+            return self.run.failure or Failure(kind, message=next(filter(None, said), None))
+        error = self.job.error if self.job and self.job.state == "failed" else None
+        return error and Failure(error.kind, message=error.message)
+
+    @property
+    def conversation(self) -> str | None:
+        """The key of the conversation in which it is a reply."""
+        return conversation_key(self.job.input) if self.job else None
 
     @property
     def agents(self) -> list[Span]:
@@ -70,15 +131,53 @@ class RunRecord:
         return [span for _, span in self.root.walk() if span.agent is not None]
 
     async def transcript(self, agent: Span) -> tuple[Message, ...]:
-        """Read the messages of one of `agents`."""
-        with suppress(NotFound):
-            return await read_transcript(self.store, self.run.id, agent.path)
-        return ()
+        """Read the messages of one of `agents`. A call with no result yet has a `Pending`."""
+        try:
+            stored, open_calls = await read_open_calls(self.store, self.run.id, agent.path)
+        except NotFound:
+            return ()
+        messages, spans = list(stored), {span.key: span for _, span in agent.walk()}
+        for at, path in open_calls.items():
+            if words := state_of_call(self.run, path, spans.get(path), self.inbox, self.decisions):
+                messages[at] = Pending.of(messages[at], words)
+        return tuple(messages)
 
     def to_json(self) -> JsonObject:
         """Give the run as `runweave show --json` prints it."""
         inbox = [item.to_json() for item in self.inbox]
-        return run_to_json(self.run) | {"tree": self.root.to_json(), "inbox": inbox}
+        known = {"input": self.input, "result": self.result}
+        known["decisions"] = [decision.to_json() for decision in self.decisions] or None
+        more = {name: value for name, value in known.items() if value is not None}
+        return run_to_json(self.run) | {"tree": self.root.to_json(), "inbox": inbox} | more
+
+
+async def _standing(
+    store: Store, run: StoredExecution, job: JobInfo | None, inbox: list[InboxItem]
+) -> str | None:
+    if run.is_cancelling or run.status == "cancelled":
+        return await _cancellation(store, run)
+    if job is not None and job.error is not None and job.wakes_at is not None:
+        return f"A worker tries it again at {job.wakes_at:%Y-%m-%d %H:%M:%S} UTC."
+    if job is not None and job.state == "queued" and run.status != "running":
+        return f"It is queued. {await what_comes_next(store, run.id)}"
+    if inbox or run.status not in ("waiting", "interrupted"):
+        return None
+    then = await what_comes_next(store, run.id)
+    if run.waits:
+        return f"Waiting for {', '.join(map(str, run.waits[:5]))}. After that: {then}"
+    return f"Nothing waits for a person. {then}"
+
+
+async def _cancellation(store: Store, run: StoredExecution) -> str | None:
+    requests = [e for e in (await Control.read(store, run.id)).entries if e.get("t") == "cancel"]
+    if not requests:
+        return None
+    time = datetime.fromtimestamp(requests[-1]["time"], UTC)
+    asked = f"A cancel was asked for at {time:%Y-%m-%d %H:%M:%S} UTC."
+    if not run.is_cancelling:
+        return asked
+    ends = "is stopping" if run.status == "running" else "ends as cancelled when it is next run"
+    return f"{asked} What it asked for is withdrawn, and it {ends}."
 
 
 async def export_run(store: Store, id: str) -> JsonObject:

@@ -12,6 +12,7 @@ from runweave.core import (
     Conflict,
     InboxItem,
     InProgress,
+    InvalidInput,
     JsonObject,
     NotFound,
     Store,
@@ -21,9 +22,13 @@ from runweave.core import (
     list_executions,
     request_cancel,
 )
-from runweave.core.extend import HARMLESS, count_before_deleting
+from runweave.core.extend import Control, count_before_deleting
 from runweave.effect import Inbox
+from runweave.service import list_workers, retry_job
+from runweave.service.conversations import conversation_key
 from runweave.service.engine import Job
+
+from ._briefing import is_harmless
 
 RunStatus = Literal["running", "waiting", "interrupted", "completed", "failed", "cancelled"]
 """What a run is doing. `interrupted` means that its process died."""
@@ -38,6 +43,19 @@ async def get_run(store: Store, id: str) -> StoredExecution:
 
 
 async def _with_true_status(store: Store, run: StoredExecution) -> StoredExecution:
+    if run.status not in _ENDED:
+        run = await _unless_interrupted(store, run)
+    if run.status not in _ENDED and await is_cancelling(store, run.id):
+        run = replace(run, is_cancelling=True)
+    return run
+
+
+async def is_cancelling(store: Store, id: str) -> bool:
+    control = await Control.read(store, id)
+    return control.cancelled_since(0) and await control.stops_next_run(store)
+
+
+async def _unless_interrupted(store: Store, run: StoredExecution) -> StoredExecution:
     if run.status != "running" or await store.leased_until(run.id) is not None:
         return run
     now = await get_execution(store, run.id)  # it may have ended, or been resumed, meanwhile
@@ -89,7 +107,12 @@ async def list_runs(
 def run_to_json(run: StoredExecution) -> JsonObject:
     """Give a run as `runweave runs --json` prints it."""
     held = {"reserved": run.reserved.to_json(), "forfeited": run.forfeited.to_json()}
-    marks = {"account": run.account, "labels": dict(run.labels), "metadata": run.metadata}
+    marks: JsonObject = {
+        "account": run.account,
+        "labels": dict(run.labels),
+        "metadata": run.metadata,
+    }
+    marks |= {"failure": run.failure and run.failure.to_json(), "cancelling": run.is_cancelling}
     return {
         "id": run.id,
         "name": run.name,
@@ -120,6 +143,25 @@ async def cancel_run(store: Store, id: str, *, wait: float = 10) -> tuple[bool, 
     return requested, run.status
 
 
+async def retry_run(store: Store, id: str) -> None:
+    """Have a worker resume a run that has failed or was cancelled. That repeats no effect."""
+    if (job := await Job.find(store, id)) is None:
+        await get_execution(store, id)
+        raise InvalidInput(f"{id!r} was not given to a worker. Run its program again to go on.")
+    if conversation_key(job.submission.input) is not None and not job.is_open:
+        raise InvalidInput(f"{id!r} is a reply that is over. Send its conversation a new message.")
+    await retry_job(store, id)
+
+
+async def what_comes_next(store: Store, id: str) -> str:
+    """Say who takes a run further, now that it has been sent something."""
+    if (job := await Job.find(store, id)) is None or not job.is_open:
+        return "Run the program again to go on."
+    if any(job.program in worker.programs for worker in await list_workers(store)):
+        return "A worker takes it from here."
+    return "It goes on once a worker serves it."
+
+
 async def start_over(store: Store, id: str) -> tuple[InboxItem, ...]:
     """Delete a run, so that its id can be used afresh and its effects happen again.
 
@@ -128,9 +170,7 @@ async def start_over(store: Store, id: str) -> tuple[InboxItem, ...]:
     doubts = tuple(
         item
         for item in await Inbox(store).items(id)
-        if item.kind == "in_doubt"
-        and item.details["kind"] != "model"
-        and item.details["effect"] not in HARMLESS
+        if item.kind == "in_doubt" and not is_harmless(item)
     )
     if not doubts:
         with suppress(NotFound):

@@ -4,16 +4,16 @@ A span is identified by its address, so resumed work stays one span, with an int
 attempt. Each rise in the root's usage is added to the span that caused it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 
-from runweave.core import Event, InboxItem, JsonObject, RunweaveError, Usage
+from runweave.core import Event, Failure, InboxItem, JsonObject, RunweaveError, Usage
 from runweave.core.extend import segment
-from runweave.effect import Answer, EffectRecord
+from runweave.effect import Answer, Decision, EffectRecord
 from runweave.model import Response, ToolCall
 
 Asked = tuple[InboxItem, Answer | None]
@@ -44,6 +44,13 @@ class Span:
     call: ToolCall | None = None
     asked: Asked | None = None
     children: list["Span"] = field(default_factory=list)
+    failure: Failure | None = None
+    """Why it failed or came into doubt, if it began here and that is stored."""
+    settlements: list[Decision] = field(default_factory=list)
+    is_priced: bool = False
+    """Whether any model call in it had a price."""
+    is_unpriced: bool = False
+    """Whether any had none, so that `cost` leaves it out."""
 
     @property
     def start(self) -> float:
@@ -59,7 +66,9 @@ class Span:
 
     @property
     def error_text(self) -> str:
-        """Its error in words: the message if that is stored, or else the kind."""
+        """Its error in words: the reason if that is stored, or else the kind."""
+        if self.failure and (self.failure.is_own or self.failure.status or not self.message):
+            return str(self.failure)
         return self.message or (f"error: {self.error.replace('_', ' ')}" if self.error else "")
 
     @cached_property
@@ -88,6 +97,8 @@ class Span:
             "tokens": self.tokens,
             "cost": format(self.cost, "f"),
             "error": self.error and {"kind": self.error, "message": self.message},
+            **({"failure": self.failure.to_json()} if self.failure else {}),
+            **({"unpriced": True} if self.is_unpriced else {}),
             "effect": self.effect and self.effect.id,
         }
 
@@ -102,9 +113,11 @@ def build_tree(
     asked: Iterable[Asked],
     *,
     live_at: float | None,
+    failures: Mapping[tuple[str, int], Failure],
+    decisions: Iterable[Decision],
 ) -> Span:
     """Give the root span. `live_at` is the time now, or None if no process holds the run."""
-    tree = _Tree(name, effects)
+    tree = _Tree(name, effects, failures)
     for event in events:
         tree.add_event(event)
     if live_at is None:
@@ -114,12 +127,20 @@ def build_tree(
         tree.end_all("running")
     for item, answer in asked:
         tree.add_inbox_item(item, answer)
+    for decision in decisions:
+        tree.add_settlement(decision)
     _total(tree.root)
     return tree.root
 
 
 class _Tree:
-    def __init__(self, name: str, effects: Iterable[EffectRecord]) -> None:
+    def __init__(
+        self,
+        name: str,
+        effects: Iterable[EffectRecord],
+        failures: Mapping[tuple[str, int], Failure],
+    ) -> None:
+        self._failures = failures
         self.now = 0.0
         self.root = Span("", "", "run", name)
         self._spans = {"": self.root}
@@ -233,12 +254,18 @@ class _Tree:
         charged = latest if latest and latest.key in self._open else run
         charged.tokens += self._usage.tokens - before.tokens
         charged.cost += self._usage.cost - before.cost
+        if self._usage.cost > before.cost:
+            charged.is_priced = True
+        elif self._usage.tokens > before.tokens:
+            known = charged.response.usage.cost if charged.response else event.data.get("cost")
+            charged.is_priced |= known is not None
+            charged.is_unpriced |= known is None
 
     def _begin(self, span: Span, event: Event) -> Span:
         _, count = self._open.get(span.key, (span, 0))
         if not count:
             span.intervals.append((self.now, self.now))
-            span.error = span.message = None
+            span.error = span.message = span.failure = None
         self._open[span.key] = span, count + 1
         self._by_start_event[event.run_id, event.sequence] = span
         return span
@@ -248,10 +275,16 @@ class _Tree:
         if count > 1:
             self._open[span.key] = span, count - 1
         span.status, span.intervals[-1] = status, (span.intervals[-1][0], self.now)
+        if event is not None:
+            span.failure = span.failure or self._failures.get((event.run_id, event.sequence))
+        if status == "completed":
+            span.failure = None
         if status == "failed" and event is not None:
             stored = (span.effect.error if span.effect else None) or {}
             span.error = span.error or stored.get("kind") or event.data.get("error")
             span.message = span.message or stored.get("message") or event.data.get("message")
+            if span.error == "approval_denied" and span is not self.root:
+                span.status, span.error, span.message, span.failure = "refused", None, None, None
 
     def _end_turn(self, run_id: str, status: str) -> None:
         if turn := self._turns.pop(run_id, None):
@@ -274,9 +307,18 @@ class _Tree:
         if answer is None:
             span.status = "waiting"
         elif item.kind == "approval":
-            span.status = "approved" if answer.approved else "refused"
+            refused = "expired" if answer.expired else "refused"
+            span.status = "approved" if answer.approved else refused
         else:
             span.status = "answered"
+
+    def add_settlement(self, decision: Decision) -> None:
+        if decision.action != "settled":
+            return
+        if span := self._by_effect.get(decision.item.details["effect_id"]):
+            span.settlements.append(decision)
+            if span.effect and span.effect.state == "started" and span.status != "in_doubt":
+                span.status = "running" if span.status == "running" else "settled"
 
 
 _ENDINGS = (".completed", ".failed", ".cancelled", ".waiting")
@@ -298,4 +340,9 @@ def _total(span: Span) -> None:
         _total(child)
         span.tokens += child.tokens
         span.cost += child.cost
+        span.is_priced |= child.is_priced
+        span.is_unpriced |= child.is_unpriced
+    if span.error and not (span.failure or span.message):
+        failed = (child for child in reversed(span.children) if child.error == span.error)
+        span.failure = next((child.failure for child in failed if child.failure), None)
     span.children.sort(key=lambda child: child.start)

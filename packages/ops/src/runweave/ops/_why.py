@@ -1,6 +1,7 @@
 """Tracing an artifact back to its sources, effects and decisions."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -8,6 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from runweave.context import (
+    Artifact,
     ArtifactNotFound,
     AuditReport,
     Context,
@@ -132,6 +134,41 @@ def _unescaped(part: str) -> str:
     return re.sub("%([0-9a-fA-F]{6})", lambda found: chr(int(found[1], 16)), part)
 
 
+def search_artifacts(context: Context, query: str) -> list[Artifact[Any]]:
+    """Find text, in any letter case, in the ids, locators and whole values of artifacts.
+
+    Those whose id or locator it is come first.
+    """
+    wanted, exact, others = _folded(query.strip()), [], []
+    for artifact in context.list_artifacts():
+        names = [_folded(artifact.id), _folded(context.locator(artifact.id) or "")]
+        if wanted in names and wanted:
+            exact.append(artifact)
+        elif any(
+            wanted in text for text in (*names, *(_folded(str(v)) for v in _values(artifact.raw)))
+        ):
+            others.append(artifact)
+    return exact + others
+
+
+def artifacts_behind(context: Context, item: InboxItem) -> list[Artifact[Any]]:
+    """Give the artifacts that an inbox item names, or that the reactor which asks was woken by."""
+    named = dict.fromkeys([*_texts(item.details), *map(_unescaped, item.address.split("/")[1:])])
+    return [artifact for artifact in context.list_artifacts() if artifact.id in named]
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _values(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _values(part)
+    elif value is not None:
+        yield value
+
+
 def _not_found(contexts: Mapping[str, Context], run_id: str, artifact_id: str) -> NotFound:
     ids = [artifact.id for context in contexts.values() for artifact in context.list_artifacts()]
     if not ids:
@@ -147,11 +184,7 @@ def _mentions(value: Any, id: str) -> bool:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
-    elif isinstance(value, str):
-        yield value
+    return (leaf for leaf in _values(value) if isinstance(leaf, str))
 
 
 def _decision_json(item: InboxItem, answer: Answer | None) -> JsonObject:

@@ -1,5 +1,6 @@
 """`Telemetry`, which observes both model calls and journal events."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
@@ -10,6 +11,7 @@ from runweave.core import Event, InvalidInput, Journal
 from runweave.model import Model, ModelWrapper
 
 from ._content import CaptureLevel
+from ._gauges import Gauges, Reading
 from ._journal import Tracker
 from ._metrics import Metrics
 from ._model import Observer, TracedModel
@@ -43,13 +45,23 @@ class Telemetry(ModelWrapper):
                 "'messages_and_tools'."
             )
         tracer = get_tracer(_SCOPE, tracer_provider=tracer_provider)
-        metrics = Metrics(get_meter(_SCOPE, meter_provider=meter_provider))
+        self._meter = get_meter(_SCOPE, meter_provider=meter_provider)
+        self._gauges: Gauges | None = None
+        metrics = Metrics(self._meter)
         self._tracker = Tracker(tracer, metrics, error_messages)
         self._observer = Observer(tracer, metrics, self._tracker.parent, capture, error_messages)
 
     def append(self, event: Event) -> None:
         """Observe one event of a run."""
         self._tracker.see(event)
+
+    def set_gauges(self, readings: Iterable[Reading]) -> None:
+        """Replace the readings of the metrics `runweave.store.*`, as `runweave.ops.monitor` does.
+
+        Each is a name after that prefix, a value and labels. A metric keeps its first 50.
+        """
+        self._gauges = self._gauges or Gauges(self._meter)
+        self._gauges.replace(readings)
 
     def journal(self, journal: Journal) -> Journal:
         """Return a journal that writes to this one, and then observes the events that it took."""

@@ -5,15 +5,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from runweave.core import InvalidInput
-
-DEFAULT_PATTERNS: tuple[tuple[str, str], ...] = (
-    ("email", r"(?<![\w.%+-])[\w.%+-]+@[\w-]+(?:\.[\w-]+)+"),
-    ("ssn", r"\b\d{3}-\d{2}-\d{4}\b"),
-    ("iban", r"\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b"),
-    ("bearer", r"(?i)\bbearer\s+[\w.~+/-]{8,}=*"),
-    ("api_key", r"\b(?:[spr]k[-_]|gh[pousr]_|github_pat_|xox[a-z]-|hf_|AIza|AKIA)[\w-]{16,}"),
-)
-"""What `RegexRedactor` looks for by default, as `(name, regex)` pairs."""
+from runweave.core.extend import DEFAULT_PATTERNS as DEFAULT_PATTERNS
 
 
 class Redactor(Protocol):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from runweave.agent import Agent
-from runweave.core import Budget, Clock, InvalidInput, Journal, Store
+from runweave.core import Budget, Clock, InvalidInput, Journal, KeepErrors, Store
 from runweave.core.extend import clock_of, new_id, require_key
 from runweave.effect import Checked, Recovery
 
@@ -41,6 +41,9 @@ class Service:
     reads and model calls are retried. `on_inbox` is told of each new inbox item, at least once.
     `engine` is `runweave.temporal.Temporal`, or by default the store itself. `clock` is by default
     the store's.
+
+    Since nobody watches a worker's terminal, the text of a program's exception is stored, redacted.
+    With `keep_errors=False` only its class and place are.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Service:
         poll: float = 0.1,
         retries: Retries | None = None,
         on_inbox: InboxHook | None = None,
+        keep_errors: bool = True,
         policies: Iterable[object] = (),
         journal: Journal | None = None,
         clock: Clock | None = None,
@@ -80,6 +84,7 @@ class Service:
                     self._elsewhere.add(require_name(each, "A program's name"))
                 else:
                     self._add(each)
+        recovery = Recovery(retry_safe=True, retry_models=True)
         self._settings = Settings(
             store=store,
             programs=self._programs,
@@ -87,7 +92,7 @@ class Service:
             lease=lease,
             grace=grace,
             poll=poll,
-            policies=(*policies, Recovery(retry_safe=True, retry_models=True)),
+            policies=(*policies, recovery, *[KeepErrors()] * keep_errors),
             journal=journal,
             retries=retries or Retries(),
             on_inbox=on_inbox,

@@ -27,12 +27,42 @@ from ._conversations.events import (
 from ._conversations.exchange import Exchange
 from ._conversations.feed import Events
 from ._conversations.history import Said, Snapshot
+from ._conversations.listing import (
+    ConversationInfo,
+    conversation_key,
+    list_conversations,
+    read_conversation,
+)
 from ._conversations.tools import handoff
 
 __all__ = [
-    "MAX_CHARACTERS", "MAX_QUEUED", "ApprovalDecided", "ApprovalRequested", "CallWaiting",
-    "Conversation", "ConversationEvent", "Events", "Exchange",
-    "HandedOff", "MessageReceived", "QueueFull",
-    "ReplyEnded", "ReplyPaused", "ReplyStarted", "ReplyStatus", "Said", "Snapshot", "TextAdded",
-    "TextDropped", "ToolCalled", "ToolReturned", "WhenBusy", "handoff", "read_earlier",
+    "MAX_CHARACTERS",
+    "MAX_QUEUED",
+    "ApprovalDecided",
+    "ApprovalRequested",
+    "CallWaiting",
+    "Conversation",
+    "ConversationEvent",
+    "ConversationInfo",
+    "Events",
+    "Exchange",
+    "HandedOff",
+    "MessageReceived",
+    "QueueFull",
+    "ReplyEnded",
+    "ReplyPaused",
+    "ReplyStarted",
+    "ReplyStatus",
+    "Said",
+    "Snapshot",
+    "TextAdded",
+    "TextDropped",
+    "ToolCalled",
+    "ToolReturned",
+    "WhenBusy",
+    "conversation_key",
+    "handoff",
+    "list_conversations",
+    "read_conversation",
+    "read_earlier",
 ]  # fmt: skip

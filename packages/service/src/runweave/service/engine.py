@@ -1,5 +1,6 @@
 """For writing an engine that wakes jobs, as `runweave.temporal` does."""
 
+from ._jobs.backlog import due_since
 from ._jobs.job import Job
 from ._jobs.requests import kept_budget, submit
 from ._jobs.submission import Submission, require_name
@@ -12,6 +13,19 @@ from ._work.settings import Settings
 from ._work.worker import working
 
 __all__ = [
-    "Engine", "Job", "Program", "Runnable", "Runner", "Schedule", "Settings", "Submission", "Wake",
-    "kept_budget", "require_name", "submit", "unfinished_jobs", "working",
+    "Engine",
+    "Job",
+    "Program",
+    "Runnable",
+    "Runner",
+    "Schedule",
+    "Settings",
+    "Submission",
+    "Wake",
+    "due_since",
+    "kept_budget",
+    "require_name",
+    "submit",
+    "unfinished_jobs",
+    "working",
 ]  # fmt: skip

@@ -235,6 +235,7 @@ class Tool(Generic[R_co]):
             key_from_input=derived,
             approval_expires=options.get("approval_expires"),
             editor=editor,
+            result_schema=self.output_schema,
         )
 
     async def _attempt(

@@ -132,6 +132,7 @@ class Step(Node[In_contra, Out_co]):
             name=name,
             resumable=self._resumable,
             whole_input=whole,
+            result_schema=None if self._resumable else self._output.schema,
         )
         await flow.emit(StepStarted(node, branch))
         result = await perform(flow.run, request, handler, validate=self._output.dump, defer=True)

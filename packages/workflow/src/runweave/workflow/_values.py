@@ -4,12 +4,14 @@ An output is passed on in the form that `extend.Codec.pack` returns, which is us
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from pydantic import PydanticUserError, ValidationError
 
-from runweave.core import InvalidInput, RunweaveError, ValueRefused, digest, extend
+from runweave.core import InvalidInput, JsonObject, RunweaveError, ValueRefused, digest, extend
 
 
 class InvalidStepOutput(RunweaveError, ValueError):
@@ -47,6 +49,13 @@ class Codec:
             raise InvalidInput(
                 f"{annotation!r} has no JSON form, so it cannot pass between steps. {way}"
             ) from None
+
+    @cached_property
+    def schema(self) -> JsonObject | None:
+        """The JSON Schema of the type, if it has one that says anything."""
+        with suppress(PydanticUserError):
+            return self._codec.json_schema(tagged=False, titles=False) or None
+        return None
 
     def load(self, stored: Any) -> Any:
         codec = self._codec

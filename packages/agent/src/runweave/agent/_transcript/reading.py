@@ -7,7 +7,7 @@ from runweave.core.extend import Checkpoint, parsing, segment
 from runweave.effect import EffectRecord, Unfinished, effects_of
 from runweave.model import Message
 
-from .transcript import KIND, VERSION, Transcript
+from .transcript import KIND, VERSION, Transcript, call_name, load_transcript
 
 
 async def transcripts_of(run: Run) -> dict[str, tuple[Message, ...]]:
@@ -29,6 +29,22 @@ async def transcripts_of(run: Run) -> dict[str, tuple[Message, ...]]:
         await transcript.load(partial(find, path))
         found[path] = transcript.snapshot()
     return found
+
+
+async def read_open_calls(
+    store: Store, id: str, path: str = ""
+) -> tuple[tuple[Message, ...], dict[int, str]]:
+    """Give what `read_transcript` does, and which of its results only stand in for one to come.
+
+    Those are given by their index, each with the path of its call.
+    """
+    transcript = await load_transcript(store, id, path)
+    messages, prefix = transcript.snapshot(), f"{path}/" if path else ""
+    last = len(messages) - len(transcript.response.tool_calls if transcript.response else ()) - 1
+    return messages, {
+        last + number: prefix + call_name(transcript.turn + 1, number)
+        for number in transcript.open_calls
+    }
 
 
 async def read_inputs(store: Store, id: str) -> tuple[list[Message], list[list[Message]]]:

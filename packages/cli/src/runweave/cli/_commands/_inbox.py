@@ -1,21 +1,21 @@
 """`runweave inbox`, `answer` and `resolve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from runweave import ops
-from runweave.core import InboxItem, InvalidInput
+from runweave.core import InboxItem, InvalidInput, Store
 from runweave.effect import Inbox
 
 from .._terminal._errors import UsageError
 from .._terminal._inbox_items import describe, headline
 from .._terminal._output import one_line, say, say_json
-from .._terminal._words import time_before
+from .._terminal._words import moment, time_before
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
-from ._shared._replies import json_argument, what_comes_next
+from ._shared._replies import json_argument
 
 _EDIT = """'{"amount": 20}'"""
 
@@ -99,18 +99,26 @@ async def answer(
     if edit is not None and not isinstance(changes, dict):
         raise UsageError(f"--edit takes the arguments by name, such as {_EDIT}.")
     async with open_store(store) as opened:
-        inbox, run = Inbox(opened), id.rpartition(":")[0]
         try:
-            await inbox.answer(id, text, edit=changes, note=note)
+            receipt = await ops.answer(opened, id, text, edit=changes, note=note)
         except InvalidInput as error:
             advice = " See `runweave resolve --help`." if edit is None else ""
             raise UsageError(f"{error}{advice}") from error
-        answers, then = await inbox.answers(run), await what_comes_next(opened, run)
-    for item, given in answers:
-        if item.id == id:
-            verb = "Approved" if given.approved else "Refused"
-            done = f"{verb if item.kind == 'approval' else 'Answered'} {one_line(id)}"
-            say(f"{done}{' with your edit' if given.edit else ''}. {then}")
+        action = receipt.decision.action
+        verb, how = ("approved", " with your edit") if action == "edited" else (action, "")
+        await _say_receipt(opened, store, receipt, f"{verb.capitalize()} {one_line(id)}{how}.")
+
+
+async def _say_receipt(opened: Store, store: str, receipt: ops.Receipt, done: str) -> None:
+    decision, successor = receipt.decision, receipt.successor
+    if not receipt.is_new:
+        done += f" It had been, by {one_line(decision.by)} at {moment(decision.time)}."
+    if successor is None:
+        return say(f"{done} {await ops.what_comes_next(opened, decision.item.execution_id)}")
+    if not receipt.is_new:
+        done = f"Already {decision.action}, by {one_line(decision.by)}, so nothing was stored."
+    say(f"{done} A new one waits.\n\n{headline(successor)}")
+    return say("\n".join(describe(successor, store)))
 
 
 @command("resolve", example="runweave resolve ticket-77:3f9a1c02de --completed")
@@ -122,6 +130,7 @@ async def resolve(
     not_executed: Switch = False,
     failed: Switch = False,
     output: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    note: str | None = None,
     store: StoreFlag = DEFAULT_STORE,
 ) -> None:
     """Say what became of an effect that started but recorded no result.
@@ -131,18 +140,17 @@ async def resolve(
         completed: It happened, and will not be repeated.
         not_executed: It did not happen, and will be tried again.
         failed: It failed, and will not be tried again.
-        output: With --completed, the effect's result as JSON, if the program needs one.
+        output: With --completed, the effect's result as text or JSON, if the program needs one.
+        note: A remark to keep with the settlement.
     """
     if completed + not_executed + failed != 1:
         raise UsageError("Give exactly one of --completed, --not-executed and --failed.")
-    result = None if output is None else json_argument(output, "--output takes")
+    outcome: Literal["completed", "not_executed", "failed"]
+    outcome = "completed" if completed else "failed" if failed else "not_executed"
     async with open_store(store) as opened:
         try:
-            await Inbox(opened).resolve(
-                id,
-                "completed" if completed else "failed" if failed else "not_executed",
-                output=result,
-            )
+            result = await ops.read_result(opened, id, output or "")
+            receipt = await ops.settle(opened, id, outcome, output=result, note=note)
         except InvalidInput as error:
             raise UsageError(str(error)) from error
-        say(f"Resolved {one_line(id)}. {await what_comes_next(opened, id.rpartition(':')[0])}")
+        await _say_receipt(opened, store, receipt, f"Resolved {one_line(id)}.")

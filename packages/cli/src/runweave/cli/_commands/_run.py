@@ -18,6 +18,7 @@ from runweave.core import (
     InboxItem,
     InvalidInput,
     JsonObject,
+    KeepErrors,
     Outcome,
     Usage,
     get_account,
@@ -156,6 +157,7 @@ async def _execute(
             by = Person(progress, yes=options.yes).approver.by
             return await submit(program, values, options, id, store, by)
         stored = await stored_budget(store, id)
+        approver = Person(progress, yes=options.yes).approver
         with progress.shown():
             return await execute(
                 values,
@@ -166,7 +168,7 @@ async def _execute(
                 labels=options.labels,
                 timeout=options.timeout,
                 journal=progress,
-                policies=[Person(progress, yes=options.yes).approver],
+                policies=[approver, *[KeepErrors()] * options.keep_errors],
             )
 
 

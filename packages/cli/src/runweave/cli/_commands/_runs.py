@@ -1,6 +1,7 @@
-"""`runweave runs`, `cancel` and `prune`."""
+"""`runweave runs`, `cancel`, `retry` and `prune`."""
 
 import sys
+import textwrap
 from collections import Counter
 from pathlib import Path
 
@@ -10,7 +11,16 @@ from runweave.effect import Inbox
 
 from .._terminal._errors import UsageError
 from .._terminal._output import note, one_line, say, say_json, say_table
-from .._terminal._words import ago, counted, dollars, duration, label_words, time_before
+from .._terminal._words import (
+    ago,
+    cost_of,
+    counted,
+    duration,
+    label_words,
+    remark,
+    status_of,
+    time_before,
+)
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 from ._shared._labels import AccountFilter, LabelFilter, ProgramFilter, parse_labels
 
@@ -66,6 +76,8 @@ async def runs(
             headers += ["ACCOUNT", "LABELS"]
             for row, run in zip(rows, found, strict=False):
                 row += [run.account or "", label_words(run.labels)]
+        if any(notes := [_note(run) for run in found[:most]]):
+            headers, rows = [*headers, "NOTE"], [[*r, n] for r, n in zip(rows, notes, strict=True)]
         say_table(headers, rows)
     else:
         filtered = status or after or before or labels or account or program or search
@@ -74,12 +86,20 @@ async def runs(
         note("There are more. For all, add --limit 0.", style="dim")
 
 
+def _note(run: StoredExecution) -> str:
+    """Give a run's remark. In a pipe a cost stays a number, so this says if it is not known."""
+    cost, said = cost_of(run.usage), remark(run)
+    if sys.stdout.isatty():
+        return textwrap.shorten(said, 80, placeholder="...")
+    return "; ".join(filter(None, (said, "" if cost[-1:].isdigit() else cost)))
+
+
 def _row(run: StoredExecution) -> list[object]:
-    usage, names = run.usage, [run.id, run.name, run.status]
+    usage, names = run.usage, [run.id, run.name, status_of(run)]
     if not sys.stdout.isatty():
         updated = run.updated.isoformat(timespec="seconds")
         return [*names, updated, usage.duration, usage.tokens, format(usage.cost, "f")]
-    spent = [f"{usage.tokens:,}" if usage.tokens else "", dollars(usage.cost) if usage.cost else ""]
+    spent = [f"{usage.tokens:,}" if usage.tokens else "", cost_of(usage)]
     return [*names, ago(run.updated), duration(usage.duration), *spent]
 
 
@@ -110,6 +130,18 @@ async def cancel(id: str, /, *, store: StoreFlag = DEFAULT_STORE, json: JsonFlag
         say(f"{name} is {status}, and will be cancelled when it is next run.")
     if doubts and requested and status != "submitted":
         note(f"It has {counted(len(doubts), 'effect')} in doubt. See `runweave inbox`.")
+
+
+@command("retry", example="runweave retry ticket-77")
+async def retry(id: str, /, *, store: StoreFlag = DEFAULT_STORE) -> None:
+    """Have a worker resume a run that has failed or was cancelled. It repeats no effect.
+
+    Args:
+        id: The run's id, from `runweave queue`.
+    """
+    async with open_store(store) as opened:
+        await ops.retry_run(opened, id)
+        say(f"Queued {one_line(id)}. {await ops.what_comes_next(opened, id)}")
 
 
 @command("prune", example="runweave prune --older-than 30d --dry-run")

@@ -4,24 +4,37 @@ import asyncio
 import json as jsonlib
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 
-from runweave.core import Store, StoredExecution, Usage
-from runweave.ops import RunRecord, Span, export_run, get_run
+from runweave.core import NotFound, Store, StoredExecution, Usage
+from runweave.ops import RunRecord, Span, export_run, get_run, what_comes_next
+from runweave.service import get_job
 
 from .._terminal._inbox_items import describe, headline
-from .._terminal._output import console, one_line, say, say_json, say_table
-from .._terminal._words import Spent, amount, dollars, duration, label_words, spent
+from .._terminal._output import console, inline, one_line, say, say_json, say_table
+from .._terminal._words import (
+    HOW_TO_KEEP,
+    NO_PRICE,
+    Spent,
+    amount,
+    cost_of,
+    duration,
+    label_words,
+    moment,
+    spent,
+    status_of,
+)
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
 
 _COLOURS = {
     **dict.fromkeys(["completed", "approved", "answered"], "green"),
     **dict.fromkeys(["waiting", "in_doubt", "interrupted"], "yellow"),
-    **dict.fromkeys(["failed", "refused"], "red"),
+    **dict.fromkeys(["failed", "refused", "expired"], "red"),
     "running": "cyan",
 }
 _POLL = 0.25
-_NAME = 60
+_NAME, _VALUE = 60, 300
 _HEADERS = ["WHAT", "STATUS", "TIME", "TOKENS", "COST"]
 
 
@@ -36,14 +49,23 @@ async def show(
         follow: Print a line as each part starts and ends, until the run stops.
     """
     async with open_store(store) as opened:
-        record = await (_follow(opened, id, json) if follow else RunRecord.read(opened, id))
+        try:
+            record = await (_follow(opened, id, json) if follow else RunRecord.read(opened, id))
+        except NotFound:
+            with suppress(NotFound):
+                return await _say_unstarted(opened, id, json)
+            raise
     if json:
         if not follow:
             say_json(record.to_json())
-        return
+        return None
     run = record.run
-    title = one_line(f"{run.id} ({run.name}): {run.status}, {run.updated:%Y-%m-%d %H:%M:%S} UTC")
+    title = one_line(f"{run.id} ({run.name}): {status_of(run)}, {moment(run.updated)}")
     say("\n" * follow + title, style=f"bold {_COLOURS.get(run.status, '')}")
+    if (failure := record.failure) is not None:
+        say(f"Reason: {one_line(str(failure))}", style="red")
+        if failure.is_withheld:
+            say(HOW_TO_KEEP, style="dim")
     if run.account is not None:
         say(f"Account: {one_line(run.account)}")
     if run.labels:
@@ -54,18 +76,44 @@ async def show(
     if not follow:
         say()
         (_say_tree if sys.stdout.isatty() else _say_plain_tree)(record.root)
+    if lines := list(_input_result_and_decisions(record)):
+        say("\n" + "\n".join(lines))
     for item in record.inbox:
         say(f"\n{headline(item)}", style="bold")
         say("\n".join(describe(item, store)))
-    if run.status in ("waiting", "interrupted") and not record.inbox:
-        say("\nNothing waits for a person. Run the program again to go on.")
+    if record.standing:
+        say(f"\n{one_line(record.standing)}")
+    return None
+
+
+async def _say_unstarted(store: Store, id: str, json: bool) -> None:
+    """Describe a run that was given to workers, and that none has begun."""
+    job = await get_job(store, id)
+    reason = job.error and job.error.message
+    if json:
+        return say_json({"id": id, "name": job.program, "status": job.state, "error": reason})
+    say(one_line(f"{id} ({job.program}): {job.state}, {moment(job.submitted)}"), style="bold")
+    return say(f"Reason: {one_line(reason)}" if reason else await what_comes_next(store, id))
+
+
+def _input_result_and_decisions(record: RunRecord) -> Iterator[str]:
+    for name, value in (("Input", record.input), ("Result", record.result)):
+        if value is not None:
+            text = inline(value)
+            yield f"{name}: {text[:_VALUE]}{'... (see all with --json)' * (len(text) > _VALUE)}"
+    for each in record.decisions:
+        reason = f": {each.reason[:_VALUE]}" if each.reason else ""
+        who = f"by {each.by} at {moment(each.time)}"
+        yield one_line(f"Decision: {each.item.subject} {each.outcome}, {who}{reason}")
 
 
 def _spending(run: StoredExecution) -> Iterator[str]:
     for each in spent(run):
         limit = "" if each.limit is None else f" of {amount(each.resource, each.limit)}"
-        if each.used or limit or each.resource == "duration":
-            yield one_line(f"{each.label} {amount(each.resource, each.used)}{limit}")
+        if each.words == NO_PRICE:
+            yield NO_PRICE
+        elif each.used or limit or each.resource == "duration":
+            yield one_line(f"{each.label} {each.words}{limit}")
 
 
 def _reservations(run: StoredExecution) -> Iterator[str]:
@@ -79,7 +127,7 @@ def _reservations(run: StoredExecution) -> Iterator[str]:
 
 
 def _amounts(usage: Usage) -> str:
-    parts = (Spent(r, Decimal(str(n)), None) for r, n in usage.to_json().items())
+    parts = (Spent(r, Decimal(str(n)), None, "") for r, n in usage.to_json().items())
     return one_line(", ".join(f"{p.label} {amount(p.resource, p.used)}" for p in parts if p.used))
 
 
@@ -89,8 +137,7 @@ def _label(span: Span, depth: int = 0) -> str:
 
 
 def _figures(span: Span) -> list[str]:
-    tokens, cost = span.tokens and f"{span.tokens:,}", span.cost and dollars(span.cost)
-    return [duration(span.seconds), tokens or "", cost or ""]
+    return [duration(span.seconds), f"{span.tokens:,}" if span.tokens else "", cost_of(span)]
 
 
 def _say_plain_tree(root: Span) -> None:
@@ -116,7 +163,7 @@ def _say_tree(root: Span) -> None:
         line.append("".join(f"  {c:>{w}}" for c, w in zip(row[2:], widths[2:], strict=True)))
         at = _end_of(one_line(span.path), room) if span else "AT"
         line.append(f"  {at}", "dim" if span else "")
-        if span and span.error:
+        if span and span.error_text:
             line.append(f"\n{'  ' * depth}  {one_line(span.error_text)}", "red")
         screen.print(line, soft_wrap=True)
 

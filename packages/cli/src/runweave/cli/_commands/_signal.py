@@ -6,11 +6,12 @@ from cyclopts import Parameter
 
 from runweave.core import InvalidInput
 from runweave.effect import send_signal
+from runweave.ops import what_comes_next
 
 from .._terminal._errors import UsageError
 from .._terminal._output import one_line, say
 from ._shared._command import DEFAULT_STORE, StoreFlag, command, open_store
-from ._shared._replies import json_argument, what_comes_next
+from ._shared._replies import json_argument
 
 
 @command("signal", example="""runweave signal order-7 paid '{"amount": 20}' --id payment-31""")

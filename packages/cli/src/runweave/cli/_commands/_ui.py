@@ -1,7 +1,13 @@
 """The command. Nothing from the `ui` extra is imported until it is known to be there."""
 
+import asyncio
 import secrets
 import sys
+import time
+from contextlib import suppress
+
+from runweave import ops
+from runweave.core import RunweaveError, Store
 
 from .._terminal._errors import UsageError, require_extra
 from .._terminal._output import note, say
@@ -42,4 +48,18 @@ async def ui(*, port: int = 0, store: StoreFlag = DEFAULT_STORE) -> None:
             note("The viewer is at this address, which is a secret. Ctrl-C stops it.", style="dim")
             say(f"http://{LOOPBACK}:{port}/{token}/")
             sys.stdout.flush()
-            await uvicorn.Server(config).serve([listener])
+            counting = asyncio.create_task(_keep_counting(opened))
+            try:
+                await uvicorn.Server(config).serve([listener])
+            finally:
+                counting.cancel()
+                await asyncio.wait([counting])
+
+
+async def _keep_counting(store: Store) -> None:
+    """Keep the store's totals within the overview's reach, since no page may write them."""
+    while True:
+        began = time.monotonic()
+        with suppress(RunweaveError):  # the overview then says that it is not whole
+            await ops.catch_up(store)
+        await asyncio.sleep(min(2 + 10 * (time.monotonic() - began), 30))

@@ -21,7 +21,7 @@ from ._shared._working import Served, logging_to_stderr
 if TYPE_CHECKING:
     from temporalio.client import Client
 
-_DEFAULTS = (None, 100, 30, 20, False)
+_DEFAULTS = (None, 100, 30, 20, False, True)
 
 
 @command("worker", example="runweave worker refund.py")
@@ -36,6 +36,7 @@ def worker(
     lease: float = 30,
     grace: float = 20,
     otel: Switch = False,
+    keep_errors: bool = True,
 ) -> None:
     """Do the runs that `runweave run --detach` submits, and keep them going, until stopped.
 
@@ -47,6 +48,7 @@ def worker(
         lease: The seconds of silence after which another worker takes over a run.
         grace: The seconds that calls in flight get to end after Ctrl-C or SIGTERM.
         otel: Export traces and metrics by OTLP, as the OTEL_* variables say.
+        keep_errors: Store the text of the program's exceptions, redacted.
     """
     if not (concurrency >= 1 and 1 <= lease <= 86_400 and 0 <= grace <= 86_400):
         raise UsageError("--concurrency takes 1 or more, --lease 1 to 86400, --grace 0 to 86400.")
@@ -62,6 +64,7 @@ def worker(
                 concurrency=concurrency,
                 lease=lease,
                 grace=grace,
+                keep_errors=keep_errors,
             ),
         ):
             await _until_stopped(f"Serving {file.name} on the task queue {queue}.")
@@ -72,7 +75,7 @@ def worker(
 
     module = import_file(file)
     service = service_in(module, file)
-    given = task_queue, concurrency, lease, grace, otel
+    given = task_queue, concurrency, lease, grace, otel, keep_errors
     if service and (given != _DEFAULTS or store != DEFAULT_STORE):
         raise UsageError(f"{file} makes a `Service`, so set its store and its options there.")
     with logging_to_stderr():
@@ -80,7 +83,7 @@ def worker(
             return asyncio.run(serve(service))
         program = Program.of(module, file)
         with instrumented(program, otel=otel) as execute:
-            return asyncio.run(serve_program(Served(program, execute)))
+            return asyncio.run(serve_program(Served(program, execute, keep_errors)))
 
 
 async def _engine(address: str | None) -> Engine | None:

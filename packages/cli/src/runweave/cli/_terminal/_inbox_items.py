@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from runweave.core import InboxItem
+from runweave.ops import is_harmless
 
 from ._output import command_line, one_line, outline, plain
 
@@ -16,7 +17,8 @@ _KINDS = {"approval": "Approval", "question": "Question", "in_doubt": "In doubt"
 
 def headline(item: InboxItem) -> str:
     """Give an item's kind and prompt. Later lines are marked, so they cannot imitate ours."""
-    return f"{_KINDS[item.kind]}: " + plain(item.prompt).replace("\n", "\n  | ")
+    kind = "Interrupted" if is_harmless(item) else _KINDS[item.kind]
+    return f"{kind}: " + plain(item.prompt).replace("\n", "\n  | ")
 
 
 def is_digest(kind: str, input: object) -> bool:
@@ -56,13 +58,23 @@ def describe(item: InboxItem, store: str, *, full: bool = False) -> Iterator[str
     yield f"  (at {one_line(item.address)})"
     if item.expires is not None:
         yield f"  (refused if there is no answer by {item.expires.isoformat(' ', 'seconds')})"
-    changed = item.kind == "question" and item.subject == "changed_call"
-    for purpose, verb, word in _CHOICES["changed_call" if changed else item.kind]:
+    for purpose, verb, word in _CHOICES[sort_of(item)]:
         yield f"{purpose}:"
         yield f"  {command_line(verb, item.id, word, store=store)}"
 
 
+def sort_of(item: InboxItem) -> str:
+    """Name the choices that an item offers: its kind, `changed_call` or `interrupted`."""
+    if item.kind == "question" and item.subject == "changed_call":
+        return "changed_call"
+    return "interrupted" if is_harmless(item) else item.kind
+
+
 _CHOICES = {
+    "interrupted": [
+        ("To try it again", "resolve", "--not-executed"),
+        ("To give it up", "resolve", "--failed"),
+    ],
     "approval": [("To approve", "answer", "yes"), ("To refuse", "answer", "no")],
     "question": [("To answer", "answer", "YOUR ANSWER")],
     "changed_call": [

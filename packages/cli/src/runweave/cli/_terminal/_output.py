@@ -43,6 +43,11 @@ def one_line(text: str) -> str:
     return plain(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
+def csv_bytes(text: str) -> bytes:
+    """Give CSV with its controls spelled out, and the mark by which a spreadsheet knows UTF-8."""
+    return "\r\n".join(map(escape_controls, text.split("\r\n"))).encode("utf-8-sig")
+
+
 def console(stream: TextIO | None = None) -> "Console":
     """Give a Rich console, on standard output by default, that interprets nothing."""
     from rich.console import Console

@@ -6,11 +6,17 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from runweave.core import StoredExecution
+from runweave.core import StoredExecution, Usage
+from runweave.ops import Span, Total
 
 from ._errors import UsageError
 
 _UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
+NO_PRICE = "No price"
+HOW_TO_KEEP = (
+    "Its text is not stored, since it may hold secrets. To keep it, redacted, give `runweave run` "
+    "--keep-errors, or the run the policy `KeepErrors()`."
+)
 
 
 def duration(seconds: float) -> str:
@@ -28,12 +34,14 @@ def duration(seconds: float) -> str:
 
 
 def ago(time: datetime) -> str:
-    """Format how long ago a time was."""
+    """Format how long ago a time was, or how soon it comes."""
     seconds = (datetime.now(UTC) - time).total_seconds()
     for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= size:
             return f"{seconds // size:.0f} {unit} ago"
-    return "just now"
+        if -seconds >= size:
+            return f"in {-seconds / size:.0f} {unit}"
+    return "just now" if seconds > -5 else f"in {-seconds:.0f} s"
 
 
 def dollars(cost: Decimal) -> str:
@@ -43,7 +51,37 @@ def dollars(cost: Decimal) -> str:
     return f"${cost:,.2f}" if cost >= 10 or cost == round(cost, 2) else f"${cost:.4f}"
 
 
-def amount(resource: str, value: float | Decimal) -> str:
+def cost_of(spender: Usage | Span | Total) -> str:
+    """Format what was spent, which is not known for a model with no price. Nothing gives ''."""
+    if isinstance(spender, Usage):
+        is_priced = "cost" in spender.to_json()
+        is_unpriced = "runweave.partly_priced" in spender.counters
+        is_unpriced |= bool(spender.tokens) and not is_priced
+    elif isinstance(spender, Span):
+        is_priced, is_unpriced = spender.is_priced, spender.is_unpriced
+    else:  # a total does not tell a free model from one with no price
+        is_priced, is_unpriced = bool(spender.cost), not spender.cost
+    if is_unpriced:
+        return f"{dollars(spender.cost)} or more" if spender.cost else NO_PRICE
+    return dollars(spender.cost) if spender.cost or (is_priced and spender.tokens) else ""
+
+
+def status_of(run: StoredExecution) -> str:
+    return "cancelling" if run.is_cancelling else run.status
+
+
+def remark(run: StoredExecution) -> str:
+    """Say why a run failed, or what it waits for if that is no person."""
+    if run.failure is not None:
+        return str(run.failure)
+    return ", ".join(map(str, run.waits[:2])) if not run.is_cancelling else ""
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def amount(resource: str, value: float | Decimal | str) -> str:
     """Format an amount of any resource in a budget."""
     if resource == "cost":
         return dollars(Decimal(value))
@@ -72,6 +110,8 @@ class Spent(NamedTuple):
     resource: str
     used: Decimal
     limit: Decimal | None
+    words: str
+    """`used`, as people read it."""
 
     @property
     def label(self) -> str:
@@ -82,8 +122,11 @@ class Spent(NamedTuple):
 def spent(run: StoredExecution) -> list[Spent]:
     """Give time, tokens and cost, then whatever else the run has used or has a limit on."""
     used, limits = run.usage.to_json(), run.budget.to_json()
+    used.pop("runweave.partly_priced", None)  # the words for the cost say so
     others = [resource for resource in used | limits if used.get(resource) or resource in limits]
-    return [
-        Spent(r, Decimal(str(used.get(r, 0))), Decimal(str(limits[r])) if r in limits else None)
-        for r in dict.fromkeys(["duration", "tokens", "cost", *others])
-    ]
+    found = []
+    for resource in dict.fromkeys(["duration", "tokens", "cost", *others]):
+        value, limit = Decimal(str(used.get(resource, 0))), limits.get(resource)
+        words = (resource == "cost" and cost_of(run.usage)) or amount(resource, value)
+        found.append(Spent(resource, value, None if limit is None else Decimal(str(limit)), words))
+    return found

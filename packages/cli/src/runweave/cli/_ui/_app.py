@@ -8,12 +8,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from runweave.core import Conflict, InvalidInput, NotFound, RunweaveError, Store
+from runweave.effect import Withdrawn
 
 from .._terminal._errors import explain
-from . import _contexts, _inbox, _runs
+from . import _contexts, _conversations, _decisions, _inbox, _overview, _queue, _runs
 from ._page import render, templates
 
 _PROBLEMS = {
+    Withdrawn: (410, "This request was withdrawn"),
     NotFound: (404, "Not found"),
     InvalidInput: (400, "That cannot be done"),
     Conflict: (409, "Already decided"),
@@ -30,6 +32,15 @@ def make_app(store: Store, location: str) -> Starlette:
             Route("/inbox", _inbox.inbox),
             Route("/waiting", _inbox.waiting),
             Route("/reply", _inbox.reply, methods=["POST"]),
+            Route("/progress", _inbox.progress),
+            Route("/decisions", _decisions.decisions),
+            Route("/decisions.csv", _decisions.export),
+            Route("/queue", _queue.queue),
+            Route("/cancel", _queue.cancel, methods=["GET", "POST"]),
+            Route("/retry", _queue.retry, methods=["GET", "POST"]),
+            Route("/overview", _overview.overview),
+            Route("/conversations", _conversations.conversations),
+            Route("/conversation", _conversations.conversation),
             Route("/sessions", _contexts.sessions),
             Route("/context", _contexts.artifacts),
             Route("/history", _contexts.history),
@@ -49,6 +60,5 @@ async def _problem(request: Request, error: Exception) -> Response:
     else:
         known = (problem for kind, problem in _PROBLEMS.items() if isinstance(error, kind))
         (status, title), message = next(known, (500, "This cannot be shown")), explain(error)
-    response = render(request, "problem", title=title, message=message)
-    response.status_code = status
-    return response
+    run = request.query_params.get("item", "").rpartition(":")[0] if status in (409, 410) else ""
+    return render(request, "problem", status, title=title, message=message, run=run)

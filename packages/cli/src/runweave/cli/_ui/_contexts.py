@@ -12,10 +12,19 @@ from starlette.responses import Response
 from runweave.context import Artifact, BranchStore, Context, Diff, SessionStore
 from runweave.core import InvalidInput, NotFound, Store, StoredExecution
 from runweave.core.store import Header
-from runweave.ops import Chain, Comparison, get_run, load_contexts
+from runweave.effect import Inbox
+from runweave.ops import (
+    Chain,
+    Comparison,
+    artifacts_behind,
+    get_run,
+    list_sessions,
+    load_contexts,
+    search_artifacts,
+)
 
 from ._graph import draw
-from ._page import number, paged, preview, render, store_of, text, url
+from ._page import number, paged, render, store_of, text, url
 
 _ROWS, _VERSIONS = 50, 20
 
@@ -47,17 +56,34 @@ class Place:
     name: str | None
     branch: str | None
     context: Context
+    key: str
+    """The parameter that holds `id`. A session may have a run's id, and then needs `session`."""
 
     def url(self, page: str, **parameters: object) -> str:
-        return url(page, id=self.id, name=self.name, branch=self.branch, **parameters)
+        where = {self.key: self.id, "name": self.name, "branch": self.branch}
+        return url(page, **where | parameters)
 
 
 async def _place(request: Request) -> Place:
-    store, id, run = store_of(request), text(request, "id"), None
-    contexts: Mapping[str, Context] = await request.app.state.contexts.load(id)
-    with suppress(NotFound):
-        run = await get_run(store, id)
+    key = "session" if "session" in request.query_params else "id"
+    store, id, run = store_of(request), text(request, key), None
+    contexts: Mapping[str, Context]
+    branches = await BranchStore(store).list_branches(id)
+    if key == "session":
+        saved = await SessionStore(store).load_session(id)
+        if saved is None and not branches:
+            raise NotFound(f"The store has no session {id!r}. Check the id.")
+        contexts = {} if saved is None else {id: saved}
+    else:
+        with suppress(NotFound):
+            run = await get_run(store, id)
+        contexts = await request.app.state.contexts.load(id)
+        if run is not None and await SessionStore(store).has_session(id):
+            # That session and its branches are not this run's.
+            contexts, branches = {n: c for n, c in contexts.items() if n != id}, []
     name, branch = request.query_params.get("name"), request.query_params.get("branch")
+    if branches and not (contexts or run or name or branch):
+        branch = branches[0]
     if branch is not None:
         context = await BranchStore(store).load_branch(id, branch)
     elif name is not None:
@@ -66,12 +92,11 @@ async def _place(request: Request) -> Place:
         name, context = next(iter(contexts.items()), (None, Context()))
     if context is None:
         raise NotFound(f"{id!r} has no context or branch {branch or name!r}.")
-    branches = await BranchStore(store).list_branches(id)
-    return Place(id, run, list(contexts), branches, name, branch, context)
+    return Place(id, run, list(contexts), branches, name, branch, context, key)
 
 
 async def sessions(request: Request) -> Response:
-    ids = await SessionStore(store_of(request)).list_sessions()
+    ids = await list_sessions(store_of(request))
     return render(request, "sessions", sessions=paged(request, ids, _ROWS))
 
 
@@ -79,10 +104,16 @@ async def artifacts(request: Request) -> Response:
     place, asked = await _place(request), request.query_params
     type, only_stale, query = asked.get("type"), "stale" in asked, asked.get("q", "").strip()
     everything, stale = place.context.list_artifacts(), place.context.stale_artifacts()
+    found, item = search_artifacts(place.context, query) if query else everything, None
+    if id := asked.get("item"):
+        with suppress(NotFound):  # it has been answered since
+            item = await Inbox(store_of(request)).get(id)
+            found = artifacts_behind(place.context, item) or found
+    stale_ids = {artifact.id for artifact in stale}
     found = [
         artifact
-        for artifact in (stale if only_stale else everything)
-        if type in (None, artifact.type_name) and (not query or _mentions(artifact, query))
+        for artifact in found
+        if type in (None, artifact.type_name) and (not only_stale or artifact.id in stale_ids)
     ]
     return render(
         request,
@@ -90,15 +121,12 @@ async def artifacts(request: Request) -> Response:
         place=place,
         artifacts=paged(request, found, _ROWS),
         types=Counter(artifact.type_name for artifact in everything),
-        stale={artifact.id for artifact in stale},
+        stale=stale_ids,
+        item=item,
         type=type,
         only_stale=only_stale,
         query=query,
     )
-
-
-def _mentions(artifact: Artifact[Any], query: str) -> bool:
-    return query.casefold() in f"{artifact.id} {preview(artifact.raw)}".casefold()
 
 
 async def history(request: Request) -> Response:
@@ -106,17 +134,24 @@ async def history(request: Request) -> Response:
     context, comparison = place.context, None
     if version is not None:
         comparison = Comparison.of_commit(context, version)
-    showing = context.version - version if version else 0
-    commits = paged(request, context.history()[::-1], _ROWS, showing=showing)
+    only = request.query_params.get("artifact")
+    listed = [commit for commit in context.history()[::-1] if not only or only in commit.writes]
+    showing = next((at for at, commit in enumerate(listed) if commit.version == version), 0)
+    commits = paged(request, listed, _ROWS, showing=showing)
     return render(
-        request, "history", place=place, commits=commits, version=version, comparison=comparison
+        request,
+        "history",
+        place=place,
+        commits=commits,
+        version=version,
+        comparison=comparison,
+        only=only,
     )
 
 
 async def artifact(request: Request) -> Response:
     place, id = await _place(request), text(request, "artifact")
-    if (found := place.context.get(id)) is None:
-        raise NotFound(f"{place.id!r} has no artifact {id!r} now. Its history shows what went.")
+    found = place.context.get(id)
     run_id = place.id if place.run else await SessionStore(store_of(request)).execution_of(place.id)
     chain = await Chain.of(store_of(request), run_id, place.context, id)
     return render(
@@ -126,7 +161,7 @@ async def artifact(request: Request) -> Response:
         artifact=found,
         chain=chain,
         graph=draw(chain, place.context),
-        versions=list(_changes(found)),
+        versions=[] if found is None else list(_changes(found)),
     )
 
 

@@ -1,4 +1,4 @@
-"""Lays out provenance in columns: what links to an artifact, the artifact, then what it rests on.
+"""Lays out provenance in columns: what rests on an artifact, the artifact, then what it rests on.
 
 Columns and rows are bounded. What does not fit is counted, and is a click or two further on.
 """
@@ -24,6 +24,7 @@ class Node:
     locator: str | None
     stale: bool
     exists: bool
+    is_removed: bool
     relation: str = ""
     neighbour: "Node | None" = None
     """The node, one column nearer to the artifact, that `relation` joins it to."""
@@ -52,12 +53,13 @@ class Graph:
 
 def draw(chain: Chain, context: Context) -> Graph:
     centre = _node(chain.report.answer, context)
-    links = [link for link in context.incoming(centre.id) if link.source_id != centre.id]
+    links = {id: how for id, how, _ in context.incoming(centre.id) if id != centre.id}
+    links |= {id: "read" for id in context.made_from(centre.id) if id not in links}
     users, stale = [], {artifact.id for artifact in context.stale_artifacts()}
-    for id, relation, _ in links[:_ROWS]:
+    for id, relation in list(links.items())[:_ROWS]:
         user = context.get(id)
         type, words = (user.type_name, preview(user.raw)) if user else ("", "")
-        facts = context.locator(id), id in stale, user is not None
+        facts = context.locator(id), id in stale, user is not None, False
         users.append(Node(id, type, words, *facts, relation, centre))
     columns = [column for column in (users, [centre], *_sources(chain, context, centre)) if column]
     rows = max(map(len, columns))
@@ -86,5 +88,5 @@ def _sources(chain: Chain, context: Context, centre: Node) -> Iterator[list[Node
 def _node(
     entry: ProvenanceEntry, context: Context, relation: str = "", neighbour: Node | None = None
 ) -> Node:
-    facts = entry.locator, entry.stale, context.get(entry.id) is not None
+    facts = entry.locator, entry.stale, context.get(entry.id) is not None, bool(entry.removed)
     return Node(entry.id, entry.type, preview(entry.data), *facts, relation, neighbour)

@@ -1,38 +1,61 @@
 """The list of runs, and one run's waterfall and transcripts."""
 
+from contextlib import suppress
 from typing import get_args
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runweave.core import InvalidInput
-from runweave.ops import RunRecord, RunStatus, list_runs
+from runweave.core import NotFound
+from runweave.ops import RunRecord, RunStatus, list_runs, what_comes_next
+from runweave.service import get_job
 
 from .._terminal._words import spent
-from ._page import number, paged, render, store_of, text
+from ._filters import Filters
+from ._page import choice, number, paged, render, store_of, text
 from ._timeline import Timeline
 
 _RUNS, _SPANS, _MESSAGES = 50, 200, 100
 
 
 async def runs(request: Request) -> Response:
-    status, before = request.query_params.get("status"), number(request, "before")
-    if status not in (None, *get_args(RunStatus)):
-        raise InvalidInput(f"A run's status is one of {', '.join(get_args(RunStatus))}.")
-    found = await list_runs(store_of(request), limit=_RUNS + 1, status=status, before=before)
+    status, before = choice(request, "status", get_args(RunStatus)), number(request, "before")
+    filters, found = Filters.of(request), []
+    if not filters.problem:
+        found = await list_runs(
+            store_of(request),
+            limit=_RUNS + 1,
+            status=status,
+            before=before,
+            search=filters.typed["q"],
+            labels=filters.labels,
+            account=filters.account,
+            name=filters.program,
+            updated_after=filters.after,
+            updated_before=filters.before,
+        )
     return render(
         request,
         "runs",
+        filters.code,
         runs=found[:_RUNS],
         older=found[_RUNS - 1].position if len(found) > _RUNS else None,
         before=before,
         status=status,
         statuses=get_args(RunStatus),
+        filters=filters,
     )
 
 
 async def run(request: Request) -> Response:
-    record = await RunRecord.read(store_of(request), text(request, "id"))
+    store, id = store_of(request), text(request, "id")
+    try:
+        record = await RunRecord.read(store, id)
+    except NotFound:
+        with suppress(NotFound):  # no worker has begun it
+            job = await get_job(store, id)
+            return render(request, "job", job=job, then=await what_comes_next(store, id))
+        raise
     rows, key = list(record.root.walk()), request.query_params.get("span")
     effect = request.query_params.get("effect")
     chosen = (
@@ -47,7 +70,7 @@ async def run(request: Request) -> Response:
         request,
         "run",
         run=record.run,
-        inbox=record.inbox,
+        record=record,
         spent=spent(record.run),
         rows=paged(request, rows, _SPANS, showing=index or 0),
         chosen=span,
@@ -65,6 +88,7 @@ async def transcript(request: Request) -> Response:
         request,
         "transcript",
         run=record.run,
+        record=record,
         agent=agents[index] if agents else None,
         agents=agents[max(index - 10, 0) : index + 11],
         total=len(agents),

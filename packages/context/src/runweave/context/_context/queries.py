@@ -120,6 +120,15 @@ class Queries:
         self._graph.query("link", source, relation, target)
         return self._graph.state.find_links(source, relation, target)
 
+    def made_from(self, source: Ref) -> list[str]:
+        """Give the ids of the artifacts whose making read this one, whether or not they link it."""
+        state, id = self._graph.state, id_of(source)
+        return [
+            made
+            for made, call in state.makers.items()
+            if made != id and call.reads.get(id) is not None and self.get(made) is not None
+        ]
+
     def incoming(self, target: Ref, relation: str | None = None) -> list[Relation]:
         """Give the links to an artifact."""
         return self.relations(None, relation, target)

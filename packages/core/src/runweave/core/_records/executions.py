@@ -13,6 +13,7 @@ from .._storage.lease import HeldLease
 from .._storage.locked import require_key
 from .._storage.protocol import Header, Store
 from .._values.errors import Conflict, CorruptData, NotFound, parsing
+from .._values.failure import Failure
 from .._values.inbox import Wait
 from .._values.json import JsonObject
 from .._values.labels import require_account_name, require_labels
@@ -51,6 +52,10 @@ class StoredExecution:
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     metadata: JsonObject = field(default_factory=dict, hash=False, repr=False)
     """That of the last invocation that was given any."""
+    failure: Failure | None = None
+    """Why it failed, while its status is `failed`. Format 1 did not store this."""
+    is_cancelling: bool = False
+    """Whether it has a cancel request that it has yet to act on. `runweave.ops` finds this out."""
 
 
 async def _describe(store: Store, header: Header, position: int) -> StoredExecution:
@@ -75,6 +80,7 @@ async def _describe(store: Store, header: Header, position: int) -> StoredExecut
             wakes_at=summary.wakes_at,
             account=summary.account,
             labels=summary.labels,
+            failure=summary.failure,
             metadata=entries[0].get("metadata", {}) if entries else {},
         )
 

@@ -6,6 +6,7 @@ Beside its events (see `journal`), an entry of `run:ID` holds `usage` and may ho
     status        in its first and its last
     refused       in the last, if the invocation was refused and left the execution as it was
     blocked       in the last, if a worker has it wait on an error, such as a spent account
+    failures      [RUN, SEQUENCE, FAILURE] for each event of a failure; no journal is told these
     forfeited     the new total, whenever that has changed
     forked_from   in the first entry of a fork
 """
@@ -142,6 +143,7 @@ class History:
             spent=Lines(),
             waits=(),
             wakes_at=None,
+            failure=None,
         ).to_json()
         stream = run_stream(to)
         return Append(

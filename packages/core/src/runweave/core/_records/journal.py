@@ -19,6 +19,7 @@ from typing import Any
 from .._storage.checksums import read_stream
 from .._storage.protocol import Store
 from .._values.errors import NotFound, parsing
+from .._values.failure import Failure
 from .._values.json import JsonObject
 from .events import Event
 
@@ -78,6 +79,8 @@ class JournalReader:
         self._root: Any = None
         self._shapes: list[list[str]] = []
         self._seen: dict[tuple[str, int], Event] = {}
+        self.failures: dict[tuple[str, int], Failure] = {}
+        """What is stored of each failure read so far, by the run and sequence of its event."""
 
     async def read(self) -> list[Event]:
         """Give the events stored since the last call, oldest first.
@@ -95,6 +98,8 @@ class JournalReader:
     def _unpack(self, entry: JsonObject) -> Iterator[Event]:
         if "metadata" in entry:
             self._shapes = []
+        for run, sequence, failure in entry.get("failures", ()):
+            self.failures[run, sequence] = Failure.from_json(failure)
         rows = [row for group in entry["runs"] for row in self._rows(group)]
         for delay, run, parent, sequence, type, data, why in sorted(rows, key=lambda r: r[0]):
             cause = self._seen.get((run, sequence - why) if isinstance(why, int) else tuple(why))

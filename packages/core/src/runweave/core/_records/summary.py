@@ -9,6 +9,7 @@ from .._limits.spending import Line, Lines, day_of
 from .._storage.checksums import FORMAT, Chain, require_format
 from .._storage.protocol import Header
 from .._values.errors import parsing
+from .._values.failure import Failure
 from .._values.inbox import Wait
 from .._values.json import JsonObject
 from .journal import run_stream
@@ -44,6 +45,7 @@ class Summary:
     """The tokens and cost that this execution paid itself: no fork's original, and none spawned."""
     waits: tuple[Wait, ...] = ()
     wakes_at: datetime | None = None
+    failure: Failure | None = None
 
     @property
     def worst_case(self) -> Usage:
@@ -82,6 +84,7 @@ class Summary:
                 spent=Lines.from_json(stored.get("spent", ())),
                 waits=tuple(map(Wait.from_json, stored.get("waits", ()))),
                 wakes_at=None if wakes_at is None else datetime.fromisoformat(wakes_at),
+                failure=Failure.from_json(stored["failure"]) if "failure" in stored else None,
             )
             if "spent" not in stored:  # format 1 did not say when, or to whom
                 summary.add_spending(summary.usage, summary.time / 1e6)
@@ -105,6 +108,7 @@ class Summary:
         rare |= {"account": self.account, "labels": self.labels}
         if self.billed_elsewhere._amounts:
             rare["billed_elsewhere"] = self.billed_elsewhere.to_json()
+        rare["failure"] = self.failure and self.failure.to_json()
         if self.waits or self.wakes_at:
             rare["waits"] = [wait.to_json() for wait in self.waits]
             rare["wakes_at"] = self.wakes_at and self.wakes_at.isoformat()

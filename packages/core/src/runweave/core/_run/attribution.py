@@ -24,7 +24,6 @@ class Attribution:
         self._summary = Summary()
         self._allowance: Allowance | None = None
         self._appends: list[Append] = []
-        self._has_spent = False
         self._parent: Attribution | None = None
         self._spawned: set[Meter] = set()
 
@@ -34,7 +33,6 @@ class Attribution:
         self._summary = summary
         if summary.reserved.tokens or summary.reserved.cost:
             summary.add_lost_calls()
-            self._mark_spent()
 
     def index(self, kind: str, stored: Container[str]) -> None:
         """List the execution under its marks with the next commit, unless that is `stored`."""
@@ -46,6 +44,7 @@ class Attribution:
         self._summary, account = summary, self.marks.account
         summary.account, summary.labels = account, self.marks.labels
         self._meter._on_spend = self._note_spending
+        self._appends.append(mark_uncounted(self._id))
         self._parent = parent
         if parent is not None:
             with self._meter._lock:
@@ -70,12 +69,6 @@ class Attribution:
 
     def _note_spending(self, amounts: Amounts, model: str | None) -> None:
         self._summary.add_spending(Usage._of(amounts), self._clock.time(), model)
-        self._mark_spent()
-
-    def _mark_spent(self) -> None:
-        if not self._has_spent:
-            self._has_spent = True
-            self._appends.append(mark_uncounted(self._id))
 
     def take_appends(self) -> list[Append]:
         """Give the writes for a commit, which are outside the manifest. Hold the meter's lock."""

@@ -110,6 +110,7 @@ class Execution:
         self.clock = cancellation.clock
         self._lock = threading.RLock()
         self._events: list[Event] = []  # buffered since the last flush
+        self._failures: list[list[Any]] = []  # of those events
         self.control: list[JsonObject] = []
         """Answers, settlements, signals and cancel requests, as of the last `refresh`."""
         self.continues: str | None = None
@@ -227,7 +228,7 @@ class Execution:
         limits = found.limits if budget is None else budget
         used_up = control._first_live_offset(header.status, found.control)
         self._summary = replace(
-            found, run=None, limits=limits, control=used_up, waits=(), wakes_at=None
+            found, run=None, limits=limits, control=used_up, waits=(), wakes_at=None, failure=None
         )
         self._meter._restore(found.usage + found.reserved, found.forfeited + found.reserved, limits)
         self._began -= found.usage.duration
@@ -384,6 +385,8 @@ class Execution:
         with self._lock:
             events, self._events = self._events, []
             summary.time = self._next_timestamp()
+            if self._failures:
+                self._commit_fields["failures"], self._failures = self._failures, []
         with meter._lock:
             self._stored_meter = meter.usage, meter.reserved
             summary.usage, summary.reserved = self._usage(), self._stored_meter[1]

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._records.events import Event, Journal
 from .._values.errors import ObservabilityError
+from .._values.failure import Failure
 from .._values.ids import RunId
 from .execution import Execution
 
@@ -70,6 +71,12 @@ class Recorder:
             for journal in self._journals:
                 self._send_to_journal(journal, event)
         return event
+
+    def explain(self, event: Event | None, failure: Failure | None) -> None:
+        """Store why an event's work failed, beside the event. No journal is told of it."""
+        if event is not None and failure is not None:
+            with self._execution._lock:
+                self._execution._failures.append([event.run_id, event.sequence, failure.to_json()])
 
     def _store(self, event: Event, held: "_QuietBuffer | None") -> None:
         if held is None or held.events is None:

@@ -18,6 +18,7 @@ from .._storage.lease import GRACE, Leasing
 from .._storage.protocol import Store
 from .._values.clock import SYSTEM_CLOCK, Clock
 from .._values.errors import InvalidInput, RunweaveError, error_kind, require_namespace
+from .._values.failure import Failure, KeepErrors
 from .._values.ids import RunId, new_id, segment
 from .._values.inbox import Waiting, single_ending_error, status_after
 from .._values.json import JsonObject, copy_json
@@ -480,18 +481,27 @@ class Run:
                     await self._children_ended.wait()
                 await self.cancellation._stop_below()
 
+    def describe_failure(self, error: BaseException) -> Failure | None:
+        """Give what this run's policies let its store keep of an error, if it has a store."""
+        keep = self.policy(KeepErrors) or ((capture := self.policy(Capture)) and capture.errors)
+        return None if self.store is None else Failure.of(error, keep_text=bool(keep))
+
     def _end(self, status: str, error: BaseException | None) -> None:
         data: JsonObject = {}
+        failure = None
         if error is not None and status == "failed":
-            data["error"] = error_kind(error)
+            data["error"], failure = error_kind(error), self.describe_failure(error)
             if (capture := self.policy(Capture)) and capture.errors:
                 data["message"] = str(error)
         if self.parent is None and self.execution._mark_if_refused(error):
             data["refused"] = True
+        elif self.parent is None:
+            self.execution._summary.failure = failure
         # A failing journal must not hide the error that is already on its way.
         with suppress(RunweaveError) if error else nullcontext():
             if self._started:
-                self.recorder.record(f"run.{status}", data, cause=self._started)
+                ended = self.recorder.record(f"run.{status}", data, cause=self._started)
+                self.recorder.explain(ended, failure)
             if self.parent and self._child_started:
                 self.parent.recorder.record(
                     f"child.{status}", data, cause=self._child_started, about=self.recorder

@@ -1,6 +1,6 @@
 """What effects raise, and the ways for a handler to say how it failed."""
 
-from runweave.core import InboxItem, InvalidInput, RunweaveError, Waiting
+from runweave.core import InboxItem, InvalidInput, NotFound, RunweaveError, Waiting
 
 
 class EffectInDoubt(Waiting):
@@ -26,6 +26,10 @@ class ApprovalDenied(RunweaveError):
     def __init__(self, message: str, *, reply: str = "") -> None:
         super().__init__(message)
         self.reply = reply
+
+
+class Withdrawn(NotFound):
+    """An inbox item no longer waits, and never had a reply."""
 
 
 class SignalTimeout(RunweaveError, TimeoutError):

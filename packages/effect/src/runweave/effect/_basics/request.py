@@ -47,6 +47,8 @@ class EffectRequest:
     """Lets the person who approves change `input`. The handler's `call.request` has the result."""
     whole_input: Any = field(default=None, repr=False, compare=False)
     """The JSON of which `input` is only a digest, for interceptors. It is not stored."""
+    result_schema: JsonObject | None = field(default=None, repr=False, compare=False)
+    """The JSON Schema of a result that a person may give, if it is a write and comes into doubt."""
 
 
 class Editor(Protocol):

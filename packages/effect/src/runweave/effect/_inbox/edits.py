@@ -1,4 +1,4 @@
-"""Checking an edit of an approval's arguments when it is sent, without the program.
+"""Checking an approval's edit or a doubt's result when it is sent, without the program.
 
 This catches mistakes while the person is still there. The tool's own validation has the last word.
 """
@@ -22,14 +22,21 @@ def check_edit(question: Question, edit: JsonObject) -> None:
     if schema.get("additionalProperties") is False and "patternProperties" not in schema:
         for name in sorted(edit.keys() - names.keys())[:1]:
             problem = f"it has no argument {name!r:.60}, only {', '.join(names) or 'none'}"
-    if problem := problem or _mismatch(schema, edit):
+    part = {key: schema[key] for key in _OF_ONE_ARGUMENT if key in schema}
+    if problem := problem or _mismatch(part, edit):
         raise InvalidInput(
             f"The edit does not fit {item.subject!r}: {problem}. Nothing was stored, so correct it "
             "and answer again."
         )
 
 
-def _mismatch(schema: JsonObject, edit: JsonObject) -> str | None:
+def check_result(schema: JsonObject, output: Any) -> None:
+    """Raise `InvalidInput` unless a result fits the schema that was stored with its effect."""
+    if problem := _mismatch(schema, output):
+        raise InvalidInput(f"The result does not fit: {problem}.")
+
+
+def _mismatch(schema: JsonObject, value: Any) -> str | None:
     try:
         import jsonschema
         import referencing.exceptions
@@ -39,9 +46,8 @@ def _mismatch(schema: JsonObject, edit: JsonObject) -> str | None:
     skipped = dict.fromkeys(("pattern", "multipleOf"), lambda *_: ())
     extend: Any = jsonschema.validators.extend
     kind = extend(jsonschema.Draft202012Validator, skipped)
-    part = {key: schema[key] for key in _OF_ONE_ARGUMENT if key in schema}
     with suppress(referencing.exceptions.Unresolvable):
-        for error in kind(part, registry=referencing.Registry()).iter_errors(edit):
-            where = ".".join(map(str, error.absolute_path))
+        for error in kind(schema, registry=referencing.Registry()).iter_errors(value):
+            where = ".".join(map(str, error.absolute_path)) or "it"
             return f"{where} must satisfy {error.validator}: {error.validator_value!r:.200}"
     return None

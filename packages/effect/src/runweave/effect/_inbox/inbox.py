@@ -26,9 +26,11 @@ from runweave.core.extend import (
     send_control,
 )
 
+from .._basics.errors import Withdrawn
 from .._ledger.state import KIND, Ledger, read_ledger
 from .._matching.changed import CHOICES, choice_in
-from .edits import check_edit
+from .decisions import Decision, decisions_in
+from .edits import check_edit, check_result
 from .questions import Answer, approves
 from .signals import storable
 
@@ -69,13 +71,30 @@ class Inbox:
         for item in await self._waiting(_execution_of(id)):
             if item.id == id:
                 return item
-        raise _no_such_item(id)
+        raise _why_gone(await read_ledger(self._store, _execution_of(id)), id)
 
     async def answers(self, execution_id: str) -> list[tuple[InboxItem, Answer]]:
         """List an execution's answered approvals and questions, with who decided and when."""
         ledger = await read_ledger(self._store, execution_id)
         items = (question.item for question in (*ledger.replaced, *ledger.questions.values()))
         return [(i, Answer._read(ledger.replies[i.id])) for i in items if i.id in ledger.replies]
+
+    async def decisions(self, execution_id: str) -> list[Decision]:
+        """List an execution's answers and settlements, in the order in which they were given."""
+        return decisions_in(await read_ledger(self._store, execution_id))
+
+    async def schema(self, id: str) -> JsonObject | None:
+        """Give the JSON Schema of an approval's arguments or a doubt's result, if it is stored."""
+        ledger = await read_ledger(self._store, _execution_of(id))
+        for record in ledger.started.values():
+            if ledger.doubt(record).id == id:
+                return ledger.result_schemas.get(record.capability)
+        return next((q.schema for q in ledger.unanswered.values() if q.item.id == id), None)
+
+    async def check_result(self, id: str, output: Any) -> None:
+        """Raise `InvalidInput` if a doubt's stored schema shows that `output` would not do."""
+        if output is not None and (schema := await self.schema(id)) is not None:
+            check_result(schema, output)
 
     async def answer(
         self,
@@ -101,19 +120,21 @@ class Inbox:
             if not approves(text):
                 raise InvalidInput("Only an approval can carry an edit. Answer 'yes' with it.")
             reply |= {"edit": storable(dict(edit), "The edit")} if edit else {}
-        if note is not None:
-            if not isinstance(note, str):
-                raise InvalidInput("A note is text.")
-            reply["note"] = storable(note, "The note")
-        await self._reply(id, reply, by)
+        await self._reply(id, reply | _noted(note), by)
 
     async def resolve(
-        self, id: str, outcome: Settlement, *, output: Any = None, by: str | None = None
+        self,
+        id: str,
+        outcome: Settlement,
+        *,
+        output: Any = None,
+        by: str | None = None,
+        note: str | None = None,
     ) -> None:
         """Settle an effect in doubt as `completed`, `not_executed` or `failed`.
 
         `output` is JSON that stands for a completed effect's result. If the resumed run cannot use
-        it, the effect returns to the inbox and says so.
+        it, the effect returns to the inbox and says so; `check_result` can tell beforehand.
         """
         if outcome not in ("completed", "not_executed", "failed"):
             raise InvalidInput(f"Settle as completed, not_executed or failed, not {outcome!r}.")
@@ -122,6 +143,7 @@ class Inbox:
         reply = {"t": "settlement", "as": outcome, "output": copy_json(output, "The output")}
         if dump_exact_json(output) != dump_json(reply["output"]):
             raise InvalidInput("A number in the output has too many digits. Put it in quotes.")
+        reply |= _noted(note)
         try:
             # An owner whose lease ran out may only be asleep: taking the lease fences it.
             async with HeldLease(self._store, _execution_of(id)):
@@ -151,7 +173,7 @@ class Inbox:
                 return _require_same(ledger, id, earlier, reply)
             item = next((item for item in ledger.waiting(live=live) if item.id == id), None)
             if item is None:
-                raise _no_such_item(id)
+                raise _why_gone(ledger, id)
             if (item.kind == "in_doubt") != (reply["t"] == "settlement"):
                 verb = "Resolve" if item.kind == "in_doubt" else "Answer"
                 raise InvalidInput(f"{id!r} is of the kind {item.kind}. {verb} it instead.")
@@ -201,6 +223,24 @@ def _execution_of(item_id: str) -> str:
     if not (execution_id := item_id.rpartition(":")[0]):
         raise _no_such_item(item_id)
     return execution_id
+
+
+def _noted(note: str | None) -> JsonObject:
+    if not isinstance(note, str | None):
+        raise InvalidInput("A note is text.")
+    return {} if note is None else {"note": storable(note, "The note")}
+
+
+def _why_gone(ledger: Ledger, id: str) -> NotFound:
+    for question in (*ledger.replaced, *ledger.withdrawn, *ledger.unanswered.values()):
+        if question.item.id == id and id not in ledger.replies:
+            if ledger.is_cancelled(question):
+                return Withdrawn(f"{id!r} was withdrawn, because its run was cancelled.")
+            if not any(question is each for each in ledger.unanswered.values()):
+                return Withdrawn(f"{id!r} was withdrawn, because its run no longer asks for it.")
+    if id not in ledger.replies and any(item.id == id for item in ledger.doubts()):
+        return Withdrawn(f"{id!r} was withdrawn, because its run has taken the effect up again.")
+    return _no_such_item(id)
 
 
 def _no_such_item(id: str) -> NotFound:

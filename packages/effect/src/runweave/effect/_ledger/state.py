@@ -23,7 +23,9 @@ and the signals.
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 from typing import Any
 
 from runweave.core import InboxItem, JsonObject, Store, Wait, digest
@@ -50,7 +52,7 @@ CHANGED_CALL = "changed_call"
 # What the fold keeps for later, when a wrong type could no longer be traced to the store.
 _TEXTS = "id path kind capability subject prompt item text by scope execution about address"
 _TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str) | dict.fromkeys(
-    ("details", "error", "edit", "schema"), dict
+    ("details", "error", "edit", "schema", "returns"), dict
 )
 _AGENTS_CALL = re.compile(r"call-\d+")
 
@@ -86,6 +88,9 @@ class Ledger:
         self.unanswered: dict[str, Question] = {}
         self.replaced: list[Question] = []
         """Approvals that had been answered, and were then asked for again."""
+        self.withdrawn: list[Question] = []
+        self.result_schemas: dict[str, JsonObject] = {}
+        """By capability, the schema of a write's result. It is stored with the first such write."""
         self.changes: dict[str, Question] = {}
         """The questions whether a new call is a stored one."""
         self.waits: dict[str, WaitRecord] = {}
@@ -145,7 +150,8 @@ class Ledger:
             case "closed":
                 self.unanswered.pop(entry["path"]).open = False
             case "withdrawn":
-                del self.questions[entry["path"]], self.unanswered[entry["path"]]
+                self.withdrawn.append(self.questions.pop(entry["path"]))
+                del self.unanswered[entry["path"]]
                 self.changes.pop(entry["path"], None)
             case "waiting":
                 self._wait(entry)
@@ -185,6 +191,8 @@ class Ledger:
         self.effects.append(record)
         self.call_of.append(call)
         self._file(call)
+        if "returns" in entry:
+            self.result_schemas[record.capability] = entry["returns"]
         if record.named:
             self.by_path[record.path] = record
         if record.key is not None:
@@ -343,10 +351,16 @@ class Ledger:
             execution_id=self.execution_id,
             address=self.address(record.path),
             subject=subject,
-            prompt=f"Did {subject} happen? {record.note or 'It started but recorded no result.'}",
+            prompt=_doubt_prompt(record, subject),
             details=details | {"key": record.key, "input": record.input},
             created=datetime.fromtimestamp(record.time, UTC),
         )
+
+    def doubts(self) -> Iterator[InboxItem]:
+        """Give every item that its effects may have had, one for each attempt and doubt."""
+        for record in self.effects:
+            for attempts, doubts in product(range(record.attempts), range(record.doubts + 1)):
+                yield self.doubt(replace(record, attempts=attempts + 1, doubts=doubts, note=None))
 
     def waiting(self, *, live: bool, within: str = "") -> Iterator[InboxItem]:
         """Give what waits for a person. A live owner's effects in flight are not in doubt."""
@@ -366,6 +380,16 @@ class Ledger:
 
     def _item_id(self, binding: list[Any]) -> str:
         return f"{self.execution_id}:{digest(binding)[:10]}"
+
+
+def _doubt_prompt(record: EffectRecord, subject: str) -> str:
+    if is_write(record.kind, record.effect):
+        return f"Did {subject} happen? {record.note or 'It started but recorded no result.'}"
+    if record.kind == "model":
+        fact = f"Ask {subject} again? The call was interrupted, and a new one is charged too."
+    else:
+        fact = f"Try {subject} again? It was interrupted, and changes nothing, so that is safe."
+    return f"{fact} {record.note}" if record.note else fact
 
 
 def _read_call(entry: JsonObject, path: str) -> Call:

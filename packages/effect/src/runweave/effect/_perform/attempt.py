@@ -32,6 +32,7 @@ from .._basics.errors import (
 )
 from .._basics.record import Call, EffectRecord, is_within
 from .._basics.request import CURRENT, EffectCall, EffectRequest, EffectResult, Handler
+from .._basics.traits import is_write
 from .._ledger.writer import LedgerWriter
 from .._matching.invocation import Invocation
 from .lifecycle import ending
@@ -67,6 +68,12 @@ def start(
         entry |= {"key": call.key, "named": own and call.name is not None}
     if request.resumable:
         entry["resumable"] = True
+    elif (
+        is_write(call.kind, call.effect)
+        and (schema := request.result_schema) is not None
+        and schema != ledger.result_schemas.get(call.capability)
+    ):
+        entry["returns"] = schema
     if own and (call.name is None or not run.checkpointed):
         entry["call"] = call.to_json()
     ledger.write(entry)
@@ -121,8 +128,12 @@ class Attempt:
         except BaseException as error:
             self._interrupted(error if entered else None)
             with suppress(ObservabilityError):
-                data = {"error": error_kind(getattr(error, "error", error))}
-                run.recorder.record("effect.failed", data, cause=requested)
+                raised = getattr(error, "error", error)
+                data = {"error": error_kind(raised)}
+                failed = run.recorder.record("effect.failed", data, cause=requested)
+                cause = raised if isinstance(error, EffectFailed | EffectAbandoned) else error
+                if isinstance(cause, Exception) and not isinstance(cause, Waiting):
+                    run.recorder.explain(failed, run.describe_failure(cause))
             if isinstance(error, EffectFailed | EffectAbandoned):
                 raise error.error from error.error.__cause__
             if isinstance(error, OutcomeUnknown):

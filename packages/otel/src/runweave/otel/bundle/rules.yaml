@@ -103,3 +103,30 @@ groups:
         annotations:
           summary: Over 5% of MCP sampling requests are failing in {{ $labels.job }}.
           runbook_url: runbook.md#sampling
+      # The rest need `runweave monitor`.
+      - alert: RunweaveQueueStuck
+        expr: max by (job) (runweave_store_queue_age_seconds) > 300
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A run has been due for over 5 minutes with no worker on it in {{ $labels.job }}.
+          runbook_url: runbook.md#stuck-queue
+      - alert: RunweaveInboxAgeing
+        expr: max by (job) (runweave_store_inbox_age_seconds) > 4 * 3600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: An item has waited for a person for over 4 hours in {{ $labels.job }}.
+          runbook_url: runbook.md#ageing-inbox
+      - alert: RunweaveStoreUnread
+        expr: |
+          max by (job) (runweave_store_up) == 0
+          or (0 * max by (job) (max_over_time(runweave_store_up[1h])) unless max by (job) (runweave_store_up))
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The monitor has stopped, or cannot read the store, in {{ $labels.job }}.
+          runbook_url: runbook.md#unread-store

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self
 
-from runweave.core import JsonObject, Usage
+from runweave.core import JsonObject, Store, Usage
 from runweave.core.extend import parsing
 
 from .events import (
@@ -74,8 +74,12 @@ class Snapshot:
 
 
 async def read_messages(topic: Topic, end: int, last: int | None) -> list[Said]:
+    return await read_said(topic.feed.store, topic.key, end, last)
+
+
+async def read_said(store: Store, key: str, end: int, last: int | None) -> list[Said]:
     start = 0 if last is None else max(0, end - last)
-    entries = await read_history(topic.feed.store, topic.key, start, end)
+    entries = await read_history(store, key, start, end)
     with parsing("The conversation"):
         events = [event_at(0, entry) for entry in entries]
     return [Said._of(each) for each in events if isinstance(each, MessageReceived | ReplyEnded)]

@@ -16,7 +16,7 @@ from typing import Self
 
 from runweave.core import JsonObject, Store, digest
 from runweave.core.extend import Chain, parsing, read_stream
-from runweave.core.store import Append
+from runweave.core.store import Append, Header
 
 from .._jobs.index import time_text
 from .events import ConversationEvent, entry_of
@@ -47,8 +47,11 @@ class Head:
 
     @classmethod
     async def load(cls, store: Store, key: str) -> Self | None:
-        if (header := await store.header(f"{EVENTS}:{key}")) is None:
-            return None
+        header = await store.header(f"{EVENTS}:{key}")
+        return None if header is None else cls.of(header)
+
+    @classmethod
+    def of(cls, header: Header) -> Self:
         chain = Chain.of(header, _WHAT)
         with parsing(_WHAT):
             return cls(chain, State.model_validate(chain.summary["state"]), header.position)

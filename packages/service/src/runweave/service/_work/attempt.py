@@ -15,9 +15,11 @@ import anyio
 
 from runweave.core import (
     Cancelled,
+    Failure,
     InboxItem,
     InvalidInput,
     JsonObject,
+    KeepErrors,
     LeaseLost,
     Leasing,
     NotFound,
@@ -98,8 +100,9 @@ class Attempt:
         if not isinstance(error, RunweaveError):
             settings.log.error("%s: the program raised", job.id, exc_info=raised)
             name = self._program.entry.name
-            message = f"{name!r} raised {type(error).__name__}. See the worker's log."
-            return Ending.of_error(RunweaveError(message))
+            keep = any(isinstance(policy, KeepErrors) for policy in settings.policies)
+            said = str(Failure.of(error, keep_text=keep)).rstrip(".")
+            return Ending.of_error(RunweaveError(f"{name!r} raised {said}. See the worker's log."))
         if not (transient or (is_safe and job.failures < settings.retries.failures)):
             settings.log.warning("%s: %s", job.id, error)
             return Ending.of_error(error)

@@ -17,7 +17,11 @@ from ._labels import parse_labels
 
 flag = Program.flag
 _NAMED = inspect.Parameter.KEYWORD_ONLY
-_YIELDING = ("account", "label")  # common names, which a program's own parameters may have
+_YIELDING = (
+    "account",
+    "label",
+    "keep_errors",
+)  # common names, which a program's own parameters may have
 Unlimited = Literal["unlimited"]
 
 
@@ -43,6 +47,8 @@ class Options:
     """A label by which to find the run. Give it again for more. A resume keeps them."""
     timeout: float | None = None
     """The most seconds that this invocation may take."""
+    keep_errors: Switch = False
+    """Store the text of the program's exceptions, redacted. By default only class and place are."""
     otel: Switch = False
     """Export traces and metrics by OTLP, as the OTEL_* variables say."""
     temporal: str | None = None
@@ -58,6 +64,8 @@ class Options:
             raise UsageError("--task-queue needs --detach or --temporal.")
         if self.is_for_worker and self.otel:
             raise UsageError("With --detach or --temporal, give --otel to `runweave worker`.")
+        if self.is_for_worker and self.keep_errors:
+            raise UsageError("With --detach or --temporal, the worker keeps errors or not.")
         require_amounts(max_cost=self.max_cost, max_tokens=self.max_tokens, timeout=self.timeout)
         parse_labels(self.label, self.account)
         if (id := self.id) is not None and not (id.strip() and id.isprintable() and len(id) <= 256):
@@ -100,7 +108,7 @@ def with_flags(stored: Budget, **flags: int | Decimal | Unlimited | None) -> Bud
 def split_file(argv: Sequence[str]) -> tuple[str | None, list[str]]:
     """Take out the file, which only the command's own flags may precede."""
     valued = {flag(option.name) for option in fields(Options) if option.default is not False}
-    valued |= {flag(f"run_{name}") for name in _YIELDING}
+    valued |= {flag(f"run_{name}") for name in _YIELDING if flag(name) in valued}
     for at, word in enumerate(argv):
         if not word.startswith("-") and (at == 0 or argv[at - 1] not in valued):
             return word, [*argv[:at], *argv[at + 1 :]]

@@ -2,19 +2,26 @@
 
 const byId = (id) => document.getElementById(id);
 const rows = () => [...document.querySelectorAll("[data-row]")];
+const failing = new Set();
 let shown = byId("live")?.outerHTML;
 
 // Replace the live part of the page with that at the current address, keeping the focus.
 async function refresh() {
   const address = location.href;
-  const text = await (await get(address)).text();
+  const text = await (await get(byId("live").dataset.source ?? address)).text();
   const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("live");
-  if (address !== location.href || fresh.outerHTML === shown) return;
+  if (address !== location.href || fresh.outerHTML === shown || isTyping()) return;
   shown = fresh.outerHTML;
   const focused = byId("live").contains(document.activeElement) && identity(document.activeElement);
   byId("live").replaceWith(fresh);
   const links = [...fresh.querySelectorAll("a")];
   links.find((link) => identity(link) === focused)?.focus({ preventScroll: true });
+}
+
+// A field in the live part that is in use would lose its text.
+function isTyping() {
+  const fields = [...byId("live").querySelectorAll("input")];
+  return fields.some((field) => field.value !== field.defaultValue);
 }
 
 function identity(link) {
@@ -29,24 +36,26 @@ async function get(address) {
 
 // An open inbox is never redrawn: a click must land on what was read.
 async function countWaiting() {
-  const { count, digest } = await (await get(new URL("../waiting", import.meta.url))).json();
+  const listed = "digest" in byId("main").dataset ? `?listed&${location.search.slice(1)}` : "";
+  const { count, digest } = await (await get(new URL(`../waiting${listed}`, import.meta.url))).json();
   Object.assign(byId("count"), { textContent: count, hidden: !count });
   byId("changed").hidden = [undefined, digest].includes(byId("main").dataset.digest);
 }
 
 // The slower an answer, the longer the rest, so that a large store is not kept busy.
-async function poll(work) {
+async function poll(work, pause = () => 1000) {
   const began = performance.now();
   if (!document.hidden) {
-    byId("lost").hidden = await work().then(() => true, () => false);
+    await work().then(() => failing.delete(work), () => failing.add(work));
+    byId("lost").hidden = !failing.size;
   }
-  setTimeout(poll, Math.max(1000, 10 * (performance.now() - began)), work);
+  setTimeout(poll, Math.max(pause(), 10 * (performance.now() - began)), work, pause);
 }
 
 poll(countWaiting);
 if (byId("live")) {
-  const still = () => "ended" in byId("live").dataset || !getSelection().isCollapsed;
-  setTimeout(poll, 1000, async () => still() || refresh());
+  const pause = () => ("slow" in byId("live").dataset ? 3000 : 1000); // what has ended may run again
+  setTimeout(poll, pause(), async () => !getSelection().isCollapsed || refresh(), pause);
 }
 
 addEventListener("click", (event) => {

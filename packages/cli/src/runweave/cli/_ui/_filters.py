@@ -1,0 +1,75 @@
+"""The filters that lists share: by label, account, program and date."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Self
+
+from starlette.requests import Request
+
+from runweave.core import InvalidInput, Run
+
+_FIELDS = ("q", "by", "account", "program", "since", "until")
+
+
+@dataclass(slots=True)
+class Filters:
+    """What a page's form was given. If that cannot be used, `problem` says why."""
+
+    typed: dict[str, str]
+    typed_labels: list[str]
+    labels: dict[str, str] = field(default_factory=dict)
+    after: datetime | None = None
+    before: datetime | None = None
+    problem: str | None = None
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        asked = request.query_params
+        labels = [label.strip() for label in asked.getlist("label") if label.strip()]
+        filters = cls({name: asked.get(name, "").strip() for name in _FIELDS}, labels)
+        try:
+            filters._read()
+        except InvalidInput as error:
+            filters.problem = error.message
+        return filters
+
+    def _read(self) -> None:
+        for key, equals, value in (label.partition("=") for label in self.typed_labels):
+            if not equals:
+                raise InvalidInput("A label is written as key=value, such as customer=42.")
+            if self.labels.setdefault(key, value) != value:
+                raise InvalidInput(f"The label {key!r} has two values here, and a run has one.")
+        Run(account=self.account, labels=self.labels)  # refuses what no run could have
+        self.after, self.before = _midnight(self.typed["since"]), _midnight(self.typed["until"], 1)
+        if self.after and self.before and self.after >= self.before:
+            raise InvalidInput("The first date is after the last.")
+
+    @property
+    def account(self) -> str | None:
+        return self.typed["account"] or None
+
+    @property
+    def program(self) -> str | None:
+        return self.typed["program"] or None
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether any is set, apart from the search field."""
+        return bool(self.typed_labels or any(self.typed[name] for name in _FIELDS[2:]))
+
+    @property
+    def is_set(self) -> bool:
+        return self.is_narrowed or any(self.typed.values())
+
+    @property
+    def code(self) -> int:
+        """The HTTP status of the page."""
+        return 400 if self.problem else 200
+
+
+def _midnight(day: str, later: int = 0) -> datetime | None:
+    try:
+        start = datetime.combine(date.fromisoformat(day), time(), UTC) if day else None
+        return start and start + timedelta(later)
+    except (ValueError, OverflowError):
+        raise InvalidInput("A date is written as in 2026-03-31.") from None

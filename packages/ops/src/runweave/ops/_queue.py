@@ -1,0 +1,87 @@
+"""What workers have to do, and whether any is alive."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from runweave.core import JsonObject, Store
+from runweave.core.extend import clock_of, require_key
+from runweave.service import (
+    JobInfo,
+    JobState,
+    ScheduleInfo,
+    WorkerInfo,
+    list_jobs,
+    list_schedules,
+    list_workers,
+)
+from runweave.service.engine import due_since
+
+_STATES: tuple[JobState, ...] = ("queued", "running", "sleeping", "waiting", "failed")
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """The live workers, the jobs that are unfinished or have failed, and the schedules."""
+
+    workers: list[WorkerInfo]
+    jobs: dict[JobState, list[JobInfo]]
+    more: set[JobState]
+    """The states that have more jobs than are listed."""
+    schedules: list[ScheduleInfo]
+    age: float | None
+    """As `Overview.queue_age`."""
+
+    @property
+    def unserved(self) -> list[str]:
+        """The programs that have an unfinished job or a schedule, and no live worker."""
+        wanted = {job.program for state in _STATES[:-1] for job in self.jobs[state]}
+        wanted |= {schedule.program for schedule in self.schedules}
+        return sorted(wanted.difference(*(worker.programs for worker in self.workers)))
+
+    def note(self, job: JobInfo) -> str:
+        """Say what a job waits for, or why it failed."""
+        if job.is_cancelling:
+            return "It is being cancelled."
+        if job.worker is not None:
+            alive = next((worker for worker in self.workers if worker.id == job.worker), None)
+            return f"On {alive.host}, process {alive.pid}." if alive else "Its worker has died."
+        if job.error is not None:
+            return job.error.message
+        awaited = [*(item.prompt for item in job.inbox), *map(str, job.waits)]
+        if job.state == "waiting" and not awaited:
+            return "It has its reply, and no worker has taken that up yet."
+        return "; ".join(awaited[:3])
+
+    def to_json(self) -> JsonObject:
+        """Give it as `runweave queue --json` prints it."""
+        names = ("id", "program", "state", "key", "submitted", "wakes_at", "worker")
+        return {
+            "workers": [_plain(asdict(worker)) for worker in self.workers],
+            "jobs": [
+                _plain({name: getattr(job, name) for name in names}) | {"note": self.note(job)}
+                for jobs in self.jobs.values()
+                for job in jobs
+            ],
+            "more": sorted(self.more),
+            "schedules": [_plain(asdict(schedule)) for schedule in self.schedules],
+            "age": self.age,
+        }
+
+
+async def read_queue(store: Store, *, program: str | None = None, limit: int = 20) -> Queue:
+    """Read up to `limit` jobs in each state, of one program or of all."""
+    await require_key(store)
+    jobs = {s: await list_jobs(store, state=s, program=program, limit=limit + 1) for s in _STATES}
+    due = await due_since(store, now := clock_of(store).time())
+    return Queue(
+        await list_workers(store),
+        {state: found[:limit] for state, found in jobs.items()},
+        {state for state, found in jobs.items() if len(found) > limit},
+        [each for each in await list_schedules(store) if program in (None, each.program)],
+        None if due is None else now - due,
+    )
+
+
+def _plain(fields: dict[str, Any]) -> JsonObject:
+    return {k: v.isoformat() if isinstance(v, datetime) else v for k, v in fields.items()}
