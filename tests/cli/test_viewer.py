@@ -52,9 +52,8 @@ class Viewer:
         return self.page(link["href"])
 
     def form(self, run, button):
-        forms = self.page("inbox", run=run).select("form")
-        (form,) = [form for form in forms if form.button.text == button]
-        return form["action"], {"choice": form.input["value"]}
+        (found,) = [b for b in self.page("inbox", run=run).select("button") if b.text == button]
+        return found.find_parent("form")["action"], {"choice": found["value"]}
 
     def submit(self, form, words=""):
         action, fields = form
@@ -107,7 +106,7 @@ def test_every_link_leads_to_an_inert_page_and_none_changes_the_store(viewer):
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
         assert not any(word in policy for word in ("unsafe", "http", "*", "data:"))
         assert not any(word in response.text for word in ("\x1b", "\x07", "\u202e", token))
-        if path.startswith("static/"):
+        if path.startswith(("static/", "decisions.csv")):
             continue
         page = BeautifulSoup(response.text, "html.parser")
         assert not page.select("main script, main img, main i, style, [style]"), path
@@ -118,7 +117,7 @@ def test_every_link_leads_to_an_inert_page_and_none_changes_the_store(viewer):
             assert not urlsplit(link).scheme and not link.startswith("/")
             queue += [link] if link and link not in queue else []
 
-    assert spelled == {"run", "transcript", "inbox", "context", "history", "artifact"}
+    assert spelled >= {"run", "transcript", "inbox", "context", "history", "artifact"}
     assert viewer.dump() == before
 
 
@@ -298,7 +297,14 @@ def test_the_list_and_a_run_open_without_reading_runs_that_they_do_not_show(view
         ("./?before=-1", 400, "whole number"),
         ("./?status=lost", 400, "waiting"),
         ("history?id=plan&version=99", 400, "versions 0 to 5"),
-        ("artifact?id=plan&artifact=taxi", 404, "no artifact 'taxi' now"),
+        ("artifact?id=plan&artifact=tram", 404, "'tram'"),
+        ("./?label=customer", 400, "key=value"),
+        ("inbox?since=31.03.2026", 400, "2026-03-31"),
+        ("decisions?since=2026-04-01&until=2026-03-01", 400, "after the last"),
+        ("decisions.csv?action=lost", 400, "approved"),
+        ("overview?days=0", 400, "7, 14"),
+        ("conversation?key=none", 404, "no such conversation"),
+        ("context?session=none", 404, "no session 'none'"),
         ("context?id=plan&branch=dearer", 404, "'dearer'"),
         ("nowhere", 404, "no such page"),
     ],

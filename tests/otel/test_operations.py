@@ -1,5 +1,6 @@
 """The rules, dashboard and runbook, tried with promtool and a real Prometheus."""
 
+import asyncio
 import json
 import math
 import os
@@ -17,9 +18,17 @@ import yaml
 from examples import telemetry as example
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from prometheus_client import generate_latest
 
+from runweave import Budget, MemoryStore, Run, ops
+from runweave.core import StorageError, Waiting, copy_store, set_account
+from runweave.effect import ask
 from runweave.otel import Telemetry, grafana_dashboard, prometheus_rules, runbook
+from runweave.store_sqlite import SqliteStore
+from runweave.testkit import ManualClock
+from tests.cli.desk import Desk
+from tests.cli.histories import failed
 from tests.otel.support import ROOT
 
 RULES = [rule for group in yaml.safe_load(prometheus_rules())["groups"] for rule in group["rules"]]
@@ -27,6 +36,16 @@ ALERTS = {rule["alert"].removeprefix("Runweave"): rule for rule in RULES if "ale
 DASHBOARD = json.loads(grafana_dashboard())
 QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
 RUNS = "runweave_agent_operation_duration_seconds"
+
+
+async def read_once(store, telemetry):
+    class Once:
+        def set_gauges(self, readings):
+            telemetry.set_gauges(readings)
+            raise asyncio.CancelledError
+
+    with suppress(asyncio.CancelledError):
+        await ops.monitor(store, Once())
 
 
 @pytest.fixture
@@ -54,7 +73,8 @@ def promtool(prometheus, tmp_path):
 async def test_every_series_and_label_that_the_bundle_uses_is_in_real_exporter_output():
     meters = MeterProvider([PrometheusMetricReader()], shutdown_on_exit=False)
     try:
-        await example.main(4, 0, Telemetry(meter_provider=meters))
+        await example.main(4, 0, telemetry := Telemetry(meter_provider=meters))
+        await read_once(MemoryStore(), telemetry)
         exported = set(re.findall(r"\w+", generate_latest().decode()))
     finally:
         meters.shutdown()
@@ -75,7 +95,7 @@ def test_each_alert_links_to_a_section_of_the_runbook():
 
     links = {alert["annotations"]["runbook_url"] for alert in ALERTS.values()}
 
-    assert len(links) == 5
+    assert len(links) == 8
     assert links <= anchors
     assert {"Installation", "Renamed metrics", "Labels stay bounded"} <= set(headings)
 
@@ -93,7 +113,7 @@ def test_the_dashboard_has_its_panels_on_the_chosen_data_source():
 @pytest.mark.contract("T21")
 @pytest.mark.live
 def test_promtool_accepts_the_rules(promtool):
-    assert "14 rules found" in promtool("check", "rules", "rules.yaml")
+    assert "17 rules found" in promtool("check", "rules", "rules.yaml")
 
 
 def traffic(*, runs=1000, errors=0, slow=0, exhausted=0, refused=0, waiting=0, after=0):
@@ -127,7 +147,7 @@ def traffic(*, runs=1000, errors=0, slow=0, exhausted=0, refused=0, waiting=0, a
 
 def firing(alert):
     rule = ALERTS[alert]
-    severity = "critical" if alert == "FastBurn" else "warning"
+    severity = "critical" if alert in ("FastBurn", "QueueStuck") else "warning"
     notes = {k: v.replace("{{ $labels.job }}", "desk") for k, v in rule["annotations"].items()}
     return {"exp_labels": {"job": "desk", "severity": severity}, "exp_annotations": notes}
 
@@ -241,9 +261,18 @@ def has_data(client, query):
 @pytest.mark.contract("T20", "T21", "T23")
 @pytest.mark.live
 def test_prometheus_scrapes_the_example_and_every_query_returns_data(prometheus, tmp_path):
+    desk = [sys.executable, ROOT / "examples/telemetry.py", "--tickets", "10000"]
+    [jobs] = re.findall(r"label_values\((\w+), job\)", grafana_dashboard())
+    empty = [*QUERIES, jobs, *re.findall(r"`(sum by .*?)`", runbook())]
+    empty += [rule["record"] for rule in RULES if "record" in rule]
+
+    assert_all_have_data(tmp_path, desk, empty)
+
+
+def assert_all_have_data(tmp_path, desk, empty):
     port, web = free_ports(2)
     (tmp_path / "rules.yaml").write_text(
-        prometheus_rules().replace("interval: 30s", "interval: 1s")
+        prometheus_rules().replace("interval: 30s", "interval: 1s").replace("for: 5m", "for: 1s")
     )
     scrape = {"job_name": "desk", "static_configs": [{"targets": [f"127.0.0.1:{port}"]}]}
     config = {"global": {"scrape_interval": "1s"}, "rule_files": ["rules.yaml"]}
@@ -260,11 +289,6 @@ def test_prometheus_scrapes_the_example_and_every_query_returns_data(prometheus,
         "OTEL_EXPORTER_PROMETHEUS_HOST": "127.0.0.1",
         "OTEL_EXPORTER_PROMETHEUS_PORT": str(port),
     }
-    desk = [sys.executable, ROOT / "examples/telemetry.py", "--tickets", "10000"]
-    [jobs] = re.findall(r"label_values\((\w+), job\)", grafana_dashboard())
-    empty = [*QUERIES, jobs, *re.findall(r"`(sum by .*?)`", runbook())]
-    empty += [rule["record"] for rule in RULES if "record" in rule]
-
     with (
         running(desk, tmp_path / "desk.log", **exporter) as first,
         running(server, tmp_path / "prometheus.log") as second,
@@ -276,3 +300,80 @@ def test_prometheus_scrapes_the_example_and_every_query_returns_data(prometheus,
             empty = [query for query in empty if not has_data(client, query)]
 
     assert empty == [], [log.read_text()[-2000:] for log in tmp_path.glob("*.log")]
+
+
+@pytest.mark.contract("T101")
+@pytest.mark.live
+def test_the_alerts_of_a_store_fire_past_their_limits_and_when_its_monitor_stops(
+    promtool, tmp_path
+):
+    def case(alert, name, values, *moments):
+        series = {"series": f'runweave_store_{name}{{job="desk"}}', "values": values}
+        return {"input_series": [series], "alert_rule_test": [expect(alert, *m) for m in moments]}
+
+    unit_test(
+        promtool,
+        tmp_path,
+        case("QueueStuck", "queue_age_seconds", "0+60x30", (10, False), (12, True)),
+        case("QueueStuck", "queue_age_seconds", "299x30", (20, False)),
+        case("InboxAgeing", "inbox_age_seconds", "14100+60x30", (10, False), (12, True)),
+        case("InboxAgeing", "inbox_age_seconds", "14399x30", (20, False)),
+        case("StoreUnread", "up", "1x10 0x20", (15, False), (17, True)),
+        case("StoreUnread", "up", "1x10 stale", (10, False), (20, True)),
+    )
+
+
+@pytest.mark.contract("T100", "T101")
+@pytest.mark.live
+def test_prometheus_scrapes_the_monitor_and_fires_for_the_queue_and_the_inbox(prometheus, tmp_path):
+    async def neglect():
+        old, desk = MemoryStore(clock=(clock := ManualClock(time.time() - 5 * 3600))), Desk()
+        with suppress(Waiting):
+            async with Run(store=old, id="asks", clock=clock) as run:
+                await ask(run, "where", "Where?")
+        await desk.service(old, work=False).start("ship", "7")
+        async with SqliteStore(tmp_path / "runs.db") as store:
+            await copy_store(old, store)
+
+    asyncio.run(neglect())
+    monitor = [sys.executable, "-m", "runweave.cli", "monitor", "--store", tmp_path / "runs.db"]
+    alerts = [
+        f'ALERTS{{alertname="Runweave{name}",alertstate="firing"}}'
+        for name in ("QueueStuck", "InboxAgeing")
+    ]
+    assert_all_have_data(tmp_path, monitor, ["runweave_store_up", *alerts])
+
+
+@pytest.mark.contract("T100")
+async def test_the_gauges_are_the_overviews_figures_and_go_while_the_store_is_down():
+    store, reader = MemoryStore(clock=(clock := ManualClock())), InMemoryMetricReader()
+    telemetry = Telemetry(meter_provider=MeterProvider([reader], shutdown_on_exit=False))
+    for n in range(60):
+        await set_account(store, f"a{n}", Budget(cost=f"0.{n + 10}"))
+    await Desk().ticket(store, account="a2", clock=clock)
+    await failed(store)
+    clock.advance(90)
+
+    async def gauges():
+        await read_once(store, telemetry)
+        (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+        return {
+            (metric.name.removeprefix("runweave.store."), *point.attributes.values()): point.value
+            for metric in scope.metrics
+            for point in metric.data.data_points
+        }
+
+    found = await gauges()
+    assert found["inbox.age",] == 90
+    assert found["runs", "failed"] == found["failures", "ValueError"] == found["up",] == 1
+    assert (found["cost", "scripted:large"], found["account.used", "a2"]) == (
+        0.006,
+        pytest.approx(0.05),
+    )
+    assert sum(name == "account.used" for name, *_ in found) == 50
+
+    async def down(stream):
+        raise StorageError("The database is down.")
+
+    store.header = down
+    assert await gauges() == {("up",): 0}

@@ -69,7 +69,9 @@ async def _candidates(
     after: datetime | None,
 ) -> list[Header]:
     """Give the control streams that may hold a match, the last written first."""
-    headers = await store.headers(kind="control", updated_after=after and after.timestamp())
+    headers = await store.headers(
+        kind="control", updated_after=after.timestamp() if after else None
+    )
     runs = None if run is None else {run}
     if labels or account is not None or name is not None:
         matching = await list_executions(store, labels=labels, account=account, name=name)

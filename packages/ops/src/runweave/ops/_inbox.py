@@ -47,19 +47,22 @@ async def list_inbox(
     cursor = None
     is_ascending = oldest_first and not labels and account is None
     runs = _oldest(store, before or 0) if is_ascending else _newest(store, labels, account, before)
-    async for id, resume in runs:
-        if not await _matches(store, id, name, status):
-            continue
-        items = [
-            item
-            for item in await waiting_items(store, id)
-            if (created_after is None or item.created.timestamp() > created_after.timestamp())
-            and (created_before is None or item.created.timestamp() < created_before.timestamp())
-        ]
-        if items and limit is not None and len(found) >= limit:
-            cursor = resume
-            break
-        found |= {item.id: item for item in items}
+    async with aclosing(runs):
+        async for id, resume in runs:
+            if not await _matches(store, id, name, status):
+                continue
+            items = [
+                item
+                for item in await waiting_items(store, id)
+                if (created_after is None or item.created.timestamp() > created_after.timestamp())
+                and (
+                    created_before is None or item.created.timestamp() < created_before.timestamp()
+                )
+            ]
+            if items and limit is not None and len(found) >= limit:
+                cursor = resume
+                break
+            found |= {item.id: item for item in items}
     return InboxPage(sorted(found.values(), key=lambda item: item.created), cursor)
 
 
@@ -91,10 +94,11 @@ async def _oldest(store: Store, skipped: int) -> AsyncGenerator[tuple[str, int],
     """Give each execution that may have items, with the cursor from which a page begins at it."""
     await require_key(store)
     at = 0
-    async for id in list_oldest_first(store, "effects", "open"):
-        if at >= skipped:
-            yield id, at
-        at += 1
+    async with aclosing(list_oldest_first(store, "effects", "open")) as ids:
+        async for id in ids:
+            if at >= skipped:
+                yield id, at
+            at += 1
 
 
 async def _newest(

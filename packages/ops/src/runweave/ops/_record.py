@@ -92,7 +92,7 @@ class RunRecord:
             for _, span in root.walk():
                 span.status = "cancelled" if span.status == "waiting" else span.status
         root.status = "cancelling" if run.is_cancelling else run.status
-        info = job and await get_job(store, id)
+        info = await get_job(store, id) if job else None
         input, result = await input_and_result(store, run, root, job)
         return cls(
             store,
@@ -118,7 +118,7 @@ class RunRecord:
             kind = self.root.error or "invocation"
             return self.run.failure or Failure(kind, message=next(filter(None, said), None))
         error = self.job.error if self.job and self.job.state == "failed" else None
-        return error and Failure(error.kind, message=error.message)
+        return Failure(error.kind, message=error.message) if error else None
 
     @property
     def conversation(self) -> str | None:

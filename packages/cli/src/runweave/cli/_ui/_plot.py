@@ -36,7 +36,7 @@ def plot(
 ) -> Plot:
     """Lay out a value for each day of each series: on top of each other, or else side by side."""
     columns = list(zip(*series.values(), strict=True))
-    top = _round_up(max(map(sum if stacked else max, columns), default=0))
+    top = _round_up(max(sum(column) if stacked else max(column) for column in columns))
     step, bars = 100 / len(days), []
     width = step * 0.76 / (1 if stacked else len(series))
     for place, (day, column) in enumerate(zip(days, columns, strict=False)):

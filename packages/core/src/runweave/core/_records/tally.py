@@ -33,7 +33,8 @@ class Tally(Counter[Group]):
     def of(cls, header: Header, summary: Summary) -> Self:
         """Count one run."""
         bound = _BOUNDS[min(bisect_left(_BOUNDS, summary.usage.duration), len(_BOUNDS) - 1)]
-        status, cause = header.status or "running", summary.failure and summary.failure.cause
+        status = header.status or "running"
+        cause = summary.failure.cause if summary.failure else None
         return cls(
             [Group(day_of(header.created), status, cause, bound if status == "completed" else None)]
         )

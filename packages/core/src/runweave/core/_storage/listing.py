@@ -1,11 +1,11 @@
 """Listing streams in the other order."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from .protocol import Store
 
 
-async def oldest_first(store: Store, kind: str, status: str) -> AsyncIterator[str]:
+async def oldest_first(store: Store, kind: str, status: str) -> AsyncGenerator[str, None]:
     """Name the streams `KIND:ID` that have a status, by their ids, in the order of their creation.
 
     A store with `statuses` is read only as far as the caller goes. Any other lists them all.

@@ -1,5 +1,7 @@
 """How long due jobs have waited for a worker. It reads a bounded number of them."""
 
+from contextlib import aclosing
+
 from runweave.core import Store
 from runweave.core.extend import oldest_first
 
@@ -38,11 +40,12 @@ async def _timers(index: Index) -> list[float]:
 async def _messages(store: Store) -> list[float]:
     """Give when some waiting jobs were sent what no worker has read."""
     times, looked = list[float](), 0
-    async for id in oldest_first(store, "control", "unread"):
-        job = await store.header(stream_of(id))
-        is_resting = job and (job.status or "").startswith(("waiting", "sleeping", "unpaid"))
-        if is_resting and (control := await store.header(f"control:{id}")):
-            times.append(control.updated)
-        if (looked := looked + 1) == 5 * _HEADERS or len(times) == _HEADERS:
-            break
+    async with aclosing(oldest_first(store, "control", "unread")) as unread:
+        async for id in unread:
+            job = await store.header(stream_of(id))
+            is_resting = job and (job.status or "").startswith(("waiting", "sleeping", "unpaid"))
+            if is_resting and (control := await store.header(f"control:{id}")):
+                times.append(control.updated)
+            if (looked := looked + 1) == 5 * _HEADERS or len(times) == _HEADERS:
+                break
     return times
