@@ -44,10 +44,8 @@ def test_a_settled_output_is_never_rounded(cli, tmp_path):
     cli("run", file)
     [item] = cli("inbox", "--json").json
 
-    refused = cli("resolve", item["id"], "--completed", "--output", LONG)
-    cli("resolve", item["id"], "--completed", "--output", f'"{LONG}"')
+    assert cli("resolve", item["id"], "--completed", "--output", LONG).code == 0
 
-    assert "Put it in quotes" in refused.err
     assert cli("run", file, "--json").json["result"] == LONG
 
 

@@ -14,7 +14,7 @@ from runweave.core import InvalidInput
 from runweave.effect import OutcomeUnknown, Withdrawn, withdraw
 from runweave.model import ToolCall
 from runweave.testkit import ManualClock, ScriptedModel
-from runweave.workflow import Workflow, step
+from runweave.workflow import Workflow
 from tests.cli.desk import Desk, lost_label
 from tests.cli.driver import cli
 from tests.cli.histories import doubt, model, question, stored
@@ -124,7 +124,7 @@ async def lost_count(store, id):
     async def count(order: int) -> int:
         raise OutcomeUnknown("The connection dropped.")
 
-    flow = Workflow("stock", step(count, effect="non_idempotent_write"))
+    flow = Workflow("stock", count)
     outcome = await flow.run(7, store=store, id=id)
     return outcome.output if outcome.status == "completed" else None
 
@@ -210,3 +210,14 @@ async def test_decisions_are_in_order_of_time_and_filtered_paged_exported_and_er
     assert rows[0]["by"] == "'@Ann t1"
     await ops.erase(store, {"customer": "1"})
     assert await runs() == ["t2", "t0"]
+
+
+@pytest.mark.contract("O106")
+async def test_a_number_that_would_be_rounded_is_refused():
+    await lost_count(store := MemoryStore(), "r")
+    id = (await only_item(store)).id
+    with pytest.raises(InvalidInput):
+        await ops.settle(
+            store, id, "completed", output=await ops.read_result(store, id, "1." + "1" * 30)
+        )
+    assert await ops.list_decisions(store) == []

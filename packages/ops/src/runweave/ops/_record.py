@@ -88,7 +88,7 @@ class RunRecord:
             )
         root.status, root.tokens, root.cost = run.status, run.usage.tokens, run.usage.cost
         root.intervals = root.intervals or [(run.started.timestamp(), run.updated.timestamp())]
-        if run.is_cancelling or run.status == "cancelled":
+        if run.is_cancelling or (run.status == "cancelled" and not inbox):
             for _, span in root.walk():
                 span.status = "cancelled" if span.status == "waiting" else span.status
         root.status = "cancelling" if run.is_cancelling else run.status

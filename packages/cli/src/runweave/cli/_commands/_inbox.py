@@ -145,6 +145,8 @@ async def resolve(
     """
     if completed + not_executed + failed != 1:
         raise UsageError("Give exactly one of --completed, --not-executed and --failed.")
+    if output is not None and output.lstrip().startswith(("{", "[", '"')):
+        json_argument(output, "--output takes text or")
     outcome: Literal["completed", "not_executed", "failed"]
     outcome = "completed" if completed else "failed" if failed else "not_executed"
     async with open_store(store) as opened:

@@ -9,7 +9,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runweave.context import Artifact, BranchStore, Context, Diff, SessionStore
+from runweave.context import Artifact, ArtifactNotFound, BranchStore, Context, Diff, SessionStore
 from runweave.core import InvalidInput, NotFound, Store, StoredExecution
 from runweave.core.store import Header
 from runweave.effect import Inbox
@@ -153,7 +153,10 @@ async def artifact(request: Request) -> Response:
     place, id = await _place(request), text(request, "artifact")
     found = place.context.get(id)
     run_id = place.id if place.run else await SessionStore(store_of(request)).execution_of(place.id)
-    chain = await Chain.of(store_of(request), run_id, place.context, id)
+    try:
+        chain = await Chain.of(store_of(request), run_id, place.context, id)
+    except ArtifactNotFound:
+        raise NotFound(f"{place.id!r} has no artifact {id!r}. Check the id.") from None
     return render(
         request,
         "artifact",
