@@ -139,7 +139,9 @@ async def test_a_worker_keeps_the_text_unless_told_not_to(options):
         with pytest.raises(RunweaveError, match=r"ValueError at desk\.py"):
             await (await service.start("ship", "7", id="r")).result()
 
-    said = str((await ops.get_run(store, "r")).failure), (await get_job(store, "r")).error.message
+    queue = await ops.read_queue(store)
+    said = str((await ops.get_run(store, "r")).failure), queue.note(*queue.jobs["failed"])
+    assert "courier" not in (await get_job(store, "r")).error.message
     assert ["No courier for [REDACTED:email]" in each for each in said] == [not options] * 2
     assert ("No courier" in await everything(store)) == (not options)
 

@@ -259,7 +259,7 @@ async def test_a_worker_leaves_alone_the_programs_that_it_does_not_know(backend,
 @pytest.mark.contract("S9")
 async def test_jobs_and_workers_are_listed_without_their_programs(backend, store):
     async def fail(run: Run) -> None:
-        raise ValueError("password=hunter2")
+        raise ValueError("secret")
 
     async with backend.service(colour, echo, fail, "other") as service:
         await (await service.start(colour, id="w", key="ann")).result()
@@ -277,7 +277,7 @@ async def test_jobs_and_workers_are_listed_without_their_programs(backend, store
         assert [job.id for job in await list_jobs(store, state=state)] == [id]
     [waiting] = await list_jobs(store, program="colour", limit=1)
     assert (waiting.key, waiting.inbox) == ("ann", tuple(await Inbox(store).items()))
-    assert "hunter2" not in str((await get_job(store, "f")).error)
+    assert "secret" not in str((await get_job(store, "f")).error)
 
 
 @pytest.mark.contract("S1")

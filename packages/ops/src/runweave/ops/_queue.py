@@ -1,10 +1,11 @@
 """What workers have to do, and whether any is alive."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from runweave.core import JsonObject, Store
+from runweave.core import CorruptData, Failure, JsonObject, NotFound, Store, get_execution
 from runweave.core.extend import clock_of, require_key
 from runweave.service import (
     JobInfo,
@@ -31,6 +32,8 @@ class Queue:
     schedules: list[ScheduleInfo]
     age: float | None
     """As `Overview.queue_age`."""
+    failures: dict[str, Failure]
+    """By id, what the runs of the failed jobs have stored."""
 
     @property
     def unserved(self) -> list[str]:
@@ -39,15 +42,21 @@ class Queue:
         wanted |= {schedule.program for schedule in self.schedules}
         return sorted(wanted.difference(*(worker.programs for worker in self.workers)))
 
+    def state(self, job: JobInfo) -> str:
+        """Give a job's state. One that waits for a person is `waiting`, even if that may expire."""
+        if job.is_cancelling:
+            return "cancelling"
+        return "waiting" if job.state == "sleeping" and job.inbox else job.state
+
     def note(self, job: JobInfo) -> str:
         """Say what a job waits for, or why it failed."""
         if job.is_cancelling:
-            return "It is being cancelled."
+            return "It ends once a worker acts on the request."
         if job.worker is not None:
             alive = next((worker for worker in self.workers if worker.id == job.worker), None)
             return f"On {alive.host}, process {alive.pid}." if alive else "Its worker has died."
         if job.error is not None:
-            return job.error.message
+            return str(self.failures.get(job.id, job.error.message))
         awaited = [*(item.prompt for item in job.inbox), *map(str, job.waits)]
         if job.state == "waiting" and not awaited:
             return "It has its reply, and no worker has taken that up yet."
@@ -55,11 +64,12 @@ class Queue:
 
     def to_json(self) -> JsonObject:
         """Give it as `runweave queue --json` prints it."""
-        names = ("id", "program", "state", "key", "submitted", "wakes_at", "worker")
+        names = ("id", "program", "key", "submitted", "wakes_at", "worker")
         return {
             "workers": [_plain(asdict(worker)) for worker in self.workers],
             "jobs": [
-                _plain({name: getattr(job, name) for name in names}) | {"note": self.note(job)}
+                _plain({name: getattr(job, name) for name in names})
+                | {"state": self.state(job), "note": self.note(job)}
                 for jobs in self.jobs.values()
                 for job in jobs
             ],
@@ -74,12 +84,18 @@ async def read_queue(store: Store, *, program: str | None = None, limit: int = 2
     await require_key(store)
     jobs = {s: await list_jobs(store, state=s, program=program, limit=limit + 1) for s in _STATES}
     due = await due_since(store, now := clock_of(store).time())
+    failures = {}
+    for job in jobs["failed"]:
+        with suppress(NotFound, CorruptData):
+            if (failure := (await get_execution(store, job.id)).failure) is not None:
+                failures[job.id] = failure
     return Queue(
         await list_workers(store),
         {state: found[:limit] for state, found in jobs.items()},
         {state for state, found in jobs.items() if len(found) > limit},
         [each for each in await list_schedules(store) if program in (None, each.program)],
         None if due is None else now - due,
+        failures,
     )
 
 

@@ -122,7 +122,9 @@ class RunRecord:
 
     @property
     def conversation(self) -> str | None:
-        """The key of the conversation in which it is a reply."""
+        """The key of the conversation that it stands for, or in which it is a reply."""
+        if _is_conversation(self.run):
+            return self.run.id
         return conversation_key(self.job.input) if self.job else None
 
     @property
@@ -151,11 +153,17 @@ class RunRecord:
         return run_to_json(self.run) | {"tree": self.root.to_json(), "inbox": inbox} | more
 
 
+def _is_conversation(run: StoredExecution) -> bool:
+    return any(wait.kind == "message" and wait.address == run.id for wait in run.waits)
+
+
 async def _standing(
     store: Store, run: StoredExecution, job: JobInfo | None, inbox: list[InboxItem]
 ) -> str | None:
     if run.is_cancelling or run.status == "cancelled":
         return await _cancellation(store, run)
+    if _is_conversation(run):
+        return "It stands for a conversation, each of whose replies is a run of its own."
     if job is not None and job.error is not None and job.wakes_at is not None:
         return f"A worker tries it again at {job.wakes_at:%Y-%m-%d %H:%M:%S} UTC."
     if job is not None and job.state == "queued" and run.status != "running":
@@ -177,7 +185,7 @@ async def _cancellation(store: Store, run: StoredExecution) -> str | None:
     if not run.is_cancelling:
         return asked
     ends = "is stopping" if run.status == "running" else "ends as cancelled when it is next run"
-    return f"{asked} What it asked for is withdrawn, and it {ends}."
+    return f"{asked} The run's requests are withdrawn, and it {ends}."
 
 
 async def export_run(store: Store, id: str) -> JsonObject:

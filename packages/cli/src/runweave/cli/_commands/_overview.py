@@ -1,6 +1,7 @@
 """`runweave overview`, `monitor`, `queue` and `decisions`."""
 
 import sys
+from datetime import datetime
 from typing import Literal
 
 from runweave import ops
@@ -98,21 +99,21 @@ async def queue(
         say(one_line(f"No live worker serves {', '.join(found.unserved)}."), style="yellow")
     if jobs := [job for listed in found.jobs.values() for job in listed]:
         say()
-        rows = (
-            [j.id, j.program, j.state, moment(j.wakes_at) if j.wakes_at else "", found.note(j)]
-            for j in jobs
-        )
+        rows = ([j.id, j.program, found.state(j), _time(j.wakes_at), found.note(j)] for j in jobs)
         say_table(["ID", "PROGRAM", "STATE", "UNTIL", "NOTE"], rows)
     if found.schedules:
         say()
         plans = (
-            [s.name, s.program, f"{s.cron} {s.timezone}", moment(s.next_at) if s.next_at else ""]
-            for s in found.schedules
+            [s.name, s.program, f"{s.cron} {s.timezone}", _time(s.next_at)] for s in found.schedules
         )
         say_table(["SCHEDULE", "PROGRAM", "WHEN", "NEXT"], plans)
     if found.more:
         note(f"More are {', '.join(sorted(found.more))}. Raise --limit.", style="dim")
     return None
+
+
+def _time(time: datetime | None) -> str:
+    return moment(time) if time else ""
 
 
 @command("decisions", example="runweave decisions --newer-than 30d --csv > log.csv")

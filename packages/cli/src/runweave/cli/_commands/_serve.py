@@ -24,6 +24,7 @@ async def serve(
     store: StoreFlag = DEFAULT_STORE,
     model: str | None = None,
     lease: float | None = None,
+    keep_errors: bool = True,
 ) -> None:
     """Serve a file's agents and programs by name, on this machine only, with a worker inside.
 
@@ -35,6 +36,7 @@ async def serve(
         port: The port to listen on, or 0 for any that is free.
         model: Give the file's agents this PROVIDER:MODEL in place of their own.
         lease: The seconds of silence after which another server takes over a reply. By default 10.
+        keep_errors: Store the text of the programs' exceptions, redacted.
     """
     if not 0 <= port <= 65535:
         raise UsageError("--port takes a number up to 65535, or 0 for any that is free.")
@@ -47,7 +49,7 @@ async def serve(
     except InvalidInput as error:
         raise UsageError(f"RUNWEAVE_TOKEN cannot be used. {error}") from None
     with listen(port) as listener, logging_to_stderr():
-        async with working_service(file, store, model, lease) as service:
+        async with working_service(file, store, model, lease, keep_errors) as service:
             note(f"Serving {', '.join(sorted(service.programs))}. Ctrl-C stops it.")
             if not given:
                 say(f"RUNWEAVE_TOKEN={token}")

@@ -83,7 +83,7 @@ def worker(
             return asyncio.run(serve(service))
         program = Program.of(module, file)
         with instrumented(program, otel=otel) as execute:
-            return asyncio.run(serve_program(Served(program, execute, keep_errors)))
+            return asyncio.run(serve_program(Served(program, execute)))
 
 
 async def _engine(address: str | None) -> Engine | None:

@@ -74,7 +74,8 @@ def remark(run: StoredExecution) -> str:
     """Say why a run failed, or what it waits for if that is no person."""
     if run.failure is not None:
         return str(run.failure)
-    return ", ".join(map(str, run.waits[:2])) if not run.is_cancelling else ""
+    waits = () if run.is_cancelling else run.waits[:2]
+    return ", ".join("a conversation" if w.kind == "message" else str(w) for w in waits)
 
 
 def moment(time: datetime) -> str:

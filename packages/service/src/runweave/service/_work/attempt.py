@@ -19,7 +19,6 @@ from runweave.core import (
     InboxItem,
     InvalidInput,
     JsonObject,
-    KeepErrors,
     LeaseLost,
     Leasing,
     NotFound,
@@ -100,8 +99,7 @@ class Attempt:
         if not isinstance(error, RunweaveError):
             settings.log.error("%s: the program raised", job.id, exc_info=raised)
             name = self._program.entry.name
-            keep = any(isinstance(policy, KeepErrors) for policy in settings.policies)
-            said = str(Failure.of(error, keep_text=keep)).rstrip(".")
+            said = Failure.of(error)  # its text is for operators, and this message is for callers
             return Ending.of_error(RunweaveError(f"{name!r} raised {said}. See the worker's log."))
         if not (transient or (is_safe and job.failures < settings.retries.failures)):
             settings.log.warning("%s: %s", job.id, error)

@@ -37,20 +37,22 @@ def service_in(module: ModuleType, file: Path) -> Service | None:
 
 @asynccontextmanager
 async def working_service(
-    file: Path, store: str, model: str | None, lease: float | None = None
+    file: Path, store: str, model: str | None, lease: float | None = None, keep_errors: bool = True
 ) -> AsyncIterator[Service]:
     """Open a file's own service, or else one of all the agents and programs at its top level."""
     module = import_file(file)
     if service := service_in(module, file):
-        if (store, model, lease) != (DEFAULT_STORE, None, None):
-            raise UsageError(f"{file} makes a `Service`, so set its store, model and lease there.")
+        if (store, model, lease, keep_errors) != (DEFAULT_STORE, None, None, True):
+            raise UsageError(
+                f"{file} makes a `Service`, so set its store, model and options there."
+            )
         async with service.as_worker():
             yield service
         return
     programs = _programs_in(module, file, model)
     async with (
         open_store(store, create=True) as opened,
-        Service(opened, programs, lease=lease or _LEASE) as service,
+        Service(opened, programs, lease=lease or _LEASE, keep_errors=keep_errors) as service,
     ):
         yield service
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Unpack
 
-from runweave.core import JsonObject, Outcome, RunOptions, RunweaveError
+from runweave.core import Failure, JsonObject, KeepErrors, Outcome, RunOptions, RunweaveError
+from runweave.core.extend import redact
 from runweave.ops import InvalidProgram, Program
 
 from ..._terminal._errors import UsageError, explain
@@ -50,4 +51,7 @@ class Served:
                 raise
             if os.environ.get("RUNWEAVE_TRACEBACK"):
                 logging.getLogger("runweave.service").exception("The program raised")
-            raise RunweaveError(explain(error, program.path)) from error
+            keep = any(isinstance(each, KeepErrors) for each in options.get("policies", ()))
+            if not (keep or isinstance(error, UsageError | InvalidProgram)):
+                raise RunweaveError(str(Failure.of(error))) from error
+            raise RunweaveError(redact(explain(error, program.path))) from error
