@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import io
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -14,7 +15,7 @@ from runweave.core import InvalidInput
 from runweave.effect import OutcomeUnknown, Withdrawn, withdraw
 from runweave.model import ToolCall
 from runweave.testkit import ManualClock, ScriptedModel
-from runweave.workflow import Workflow
+from runweave.workflow import StepFailed, Workflow
 from tests.cli.desk import Desk, lost_label
 from tests.cli.driver import cli
 from tests.cli.histories import doubt, model, question, stored
@@ -125,8 +126,8 @@ async def lost_count(store, id):
         raise OutcomeUnknown("The connection dropped.")
 
     flow = Workflow("stock", count)
-    outcome = await flow.run(7, store=store, id=id)
-    return outcome.output if outcome.status == "completed" else None
+    with suppress(StepFailed):
+        return (await flow.run(7, store=store, id=id)).output
 
 
 @pytest.mark.contract("O106")
