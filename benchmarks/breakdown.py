@@ -21,7 +21,7 @@ from peers.with_runweave import agent
 
 PARTS = {
     "Waiting for the disk or the model": ("selectors.py",),
-    "The event loop": ("asyncio/", "aiosqlite/"),
+    "The event loop": ("asyncio/",),
     "Cancel scopes": ("anyio/", "core/_limits/cancellation.py", "weakref"),
     "Budgets and grants": (
         "core/_limits/meter.py",

@@ -135,7 +135,7 @@ def test_a_feature_whose_extra_is_missing_names_it(install):
 
 def test_an_extra_brings_its_own_package_alone(install):
     added = install("runweave[sqlite]").versions().keys() - install("runweave").versions().keys()
-    assert added == {"runweave-store-sqlite", "aiosqlite"}
+    assert added == {"runweave-store-sqlite"}
 
 
 def test_every_module_imports_with_all_extras(everything, snapshot):

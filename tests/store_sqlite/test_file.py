@@ -177,7 +177,7 @@ async def test_debug_logs_hold_no_entry(path, caplog):
         async with SqliteStore(path) as store:
             await store.append([Append("a", 0, [{"secret": "hunter2"}])])
             await store.read("a")
-    assert "hunter2" not in caplog.text != ""
+    assert "hunter2" not in caplog.text
 
 
 @pytest.mark.contract("F5")

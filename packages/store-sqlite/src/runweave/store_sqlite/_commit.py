@@ -1,11 +1,13 @@
-"""Commits a group of writes in three calls to the connection's thread: read, stage and apply.
+"""Commits a group of writes in one call to the connection's thread: read, stage and apply.
 
-A transaction that stayed open across an `await` would hold the file's write lock for as long as
-the event loop was busy, and stop every other process. So the group is decided without the lock,
-and its changes are staged in a temporary table. One statement then takes the lock, checks that
-the rows which were read have not changed, and applies everything. If they have, it is tried again.
+Python code that ran inside a transaction would hold the file's write lock while it waited for the
+interpreter, which a busy thread keeps for milliseconds at a time, and stop every other process. So
+the group is decided without the lock, and its changes are staged in a temporary table. One
+statement then takes the lock, checks that the rows which were read have not changed, and applies
+everything. If they have, it is tried again.
 """
 
+import sqlite3
 from collections import namedtuple
 from collections.abc import Iterator
 from itertools import chain
@@ -13,7 +15,7 @@ from itertools import chain
 from runweave.core import Clock
 from runweave.core.store import Group
 
-from ._connection import STALE, Connection
+from ._connection import STALE
 from ._owners import Owners
 
 _NAMES_PER_QUERY = 400
@@ -84,15 +86,15 @@ SET_UP = f"""
 class Committer:
     """Decides and stores groups, one at a time, on a connection that has run `SET_UP`."""
 
-    def __init__(self, db: Connection, owners: Owners, clock: Clock) -> None:
-        self._db, self._owners, self._clock = db, owners, clock
+    def __init__(self, owners: Owners, clock: Clock) -> None:
+        self._owners, self._clock = owners, clock
         self._staged = False  # whether a failed try may have left rows in `staged`
 
-    async def commit(self, group: Group) -> None:
-        db, is_dead = self._db, self._owners.is_dead
+    def commit(self, db: sqlite3.Connection, group: Group) -> None:
+        is_dead = self._owners.is_dead
         if self._staged:
-            await db.execute("DELETE FROM staged")
-        read = await _read(db, group)
+            db.execute("DELETE FROM staged")
+        read = _read(db, group)
         streams = [r for r in read if r.id is not None]
         group.decide(
             self._clock.time(),
@@ -102,21 +104,21 @@ class Committer:
         # A stream that is left alone is not checked, or its busy writer could starve this group.
         read = [r for r in read if r.id is None or r.name in group.changed or r.id in group.dropped]
         self._staged = True
-        await db.execute_many(_STAGE, [*read, *_changes(group, self._owners.me)])
-        await db.execute("INSERT INTO apply_staged VALUES (1)")
+        db.executemany(_STAGE, [*read, *_changes(group, self._owners.me)])
+        db.execute("INSERT INTO apply_staged VALUES (1)")
         self._staged = False
 
 
-async def _read(db: Connection, group: Group) -> list[_Row]:
+def _read(db: sqlite3.Connection, group: Group) -> list[_Row]:
     wanted = [("read stream", name) for name in group.stream_names]
     wanted += [("read lease", name) for name in group.lease_names]
     rows = []
     for first in range(0, len(wanted), _NAMES_PER_QUERY):
         some = wanted[first : first + _NAMES_PER_QUERY]
-        rows += await db.execute(
+        rows += db.execute(
             f"WITH r (op, name) AS (VALUES {', '.join(['(?, ?)'] * len(some))})"
             f" SELECT op, r.name, {_STATE} FROM r {_JOIN}",
-            *chain(*some),
+            [*chain(*some)],
         )
     return [_Row(*row) for row in rows]
 

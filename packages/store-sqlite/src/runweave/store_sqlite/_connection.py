@@ -1,11 +1,14 @@
-"""A connection that turns SQLite's errors into runweave's, and keeps stored data out of logs."""
+"""A connection on a thread of its own, which turns SQLite's errors into runweave's."""
 
+import asyncio
 import sqlite3
-from collections.abc import Awaitable, Iterable, Sequence
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
-
-import aiosqlite
 
 from runweave.core import CorruptData, InvalidInput, RunweaveError, StorageError
 
@@ -73,44 +76,91 @@ def _translate(error: Exception, path: Path) -> RunweaveError:
     return StorageError(f"{store} failed: {error}. Check it with `PRAGMA integrity_check`.")
 
 
-class _Unlogged(list[Any]):
-    """Parameters that print as nothing, since aiosqlite logs the ones it is given."""
-
-    def __repr__(self) -> str:
-        return "[...]"
+_Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 
 class Connection:
-    """A SQLite connection on a thread of its own. Each statement commits by itself."""
+    """Runs whole functions on its thread, in order. Each statement commits by itself.
 
-    def __init__(self, db: aiosqlite.Connection, path: Path) -> None:
-        self._db = db
+    The thread is not an executor's, since those take no work once the interpreter begins to exit,
+    and a lease may still need renewing then.
+    """
+
+    _db: sqlite3.Connection
+
+    def __init__(self, path: Path) -> None:
         self._path = path
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._stop = weakref.finalize(self, self._jobs.put, None)
+        self._stop.atexit = False  # an application's own exit handler may use the store
+        self._is_open = True
+        threading.Thread(
+            target=_serve, args=[self._jobs], name="runweave-sqlite", daemon=True
+        ).start()
 
     @classmethod
     async def open(cls, path: Path) -> Self:
+        self = cls(path)
         try:
-            return cls(await aiosqlite.connect(path, isolation_level=None, timeout=_ONE_TRY), path)
-        except sqlite3.Error as error:
-            raise _translate(error, path) from error
+            self._db = await self._call(
+                lambda: sqlite3.connect(path, isolation_level=None, timeout=_ONE_TRY)
+            )
+        except BaseException:
+            self._stop()
+            raise
+        return self
 
-    async def execute(self, sql: str, *args: object) -> list[Any]:
-        return list(await self._call(self._db.execute_fetchall(sql, _Unlogged(args))))
+    def run(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+        """Call `work` on the thread. Cancelling the wait does not stop it."""
+        return self._call(lambda: work(self._db))
 
-    async def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        await self._call(self._db.executemany(sql, _Unlogged(rows)))
+    def execute(self, sql: str, *args: object) -> asyncio.Future[list[Any]]:
+        return self._call(lambda: self._db.execute(sql, args).fetchall())
 
     async def execute_script(self, sql: str) -> None:
-        await self._call(self._db.executescript(sql))
+        await self._call(lambda: self._db.executescript(sql).close())
 
-    async def _call(self, call: Awaitable[T]) -> T:
-        try:
-            return await call
-        except (sqlite3.Error, UnicodeError, OverflowError) as error:
-            # Python's own errors, which have no code, quote the data.
-            raise _translate(error, self._path) from (error if _code(error) else None)
-        except ValueError:
-            raise StorageError(f"The store {self._path} was closed while in use.") from None
+    def _call(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        def translated() -> T:
+            try:
+                return work()
+            except (sqlite3.Error, UnicodeError, OverflowError) as error:
+                # Python's own errors, which have no code, quote the data.
+                raise _translate(error, self._path) from (error if _code(error) else None)
+
+        if not self._is_open:
+            raise StorageError(f"The store {self._path} was closed while in use.")
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.put((translated, done))
+        return done
 
     async def close(self) -> None:
-        await self._db.close()
+        closed = self._call(self._db.close)
+        self._is_open = False
+        self._stop()
+        await closed
+
+
+def _serve(jobs: SimpleQueue[_Job | None]) -> None:
+    while job := jobs.get():
+        _do(*job)
+        del job  # or it would keep its result, and its connection, until the next one
+
+
+def _do(work: Callable[[], Any], done: asyncio.Future[Any]) -> None:
+    result = failure = None
+    try:
+        result = work()
+    except BaseException as error:
+        failure = error
+    with suppress(RuntimeError):  # the loop has closed, so nothing awaits this
+        done.get_loop().call_soon_threadsafe(_settle, done, result, failure)
+
+
+def _settle(done: asyncio.Future[Any], result: object, failure: BaseException | None) -> None:
+    if done.cancelled():
+        return
+    if failure is None:
+        done.set_result(result)
+    else:
+        done.set_exception(failure)

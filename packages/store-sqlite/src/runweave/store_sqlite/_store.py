@@ -83,7 +83,7 @@ class _File:
             stack.push_async_callback(self._writer.close)
             await self._retry_if_locked(self._prepare)
             await self._retry_if_locked(lambda: self._writer.execute_script(SET_UP))
-            self._committer = Committer(self._writer, self._owners, self._clock)
+            self._committer = Committer(self._owners, self._clock)
             self._reader = await Connection.open(self._path)
             stack.pop_all()
 
@@ -94,7 +94,9 @@ class _File:
             for owner in self._owners.dead():
                 with suppress(StoreError):  # its file stays, and still shows that it is dead
                     await self._end_leases(owner)
-        await self._retry_if_locked(lambda: self._committer.commit(group))
+        await self._retry_if_locked(
+            lambda: self._writer.run(lambda db: self._committer.commit(db, group))
+        )
         self._commits += 1
         if self._commits % _WAL_CHECK_EVERY == 0 and _size(f"{self._path}-wal") > _WAL_LIMIT:
             # SQLite rewinds the log only in a pause, which busy processes never leave it.
@@ -182,7 +184,6 @@ def _create(path: Path) -> None:
             f"The store {path} cannot be created: {error.strerror}. Choose a folder that you may "
             "write to."
         ) from error
-    # Where connecting fails, aiosqlite does not wait for its thread, which may outlive the loop.
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         raise StorageError(f"The store {path} is not a file that you may write to. Check the path.")
 
