@@ -4,11 +4,19 @@ import asyncio
 import logging
 import traceback
 from contextlib import ExitStack, suppress
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
 
-from runweave.core import Append, InProgress, InvalidInput, LeaseLost, StorageError, list_executions
+from runweave.core import (
+    Append,
+    Conflict,
+    InProgress,
+    InvalidInput,
+    LeaseLost,
+    StorageError,
+    list_executions,
+)
 from runweave.store_postgres import PostgresStore
 from tests.store_postgres.server import PASSWORD, free_port, own_server
 from tests.store_sqlite.child import start_together
@@ -17,6 +25,8 @@ __all__ = ["own_server"]
 
 live = pytest.mark.live
 
+WAITING_FOR_LOCKS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+
 
 class Proxy:
     """Passes connections on to the test's server, and breaks the next COMMIT as `cut` says."""
@@ -24,6 +34,8 @@ class Proxy:
     def __init__(self, url):
         self.target = urlsplit(url)
         self.cut = None
+        self.commit = b"COMMIT\0"
+        self.round_trips = 0
         self.stay_down = False
         self.was_cut = asyncio.Event()
         self.resume = asyncio.Event()
@@ -49,7 +61,8 @@ class Proxy:
         answers = asyncio.create_task(self.pass_on(from_server, client))
         with suppress(OSError):
             while data := await from_client.read(65536):
-                if self.cut and b"COMMIT\0" in data:
+                self.round_trips += 1
+                if self.cut and self.commit in data:
                     answers.cancel()
                     await asyncio.wait([answers])
                     await self.break_commit(data, client, from_server, server)
@@ -87,9 +100,7 @@ async def proxy(url):
 
 
 async def someone_waits_for_a_lock(sql):
-    while not await sql.fetchval(
-        "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
-    ):
+    while not await sql.fetchval(WAITING_FOR_LOCKS):
         continue
 
 
@@ -126,6 +137,94 @@ async def test_a_commit_that_cannot_be_read_back_says_so(proxy):
             await store.append([Append("a", 0, [{}])])
         proxy.stay_down = False
         assert await store.read("a") == [{}]
+
+
+async def remember(store):
+    """Write until the store can commit to the stream "a", of length 3, from what it remembers."""
+    lease = await store.acquire("job", 0)
+    for n in range(3):
+        await store.append([Append("a", n, [{"n": n}])], lease=lease)
+    return lease
+
+
+@live
+@pytest.mark.contract("K73")
+async def test_adding_to_its_own_stream_takes_one_round_trip(proxy, sql):
+    now = "SELECT extract(epoch FROM clock_timestamp())::float8"
+    async with PostgresStore(proxy.url, connections=1) as store:
+        lease = await remember(store)
+        before, proxy.round_trips = await sql.fetchval(now), 0
+        await store.append([Append("a", 3, [{}, {}], status="s", summary={"k": 1})], lease=lease)
+        await store.append([Append("a", 5)], lease=lease)
+        assert proxy.round_trips == 2
+        header = await store.header("a")
+        assert (header.length, header.status, header.summary) == (5, "s", {"k": 1})
+        assert before <= header.updated <= await sql.fetchval(now)
+
+
+@live
+@pytest.mark.contract("K74", "D2")
+@pytest.mark.parametrize("cut", ["before", "after", "late"])
+async def test_a_commit_of_one_round_trip_that_lost_its_connection_is_stored_once(proxy, cut):
+    async with PostgresStore(proxy.url, connections=1) as store:
+        lease = await remember(store)
+        proxy.cut, proxy.commit = cut, b"marked"
+        await store.append([Append("a", 3, summary={"marked": 1})], lease=lease)
+        assert (await store.header("a")).summary == {"marked": 1}
+        await store.append([Append("a", 3, summary={"later": 1})], lease=lease)
+        proxy.resume.set()
+        await proxy.tasks[0]
+        assert (await store.header("a")).summary == {"later": 1}
+
+        proxy.cut = cut
+        await store.append([Append("a", 3, [{"marked": 1}])], lease=lease)
+        assert await store.read("a", 3) == [{"marked": 1}]
+
+
+@live
+@pytest.mark.contract("K72", "K74", "D2")
+async def test_a_commit_of_one_round_trip_that_cannot_be_read_back_says_so(proxy):
+    async with PostgresStore(proxy.url, timeout=3, connections=1) as store:
+        await remember(store)
+        proxy.cut, proxy.commit, proxy.stay_down = "after", b"marked", True
+        with pytest.raises(StorageError, match="lost during a commit"):
+            await store.append([Append("a", 3, [{"marked": 1}])])
+        proxy.stay_down = False
+        assert await store.read("a", 3) == [{"marked": 1}]
+
+
+@live
+@pytest.mark.contract("K68")
+@pytest.mark.parametrize("isolation", ["read committed", "serializable"])
+@pytest.mark.parametrize("change", ["lease", "length", "deletion", "status"])
+async def test_a_commit_from_memory_sees_what_changed_while_it_waited(
+    url, proxy, sql, change, isolation
+):
+    strict = f"{url}&default_transaction_isolation={quote(isolation)}"
+    async with PostgresStore(strict) as store, PostgresStore(proxy.url) as other:
+        lease = await remember(store)
+        proxy.cut = "late"
+        meanwhile = asyncio.create_task(
+            {
+                "lease": lambda: other.acquire("job", 30),
+                "length": lambda: other.append([Append("a", 3, [{"by": "them"}])]),
+                "deletion": lambda: other.delete(["a"]),
+                "status": lambda: other.append([Append("a", 3, status="theirs")]),
+            }[change]()
+        )
+        await proxy.was_cut.wait()
+        write = asyncio.create_task(store.append([Append("a", 3, [{"by": "us"}])], lease=lease))
+        while await sql.fetchval(WAITING_FOR_LOCKS) < 2:  # this write, and the other's retry
+            continue
+        proxy.resume.set()
+        await meanwhile
+        if change == "status":
+            await write
+            assert (await store.header("a")).status == "theirs"
+        else:
+            with pytest.raises(LeaseLost if change == "lease" else Conflict):
+                await write
+            assert {"by": "us"} not in await store.read("a")
 
 
 @live

@@ -4,7 +4,7 @@ import asyncpg
 
 from runweave.core import StorageError
 
-from ._transaction import lock
+from ._locks import lock
 
 # Entries are text because jsonb would reorder keys, rewrite numbers and refuse U+0000.
 MIGRATIONS = {

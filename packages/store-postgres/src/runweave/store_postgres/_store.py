@@ -15,8 +15,10 @@ from runweave.core.extend import new_id
 from runweave.core.store import Database, Group, GroupStore
 
 from ._connect import Connector, ConnectTimeout
+from ._locks import NOW
+from ._remembered import Remembered
 from ._schema import migrate
-from ._transaction import CHANNEL, NOW, Transaction
+from ._transaction import CHANNEL, Transaction
 from ._url import without_secrets
 
 T = TypeVar("T")
@@ -135,15 +137,16 @@ class _Server:
         self._clock = clock
         self._writer = new_id()
         self._commits = 0
+        self._remembered = Remembered()
 
     async def open(self, *, retry: bool) -> None:
         await self._run(lambda db: migrate(db, self._connector.begin, self._name), retry=retry)
 
     async def commit(self, group: Group) -> None:
         self._commits += 1
-        transaction = Transaction(group, self._writer, self._commits, self._clock)
+        transaction = Transaction(group, self._writer, self._commits, self._clock, self._remembered)
         try:
-            await self._run(lambda db: transaction.run(db, self._connector.begin))
+            await self._run(lambda db: transaction.run(db, self._connector))
         except RunweaveError as error:
             if not transaction.in_doubt:
                 raise

@@ -1,5 +1,7 @@
 """One group's transaction, in four round trips: lock, read, write, commit.
 
+A group that can be decided from remembered rows is first tried in one.
+
 Invariants:
 
 - Every name that a group reads is locked first, whether or not it has a row, and in one order. So
@@ -8,7 +10,6 @@ Invariants:
   waits for the earlier try to end, and then reads whether that one was committed.
 """
 
-import zlib
 from collections.abc import Collection
 
 import asyncpg
@@ -16,13 +17,15 @@ import asyncpg
 from runweave.core import Clock
 from runweave.core.store import Group
 
-NOW = "extract(epoch FROM clock_timestamp())::float8"
+from ._connect import Connector
+from ._locks import NOW, lock
+from ._remembered import APPEND, STORED, Remembered
+
 CHANNEL = "runweave"
 """Where a commit tells workers to look at the store. The notice has no content."""
 
-_EVERYTHING = 0x7277_0000  # "rw": the advisory lock classes that runweave uses
-_ONE_NAME = 0x7277_0001
-_MOST_LOCKS = 512  # the server's lock table is small, and shared with other applications
+# By SQLSTATE. With any other error, the server has answered that it stored nothing.
+_CONNECTION_ENDED = ("08", "57P", "XX")
 
 _READ = f"""
     SELECT
@@ -73,30 +76,48 @@ _WRITE = """
 """
 
 
-def lock(names: Collection[str] | None) -> str:
-    """Give the SQL that locks `names`, or everything, until the transaction ends."""
-    if names is None or len(names) > _MOST_LOCKS:
-        return f"SELECT pg_advisory_xact_lock({_EVERYTHING}, 0)"
-    keys = sorted({zlib.crc32(name.encode()) >> 1 for name in names})
-    return (
-        f"SELECT pg_advisory_xact_lock_shared({_EVERYTHING}, 0);"
-        f" SELECT count(pg_advisory_xact_lock({_ONE_NAME}, key))"
-        f" FROM unnest('{{{','.join(map(str, keys))}}}'::int4[]) AS key"
-    )
-
-
 class Transaction:
     """A group's commit, which may be tried again after any failure."""
 
-    def __init__(self, group: Group, writer: str, number: int, clock: Clock | None) -> None:
-        self.in_doubt = False
-        """Whether a COMMIT was sent, and nothing has yet told how it ended."""
+    def __init__(
+        self, group: Group, writer: str, number: int, clock: Clock | None, remembered: Remembered
+    ) -> None:
         self._group = group
         self._writer = writer
         self._number = number
         self._clock = clock
+        self._remembered = remembered
+        self._is_first_try = True
+        self._statement_lost = False  # it holds no lock until it arrives, so it may yet be stored
+        self._commit_sent = False
 
-    async def run(self, db: asyncpg.Connection, begin: str) -> None:
+    @property
+    def in_doubt(self) -> bool:
+        """Whether something was sent that commits, and nothing has yet told how it ended."""
+        return self._statement_lost or self._commit_sent
+
+    async def run(self, db: asyncpg.Connection, connector: Connector) -> None:
+        is_first_try, self._is_first_try = self._is_first_try, False
+        # Behind a pooler, a lone statement would lack the store's settings.
+        if not (is_first_try and not connector.pooled and await self._run_from_memory(db)):
+            await self._run_whole(db, connector.begin)
+
+    async def _run_from_memory(self, db: asyncpg.Connection) -> bool:
+        arguments = self._remembered.decide(self._group, self._writer, self._number, self._clock)
+        if arguments is None or self._wakes_workers():
+            return False
+        self._statement_lost = True
+        try:
+            is_stored: bool = await db.execute(APPEND, *arguments) == STORED
+        except asyncpg.PostgresError as error:
+            self._statement_lost = (error.sqlstate or "08").startswith(_CONNECTION_ENDED)
+            raise
+        self._statement_lost = False
+        if is_stored:
+            self._remembered.note(self._group)
+        return is_stored
+
+    async def _run_whole(self, db: asyncpg.Connection, begin: str) -> None:
         group = self._group
         names = [self._writer, *group.stream_names, *group.lease_names]
         await db.execute(f"{begin}; {lock(names)}")
@@ -104,13 +125,14 @@ class Transaction:
             _READ, self._writer, group.stream_names, group.lease_names
         )
         if last != self._number:  # else the earlier try was committed, and its decisions stand
-            self.in_doubt = False
+            self._commit_sent = False
             group.decide(self._clock.time() if self._clock else now, streams, leases)
-            if group.dropped or group.changed or group.leased:
+            if group.dropped or group.changed or group.leased or self._statement_lost:
                 await self._delete(db)
                 await self._write(db)
-                self.in_doubt = True
+                self._commit_sent = True
         await db.execute(f"NOTIFY {CHANNEL}; COMMIT" if self._wakes_workers() else "COMMIT")
+        self._remembered.note(group, leases)
 
     def _wakes_workers(self) -> bool:
         statuses = (s.status or "" for s in self._group.changed.values() if s.status_changed)

@@ -108,6 +108,11 @@ class Group:
             except (Conflict, EncryptionKeyError) as refusal:
                 write.refusal = refusal
 
+    @property
+    def has_refusals(self) -> bool:
+        """Whether the last decision refused any write."""
+        return any(write.refusal for write in self._writes)
+
     def _unless_encrypted(self, decide: "Callable[[Group], None]") -> None:
         if KEY_RING in self._streams:
             raise missing_key()
