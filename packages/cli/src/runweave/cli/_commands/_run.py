@@ -1,9 +1,8 @@
 """`runweave run`: the command's own flags and the program's, and how the run is reported."""
 
 import asyncio
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -65,7 +64,7 @@ def run_program(
     file, flags = split_file(argv)
     as_json = "--json" in flags and not {"--help", "-h"} & set(flags)
     report = _Report()
-    with stdout_to_stderr() if as_json else nullcontext(), _collecting_seldom():
+    with stdout_to_stderr() if as_json else nullcontext():
         try:
             code = _invoke(file, flags, report, program, prepare)
         except KeyboardInterrupt:
@@ -76,17 +75,6 @@ def run_program(
     if as_json:
         say_json({"status": report.status, "id": report.id, "result": report.result} | report.more)
     return code
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """With Python's usual setting, a large context spends a fifth of its time in the collector."""
-    usual = gc.get_threshold()
-    gc.set_threshold(50_000, 20, 10)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _usage(file: Path, /, *, options: Options | None = None) -> None:
