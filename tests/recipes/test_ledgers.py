@@ -55,6 +55,9 @@ def marked(name, marks):
         ("Sign", "+|-", "1 -2"),
         ("Umsatzart", "Lastschrift|Gutschrift", "1 -2"),
         ("Whatever", "Debit|Credit", "1 -2"),
+        ("Typ", "Köp|Återköp", "1 -2"),
+        ("B/A", "Borç|Alacak", "1 -2"),
+        ("Category", "Travel|Travel|Purchase|Meals", "1 2 3 4"),
         ("Category", "Travel|Meals|Refund", "1 2 -3"),
         ("Is refund", "no|yes", "1 -2"),
         ("Card Type", "Debit|Credit", "1 2"),
@@ -79,7 +82,15 @@ def test_a_word_for_money_coming_back_signs_its_row_and_is_noted(read, name, mar
     [
         ("Type", "Sale|Payment|Return", "Return,Payment", "1 -2 -3"),
         ("Type", "Debit|Transfer|Credit", "Credit,Transfer", "1 -2 -3"),
-        ("Type", "Debit|Hyvitys", "Hyvitys", "1 -2"),
+        ("Type", "Debit|Endurgreitt", "Endurgreitt", "1 -2"),
+        ("Type", "Sale|Goodwill|Bonus", "Goodwill", "1 -2 3"),
+        ("Type", "Invoice|Kreditnota", "Kreditnota", "1 -2"),
+        ("Type", "Card purchase|Goodwill", "Goodwill", "1 -2"),
+        ("Details", "Purchase|Purchase|Goodwill|Bonus", "Bonus", "1 2 3 -4"),
+        ("Operace", "Nákup|Dobropis", "Dobropis", "1 -2"),
+        ("Whatever", "Debit|Goodwill", "Goodwill", "1 -2"),
+        ("Status", "Sale|Void", "Void", "1 -2"),
+        ("Refunded", "FALSE|TRUE", "TRUE", "1 -2"),
         ("Type", "Purchase|Reimbursement", "Reimbursement", "1 -2"),
         ("Type", "Payment|Receipt", "Receipt", "1 -2"),
         ("Ind", "|CR", "CR", "1 -2"),
@@ -97,10 +108,20 @@ def test_a_word_that_could_mean_either_names_the_option(read, name, marks, credi
 
 
 def test_what_is_counted_as_spending_and_might_not_be_is_noted(read):
-    assert (
-        "'Hyvitys' under 'Type' count as spending" in read(marked("Type", "Sale|Hyvitys")).notes[-1]
-    )
+    assert "'Taxi' under 'Type' count as spending" in read(marked("Type", "Fee|Taxi")).notes[-1]
+    assert "No row has 'Retrun'" in read(marked("Type", "Sale|Return"), credits="Retrun").notes[-1]
     assert "'Refund' were not subtracted" in read(marked("Refund", "|1.00")).notes[-1]
+
+
+@pytest.mark.contract("X121")
+def test_an_unknown_word_on_rows_that_repeat_charges_names_the_option(read):
+    text = f"Date,Payee,Amount,Type\n{DAY},A,6,Kaup\n{DAY},B,1,Kaup\n{DAY},%s,6,Skil\n"
+    with pytest.raises(AmbiguousTable, match=r"line 4: 'Skil' .* --amount-credits Skil or"):
+        read(text % "A")
+    assert amounts(read(text % "C")) == "6 1 6"
+    signs = text.replace("Type", "Sign").replace("Kaup", "+").replace("Skil", "-")
+    assert amounts(read(signs % "A")) == "6 1 -6"
+    assert amounts(read(text.replace("Type", "Cardholder") % "A")) == "6 1 6"
 
 
 def test_a_refund_that_only_the_merchant_mentions_is_not_counted_in_silence(read):
@@ -129,7 +150,10 @@ def test_signs_of_its_own_stand_unless_they_go_against_the_words(read, rows, exp
             read(text)
 
 
-@pytest.mark.parametrize("names", ["Charge,Refund", "Spent,Received", "Debits,Credits"])
+@pytest.mark.parametrize(
+    "names",
+    ["Charge,Refund", "Spent,Received", "Debits,Credits", "Amount out,Amount in", "Dare,Avere"],
+)
 def test_a_column_of_money_coming_back_counts_against_spending(read, names):
     text = f"Date,Payee,{names}\n{DAY},A,£5,£-\n{DAY},B,0.00,£2\n{DAY},C,£-,£-\n{DAY},D,,\n"
     assert (amounts(read(text)), read(text).unreadable) == ("5 -2 0", [(5, "the amount is blank.")])
@@ -184,6 +208,27 @@ def test_a_unit_that_is_not_certain_names_the_option(read, name, scale, expected
     for wrong in (0, "many", "NaN"):
         with pytest.raises(TableError, match="must be a positive number"):
             read(text, column=name, scale=wrong)
+
+
+@pytest.mark.contract("X122")
+@pytest.mark.parametrize(
+    ("footer", "expected"),
+    [
+        ("All amounts in thousands", "12500"),
+        ("\n;;£000\nPage 1 of 1", "12500"),
+        ("Note; figures; unless stated; in millions of US dollars", "12500000"),
+        (";Total (£000);12.5", "12500"),
+        (f"{DAY};Made in Millions;", "12.50"),
+        ("Printed in Thousand Oaks", None),
+        ("Accepted in millions of shops", None),
+    ],
+)
+def test_a_unit_in_a_footer_counts_as_one_in_a_title(read, footer, expected):
+    text = f"Date;Payee;Amount\n{DAY};Acme;12.5\n{footer}\n"
+    if expected is None:
+        with pytest.raises(AmbiguousTable, match=r"line 3: .* --amount-scale 1\.$"):
+            read(text)
+    assert amounts(read(text, scale=None if expected else 1)) == (expected or "12.50")
 
 
 @pytest.mark.contract("X122")

@@ -39,7 +39,8 @@ _OTHER = {
     *("withdrawal", "withdrawals"),
 }
 _ONLY_ALONE = {("name",), ("day",), ("data",), ("out",), ("spent",), ("received",)}
-_ONLY_ALONE |= {("expense",), ("expenses",), ("income",), ("charges",), ("cargo",)}
+_ONLY_ALONE |= {("expense",), ("expenses",), ("income",), ("charges",), ("cargo",), ("dare",)}
+_ONLY_ALONE |= {("amount", "in"), ("amount", "out")}
 
 
 def words(name: str) -> tuple[str, ...]:

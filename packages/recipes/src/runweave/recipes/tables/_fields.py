@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import date, timedelta
 from decimal import Decimal, InvalidOperation
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from ._amounts import ZERO, canonical, read_amount
@@ -13,9 +14,10 @@ from ._columns import AMOUNT_NAMES, DATE_NAMES, matching
 from ._dates import ORDERS, read_date
 from ._errors import quoted
 from ._evidence import Evidence
+from ._header import Row
 from ._scale import find_scale, is_unit
 from ._signs import Marks, Signer
-from ._statements import CREDITS, DEBITS, mostly_negative, net
+from ._statements import CREDITS, DEBITS, LABEL, mostly_negative, net
 from ._table import Sheet
 
 _MARKS = {".": "a decimal point", ",": "a decimal comma"}
@@ -31,6 +33,8 @@ class Source(NamedTuple):
     lines: list[int]
     cells: list[list[str]]
     marks: list[Marks]
+    last_rows: Sequence[Row]
+    """The end of the table, whole, where a footer would be."""
 
 
 class Column(NamedTuple):
@@ -140,7 +144,7 @@ class Amounts:
             if mostly_negative(values[0]):
                 debits = quoted(source.sheet.columns[source.place[0]])
                 notes.append(f"The sign of {debits} was reversed, as most of it is negative.")
-        scale, reason = self._scale(source)
+        scale, reason = self._scale(source, amounts)
         if scale != 1:
             amounts = [_scaled(amount, scale) for amount in amounts]
             notes.append(f"Each {source.name} was multiplied by {scale:,f}, {reason}.")
@@ -166,7 +170,7 @@ class Amounts:
         values = [[readings[cell].get(mark) for cell in column] for column in source.cells]
         return values, f"an amount{usual and f' in {usual}'} with {_MARKS[mark]}"
 
-    def _scale(self, source: Source) -> tuple[Decimal, str]:
+    def _scale(self, source: Source, amounts: Sequence[Decimal | None]) -> tuple[Decimal, str]:
         sheet = source.sheet
         if self.scale is not None:
             try:
@@ -181,9 +185,24 @@ class Amounts:
         names += [
             (source.lines[0], cells[0]) for cells in source.cells if cells and is_unit(cells[0])
         ]
-        titles = [(line, cell) for line, cells in sheet.title for cell in cells[:30]]
+        around = [*sheet.title, *_footer(source, amounts)]
+        titles = [(line, cell) for line, cells in around for cell in cells[:30]]
         found = find_scale(names, titles, f"{source.name}_scale", sheet.words)
         return (found[0], f"as {quoted(found[1])} says") if found else (Decimal(1), "")
+
+
+def _footer(source: Source, amounts: Sequence[Decimal | None]) -> list[Row]:
+    """Give the rows below the last that has a date, or an amount that is not a total."""
+    count = len(source.last_rows)
+    ends = dict(zip(source.lines[-count:], amounts[-count:], strict=True))
+
+    def is_below(row: Row) -> bool:
+        if ends.get(row.line) and not any(map(LABEL.match, row.cells)):
+            return False
+        return not any(read_date(cell) for cell in row.cells if cell[5:] or not cell.isdigit())
+
+    below = takewhile(is_below, reversed(source.last_rows))
+    return [Row(line, tuple(c for c in cells if not c.isdigit())) for line, cells in below]
 
 
 def _net(source: Source, *sides: list[Decimal | None]) -> list[Decimal | None]:

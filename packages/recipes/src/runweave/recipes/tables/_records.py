@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -18,6 +19,7 @@ from ._statements import LABEL, Summaries
 from ._table import Sheet, Table, Unreadable
 
 _CURRENCIES = ("currency", "ccy", "währung")
+_FOOTER_ROWS = 20
 _KINDS = {Texts: "text", Dates: "date", Amounts: "amount"}
 
 
@@ -111,14 +113,15 @@ def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
         at for at, name in enumerate(sheet.columns) if role_of(name) not in ("other", "unrelated")
     ]
     signs = frozenset[str]().union(*(spellings(field._credits) for field in amounts))
-    lines, cells, unreadable = _gather(
+    lines, cells, unreadable, last_rows = _gather(
         sheet, {*used, *currency, *marking} if amounts else used, signs
     )
     marks = [Marks(sheet.columns[at], cells[at]) for at in sorted(cells.keys() - figures)]
 
     notes, columns = [_how_read(sheet)], {}
     sources = {
-        n: Source(n, sheet, at, lines, [cells[c] for c in at], marks) for n, at in places.items()
+        n: Source(n, sheet, at, lines, [cells[c] for c in at], marks, last_rows)
+        for n, at in places.items()
     }
     for name, source in sources.items():
         column = columns[name] = fields[name]._read(source)
@@ -191,15 +194,16 @@ def _missing(sheet: Sheet, name: str, field: Field) -> Exception:
 
 def _gather(
     sheet: Sheet, wanted: Collection[int], signs: frozenset[str]
-) -> tuple[list[int], dict[int, list[str]], list[Unreadable]]:
+) -> tuple[list[int], dict[int, list[str]], list[Unreadable], list[Row]]:
     """Keep only the columns that are wanted, or that hold one of the words in `signs`.
 
-    So a wide table costs no more than a narrow one.
+    So a wide table costs no more than a narrow one. Only its last rows are kept whole.
     """
     lines: list[int] = []
     kept: dict[int, list[str]] = {at: [] for at in wanted}
-    unreadable, others = [], set[int]()
+    unreadable, others, last = [], set[int](), deque[Row](maxlen=_FOOTER_ROWS)
     for row in sheet.rows():
+        last.append(row)
         if len(cells := row.cells) > len(sheet.columns):
             unreadable.append(Unreadable(row.line, sheet.too_wide(row)))
             continue
@@ -214,7 +218,9 @@ def _gather(
             others.update(at for at, cell in enumerate(cells) if cell in signs and at not in kept)
     if unreadable and not lines:
         raise sheet.words.error(*unreadable[0])
-    return _gather(sheet, {*wanted, *others}, frozenset()) if others else (lines, kept, unreadable)
+    if others:
+        return _gather(sheet, {*wanted, *others}, frozenset())
+    return lines, kept, unreadable, [*last]
 
 
 def _cell(source: Source, at: int) -> str:

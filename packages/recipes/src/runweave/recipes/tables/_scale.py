@@ -55,6 +55,12 @@ def _named(text: str, *, is_title: bool) -> str | None:
     return None
 
 
+def _counts_things(text: str) -> bool:
+    """Say whether a text may be like `in thousands of shops`, which names no money."""
+    found = re.search(r"(?i)(?:thousand|[mb]illion)(?:s of)? (.+)", text)
+    return found is not None and not re.search(rf"(?i){_START}{_MONEY}{_END}", found[1][:30])
+
+
 def is_unit(cell: str) -> bool:
     """Say whether a cell only names a unit, as one in a row below the header does."""
     return not re.search("[2-9]", cell) and _named(cell, is_title=True) is not None
@@ -66,7 +72,7 @@ def find_scale(
     option: str,
     words: Messages,
 ) -> tuple[Decimal, str] | None:
-    """Give the factor that the columns' names, or else the titles, state, and the text that does.
+    """Give the factor that the columns' names, or else titles and footers, state, and its text.
 
     Raises `AmbiguousTable` if they state several, or one that programs often apply themselves.
     """
@@ -80,7 +86,7 @@ def find_scale(
             if re.search(r"(?i)[(\[]mm?[)\]]", text):
                 problem = f"{quoted(text)} could be in thousands or in millions."
                 raise words.ambiguous(line, problem, option, 1000, 1000000, 1)
-        if len(found) > 1 or "0.01" in found:
+        if len(found) > 1 or "0.01" in found or any(_counts_things(t) for _, t in found.values()):
             line, text = next(iter(found.values()))
             said = " and ".join(quoted(text) for _, text in found.values())
             problem = f"by {said}, the amounts may have to be multiplied."

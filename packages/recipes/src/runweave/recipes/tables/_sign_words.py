@@ -26,19 +26,26 @@ def _phrases(text: str) -> frozenset[str]:
 _REFUND_WORDS = """refund, refunds, reversal, chargeback, charge back, rebate, credit note,
     credit memo, credit voucher, gutschrift, erstattung, rückerstattung, storno, remboursement,
     reembolso, devolución, rimborso, estorno, terugbetaling, zwrot, återbetalning, возврат,
-    money back, 退款, 返金"""
+    money back, 退款, 返金, rückbuchung, återköp, tilbakebetaling, refusjon, hyvitys, palautus,
+    vratka, iade, visszatérítés, повернення, 환불"""
 _INCOMING_WORDS = """credit, credits, cr, crdt, c, return, returns, deposit, income, in, incoming,
     inflow, inbound, money in, paid in, received, cashback, cash back, haben, h, einnahme, eingang,
-    crédit, avoir, recette, abono, ingreso, crédito, accredito, entrata, bij, uznanie, 收入, 入金"""
+    crédit, avoir, recette, abono, ingreso, crédito, accredito, entrata, bij, uznanie, 收入, 入金,
+    avere, alacak, insättning, kredit, wpłata"""
 _UNDONE_WORDS = "refunded, reversed, returned, credited, reimbursed"
 _DEBIT_WORDS = """debit, debits, dr, db, dbit, d, out, outgoing, outflow, outbound, money out,
-    paid out, withdrawal, soll, s, af, débito, addebito, uscita, obciążenie, 支出, 出金"""
-_PURCHASE_WORDS = "purchase, sale, charge"
+    paid out, withdrawal, soll, s, af, débito, addebito, uscita, obciążenie, 支出, 出金,
+    dare, borç, uttag, debet"""
+_PURCHASE_WORDS = """purchase, sale, charge, kauf, achat, compra, acquisto, aankoop, köp, kjøp, køb,
+    osto, zakup, nákup, vásárlás, harcama, покупка, 消费, 購入, 구매"""
 _SPENDING_WORDS = """expense, spend, spending, sent, paid, invoice, bill, fee, payment, check,
-    cheque, pos, atm, standing order, ausgabe, ausgang, lastschrift, belastung, kauf, rechnung,
-    achat, dépense, facture, cargo, gasto, compra"""
+    cheque, pos, atm, standing order, ausgabe, ausgang, lastschrift, belastung, rechnung,
+    dépense, facture, cargo, gasto"""
 
 COMING_BACK = _listed(f"{_REFUND_WORDS},{_INCOMING_WORDS},{_UNDONE_WORDS}")
+GOING_OUT = [
+    word for word in _listed(f"{_PURCHASE_WORDS},{_DEBIT_WORDS}") if len(word.encode()) > 2
+]
 REFUND = re.compile(rf"\b(?:{'|'.join(_listed(_REFUND_WORDS))})\b", re.IGNORECASE)
 DEBITS, PURCHASES = _phrases(_DEBIT_WORDS), _phrases(_PURCHASE_WORDS)
 _REFUNDS, _INCOMING = _phrases(_REFUND_WORDS), _phrases(_INCOMING_WORDS)
@@ -53,7 +60,10 @@ _SIDES = _phrases(
     """dr cr, cr dr, d c, c d, drcr, crdr, debit credit, credit debit, debit or credit,
     credit or debit, cdt dbt, soll haben, s h, af bij, in out, income expense, direction, sign"""
 )
-_KINDS = _phrases("type, kind, typ, art, tipo, soort, umsatzart, buchungsart, sens, 类型")
+_KINDS = _phrases(
+    """type, kind, typ, art, tipo, soort, umsatzart, buchungsart, transaktionstyp, sens, rodzaj,
+    tyyppi, tapahtumalaji, típus, türü, тип, 类型, 交易类型, 種別, 구분"""
+)
 _UNRELATED = _phrases("card, method, mode, tender, funding, account, terms, ticket, fare, paid by")
 _REMARKS = _phrases("description, details, narrative, memo, note, notes, comment, comments")
 
@@ -67,7 +77,7 @@ def role_of(column: str) -> Role:
     name = plain(column)
     if _has(name, _SIDES):
         return "side"
-    if name.removeprefix("is ") in {*_REFUNDS, "credit", "return"}:
+    if name.removeprefix("is ") in {*_REFUNDS, *_UNDONE, "credit", "return"}:
         return "flag"
     if _has(name, _KINDS):
         return "unrelated" if _has(name, _UNRELATED) else "kind"
@@ -77,6 +87,11 @@ def role_of(column: str) -> Role:
 def is_mostly_out(cell: str) -> bool:
     """Say whether a word for either way is spending, in a file that shows nothing coming back."""
     return _has(plain(cell), _MOSTLY_OUT)
+
+
+def is_purchase(cell: str) -> bool:
+    """Say whether a kind of transaction is buying, beside which other kinds may be refunds."""
+    return _has(plain(cell), PURCHASES) or plain(cell) in ("invoice", "payment", "expense")
 
 
 def exact_meaning(cell: str) -> Meaning:

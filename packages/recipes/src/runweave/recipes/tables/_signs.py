@@ -2,33 +2,38 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from ._columns import MERCHANT_NAMES, matching
 from ._errors import Messages, quoted
 from ._sign_words import (
     COMING_BACK,
     DEBITS,
+    GOING_OUT,
     PURCHASES,
     REFUND,
     Meaning,
     Role,
     exact_meaning,
     is_mostly_out,
+    is_purchase,
     meaning,
     plain,
     role_of,
 )
 
 _YES = ("y", "yes", "true", "1", "x")
+_FEW = 12
+"""A column with more different cells than this holds names or remarks, not kinds of row."""
 _OFTEN_INCOMING = ("credit", "income", "return", "returns", "cashback")
 
 
 def spellings(given: Collection[str] | None) -> frozenset[str]:
     """Give the cells that make a column worth a look, whatever its name."""
     cases = (str, str.lower, str.upper, str.title, str.capitalize)
-    return frozenset(case(text) for text in given or COMING_BACK for case in cases)
+    return frozenset(case(text) for text in given or (*COMING_BACK, *GOING_OUT) for case in cases)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +62,38 @@ class Marks:
         if role == "side" and {*cells} <= {"+", "-"}:
             return [cell for cell in cells if cell == "-"], []
         if role == "flag" and (ticked := [cell for cell in cells if cell.casefold() in _YES]):
-            return ticked, []
+            return ([], ticked) if meaning(self.name) == "undone" else (ticked, [])
         if not self.is_free_text:
             return _judge_kinds(role, {cell: meaning(cell) for cell in cells})
         if spellings(None).isdisjoint(cells) and not REFUND.search("\n".join(cells)):
             return [], []
         return _judge_text(role, {cell: exact_meaning(cell) for cell in cells})
+
+    def strangers(self, payments: Iterable[Hashable]) -> list[str]:
+        """Give the unknown words that may mean money coming back, in whatever language.
+
+        One may if it stands beside purchases, or if most of its `payments` repeat those of the
+        commonest word, as a refund repeats the payee and amount of its charge.
+        """
+        role, counts = role_of(self.name), Counter(self.cells)
+        if role in ("flag", "unrelated") or len(counts) < 2:
+            return []
+        if self.is_free_text and len(counts) > _FEW:
+            return []
+        unknown = [cell for cell in counts if cell and meaning(cell) == "unknown"]
+        usual = counts.most_common(1)[0][0]
+        if self.is_free_text:
+            return unknown if usual in spellings(GOING_OUT) else []
+        if is_purchase(usual) or not spellings(PURCHASES).isdisjoint(counts):
+            return unknown
+        rows = list(zip(self.cells, payments, strict=True))
+        charges = {payment for cell, payment in rows if cell == usual}
+        repeats = Counter(cell for cell, payment in rows if cell != usual and payment in charges)
+        return [cell for cell in unknown if repeats[cell] * 2 > counts[cell]]
+
+
+def _either(cells: Iterable[str]) -> str:
+    return " or ".join(map(quoted, sorted({*cells})[:10]))
 
 
 def _mark_in(cell: str) -> str:
@@ -119,11 +150,15 @@ class Signer:
     def sign(self, columns: Sequence[Marks], given: Collection[str] | None) -> list[str]:
         """Apply the `given` words, or else the usual ones, and say what was done."""
         if given is not None:
-            return [note for c in columns for note in self._apply(c, c.matching(given))]
+            notes = [note for c in columns for note in self._apply(c, c.matching(given))]
+            if given and not any(column.matching(given) for column in columns):
+                notes.append(f"No row has {_either(given)}, given for money coming back.")
+            return notes
         signs = Counter(amount < 0 for amount in self.amounts if amount)
         if signs[True] >= signs[False]:
             return []
-        credits = [(column, self._credits(column, signs[True] > 0)) for column in columns]
+        payees = [columns[at].cells for at in matching([c.name for c in columns], MERCHANT_NAMES)]
+        credits = [(column, self._credits(column, signs[True] > 0, payees)) for column in columns]
         notes = [note for column, cells in credits for note in self._apply(column, {*cells})]
         return notes if signs[True] else [*filter(None, map(self._caution, columns)), *notes]
 
@@ -133,26 +168,29 @@ class Signer:
         if role == "flag" and any(re.search("[1-9].", cell) for cell in column.cells):
             return f"The figures under {name} were not subtracted."
         meanings = {cell: meaning(cell) for cell in {*column.cells} if cell and role == "kind"}
-        if _with(meanings, "spending") and (odd := _with(meanings, "unknown", "either way")):
+        if len(meanings) > 1 and (odd := _with(meanings, "unknown", "either way")):
             return (
-                f"Rows with {' or '.join(map(quoted, sorted(odd)[:10]))} under {name} count as "
+                f"Rows with {_either(odd)} under {name} count as "
                 f"spending, unless listed in {self.words.option(self.option, 'WORDS')}."
             )
         return None
 
-    def _credits(self, column: Marks, has_signs: bool) -> list[str]:
+    def _credits(self, column: Marks, has_signs: bool, payees: list[Sequence[str]]) -> list[str]:
         back, doubts = column.judge()
         if back and has_signs:
             back, doubts = [], self._against_own_signs(column, {*back})
         elif has_signs:
             return []
+        else:
+            strangers = column.strangers(zip(self.amounts, *payees, strict=True))
+            doubts += [cell for cell in strangers if cell not in back]
         if not doubts:
             return back
         marks = sorted({*map(_mark_in, back)} if column.is_free_text else back)
         doubt = _mark_in(doubts[0]) if column.is_free_text else doubts[0]
         raise self.words.ambiguous(
             self.lines[column.cells.index(doubts[0])],
-            f"{quoted(doubts[0])} under {quoted(column.name)} could be money spent or money "
+            f"{_either(doubts)} under {quoted(column.name)} could be money spent or money "
             "coming back, and the amounts' signs do not tell. List the words for the second.",
             self.option,
             ",".join(dict.fromkeys([*marks, doubt])),
@@ -175,7 +213,7 @@ class Signer:
                 applied[cell] += 1
         if not (count := applied.total()):
             return []
-        said, rows = " or ".join(map(quoted, sorted(applied)[:10])), "row" + "s" * (count > 1)
+        said, rows = _either(applied), "row" + "s" * (count > 1)
         return [
             f"A minus sign was given to {count:,} {rows} with {said} under {quoted(column.name)}."
         ]

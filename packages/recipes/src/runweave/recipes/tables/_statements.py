@@ -8,10 +8,13 @@ from decimal import Decimal
 DEBITS = (
     *("debit", "paid out", "money out", "withdrawal", "withdrawals", "soll", "debits", "spent"),
     *("outflow", "charges", "expense", "expenses", "ausgaben", "cargo", "out"),
+    *("amount out", "debet", "dare", "uttag", "addebiti", "uscite", "cargos", "débito", "borç"),
 )
 CREDITS = (
     *("credit", "paid in", "money in", "deposit", "deposits", "haben", "credits", "refund"),
     *("refunds", "received", "inflow", "income", "einnahmen", "gutschrift", "abono"),
+    *("amount in", "kredit", "avere", "insättning", "accrediti", "entrate", "abonos", "crédito"),
+    "alacak",
 )
 _SUMMARY = (
     r"(sub|grand)[ -]?total|(opening|closing|beginning|starting|ending|previous) balance"
