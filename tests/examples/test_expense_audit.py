@@ -445,6 +445,18 @@ def test_killed_during_a_post_it_waits_and_sends_nothing_twice(cli, receiver, ou
 
 
 @pytest.mark.contract("X125")
+def test_a_url_gets_nothing_again_once_the_run_that_sent_it_is_deleted(audit, cli, receiver):
+    command = (*AUDIT, "--notify-url", receiver.url, "--yes")
+    assert (work(cli(*command)), work(cli(*command, "--fresh"))) == ((12, 4), (12, 0))
+    assert cli("prune", "--older-than", "0s").code == 0
+    assert cli("runs", "--json").json == []
+
+    assert work(cli(*command, "--id", "later", "--limit", "499.99")) == (12, 1)
+    assert len(set(receiver.findings)) == len(receiver.findings) == 5
+    assert cli("verify").code == 0
+
+
+@pytest.mark.contract("X125")
 def test_a_new_id_posts_only_what_no_other_run_has(audit, cli, receiver):
     def run(id, *flags):
         return cli(*AUDIT, "--notify-url", receiver.url, "--id", id, *flags)

@@ -37,6 +37,7 @@ _SESSION = "session:"
 _KNOWN_KINDS = frozenset(
     (
         *("account", "totals", "spending-totals", "erased", "worker", "queue", "schedule"),
+        "notices",  # only digests, which refuse a repeat
         *("session", "branch"),  # these have content, and are listed by any labelled run's work
     )
 )

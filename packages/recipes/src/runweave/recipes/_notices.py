@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from runweave.core import (
     Capability,
@@ -18,7 +18,8 @@ from runweave.core import (
     digest,
     list_executions,
 )
-from runweave.core.extend import HeldLease, parsing
+from runweave.core.extend import HeldLease, parsing, read_with_header, seal
+from runweave.core.store import Append
 from runweave.effect import (
     Answer,
     Completed,
@@ -116,9 +117,9 @@ async def send_notices(
     """Send the notices that have not gone yet, as JSON, to a file or a URL. It needs `notify`.
 
     A notice is known by its field `key`. It is left out if this run has sent it, if another
-    stored run of the same name has sent it there, or if the file has it. One approval covers the
-    rest, and raises `Waiting` until it is answered. What was refused is offered again, without
-    holding the run up.
+    run of the same name has sent it there, even one since deleted, or if the file has it. One
+    approval covers the rest, and raises `Waiting` until it is answered. What was refused is offered
+    again, without holding the run up.
     """
     if (store := run.store) is None:
         raise InvalidInput("Only a store remembers what was sent. Give the run one.")
@@ -136,7 +137,37 @@ async def send_notices(
         on_lost=run.cancellation.cancel,
     )
     async with nullcontext() if is_replaying(run) else lease:
-        return await _Sender(run, store, to, key).send(unsent)
+        return await _Sender(run, store, to, key, await _Sent.load(run, store, to)).send(unsent)
+
+
+@dataclass(slots=True)
+class _Sent:
+    """Digests of the ids that a program has sent to a URL, in a stream that outlives its runs."""
+
+    store: Store
+    stream: str | None
+    """None in a replay, and for a file, which is its own record."""
+    length: int = 0
+    digests: set[str] = field(default_factory=set)
+
+    @classmethod
+    async def load(cls, run: Run, store: Store, to: str) -> Self:
+        if is_replaying(run) or not _is_url(to):
+            return cls(store, None)
+        stream, what = f"notices:{digest([run.root.name, to])[:32]}", "The list of sent notices"
+        _, entries = await read_with_header(store, stream, what=what)
+        with parsing(what):
+            return cls(store, stream, len(entries), {d for e in entries for d in e["sent"]})
+
+    def __contains__(self, id: str) -> bool:
+        return bool(self.digests) and digest(id) in self.digests
+
+    async def add(self, ids: Iterable[str]) -> None:
+        if self.stream and (new := {*map(digest, ids)} - self.digests):
+            append = Append(self.stream, self.length, [{"sent": sorted(new)}], kind="notices")
+            await self.store.append([await seal(self.store, append)])
+            self.length += 1
+            self.digests |= new
 
 
 @dataclass(slots=True)
@@ -145,11 +176,13 @@ class _Sender:
     store: Store
     to: str
     key: str
+    sent: _Sent
 
     async def send(self, unsent: dict[str, Notice]) -> Delivery:
         delivery, tried = Delivery(), _attempts(await effects_of(self.run))
         for effect in tried:
             unsent.pop(effect.input["notice"].get(self.key), None)
+        await self._remember(e.input for e in tried if e.state == "completed")
         for other, ids in (await self._sent_by_others(unsent)).items():
             who = f"The run {other!r} has dealt with" if other else f"{self.to} already has"
             delivery.notes.append(f"{who} {len(ids)} of these notices, so they are left out.")
@@ -167,7 +200,12 @@ class _Sender:
                     raise
                 id = arguments["notice"].get(self.key)
                 delivery.notes.append(f"The notice for {id} failed: {error}")
+            else:
+                await self._remember([arguments])
         return delivery
+
+    async def _remember(self, calls: Iterable[JsonObject]) -> None:
+        await self.sent.add(call["notice"].get(self.key) for call in calls if call["to"] == self.to)
 
     async def _sent_by_others(self, unsent: Mapping[str, Notice]) -> dict[str, list[str]]:
         """Give the ids that other runs have sent, by run. They are recorded, for a replay."""
@@ -198,9 +236,12 @@ class _Sender:
                 found |= {other.id: sorted(ids)} if ids else {}
                 wanted -= ids
         lines = {*_lines_of(self.to)}  # their run may have been deleted, or be in another store
-        if lines and (written := [i for i in wanted if json.dumps(unsent[i]).encode() in lines]):
-            found[""] = sorted(written)
-        return found
+        written = [
+            id
+            for id in sorted(wanted)
+            if id in self.sent or (lines and json.dumps(unsent[id]).encode() in lines)
+        ]
+        return found | ({"": written} if written else {})
 
     async def _approve(self, notices: list[Notice]) -> list[Notice]:
         """Give the notices that are approved, asking about those that no approval covers."""
