@@ -338,3 +338,13 @@ async def test_embeddings_keep_to_the_vendors_batch_size_and_are_signed(cloudles
     assert vendor.requests[3].headers["authorization"].endswith(signature(vendor.requests[3], "s"))
     with pytest.raises(ProtocolError, match="1 vectors"):
         await embedder.embed(["a"])
+
+
+@pytest.mark.contract("M135")
+async def test_qwen_is_sent_ten_texts_at_a_time():
+    def answer(body):
+        return httpx.Response(200, json={"data": [{"embedding": [1]} for _ in body["input"]]})
+
+    vendor = Vendor(answer)
+    await embedder_from_env("qwen:e", base_url=LOOPBACK, client=vendor.client).embed(["a"] * 11)
+    assert [len(body["input"]) for body in vendor.bodies] == [10, 1]

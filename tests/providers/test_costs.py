@@ -3,13 +3,15 @@
 import json
 from base64 import b64decode
 from decimal import Decimal
+from functools import partial
 
 import genai_prices
 import httpx
 import pytest
 
-from runweave import Agent, Budget
-from runweave.model import complete
+from runweave import Agent, Budget, BudgetExceeded, Run
+from runweave.agent import progress_of
+from runweave.model import Audio, Message, Prepaid, Request, complete
 from tests.providers.test_recordings import naming
 from tests.providers.vendors import Vendor
 
@@ -175,3 +177,64 @@ def test_a_model_that_is_connected_for_a_faster_tier_reserves_at_its_price(name,
         return Vendor().connect(name, **settings).info.max_cost(1000, 1000)
 
     assert most(options=options) > most() == most(options={"service_tier": "flex"})
+
+
+SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": 5}
+RECORDING = Audio.from_bytes(b"RIFF", "audio/wav")
+
+
+def dearest_reply(name, body):
+    """A reply that uses all that the request allows, in the dearest way."""
+    if name.startswith("anthropic"):
+        searches = {"web_search_requests": sum(tool["max_uses"] for tool in body.get("tools", ()))}
+        counts = {"output_tokens": body["max_tokens"], "server_tool_use": searches}
+        return claude_uses(**counts, speed=body.get("speed", "standard"))
+    heard, made = 1600 * ("input_audio" in str(body)), body["max_completion_tokens"]
+    usage = {
+        "prompt_tokens": heard,
+        "completion_tokens": made,
+        "prompt_tokens_details": {"audio_tokens": heard},
+        "completion_tokens_details": {"audio_tokens": made * ("modalities" in body)},
+    }
+    choices = [{"message": {"content": "Hi"}, "finish_reason": "stop"}]
+    tier = body.get("service_tier")
+    return httpx.Response(200, json={"choices": choices, "usage": usage, "service_tier": tier})
+
+
+@pytest.mark.contract("M105")
+@pytest.mark.parametrize("retries", [0, 2])
+@pytest.mark.parametrize(
+    ("name", "options", "media"),
+    [
+        ("anthropic:claude-opus-5", {"anthropic": {"speed": "fast"}}, []),
+        (SONNET, {"anthropic": {"tools": [SEARCH]}}, []),
+        ("openai-chat:gpt-5.4", {"openai-compatible": {"service_tier": "priority"}}, []),
+        ("openai-chat:gpt-audio", {"openai-chat": {"modalities": ["text", "audio"]}}, []),
+        ("openai-chat:gpt-audio", {}, [RECORDING]),
+    ],
+    ids=["speed", "searches", "tier", "speech", "a recording"],
+)
+async def test_a_dearer_request_stays_within_its_budget(name, options, media, retries):
+    model = Vendor(partial(dearest_reply, name)).connect(name, retries=retries)
+    agent = Agent("a", model, settings={"options": options})
+    outcome = await agent.run(["Hi", *media], budget=Budget(cost="0.06"))
+    assert Decimal("0.05") < outcome.usage.cost <= Decimal("0.06")
+
+
+@pytest.mark.contract("M105")
+async def test_a_prepaid_call_is_not_made_in_a_tier_that_it_cannot_pay_for():
+    vendor = Vendor()
+    model = vendor.connect("anthropic:claude-opus-5")
+    fast = Request([Message.user("Hi")], options={"anthropic": {"speed": "fast"}})
+    async with Run(budget=Budget(cost=model.info.max_cost(10, 1000))) as run:
+        with Prepaid(run.meter, model.info, 10, 1000) as paid, pytest.raises(BudgetExceeded):
+            await paid.complete(model, fast)
+    assert not vendor.requests
+
+
+@pytest.mark.contract("M105")
+async def test_what_a_vendors_tools_read_past_the_budget_is_charged_and_raised():
+    agent = Agent("a", Vendor(claude_uses(input_tokens=100_000)).connect(SONNET))
+    with pytest.raises(BudgetExceeded) as raised:
+        await agent.run("Hi", budget=Budget(cost="0.1"))
+    assert progress_of(raised.value).usage.cost == Decimal("0.3")

@@ -83,6 +83,12 @@ FORCED = {"tools": [ADD], "tool_choice": NamedTool("add")}
         ("groq:llama-3.3-70b-versatile", {"reasoning": "low"}, "reasoning_effort", None),
         ("ollama:llama3.2", {"reasoning": "low"}, "think", None),
         ("xai:grok-4", {"stop": ["."]}, "stop", None),
+        ("xai:grok-4.6", {"stop": ["."]}, "stop", None),
+        ("xai:grok-4.6", {"reasoning": "max"}, "reasoning_effort", "xhigh"),
+        ("xai:grok-3", {"reasoning": "low"}, "reasoning_effort", None),
+        ("xai:grok-3-mini", {"reasoning": "medium"}, "reasoning_effort", "high"),
+        ("xai:grok-4.20-0309-reasoning", {"reasoning": "low"}, "reasoning_effort", None),
+        ("together:zai-org/GLM-5", {"reasoning": "max"}, "reasoning_effort", "high"),
     ],
 )
 async def test_a_setting_that_the_model_refuses_is_dropped_with_a_warning(name, asked, path, value):
@@ -271,3 +277,9 @@ async def test_a_nearly_spent_budget_sends_no_limit_that_would_be_refused(name, 
     with pytest.raises(BudgetExceeded):
         await Agent("a", vendor.connect(name, **settings)).run("Hi", budget=Budget(tokens=tokens))
     assert not vendor.requests
+
+
+@pytest.mark.contract("M111")
+async def test_together_has_a_switch_of_its_own_for_thinking():
+    body, _ = await sent("together:zai-org/GLM-5", reasoning="none")
+    assert (body["reasoning"], "reasoning_effort" in body) == ({"enabled": False}, False)

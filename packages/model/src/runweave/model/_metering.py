@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Self
 
 from runweave.core import BudgetExceeded, RunweaveError, Usage
@@ -49,7 +50,7 @@ class Prepaid:
         self._started = self._answered = False
 
     def __enter__(self) -> Self:
-        self._reserve()
+        self._reserve(self._target.max_cost(*self._tokens))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -79,8 +80,10 @@ class Prepaid:
         """As `AttemptMeter.begin`."""
         self._target = self._info.only(target)
         if not self._started:
-            if self._held is None:
-                self._reserve()
+            most = self._target.for_request(request).max_cost(*self._tokens)
+            if self._held is None or most != self._target.max_cost(*self._tokens):
+                self._release()
+                self._reserve(most)
             await self._meter.cover()
             if self._flush is not None:
                 await self._flush()
@@ -101,9 +104,8 @@ class Prepaid:
                     self._held.record(Usage(tokens=used.total_tokens, cost=cost), model=model)
         self._release()
 
-    def _reserve(self) -> None:
-        worst = Usage(tokens=sum(self._tokens), cost=self._target.max_cost(*self._tokens))
-        self._held = self._meter.reserve(worst)
+    def _reserve(self, cost: Decimal | None) -> None:
+        self._held = self._meter.reserve(Usage(tokens=sum(self._tokens), cost=cost))
 
     def _release(self) -> None:
         if self._held is not None:

@@ -11,7 +11,7 @@ from runweave.core.extend import Cancellation, InvocationId, RunId, new_id
 from ._events import ModelEvent
 from ._features import Features
 from ._messages import Response
-from ._price import Price, ceiling
+from ._price import Price, ceiling, fitted
 from ._request import Request
 
 Batches = AsyncGenerator[Sequence[ModelEvent], None]
@@ -97,6 +97,11 @@ class ModelInfo:
         names = {str(each) for each in target.targets or (target,)}
         found = tuple(each for each in self.targets if str(each) in names)
         return replace(self, targets=found) if found else self
+
+    def for_request(self, request: Request) -> Self:
+        """Return this with the prices to reserve at, which a request's tier or media may raise."""
+        targets = tuple(target.for_request(request) for target in self.targets)
+        return replace(self, price=fitted(self.price, request, self.provider), targets=targets)
 
     def output_limits(self, request: Request) -> OutputLimits:
         """Return limits that suffice for whichever model answers this request."""

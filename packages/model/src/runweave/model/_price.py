@@ -7,6 +7,7 @@ from decimal import Decimal
 from runweave.core import InvalidInput, money
 
 from ._messages import TokenUsage
+from ._request import Request
 
 _MILLION = 1_000_000
 _Dollars = Decimal | int | str
@@ -30,6 +31,9 @@ class Price:
     _itemised: Callable[[TokenUsage], Decimal | None] | None = field(
         init=False, compare=False, repr=False
     )
+    _fitted: "Callable[[Request, str], Price | None] | None" = field(
+        init=False, compare=False, repr=False
+    )
 
     def __init__(
         self,
@@ -51,6 +55,7 @@ class Price:
         for name, rate in rates.items():
             object.__setattr__(self, name, money(rate))
         object.__setattr__(self, "_itemised", None)
+        object.__setattr__(self, "_fitted", None)
         match above:
             case None | (int(), Price()):
                 object.__setattr__(self, "above", above)
@@ -78,6 +83,17 @@ def itemised(price: Price, cost: Callable[[TokenUsage], Decimal | None]) -> Pric
     """Let a price that was just made ask `cost` first, for usage that has the vendor's details."""
     object.__setattr__(price, "_itemised", cost)
     return price
+
+
+def fitting(price: Price, fit: Callable[[Request, str], Price | None]) -> Price:
+    """Let a price that was just made ask `fit` for the dearest rates of one request."""
+    object.__setattr__(price, "_fitted", fit)
+    return price
+
+
+def fitted(price: Price | None, request: Request, provider: str) -> Price | None:
+    """Return the price to reserve at for this request."""
+    return (price and price._fitted and price._fitted(request, provider)) or price
 
 
 def tiers(price: Price, input_tokens: int) -> list[Price]:

@@ -11,7 +11,9 @@ from runweave.core import InvalidInput
 
 from ._messages import TokenUsage, VendorUsage
 from ._model import Model, ModelInfo, ModelWithInfo
-from ._price import Price, itemised
+from ._price import Price, fitting, itemised
+from ._request import Request
+from ._surcharges import Surcharges, of_options, of_request
 
 _RATES = {
     "input": "input_mtok",
@@ -58,24 +60,48 @@ def with_prices(
 
 
 def published_price(
-    provider: str, model: str, *, cache: Literal["5m", "1h"] | None = None, tier: str | None = None
+    provider: str,
+    model: str,
+    *,
+    cache: Literal["5m", "1h"] | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Price | None:
     """Look up a model's list price in the installed genai-prices, without any network.
 
-    Its rates are those for text, at the day's dearest hour and with writes to a cache that lasts
-    for `cache`. `tier` names a dearer service, such as `priority` or `fast`. Its `cost` hands an
-    adapter's whole usage to genai-prices. Gives None for a model that is not listed, local ones
-    included.
+    Its rates are those for text, at the day's dearest hour, with writes to a cache that lasts for
+    `cache` and in any faster tier that the model's `options` name. A budget reserves more for a
+    request with dearer media, a tier or searches. Its `cost` hands an adapter's whole usage to
+    genai-prices. Gives None for a model that is not listed, local ones included.
     """
     if (found := _find(provider, model)) is None:
         return None
+    if (price := _dearest(found[1], of_options(options, cache == "1h"))) is None:
+        return None
+    fit = partial(_price_of_request, provider, model, options, cache == "1h", {})
+    return fitting(itemised(price, partial(_whole_cost, provider, model)), fit)
+
+
+def _price_of_request(
+    listed_under: str,
+    model: str,
+    options: object,
+    hour_cache: bool,
+    known: dict[Surcharges, Price | None],
+    request: Request,
+    provider: str,
+) -> Price | None:
+    if (extra := of_request(request, provider, options, hour_cache)) not in known:
+        known[extra] = _dearest(_find(listed_under, model)[1], extra)
+    return known[extra]
+
+
+def _dearest(listed: Any, extra: Surcharges) -> Price | None:
     now = datetime.now(UTC)
-    services = [None, {"service_tier": tier, "speed": tier}] if tier else [None]
+    services = [None, *({"service_tier": tier, "speed": tier} for tier in extra.tiers)]
     hours = [now + timedelta(hours=hour) for hour in range(24)]
-    day = [found[1].get_prices(hour, service) for hour in hours for service in services]
-    prices = [_tier(rates, 0, cache == "1h") for rates in day if rates.input_mtok is not None]
-    dearest = max(prices, key=lambda price: price.input + price.output, default=None)
-    return dearest and itemised(dearest, partial(_whole_cost, provider, model))
+    day = [listed.get_prices(hour, service) for hour in hours for service in services]
+    prices = [_tier(rates, 0, extra) for rates in day if rates.input_mtok is not None]
+    return max(prices, key=lambda price: price.input + price.output, default=None)
 
 
 def published_window(provider: str, model: str) -> int | None:
@@ -125,20 +151,22 @@ def _units(part: VendorUsage, whole: TokenUsage) -> Any:
     return units
 
 
-def _tier(rates: Any, start: int, hour_cache: bool) -> Price:
+def _tier(rates: Any, start: int, extra: Surcharges) -> Price:
     """Convert the rates that apply to more than `start` input tokens, and the tiers above them."""
-    amounts: dict[str, Any] = {"output": 0}
+    amounts: dict[str, Any] = {}
     later = []
-    for ours, theirs in _RATES.items():
-        longer = rates.cache_write_1h_mtok if hour_cache and ours == "cache_write" else None
-        if (rate := longer or getattr(rates, theirs)) is None:
+    dearer = [(kind.partition("_")[0], f"{kind}_mtok") for kind in extra.media]
+    dearer += [("cache_write", "cache_write_1h_mtok")] if extra.hour_cache else []
+    for ours, theirs in (*_RATES.items(), *dearer):
+        if (rate := getattr(rates, theirs, None)) is None:
             continue
-        amounts[ours] = getattr(rate, "base", rate)
+        amount = getattr(rate, "base", rate)
         for tier in getattr(rate, "tiers", ()):
             if tier.start <= start:
-                amounts[ours] = tier.price
+                amount = tier.price
             else:
                 later.append(tier.start)
-    amounts["per_call"] = Decimal(amounts.get("per_call", 0)) / 1000
-    above = (min(later), _tier(rates, min(later), hour_cache)) if later else None
-    return Price(**amounts, above=above)
+        amounts[ours] = max(amount, amounts.get(ours, 0))
+    fees = amounts.get("per_call", 0) + extra.searches * (rates.web_searches_kcount or 0)
+    above = (min(later), _tier(rates, min(later), extra)) if later else None
+    return Price(**{"output": 0} | amounts | {"per_call": Decimal(fees) / 1000}, above=above)

@@ -68,7 +68,8 @@ def wait_before_retry(retry: Retry, error: RunweaveError, attempt: int, seed: st
 
 def prompt_refused(error: RunweaveError) -> bool:
     """Return whether the vendor turned the prompt away unread, and would do so again."""
-    return isinstance(error, PromptTooLong) or "model.attachment_refused" in error.metadata
+    refused = error.metadata.keys() & {"model.attachment_refused", "model.reasoning_refused"}
+    return isinstance(error, PromptTooLong) or bool(refused)
 
 
 def may_repeat(error: RunweaveError, allow: Collection[str]) -> bool:

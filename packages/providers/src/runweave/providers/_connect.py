@@ -90,8 +90,8 @@ def connect(
     if preset.prices and find_spec("genai_prices"):
         window = published_window(preset.prices, base_model) or window
         if "prices" not in settings:
-            cache, tier = settings.get("cache"), _tier_in(settings.get("options"))
-            settings["prices"] = published_price(preset.prices, base_model, cache=cache, tier=tier)
+            dearer = {name: settings.get(name) for name in ("cache", "options")}
+            settings["prices"] = published_price(preset.prices, base_model, **dearer)
     features["context_tokens"] = window
     for setting, defaults in ("features", features), ("quirks", preset.quirks_for(base_model)):
         if isinstance(given := settings.get(setting, {}), Mapping):
@@ -137,13 +137,6 @@ def _parse(name: str) -> tuple[str, str, Preset]:
             f"of {', '.join(PRESETS)}."
         )
     return label, model, PRESETS[label]
-
-
-def _tier_in(options: object) -> str | None:
-    """Return the service that options ask for, so that a budget reserves at its price."""
-    fields = options if isinstance(options, Mapping) else {}
-    asked = fields.get("speed") or fields.get("service_tier") or fields.get("serviceTier")
-    return asked.lower() if isinstance(asked, str) else None
 
 
 def _hosted_at(url: str | None) -> Preset | None:

@@ -179,7 +179,15 @@ PRESETS = {
         prices="x-ai",
         features={"audio_input": "unsupported"},
     ),
-    "together": _compatible("TOGETHER", "https://api.together.xyz/v1/", prices="together"),
+    "together": _compatible(
+        "TOGETHER",
+        "https://api.together.xyz/v1/",
+        prices="together",
+        quirks={"reasoning_field": "together"},
+        model_quirks={
+            "(?i)deepseek|qwen3|glm|kimi|minimax": {"efforts": ("none", "low", "medium", "high")}
+        },
+    ),
     "vllm": _compatible("VLLM", "http://127.0.0.1:8000/v1/", needs_key=False, quirks=_SELF_HOSTED),
     "llama-cpp": _compatible(
         "LLAMA", "http://127.0.0.1:8080/v1/", needs_key=False, quirks=_SELF_HOSTED

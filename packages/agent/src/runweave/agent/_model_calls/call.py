@@ -20,16 +20,15 @@ from runweave.model import (
     Request,
     Response,
     estimate_tokens,
-    omit_media,
 )
 
 from .meter import CallMeter
+from .refusals import without_refused
 
 Watch = Callable[[Sequence[ModelEvent]], Awaitable[object]]
 
 _ONE_TURN = Usage(turns=1)
 _WHOLE_HASH = 64
-_TOO_LARGE = 413
 _FAILED = frozenset({"error", "cancelled", "schema_enforcement_failed"})
 
 
@@ -88,20 +87,21 @@ class ModelCall:
         self._request = await self._meter.reserve(self._request)
 
     async def _attempt(self, call: EffectCall) -> JsonObject:
-        try:
-            self.received = await self._send(call, self._request)
-        except ModelError as error:
-            refused = error.attachment_refused or error.metadata.get("http.status") == _TOO_LARGE
-            if not refused or error.retry == "unsafe_after_visible_output":
-                raise
-            # It may be damaged, too large, or part of an earlier input that failed for its sake.
-            plain, warnings = omit_media(self._request, lambda *_: True, spare=1)
-            if not warnings:
-                raise
-            response = await self._send(call, await self._meter.begin(self._model.info, plain))
-            self.received = replace(response, warnings=(*response.warnings, *warnings))
+        self.received = await self._send_what_is_taken(call, self._request)
         _require_usable(self.received, self._request.messages[-1].role == "tool")
         return self.received.to_json()
+
+    async def _send_what_is_taken(self, call: EffectCall, request: Request) -> Response:
+        """Ask again without any earlier reasoning or attachments that the vendor refuses."""
+        try:
+            return await self._send(call, request)
+        except ModelError as error:
+            plain, warnings = without_refused(request, error)
+            if not warnings:
+                raise
+        plain = await self._meter.begin(self._model.info, plain)
+        response = await self._send_what_is_taken(call, plain)
+        return replace(response, warnings=(*response.warnings, *warnings))
 
     async def _send(self, call: EffectCall, request: Request) -> Response:
         meter, wrappers = self._meter, self._run.policies(ModelWrapper)

@@ -43,7 +43,9 @@ class CallMeter:
             return request
         wanted = self._ours.get(request.max_output_tokens, request.max_output_tokens)
         limits = self._target.output_limits(request)
-        self._hold = await reserve(self._run, self._target, self._estimate(), wanted, limits)
+        priced = self._run.meter.remaining("cost") is not None
+        target = self._target.for_request(request) if priced else self._target
+        self._hold = await reserve(self._run, target, self._estimate(), wanted, limits)
         return self._limited(request)
 
     def _limited(self, request: Request) -> Request:

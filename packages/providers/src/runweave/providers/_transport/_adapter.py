@@ -30,7 +30,7 @@ from ._failures import request_id
 from ._framing import too_large
 from ._http import Download
 from ._quirks import Quirks, quirks_of
-from ._settings import fit_settings, refused_fields, usual_limits
+from ._settings import fit_settings, fit_thinking, refused_fields, usual_limits
 
 
 class ModelSettings(EndpointSettings, total=False):
@@ -106,6 +106,7 @@ class Adapter(Endpoint):
 
     def _prepare(self, request: Request) -> tuple[Encoder, Asked]:
         request, options = self._defaults.apply(request)
+        request, unthinking = fit_thinking(request, self._quirks, self._issuer, self)
         request, warnings = fit_settings(request, self._quirks, options, self)
         can_force = "tool_choice" not in refused_fields(request, self._quirks, options)
         asked = ask_for_output(request, self._quirks, self._issuer, can_force=can_force)
@@ -113,7 +114,7 @@ class Adapter(Endpoint):
             self.info, self._issuer, self._vendor, self._base_model, self._quirks, self._streaming
         )
         encoder = self._encoder(asked.request, target, options)
-        encoder.warnings += warnings
+        encoder.warnings += unthinking + warnings
         return encoder, asked
 
     def _call_headers(self, encoder: Encoder, context: CallContext) -> dict[str, str]:

@@ -1,10 +1,20 @@
 """What OpenAI's two protocols have in common."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, Unpack
 
 from runweave.core import JsonObject
-from runweave.model import CallContext, Media, OutputSchema, TokenUsage, ToolSpec, VendorUsage
+from runweave.model import (
+    CallContext,
+    Media,
+    OutputSchema,
+    ProviderError,
+    TokenUsage,
+    ToolSpec,
+    VendorUsage,
+)
 
 from ._adapter import Adapter, ModelSettings
 from ._decoder import count, dollars
@@ -17,6 +27,9 @@ _DIALECT = Dialect(
     | {"format", "pattern", "minLength", "maxLength", "minItems", "maxItems"},
     all_required=True,
     recursive=True,
+)
+_STALE_THINKING = re.compile(
+    r"Invalid `?signature`? in `?thinking|bound to a different conversation"
 )
 
 
@@ -58,6 +71,17 @@ class OpenAIAdapter(Adapter):
 
     def _credentials(self, key: str) -> dict[str, str]:
         return openai_credentials(self.provider, key)
+
+    @contextmanager
+    def _labelling(self) -> Iterator[None]:
+        """Also mark Claude's refusal of stale thinking, which these protocols cannot prevent."""
+        try:
+            with super()._labelling():
+                yield
+        except ProviderError as error:
+            if error.status == 400 and _STALE_THINKING.search(error.message):
+                error.metadata["model.reasoning_refused"] = True
+            raise
 
     def _known_quirks(self) -> Quirks:
         return quirks_of(self._base_model, own_server=self._official)

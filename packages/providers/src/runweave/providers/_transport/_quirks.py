@@ -27,6 +27,8 @@ class Quirks:
     """The values of `reasoning` that it takes."""
     thinks: bool = False
     """Whether it thinks when nothing is said."""
+    thinks_first: bool = False
+    """Whether it may think after a tool's result only if its own thinking led to the calls."""
     refused: Set[str] = frozenset()
     """Fields of `Request` that it refuses. `tool_choice` stands for a forced one."""
     refused_when_thinking: Set[str] = frozenset()
@@ -45,7 +47,9 @@ class Quirks:
     reply_after_results: bool = False
     """Whether the assistant must speak between a tool's result and the user."""
     # The rest are for Chat Completions.
-    reasoning_field: Literal["effort", "openrouter", "deepseek", "qwen", "template"] = "effort"
+    reasoning_field: Literal["effort", "openrouter", "deepseek", "qwen", "template", "together"] = (
+        "effort"
+    )
     reasoning_on_calls: bool = False
     """Whether every message with tool calls needs `reasoning_content`, even an empty one."""
     effort_with_tools: Literal["any", "unset", "none"] = "any"
@@ -74,9 +78,18 @@ def quirks_of(name: str, *, own_server: bool) -> Quirks:
         return replace(quirks, schema_output="never", json_mode=True)
     if "gpt-oss" in name:
         return replace(quirks, efforts=_THREE, thinks=True)
-    if re.search(r"grok-(4(-0709|-fast|-1|-latest|$)|code)", name):
-        return replace(quirks, efforts=(), thinks=True, refused={"stop"})
-    return quirks
+    return _grok(name, quirks) if "grok-" in name else quirks
+
+
+def _grok(name: str, quirks: Quirks) -> Quirks:
+    if "non-reasoning" in name or re.search(r"grok-[23](?![\d.]|-mini)", name):
+        return replace(quirks, efforts=(), thinks=False)
+    efforts: Sequence[ReasoningEffort] = ("none", *_THREE, "xhigh")
+    if "grok-3-mini" in name:
+        efforts = ("low", "high")
+    elif re.search(r"grok-(4(-0709|-fast|-1|-latest|$|\.1(?!\d)|\.20(?!-multi))|code)", name):
+        efforts = ()
+    return replace(quirks, efforts=efforts, thinks=True, refused={"stop"})
 
 
 def claude_version(name: str) -> tuple[int, int] | None:
@@ -91,6 +104,7 @@ def _claude(name: str) -> Quirks | None:
     if version < (4, 6):  # these think within a budget of tokens, if at all
         return Quirks(
             efforts=EFFORTS if version >= (3, 7) else (),
+            thinks_first=version >= (3, 7),
             refused_when_thinking=_SAMPLING | {"tool_choice"},
             one_sampler=version >= (4, 1),
             schema_output="always" if version >= (4, 5) else "never",

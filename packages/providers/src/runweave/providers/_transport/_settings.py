@@ -2,10 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from runweave.core import JsonObject
-from runweave.model import Message, ModelWarning, NamedTool, OutputLimits, ReasoningEffort, Request
+from runweave.model import (
+    Message,
+    ModelWarning,
+    NamedTool,
+    OutputLimits,
+    Reasoning,
+    ReasoningEffort,
+    Request,
+    ToolResult,
+)
 
 from ._quirks import EFFORTS, Quirks
 
@@ -99,6 +109,25 @@ def fit_settings(
         request = ask_for_call(request)
         facts.append(f"{model} refuses a forced tool_choice here, so it was asked for the call.")
     return request, [ModelWarning("field.ignored", fact) for fact in facts]
+
+
+def fit_thinking(
+    request: Request, quirks: Quirks, issuer: str, model: object
+) -> tuple[Request, list[ModelWarning]]:
+    """Turn thinking off for tool calls that began without it, as when another model made them."""
+    if not quirks.thinks_first or request.reasoning in (None, "none"):
+        return request, []
+    since_input = takewhile(_is_of_tool_loop, reversed(request.messages))
+    parts = [part for message in since_input for part in message.content]
+    thought = any(type(part) is Reasoning and part.provider == issuer for part in parts)
+    if thought or not any(type(part) is ToolResult for part in parts):
+        return request, []
+    fact = f"{model} cannot begin to think between tool calls, so reasoning was left out."
+    return replace(request, reasoning=None), [ModelWarning("field.ignored", fact)]
+
+
+def _is_of_tool_loop(message: Message) -> bool:
+    return message.role != "user" or any(type(part) is ToolResult for part in message.content)
 
 
 def ask_for_call(request: Request) -> Request:

@@ -187,6 +187,8 @@ def _reasoning(effort: ReasoningEffort, quirks: Quirks) -> JsonObject:
             return {"reasoning": {"effort": effort}}
         case "deepseek":
             return {"thinking": {"type": "enabled" if on else "disabled"}, **level}
+        case "together":
+            return {"reasoning": {"enabled": on}, **level}
         case "qwen":
             return {"enable_thinking": on}
         case "template":

@@ -67,6 +67,9 @@ class OpenAIEmbedder(EmbeddingAdapter):
     def _credentials(self, key: str) -> dict[str, str]:
         return openai_credentials(self.provider, key)
 
+    def _most_texts(self) -> int | None:
+        return 10 if self.provider == "qwen" else None
+
     def _vectors(self, reply: JsonObject) -> list[Any]:
         placed = {item.get("index", n): item["embedding"] for n, item in enumerate(reply["data"])}
         return [placed[n] for n in range(len(reply["data"]))]
