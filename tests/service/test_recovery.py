@@ -2,14 +2,23 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
 import pytest
 
 from runweave import Agent, Inbox, Run, RunweaveError, ToolContext, needs, tool
-from runweave.core import Cancelled, StorageError, get_execution, read_journal, request_cancel
-from runweave.effect import ask
+from runweave.core import (
+    Cancelled,
+    Conflict,
+    StorageError,
+    get_execution,
+    read_journal,
+    request_cancel,
+)
+from runweave.core.extend import Control
+from runweave.effect import ask, send_signal, wait_for
 from runweave.service import Retries, get_job
 from runweave.service.engine import Job
 from runweave.testkit import ScriptedModel
@@ -106,6 +115,41 @@ async def test_a_run_that_backs_off_says_why_and_can_be_cancelled(backend, store
         await request_cancel(store, handle.id)
         with pytest.raises(Cancelled):
             await handle.result()
+
+
+@pytest.mark.contract("S7", "S13")
+@pytest.mark.parametrize("moment", ["queue", "mark_read"])
+@pytest.mark.parametrize("message", ["cancel", "signal"])
+async def test_what_is_sent_between_a_failure_and_its_back_off_holds(
+    backend, store, monkeypatch, moment, message
+):
+    tries, step = [], getattr(Control, moment)
+
+    async def main(run: Run) -> str:
+        tries.append(1)
+        if len(tries) == 1:
+            monkeypatch.setattr(Control, moment, send_first)
+            raise RunweaveError("The shop is busy.", retry="safe")
+        return await wait_for(run, "paid", timeout=0)
+
+    async def send_first(*arguments):
+        monkeypatch.setattr(Control, moment, step)
+        with suppress(Conflict):
+            await (
+                request_cancel(store, "a")
+                if message == "cancel"
+                else send_signal(store, "a", "paid", "in full")
+            )
+        return await step(*arguments)
+
+    retries = Retries(pause=200 if message == "cancel" else 0.01)
+    async with backend.service(main, retries=retries) as service, asyncio.timeout(20):
+        handle = await service.start(main, id="a")
+        if message == "signal":
+            assert (await handle.result()).output == "in full"
+        else:
+            await backend.reaches("a", "cancelled")  # `result` would prompt the worker to look
+            assert len(tries) == 1
 
 
 @pytest.mark.contract("S14")

@@ -12,6 +12,9 @@ from runweave.effect import list_effects
 from runweave.tool import InvalidArguments, Registry, State, Tool, ToolNotFound, tool
 
 
+async def remind(run: Run, days: int) -> None: ...
+
+
 async def add(a: int, b: Annotated[int, Field(description="The other.")] = 1) -> int:
     """Add two numbers."""
     return a + b
@@ -80,6 +83,7 @@ def opaque(a: MemoryStore) -> int: ...
         (add, {"effect": "write"}, "effect='write'"),
         (add, {"risk": "tiny"}, "risk='tiny'"),
         (add, {"timeout": 0}, "positive"),
+        (remind, {}, "Take `context: ToolContext`, and use `context.run`"),
         (add, {"approval": add}, "not be async"),
         ("add", {}, "keyword"),
     ],

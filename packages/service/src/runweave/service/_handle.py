@@ -102,6 +102,6 @@ class Handle(Generic[T_co]):
                         await ended.wait()
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
         outcome, program = job.outcome(), link.programs.get(job.program)
-        if program is None or outcome.status != "completed":
+        if program is None or job.ending is None or outcome.status != "completed":
             return outcome
-        return replace(outcome, _output=program.decode(outcome.output))
+        return replace(outcome, _output=program.decode(job.ending))

@@ -126,8 +126,11 @@ class Service:
         Starting an id again with the same input changes nothing, but resumes it if it had failed or
         was cancelled. Another input raises `IdempotencyConflict`. With `again` the input is
         replaced, and the program is run at least once more, after any attempt that is under way.
+        An agent's `on_input` sees the text before it is stored, and may raise `InputRefused`.
         """
         submission = self._submission(program, input, {"id": id, **options})
+        if isinstance(agent := self._programs.get(submission.program), AgentProgram):
+            submission = await agent.screen(submission)
         id = id or new_id()
         await (requests.submit if again else requests.start)(self.store, id, submission)
         self._link.changed()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, Protocol
 
-from runweave.core import InvalidInput, JsonObject
+from runweave.core import InvalidInput, JsonObject, Run
 from runweave.core.extend import Codec, signature_of
 
 from ._context import ToolContext
@@ -65,6 +65,11 @@ class Signature:
         for parameter in parameters:
             if without_none(hint := parameter.annotation) is ToolContext:
                 self.contexts.append(parameter.name)
+            elif without_none(hint) is Run:
+                raise InvalidInput(
+                    f"The tool {name!r} cannot take a Run as {parameter.name!r}. Take "
+                    "`context: ToolContext`, and use `context.run`."
+                )
             elif not self.states.add(parameter):
                 # Under an alias, since pydantic keeps names such as `json` for itself.
                 self._names[field := f"field_{len(fields)}"] = parameter.name

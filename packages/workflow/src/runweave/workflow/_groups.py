@@ -223,6 +223,10 @@ class Race(Group[In_contra, Out_co]):
         losers = [id for id in cancelled if id not in outputs]
         flow.checkpoint.append({"t": "won", "step": self.id, "winner": winner, "cancelled": losers})
 
+    @property
+    def _output_types(self) -> list[Any]:
+        return [kind for branch in self._branches.values() for kind in branch._output_types]
+
     def _load(self, flow: Flow, output: Any) -> Any:
         return self._branches[self._winner(flow) or ""]._load(flow, output)
 

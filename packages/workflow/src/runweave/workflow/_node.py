@@ -81,6 +81,11 @@ class Node(ABC, Generic[In_contra, Out_co]):
     async def _run(self, flow: Flow, value: Any) -> Any:
         """Run on a JSON input and return JSON, skipping work that is already stored."""
 
+    @property
+    def _output_types(self) -> list[Any]:
+        """The types of which `_load` gives one."""
+        return [self._output.annotation]
+
     def _load(self, flow: Flow, output: Any) -> Any:
         """Convert its stored output to the type that it declares."""
         return self._output.load(output)

@@ -174,6 +174,10 @@ class Condition(Node[In_contra, Out_co]):
         choice, arm = self._chosen(flow)
         return await arm._run_as(flow, value, self.id, {"choice": choice})
 
+    @property
+    def _output_types(self) -> list[Any]:
+        return [kind for arm in self._arms.values() for kind in arm._output_types]
+
     def _load(self, flow: Flow, output: Any) -> Any:
         return self._chosen(flow)[1]._load(flow, output)
 

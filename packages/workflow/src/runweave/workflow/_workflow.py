@@ -1,7 +1,7 @@
 """The workflow: a fixed sequence of nodes, run again from the top to resume."""
 
 from functools import partial
-from typing import Any, Generic, TypeVar, Unpack, overload
+from typing import Any, Generic, TypeVar, Union, Unpack, overload
 
 from runweave.agent import Agent
 from runweave.core import (
@@ -90,6 +90,12 @@ class Workflow(Generic[In_contra, Out_co]):
         """The type that its first step takes, or `Any` if that is not one type."""
         first, *others = [reader.annotation for reader in self._nodes[0]._readers] or [Any]
         return first if all(other == first for other in others) else Any
+
+    @property
+    def output_type(self) -> Any:
+        """The type that its last node gives, which for a choice or a race is a union."""
+        kinds = sorted(self._nodes[-1]._output_types, key=lambda kind: kind is Any)
+        return Union[tuple(kinds)]  # noqa: UP007
 
     async def run(self, input: In_contra, **options: Unpack[RunOptions]) -> WorkflowOutcome[Out_co]:
         """Run it to its end, or until it waits. With a store, the same id resumes."""

@@ -13,7 +13,7 @@ from runweave.model import Message, ModelInfo, Part, Text
 from runweave.tool import HostFunction
 
 from .._policies.builtin import AllowChanges
-from .._policies.policy import Policy, screen
+from .._policies.policy import Policy, Screened, screen
 from .._transcript.transcript import KIND, VERSION, Transcript
 
 Input: TypeAlias = str | Part | Message | Sequence[str | Part] | Sequence[Message]
@@ -39,6 +39,7 @@ class Inputs:
     message_id: str | None = None
     earlier: Sequence[Message] = ()
     """Messages from before the input that the caller keeps, so they are not stored."""
+    is_screened: bool = False
 
     @classmethod
     def of(
@@ -56,16 +57,19 @@ class Inputs:
         history = tuple(history or ())
         if not all(isinstance(message, Message) for message in history):
             raise InvalidInput("history is a list of messages, such as an outcome's transcript.")
+        if is_screened := isinstance(input, Screened):
+            input = str(input)
         items: list[Any] = list(input) if isinstance(input, list | tuple) else [input]
         if not items or not all(isinstance(item, Message) for item in items):
             items = [Message.user(*items)]
         earlier = dropwhile(lambda m: m.role == "system" and instructions, history)
         said = [m.to_json() for m in items]
-        return cls(said, [m.to_json() for m in earlier], if_exists, message_id)
+        before = [m.to_json() for m in earlier]
+        return cls(said, before, if_exists, message_id, is_screened=is_screened)
 
     async def screened(self, policies: Sequence[Policy]) -> "Inputs":
         """Let the policies refuse or rewrite each text that the user wrote."""
-        if all(type(policy).on_input is Policy.on_input for policy in policies):
+        if self.is_screened or all(type(each).on_input is Policy.on_input for each in policies):
             return self
         input = []
         for message in map(Message.from_json, self.input):

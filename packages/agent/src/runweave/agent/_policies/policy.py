@@ -161,6 +161,10 @@ class Policy:
         return await proceed(delegation.input)
 
 
+class Screened(str):
+    """A text that has been through `screen`, and that an agent takes as it is."""
+
+
 async def screen(policies: Sequence[Policy], text: str) -> str:
     """Pass a user's text through each policy's `on_input`."""
     for policy in policies:

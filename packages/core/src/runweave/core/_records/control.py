@@ -75,6 +75,10 @@ class Control:
             if not (others := await store.headers(root=self.id)):
                 raise no_such_execution(self.id)
             return any(other.kind == "job" and other.status in ENDED for other in others)
+        if header.status == "failed":  # its worker may be about to have it retried
+            jobs = await store.headers(root=self.id, kind="job")
+            if any(job.status not in ENDED for job in jobs):
+                return False
         later = self.entries[Summary.of(header).control :]
         return header.status in ENDED and not any(entry.get("t") == "queued" for entry in later)
 

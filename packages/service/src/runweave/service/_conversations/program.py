@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from runweave.agent import Agent
-from runweave.agent.extend import Reply
+from runweave.agent import Agent, Policy
+from runweave.agent.extend import Reply, Screened, screen
 from runweave.core import (
     InvalidInput,
     NotFound,
@@ -22,6 +23,7 @@ from runweave.effect import Inbox
 from .._jobs.ending import Ending
 from .._jobs.index import stream_of
 from .._jobs.job import Job
+from .._jobs.submission import Submission
 from .._rules.program import Program
 from .endings import Result, end_reply, report_calls
 from .events import ReplyPaused
@@ -50,12 +52,21 @@ class AgentProgram(Program):
         own = {each.name: each for each in reachable(self.agent)}
         return others | served | own | {self.name: self.agent}
 
-    def load(self, stored: Any) -> Any:
-        return stored if _is_reply(stored) else super().load(stored)
+    async def screen(self, submission: Submission) -> Submission:
+        """Let the agent's policies refuse or rewrite a plain run's text."""
+        if all(type(policy).on_input is Policy.on_input for policy in self.agent.policies):
+            return submission  # a worker with newer code may have a guard
+        text = await screen(self.agent.policies, submission.input)
+        return replace(submission, input=text, is_screened=True)
 
-    async def run(self, stored: Any, options: RunOptions) -> Outcome[Any]:
-        if not _is_reply(stored):
-            return await super().run(stored, options)
+    def load(self, submission: Submission) -> Any:
+        if submission.is_screened:
+            return Screened(submission.input)
+        return submission.input if _is_reply(submission.input) else super().load(submission)
+
+    async def run(self, submission: Submission, options: RunOptions) -> Outcome[Any]:
+        if not _is_reply(stored := submission.input):
+            return await super().run(submission, options)
         feed, id = self.feed.on(options.get("store")), options["id"] or ""
         if (found := await _find(feed, stored, id)) is None:
             return await _close(feed.store, id)

@@ -32,6 +32,8 @@ class Ending:
     """When to call the hook again, if it failed."""
     shortfall: Shortfall | None = None
     """The account that could not pay for its next call."""
+    packed: Any = None
+    """The result as its type packs it, if that is not `output`."""
 
     @classmethod
     def of_outcome(cls, outcome: Outcome[Any]) -> Self:
@@ -78,6 +80,7 @@ class Ending:
             "told": list(self.told),
             "remind_at": self.remind_at,
             "shortfall": self.shortfall and asdict(self.shortfall),
+            "packed": self.packed,
         }
         entry = {"t": self.status, "usage": self.usage.to_json(), "output": self.output}
         return entry | {name: value for name, value in fields.items() if value}
@@ -99,6 +102,7 @@ class Ending:
             tuple(entry.get("told", ())),
             entry.get("remind_at"),
             Shortfall(**entry["shortfall"]) if "shortfall" in entry else None,
+            entry.get("packed"),
         )
 
 

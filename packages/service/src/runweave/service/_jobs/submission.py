@@ -45,6 +45,8 @@ class Submission:
     key: str | None = None
     options: JsonObject = field(default_factory=dict)
     """The other run options."""
+    is_screened: bool = False
+    """Whether the input is what an agent's `on_input` made of the caller's text."""
 
     @classmethod
     def of(cls, program: str, input: Any, time: float, options: Mapping[str, Any]) -> Self:
@@ -81,7 +83,7 @@ class Submission:
             "approved_by": self.approved_by,
             "key": self.key,
             "options": self.options,
-        }
+        } | ({"screened": True} if self.is_screened else {})
 
     @classmethod
     def from_json(cls, data: JsonObject) -> Self:
@@ -95,6 +97,7 @@ class Submission:
             data["approved_by"],
             data.get("key"),
             data.get("options", {}),
+            data.get("screened", False),
         )
 
 

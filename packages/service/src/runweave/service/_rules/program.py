@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol, Unpack
 
@@ -13,7 +14,7 @@ from runweave.core.extend import Codec, Entrypoint
 
 from .._jobs.ending import Ending
 from .._jobs.job import Job
-from .._jobs.submission import require_name
+from .._jobs.submission import Submission, require_name
 
 
 class Runnable(Protocol):
@@ -56,28 +57,40 @@ class Program:
             raise InvalidInput(f"{self.name!r} takes no input. Add a parameter after the run.")
         return input if self._input is None else self._input.pack(self.entry.validate(input))
 
-    def load(self, stored: Any) -> Any:
+    def load(self, submission: Submission) -> Any:
         """Undo `encode`, or raise `InvalidInput` if the input's type has changed since."""
+        stored = submission.input
         try:
             return stored if self._input is None else self._input.unpack(stored)
         except ValidationError:  # its text quotes the value, unlike that of `validate`
             return self.entry.validate(Codec.strip(stored))
 
-    async def run(self, stored: Any, options: RunOptions) -> Outcome[Any]:
-        """Run it on an input that `encode` gave."""
-        return await self.entry.run(self.load(stored), **options)
+    async def run(self, submission: Submission, options: RunOptions) -> Outcome[Any]:
+        """Run it on the input that was submitted."""
+        return await self.entry.run(self.load(submission), **options)
 
     async def ended(self, job: Job, ending: Ending) -> None:
         """Act on how an attempt ended, before that is stored. A crash may have it called again."""
 
-    def decode(self, output: Any) -> Any:
+    def ending_of(self, outcome: Outcome[Any]) -> Ending:
+        """Describe an outcome, with what `decode` needs if the JSON alone would not do."""
+        ending = Ending.of_outcome(outcome)
+        if outcome.status == "completed" and self._output.annotation is not Any:
+            with suppress(Exception):  # it holds a secret, or is not what the program declares
+                if (packed := self._output.pack(outcome.output)) != ending.output:
+                    return replace(ending, packed=packed)
+        return ending
+
+    def decode(self, ending: Ending) -> Any:
         """Give a stored result as the declared type, or as JSON if that cannot be made from it."""
         with suppress(ValidationError):
-            return self._output.load(output)
-        return output
+            if ending.packed is not None:
+                return self._output.unpack(ending.packed)
+            return self._output.load(ending.output)
+        return ending.output
 
     @cached_property
     def _output(self) -> Codec:
         with suppress(PydanticUserError):
-            return Codec(self.entry.output_type)
+            return Codec(getattr(self.target, "output_type", self.entry.output_type))
         return Codec()

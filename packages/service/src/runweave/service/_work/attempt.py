@@ -128,14 +128,14 @@ class Attempt:
                     raise
                 return parked
         if handover.blocked_by is None:
-            return Ending.of_outcome(outcome)
+            return self._program.ending_of(outcome)
         self._settings.log.warning("%s: waits: %s", job.id, handover.blocked_by)
         return await blocks.ending_of(job, handover.blocked_by, self._settings)
 
     async def _run_program(self) -> Outcome[Any]:
         self._is_in_program, self._handover.blocked_by = True, None
         try:
-            return await self._program.run(self._job.submission.input, self._options())
+            return await self._program.run(self._job.submission, self._options())
         finally:
             self._is_in_program = False
 

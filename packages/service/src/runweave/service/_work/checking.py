@@ -45,9 +45,9 @@ async def check_jobs(settings: Settings, elsewhere: set[str]) -> list[Checked]:
 
 
 async def _check(job: Job, settings: Settings) -> Checked:
-    program, input = settings.programs[job.program], job.submission.input
+    program = settings.programs[job.program]
     try:
-        program.load(input)
+        program.load(job.submission)
     except Exception as error:
         return Checked.of_error(job.id, error)
     if not await job.has_begun():
@@ -57,6 +57,6 @@ async def _check(job: Job, settings: Settings) -> Checked:
         stored: Any = job.submission.options
         options.update(stored)
         options["policies"] = [*options["policies"], *settings.policies]
-        return await program.run(input, options)
+        return await program.run(job.submission, options)
 
     return await check_resume(job.store, job.id, resume)

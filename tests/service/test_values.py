@@ -1,0 +1,139 @@
+"""What becomes of a run's input on its way to a worker, and of its result on the way back."""
+
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel, Field, SecretStr
+
+from runweave import Agent, MemoryStore, Run, tool
+from runweave.agent import InputRefused, Policy
+from runweave.service import Service, list_jobs
+from runweave.testkit import ScriptedModel
+from runweave.workflow import Workflow, choose, parallel, race
+
+
+class Shipped(BaseModel):
+    total: Decimal
+
+
+class Held(BaseModel):
+    total: Decimal
+
+
+class Receipt(BaseModel):
+    total: Decimal = Field(serialization_alias="sum")
+
+
+async def ship(total: int) -> Shipped:
+    return Shipped(total=total)
+
+
+async def hold(total: int) -> Held:
+    return Held(total=total)
+
+
+async def lose(total: int) -> Shipped:
+    raise OSError
+
+
+async def untyped(total):
+    return {"total": total}
+
+
+async def receipt(total: int) -> Receipt:
+    return Receipt(total=total)
+
+
+async def say(total: int) -> str:
+    return str(total)
+
+
+def is_small(total: int) -> bool:
+    return total < 5
+
+
+@pytest.mark.contract("S2")
+@pytest.mark.parametrize(
+    "last",
+    [
+        ship,
+        receipt,
+        choose("same-fields", is_small, then=ship, otherwise=hold),
+        choose("untyped", is_small, then=ship, otherwise=untyped),
+        choose("typed", is_small, then=untyped, otherwise=hold),
+        race("race", lose, hold),
+        parallel("both", ship, hold),
+        Workflow("inner", hold),
+        Workflow("agent", say).then(Agent("clerk", ScriptedModel("Done.", "Done."))),
+    ],
+)
+async def test_a_workflow_gives_what_it_gives_when_run_by_hand(last):
+    flow = Workflow("fulfil", last)
+    async with Service(MemoryStore(), [flow]) as service:
+        served = await (await service.start(flow, 7)).result()
+    assert repr(served.output) == repr((await flow.run(7)).output)
+
+
+@pytest.mark.contract("S2")
+async def test_a_result_keeps_its_class_in_a_union_and_a_secret_stays_masked(backend, store):
+    async def decide(run: Run) -> Shipped | Held:
+        return Held(total=7)
+
+    async def reveal(run: Run) -> SecretStr:
+        return SecretStr("hunter2")
+
+    async with backend.service(decide, reveal) as service:
+        handle = await service.start(decide)
+        assert (await handle.result()).output == Held(total=7)
+        await (await service.start(reveal)).result()
+    assert (await backend.service().handle(handle.id).result()).output == {"total": "7"}
+    assert "hunter2" not in await everything_in(store)
+
+
+async def everything_in(store):
+    return repr([await store.read(header.stream) for header in await store.headers()])
+
+
+class Guard(Policy):
+    def __init__(self):
+        self.seen = []
+
+    async def on_input(self, text):
+        self.seen.append(text)
+        if "password" in text:
+            raise InputRefused("Never send us a password.")
+        return f"<{text.replace('my-card-number', 'card')}>"
+
+
+@pytest.mark.contract("S10")
+async def test_an_agents_guard_sees_the_text_once_before_it_is_stored(backend, store):
+    @tool(effect="destructive")
+    async def refund() -> None:
+        """Refund."""
+
+    guard, model = Guard(), ScriptedModel().queue_call("refund").queue_text("Done.")
+    agent = Agent("shop", model, tools=[refund], policies=[guard])
+    async with backend.service(agent) as service:
+        with pytest.raises(InputRefused):
+            await service.start(agent, "my password")
+        assert await list_jobs(store) == []
+        handle = await service.start(agent, "my-card-number", id="a")
+        assert (await handle.result()).status == "waiting"
+        assert [checked.verdict for checked in await service.check()] == ["fits"]
+        await handle.retry()
+        await handle.result()
+        assert guard.seen == ["my password", "my-card-number"]
+        await service.start(agent, "my-card-number", id="a", approved_by="ann")
+        assert (await handle.result()).output == "Done."
+    assert model.requests[0].messages[-1].text == "<card>"
+    assert "my-card-number" not in await everything_in(store)
+
+
+@pytest.mark.contract("S10")
+@pytest.mark.parametrize("known", ["shop", Agent("shop", ScriptedModel())])
+async def test_the_worker_applies_a_guard_that_the_submitter_lacks(known):
+    store = MemoryStore()
+    await Service(store, [known], work=False).start("shop", "my password", id="a")
+    async with Service(store, [Agent("shop", ScriptedModel(), policies=[Guard()])]) as service:
+        with pytest.raises(InputRefused):
+            await service.handle("a").result()
