@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from runweave import Agent, MemoryStore, Run, tool
 from runweave.agent import InputRefused, Policy
+from runweave.core import InvalidInput
 from runweave.service import Service, list_jobs
 from runweave.testkit import ScriptedModel
 from runweave.workflow import Workflow, choose, parallel, race
@@ -137,3 +138,25 @@ async def test_the_worker_applies_a_guard_that_the_submitter_lacks(known):
     async with Service(store, [Agent("shop", ScriptedModel(), policies=[Guard()])]) as service:
         with pytest.raises(InputRefused):
             await service.handle("a").result()
+
+
+@pytest.mark.contract("S2")
+async def test_an_input_that_is_left_out_is_the_functions_default():
+    async def remind(run: Run, days: int | None = 3, loud: bool = False) -> int | None:
+        return days
+
+    async with Service(MemoryStore(), [remind]) as service:
+        handles = [await service.start(remind, *input) for input in ((), (None,), (5,))]
+        assert [(await handle.result()).output for handle in handles] == [3, None, 5]
+
+
+async def two_inputs(run: Run, order: int, customer: str) -> None: ...
+async def named_input(run: Run, *, order: int) -> None: ...
+async def no_run() -> None: ...
+
+
+@pytest.mark.contract("S10")
+@pytest.mark.parametrize("function", [two_inputs, named_input, no_run])
+def test_a_function_that_no_worker_could_call_is_refused_at_once(function):
+    with pytest.raises(InvalidInput, match="the run and at most one input"):
+        Service(MemoryStore(), [function])

@@ -114,7 +114,7 @@ class Service:
     async def start(
         self,
         program: Target | str,
-        input: Any = None,
+        input: Any = ...,
         /,
         *,
         id: str | None = None,
@@ -161,7 +161,7 @@ class Service:
     def schedule(
         self,
         program: Target,
-        input: Any = None,
+        input: Any = ...,
         /,
         *,
         cron: str,
@@ -280,6 +280,8 @@ class Service:
     ) -> Submission:
         if (name := self._require(program)) in self._programs:
             input = self._programs[name].encode(input)
+        elif input is ...:
+            input = None
         return Submission.of(name, input, self._settings.clock.time(), options)
 
     def _require_closed(self, what: str) -> None:

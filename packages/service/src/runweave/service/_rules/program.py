@@ -41,6 +41,7 @@ class Program:
             )
         self.target, self.entry = target, Entrypoint(target)
         self.name = require_name(self.entry.name if name is None else name, "A program's name")
+        self._default = self._read_signature(target) if typed and not is_runnable else None
         if typed and is_runnable and hasattr(target, "input_type"):  # as a workflow has
             self.entry.input_type = target.input_type
         try:
@@ -51,8 +52,26 @@ class Program:
                 "id or a name to look up."
             ) from None
 
+    def _read_signature(self, function: Any) -> Any:
+        """Refuse a function that no worker could call, and give its input's default, or None."""
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*[None] * (1 + self.entry.takes_input))
+        except TypeError:
+            raise InvalidInput(
+                f"{self.name!r} must take the run and at most one input, as `main(run, order)` "
+                "does. Put several values in one dataclass or pydantic model."
+            ) from None
+        defaults = [each.default for each in signature.parameters.values()][1:2]
+        return next((each for each in defaults if each is not inspect.Parameter.empty), None)
+
     def encode(self, input: Any) -> Any:
-        """Check an input, and give the JSON from which a worker makes the same value."""
+        """Check an input, and give the JSON from which a worker makes the same value.
+
+        `...` stands for one that was left out.
+        """
+        if input is ...:
+            input = self._default
         if input is not None and not self.entry.takes_input:
             raise InvalidInput(f"{self.name!r} takes no input. Add a parameter after the run.")
         return input if self._input is None else self._input.pack(self.entry.validate(input))
