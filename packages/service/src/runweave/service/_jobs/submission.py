@@ -60,6 +60,7 @@ class Submission:
             time,
             **{name: options.get(name) for name in _OWN - {"id"}},
             options=copy_json(others, "An option"),
+            is_screened=False,
         )
 
     def is_same_work(self, other: "Submission") -> bool:
