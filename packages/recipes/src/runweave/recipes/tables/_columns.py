@@ -38,7 +38,14 @@ _OTHER = {
     *("bal", "cents", "cumulative", "deposit", "deposits", "dt", "foreign", "pence", "running"),
     *("withdrawal", "withdrawals"),
 }
-_ONLY_ALONE = {("name",), ("day",), ("data",), ("out",), ("spent",), ("received",)}
+_ONLY_ALONE: set[tuple[str, ...]] = {
+    ("name",),
+    ("day",),
+    ("data",),
+    ("out",),
+    ("spent",),
+    ("received",),
+}
 _ONLY_ALONE |= {("expense",), ("expenses",), ("income",), ("charges",), ("cargo",), ("dare",)}
 _ONLY_ALONE |= {("amount", "in"), ("amount", "out")}
 
