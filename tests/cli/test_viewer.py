@@ -236,6 +236,7 @@ def test_a_context_shows_artifacts_versions_branches_and_what_is_stale(viewer):
     assert texts(viewer.follow(everything, "Stale"), "[data-row]") == ["total"]
     assert texts(viewer.page("context", id="stale", q="PRICE"), "[data-row]") == ["price"]
     assert "price" in text(viewer.follow(everything, "total").select_one(".graph a"))
+    assert "total" in text(viewer.follow(everything, "price").select_one(".graph a"))
 
 
 @pytest.mark.contract("O12")
