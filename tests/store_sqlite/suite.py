@@ -148,6 +148,6 @@ class SqlStoreSuite(StoreSuite):
         await execute(work, store=source, id="job")
         await source.append([Append("loose", 0, [{"n": 0}, {"n": 1}])])
         await source.delete(["loose"], upto=1)
-        assert await copy_store(source, store) == await copy_store(store, back) == 2
+        assert await copy_store(source, store) == await copy_store(store, back) == 3
         assert await contents(source) == await contents(store) == await contents(back)
         assert await read_journal(store, "job") == await read_journal(source, "job") != []

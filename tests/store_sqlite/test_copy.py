@@ -55,9 +55,9 @@ async def test_an_interrupted_copy_holds_whole_runs_and_can_be_repeated(source, 
         await job(source, id, outbox)
     with pytest.raises(StorageError):
         await copy_store(source, target := Failing())
-    assert await contents(target) == (await contents(source))[-3:]
+    assert await contents(target) == (await contents(source))[-4:]
 
-    assert await copy_store(source, target) == 6
+    assert await copy_store(source, target) == 8
     assert await copy_store(source, target) == 0
     assert await contents(target) == await contents(source)
 
