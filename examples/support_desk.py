@@ -18,6 +18,7 @@ from runweave.model import Request as Prompt
 from runweave.model import ToolCall, ToolResult
 from runweave.serve import App, Caller
 from runweave.service import Service
+from runweave.service.conversations import WhileWaiting
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import ScriptedModel
 
@@ -49,7 +50,8 @@ def script(prompt: Prompt) -> object:
     return "I am only a script. Try: Refund order 7"
 
 
-support = Agent("support", ScriptedModel(respond=script), tools=[refund, follow_up])
+tools, policies = [refund, follow_up], [WhileWaiting("I will come back to you on that.")]
+support = Agent("support", ScriptedModel(respond=script), tools=tools, policies=policies)
 USERS = {  # by session token; yours come from your own login
     "ada": Caller("Ada", account="acme"),
     "bob": Caller("Bob", account="globex"),
@@ -64,8 +66,7 @@ async def authenticate(request: Request) -> Caller | None:
 
 async def serve(*, model: str | None = None, port: int = 8000, store: str = "desk.db") -> None:
     """Serve the desk and its page on this machine."""
-    agent = support.replace(model=model) if model else support
-    service = Service(SqliteStore(store), [agent])
+    service = Service(SqliteStore(store), [support.replace(model=model) if model else support])
     async with SqliteStore(store) as accounts:
         for customer in ("acme", "globex"):
             await set_account(accounts, customer, Budget(tokens=200_000), per="month")

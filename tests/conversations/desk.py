@@ -44,6 +44,18 @@ class Desk:
                 for m in self.model.requests[request].messages]  # fmt: skip
 
 
+class Counted:
+    """Passes calls on to a store, and notes their names."""
+
+    def __init__(self, store):
+        self._store, self.calls = store, []
+
+    def __getattr__(self, name):
+        if not callable(found := getattr(self._store, name)):
+            return found
+        return lambda *args, **options: self.calls.append(name) or found(*args, **options)
+
+
 def quick(store, *agents, **options):
     return Service(store, agents, **{"poll": 0.01, "retries": Retries(pause=0.01)} | options)
 

@@ -10,7 +10,7 @@ from runweave.core import InvalidInput
 from runweave.service.conversations import MessageReceived, ReplyEnded, TextAdded
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import Gate
-from tests.conversations.desk import ask, chatting, on_screen, quick, until
+from tests.conversations.desk import Counted, approve, ask, call, chatting, on_screen, quick, until
 
 
 @pytest.mark.contract("V30", "V31")
@@ -60,18 +60,6 @@ async def test_a_reader_who_stalls_or_times_out_loses_nothing_and_stops_nobody(d
     assert await waiting == "the service has closed"
 
 
-class Counted:
-    """Passes calls on to a store, and notes their names."""
-
-    def __init__(self, store):
-        self._store, self.calls = store, []
-
-    def __getattr__(self, name):
-        if not callable(found := getattr(self._store, name)):
-            return found
-        return lambda *args, **options: self.calls.append(name) or found(*args, **options)
-
-
 @pytest.mark.contract("V32")
 @pytest.mark.parametrize("has_index", [False, True])
 async def test_many_readers_share_one_poll_and_each_read(desk, tmp_path, has_index):
@@ -94,3 +82,16 @@ async def test_many_readers_share_one_poll_and_each_read(desk, tmp_path, has_ind
     assert store.calls.count("read") <= 4
     assert len(store.calls) <= 3 * polls + 12
     assert polls < 45  # after which each would have had its turn without the listing
+
+
+@pytest.mark.contract("V34")
+async def test_an_events_json_has_no_arguments_results_or_staff_unless_asked(desk):
+    async with chatting(desk.agent(call("refund", order="secret"), "Done.")) as chat:
+        await ask(chat, "Refund it")
+        await approve(chat.store)
+        events = await until(chat, ReplyEnded, 2)
+
+    shown = json.dumps([event.to_json() for event in events])
+    whole = json.dumps([event.to_json(details=True) for event in events])
+    assert [shown.count(word) for word in ("secret", "manager")] == [0, 0]
+    assert [whole.count(word) for word in ("secret", "manager")] == [3, 1]

@@ -7,7 +7,7 @@ import pytest
 from runweave import Agent, Inbox, MemoryStore, Run, tool
 from runweave.agent import Route
 from runweave.core import Conflict, InvalidInput, NotFound
-from runweave.effect import OutcomeUnknown, sleep
+from runweave.effect import OutcomeUnknown, sleep, wait_for
 from runweave.model import ToolCall
 from runweave.service.conversations import (
     ApprovalDecided,
@@ -16,11 +16,12 @@ from runweave.service.conversations import (
     HandedOff,
     ReplyEnded,
     ToolReturned,
+    WhileWaiting,
     handoff,
 )
 from runweave.testkit import Gate, ManualClock, ScriptedModel
 from runweave.tool import ToolContext
-from tests.conversations.desk import approve, ask, call, chatting, replies, types, until
+from tests.conversations.desk import approve, ask, call, chatting, on_screen, replies, types, until
 
 
 def only(kind, events):
@@ -295,6 +296,42 @@ async def test_an_approved_call_whose_tool_is_gone_is_not_dropped_in_silence(des
     await approve(chat.store)
     async with chatting(agent.replace(tools=[]), store=chat.store) as chat:
         [question] = (await chat.service.handle(reply.id).idle()).inbox
+        *_, waits = [event async for event in chat.events(follow=False)]
+        assert (waits.type, waits.reason) == ("call_waiting", "question")
+        with pytest.raises(Conflict):
+            await chat.withdraw(waits.call)
         assert (await ask(chat, "Any news?")).status == "completed"
         await Inbox(chat.store).answer(question.id, "go on")
         assert "no such tool" in (await replies(chat, 3))[-1].text
+
+
+@pytest.mark.contract("V23")
+@pytest.mark.parametrize("wait", ["sleep", "signal", "question"])
+async def test_an_approved_call_that_waits_again_cannot_be_withdrawn(desk, wait):
+    @tool(effect="read_only", approval=True)
+    async def release(context: ToolContext) -> None:
+        """Release the money."""
+        if wait == "question":
+            await context.ask("To which card?")
+        await (sleep(context.run, "s", 3600) if wait == "sleep" else wait_for(context.run, "s"))
+
+    async with chatting(desk.agent(call("release"), tools=[release])) as chat:
+        await ask(chat, "Release it")
+        await approve(chat.store)
+        waiting = (await until(chat, CallWaiting))[-1]
+        with pytest.raises(Conflict, match="decided"):
+            await chat.withdraw(waiting.call)
+        assert (waiting.reason, len((await chat.snapshot()).waiting)) == (wait, 1)
+
+
+@pytest.mark.contract("V26")
+async def test_a_reply_that_would_wait_in_silence_says_the_applications_sentence(desk):
+    scripts = call("refund", order="7"), ["I will ask.", call("refund", order="8")]
+    async with chatting(desk.agent(*scripts, policies=[WhileWaiting("Un instant.")])) as chat:
+        said = [(await ask(chat, text)).text for text in ("One", "Two", "Hi")]
+        shown = on_screen(await until(chat, ReplyEnded, 3))
+
+    assert said == shown == ["Un instant.", "I will ask.", "You said: Hi"]
+    assert "Un instant." not in str(desk.sent())
+    with pytest.raises(InvalidInput, match="sentence"):
+        WhileWaiting(" ")

@@ -9,11 +9,12 @@ from runweave import Budget, InvalidInput, MemoryStore, Run, ToolError, needs, t
 from runweave.core import get_execution, set_account
 from runweave.effect import Inbox
 from runweave.serve import App, Caller, Limits, bearer_tokens
+from runweave.serve._access.access import Access
 from runweave.service import Service
 from runweave.service.conversations import MAX_QUEUED, ReplyEnded, ReplyPaused, ToolReturned
 from runweave.testkit import Gate
-from tests.conversations.desk import until
-from tests.serve.hosting import CHAT, WITHIN, bearer, serving
+from tests.conversations.desk import Counted, until
+from tests.serve.hosting import CALLERS, CHAT, WITHIN, bearer, serving
 
 MESSAGES = f"{CHAT}/messages"
 
@@ -92,6 +93,7 @@ async def test_only_staff_approve_and_the_store_has_their_name(desk):
         assert problem(await site.post("acme", path, answer="no")) == (409, "conflict")
         [(_, answer)] = await Inbox(site.service.store).answers(reply.id)
     assert (item["account"], item["details"]["input"]) == ("acme", {"order": "7"})
+    assert item["conversation"] == {"agent": "support", "id": "c"}
     assert (answer.by, desk.paid) == ("Mia", ["8"])
 
 
@@ -104,6 +106,35 @@ async def test_the_inbox_comes_in_pages(desk):
 
     orders = [[item["details"]["input"]["order"] for item in page["items"]] for page in pages]
     assert orders == [["1", "2"], ["3"]] and [p["has_more"] for p in pages] == [True, False]
+
+
+@pytest.mark.contract("H7")
+async def test_an_accounts_inbox_grows_with_neither_others_waits_nor_its_past(
+    desk, monkeypatch
+):
+    monkeypatch.setattr("runweave.serve._access.access._FIRST_LOOK", 2)
+
+    async def grow(who, *texts):
+        for text in texts:
+            await site.service.handle((await site.say(who, text)).id).idle()
+
+    async def reads():
+        store.calls.clear()
+        items = [item async for item, _ in Access(reader, CALLERS["acme"]).inbox()]
+        assert [item.details["input"]["order"] for item in items] == ["1", "2"]
+        return len(store.calls)
+
+    async with serving(desk.agent()) as site:
+        reader = Service(store := Counted(site.service.store))
+        await grow("ada", "Refund 1", "Refund 2")
+        await grow("bob", *(f"Refund {n}" for n in range(7)))
+        few = await reads()
+        await grow("bob", *(f"Refund {n}" for n in range(7, 12)))
+        assert await reads() == few
+        await grow("ada", *["Hi"] * 14)
+        few = await reads()
+        await grow("ada", *["Hi"] * 3)
+        assert await reads() == few
 
 
 @pytest.mark.contract("H2", "H11")

@@ -148,7 +148,7 @@ class _Gateway:
         except Exception as error:  # whatever its type, it is no fault of the request's
             raise RuntimeError("`authenticate` raised an error.") from error
         if found is None:
-            detail = "Your credentials are missing or wrong. Send `Authorization: Bearer TOKEN`."
+            detail = "You are not signed in. Sign in, or send `Authorization: Bearer TOKEN`."
             raise Problem(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
         if not isinstance(found, Caller):
             raise TypeError(f"`authenticate` gives a Caller or None, not {type(found).__name__}.")

@@ -34,6 +34,7 @@ from ._conversations.listing import (
     read_conversation,
 )
 from ._conversations.tools import handoff
+from ._conversations.while_waiting import WhileWaiting
 
 __all__ = [
     "MAX_CHARACTERS",
@@ -60,6 +61,7 @@ __all__ = [
     "ToolCalled",
     "ToolReturned",
     "WhenBusy",
+    "WhileWaiting",
     "conversation_key",
     "handoff",
     "list_conversations",

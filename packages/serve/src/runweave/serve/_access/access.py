@@ -17,21 +17,25 @@ from runweave.agent import Agent
 from runweave.core import (
     IdempotencyConflict,
     InboxItem,
+    JsonObject,
     NotFound,
     Outcome,
     RunweaveError,
     digest,
     get_execution,
+    list_executions,
 )
 from runweave.core.extend import new_id
 from runweave.effect import Inbox, send_signal
 from runweave.service import Handle, JobInfo, Service
+from runweave.service.conversations import conversation_key, read_conversation
 from runweave.service.engine import Job
 
 from .caller import Caller, require
 from .chat import Chat
 
 Settlement = Literal["completed", "not_executed", "failed"]
+_FIRST_LOOK = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +165,7 @@ class Access:
         """Give each item that waits and its account, those of the oldest runs first."""
         require(self.caller, "approve")
         inbox, seen, ownerless = Inbox(self._store), set(), []
-        for id, _ in reversed(await inbox.executions()):
+        for id in reversed(await self._may_have_items()):
             try:
                 account = await self._account_of(id)
             except NotFound:  # a store-wide key, whose items are those of the run that uses it
@@ -175,6 +179,27 @@ class Access:
             for item in await inbox.items(id):
                 if item.id not in seen:
                     yield item, None
+
+    async def _may_have_items(self) -> list[str]:
+        """List the account's runs or the store's open ones, whichever are fewer, newest first."""
+        inbox, size = Inbox(self._store), _FIRST_LOOK
+        if self._reaches_all or self._account is None:  # which no index lists
+            return [id for id, _ in await inbox.executions()]
+        while len(open := await inbox.executions(limit=size)) == size:
+            own = await list_executions(self._store, account=self._account, limit=size)
+            if len(own) < size:
+                return [run.id for run in own]
+            size *= 2
+        return [id for id, _ in open]
+
+    async def conversation_of(self, item: InboxItem) -> JsonObject | None:
+        """Name the conversation in which an item of `inbox` arose, if it did in one."""
+        job = await Job.find(self._store, item.address.partition("/")[0])
+        if key := job and conversation_key(job.submission.input):
+            with suppress(NotFound):
+                found, _ = await read_conversation(self._store, key, last=0)
+                return {"agent": found.program, "id": found.id}
+        return None
 
     async def _require_item(self, id: str) -> None:
         require(self.caller, "approve")

@@ -96,6 +96,8 @@ class Task:
             )
         if exchange.approvals:
             return self._status(State.TASK_STATE_AUTH_REQUIRED, "It waits for a person's approval.")
+        if {"question", "in_doubt"} & {*exchange.waiting.values()}:
+            return self._status(State.TASK_STATE_WORKING, "It waits for a person to look into it.")
         if exchange.waiting or exchange.ending is None:
             return self._status(State.TASK_STATE_WORKING, "It waits, and goes on by itself.")
         state = _ENDINGS.get(exchange.ending.status, State.TASK_STATE_COMPLETED)

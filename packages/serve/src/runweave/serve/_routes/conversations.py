@@ -48,6 +48,7 @@ class Message(Shape):
     answers: list[str] = Field(default_factory=list)
     """The ids of the messages. It has none if it tells how a waiting call ended."""
     status: ReplyStatus | None = None
+    """Unless it is `completed`, the text may be empty."""
     usage: dict[str, Any] | None = None
 
 
@@ -118,8 +119,8 @@ async def get_messages(access: Access, agent: str, id: str, query: Last) -> Json
         "messages": [each.to_json() for each in now.messages],
         "cursor": now.cursor,
         "replying": replying,
-        "waiting": [each.to_json() for each in now.waiting],
-        "approvals": [each.to_json() for each in now.approvals],
+        "waiting": [_as_json(each) for each in now.waiting],
+        "approvals": [_as_json(each) for each in now.approvals],
     }
 
 
@@ -136,11 +137,15 @@ async def follow_events(
     return event_stream(_as_sse(for_at_most(limits.stream_seconds, events)))
 
 
+def _as_json(event: ConversationEvent) -> JsonObject:
+    return event.to_json(details=True)  # `Chat` has left out what its caller may not see
+
+
 async def _as_sse(events: AsyncIterator[ConversationEvent]) -> AsyncIterator[JsonObject]:
     yield {"retry": _RECONNECT_MS}
     try:
         async for event in events:
-            yield {"id": event.cursor, "data": dump(event.to_json())}
+            yield {"id": event.cursor, "data": dump(_as_json(event))}
     except Exception as error:
         yield {"data": dump(problem_of(error).to_json() | {"type": "error"})}
 

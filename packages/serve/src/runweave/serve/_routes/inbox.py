@@ -16,6 +16,8 @@ class Item(Shape):
     id: str
     kind: Literal["approval", "question", "in_doubt"]
     account: str | None
+    conversation: dict[str, str] | None
+    """The `agent` and `id` of the conversation in which it arose."""
     execution_id: str
     address: str
     subject: str
@@ -59,12 +61,15 @@ class Recorded(Shape):
 async def list_inbox(access: Access, query: Page) -> JsonObject:
     """List the approvals, questions and effects in doubt, those of the oldest runs first."""
     found: list[JsonObject] = []
+    to_skip = query.offset
     async with aclosing(access.inbox()) as items:
         async for item, account in items:
-            if len(found) == query.offset + query.limit:
-                return {"items": found[query.offset :], "has_more": True}
-            found.append(item.to_json() | {"account": account})
-    return {"items": found[query.offset :], "has_more": False}
+            if len(found) == query.limit:
+                return {"items": found, "has_more": True}
+            if (to_skip := to_skip - 1) < 0:
+                whose = {"account": account, "conversation": await access.conversation_of(item)}
+                found.append(item.to_json() | whose)
+    return {"items": found, "has_more": False}
 
 
 @route("POST", "/v1/inbox/{id:path}/resolve", returns=Recorded)

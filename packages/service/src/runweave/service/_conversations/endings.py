@@ -52,7 +52,7 @@ async def end_reply(change: Change, result: Result, shown: Shown) -> None:
         open = (call_id(brief.reply, call) for call in reply.calls() if call.result is None)
         calls = {id: WaitingCall(at=shown.called[id]) for id in open}
         state.unfinished[brief.reply] = Unfinished(usage=result.usage.to_json(), calls=calls)
-        _report_waits(change, result, calls)
+        report_waits(change, result)
     added = reply.added if reply else []
     state.queue = [each for each in state.queue if not (each.is_message and each.id in added)]
     answers, usage = (*brief.answers, *added), result.usage + Usage.from_json(brief.usage)
@@ -84,9 +84,10 @@ def hand_off(change: Change, agent: str) -> None:
         change.add(HandedOff(agent))
 
 
-def _report_waits(change: Change, result: Result, calls: dict[str, WaitingCall]) -> None:
-    reply = result.brief.reply
-    for id, call in calls.items():
+def report_waits(change: Change, result: Result) -> None:
+    """Tell readers what a reply's unfinished calls wait for, unless they know."""
+    unfinished = change.state.unfinished.get(reply := result.brief.reply)
+    for id, call in unfinished.calls.items() if unfinished else ():
         items = [item for item in result.inbox if f"{item.address}/".startswith(f"{id}/")]
         waits = [wait for wait in result.waits if f"{wait.address}/".startswith(f"{id}/")]
         for item in items:
@@ -136,7 +137,7 @@ async def report_calls(change: Change, result: Result, answers: dict[str, Answer
         change.add(replace(returned(id, call), is_withdrawn=is_withdrawn))
         if each in result.handoffs:
             hand_off(change, result.handoffs[each])
-    _report_waits(change, result, unfinished.calls)
+    report_waits(change, result)
     if not unfinished.calls:
         del state.unfinished[id]
     if not ended:

@@ -17,9 +17,15 @@ class _Event:
     cursor: str = ""
     """Give this as `after` to get the events that follow it."""
 
-    def to_json(self) -> JsonObject:
-        """Give its `type` and fields as JSON."""
+    def to_json(self, *, details: bool = False) -> JsonObject:
+        """Give its `type` and fields as JSON that a customer may see.
+
+        Without `details`, a call's arguments and result, and who decided it, are left empty.
+        """
         data = {each.name: getattr(self, each.name) for each in fields(self)}
+        if not details:
+            empty: JsonObject = {"arguments": {}, "output": "", "by": None}
+            data |= {name: value for name, value in empty.items() if name in data}
         return {"type": self.type} | {name: _dump(value) for name, value in data.items()}
 
 
@@ -195,7 +201,7 @@ def utc(time: float) -> datetime:
 
 
 def entry_of(event: ConversationEvent) -> JsonObject:
-    entry = event.to_json()
+    entry = event.to_json(details=True)
     del entry["cursor"]
     return {"t": entry.pop("type"), **entry}
 

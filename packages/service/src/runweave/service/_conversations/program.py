@@ -25,7 +25,7 @@ from .._jobs.index import stream_of
 from .._jobs.job import Job
 from .._jobs.submission import Submission
 from .._rules.program import Program
-from .endings import Result, end_reply, report_calls
+from .endings import Result, end_reply, report_calls, report_waits
 from .events import ReplyPaused
 from .feed import Feed, Topic
 from .log import Change, read_events
@@ -87,10 +87,14 @@ class AgentProgram(Program):
             return
         kinds = [*(wait.kind for wait in ending.waits), *(item.kind for item in ending.inbox)]
 
+        result = Result(found[1], None, "waiting", Usage(), ending.inbox, ending.waits)
+
         async def pause(change: Change) -> None:
             if change.state.current is not None and change.state.current.id == job.id:
                 change.state.current.is_paused = True
                 change.add(ReplyPaused(job.id, kinds[0] if kinds else "other"))
+            else:  # its run may have stopped before it came to its calls, as when a tool is gone
+                report_waits(change, result)
 
         await found[0].change(pause)
 

@@ -36,6 +36,7 @@ from .log import Change, read_history
 from .shown import Publisher, Shown, call_id, claim
 from .state import Brief, Current
 from .tools import WITHDRAW, Handoffs, handoffs_of, withdrawing_tool
+from .while_waiting import WhileWaiting
 
 
 class Replying(Policy):
@@ -185,6 +186,9 @@ class Replying(Policy):
         if status != "waiting":
             reply.give_up_calls()
         self._catch_up(cut=status == "interrupted")
+        if status == "waiting" and reply.has_waiting_calls and not shown.text.strip():
+            for policy in [p for p in self._agent.policies if isinstance(p, WhileWaiting)][:1]:
+                shown.add(TextAdded(self._brief.reply, reply.calls()[-1].turn, policy.text))
 
         async def end(change: Change) -> None:
             if not await self._claim(change):

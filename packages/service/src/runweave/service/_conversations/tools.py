@@ -91,7 +91,11 @@ async def withdraw(topic: Topic, call: str, by: str | None) -> None:
     for approval in waiting.approvals:
         await Inbox(store, clock=topic.feed.clock).answer(approval, WITHDRAWN, by=by)
     if not (waiting.approvals or waiting.is_withdrawn):
-        if waiting.reason not in ("sleep", "signal", "question") or len(unfinished.calls) > 1:
+        if (
+            waiting.reason not in ("sleep", "signal", "question")
+            or len(unfinished.calls) > 1
+            or await _is_approved(Inbox(store), reply, call)
+        ):
             raise Conflict(
                 "The call can no longer be withdrawn: it has been decided, is in doubt, or waits "
                 "together with others."
@@ -104,6 +108,13 @@ async def withdraw(topic: Topic, call: str, by: str | None) -> None:
         await topic.change(mark)
         await cancel_job(store, reply)
     topic.feed.queued()
+
+
+async def _is_approved(inbox: Inbox, reply: str, call: str) -> bool:
+    return any(
+        item.kind == "approval" and answer.approved and f"{item.address}/".startswith(f"{call}/")
+        for item, answer in await inbox.answers(reply)
+    )
 
 
 def withdrawing_tool(topic: Topic, agent: str, calls: Sequence[ToolCalled]) -> Tool[str]:
