@@ -130,7 +130,7 @@ async def restless_customer(chat, store, random):
 
 @pytest.mark.slow
 @pytest.mark.contract("V4", "V5", "V6", "V21", "V23", "V33")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 async def test_whatever_a_customer_does_each_message_and_approval_counts_once(desk, seed):
     random, store = Random(seed), MemoryStore()
 

@@ -60,6 +60,7 @@ async def test_a_reader_who_stalls_or_times_out_loses_nothing_and_stops_nobody(d
     assert await waiting == "the service has closed"
 
 
+@pytest.mark.slow
 @pytest.mark.contract("V32")
 @pytest.mark.parametrize("has_index", [False, True])
 async def test_many_readers_share_one_poll_and_each_read(desk, tmp_path, has_index):

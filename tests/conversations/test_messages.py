@@ -30,6 +30,7 @@ from tests.conversations.desk import ask, call, chatting, on_screen, quick, repl
 
 
 @pytest.mark.contract("V1", "V2")
+@pytest.mark.parametrize("kind", ["memory"])  # test_kills.py has the other stores
 async def test_a_message_is_answered_once_by_whichever_worker_comes(desk, backend):
     agent = desk.agent()
     async with backend.service(agent, work=False) as front:
@@ -237,6 +238,7 @@ async def test_a_review_that_does_not_hold_back_has_rejected_text_dropped(desk):
         assert on_screen(await until(chat, ReplyEnded)) == ["Sorry."]
 
 
+@pytest.mark.slow
 @pytest.mark.contract("V12")
 async def test_a_reply_that_fails_or_is_cancelled_does_not_stop_the_next(desk):
     failing = [ModelError("The vendor said: secret")]
@@ -269,6 +271,7 @@ async def test_each_reply_has_the_budget_the_labels_and_the_account(desk):
     assert [run.labels["customer"] for run in runs] == ["42"] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.contract("V14")
 async def test_under_a_summary_a_message_reads_and_stores_no_more_as_the_talk_grows(desk):
     class Counting(MemoryStore):

@@ -29,6 +29,7 @@ def stored_bytes(folder):
     return b"".join(file.read_bytes() for file in folder.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.contract("V15")
 async def test_a_spent_account_pauses_the_reply_until_its_limit_is_raised(desk):
     await set_account(store := MemoryStore(), "acme", Budget(tokens=0))

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
-from runweave import Agent, Inbox, InvalidInput, MemoryStore
+from runweave import Agent, Inbox, InvalidInput, MemoryStore, ToolContext, tool
 from runweave.service import list_jobs
 from runweave.testkit import Gate, ManualClock, ScriptedModel
 from tests.conversations.desk import approve, call, quick, respond
@@ -124,6 +124,19 @@ async def test_a_customers_task_waits_for_staff_and_a_subscriber_sees_it_end(a2a
                 await approve(site.service.store)
         assert client.state(last.status_update) == "COMPLETED"
         assert texts(await client.get(first.task)) == ["Result: refunded 7"]
+
+
+@pytest.mark.contract("H36")
+async def test_a_task_that_waits_for_a_persons_answer_says_so_but_not_the_question(a2a, desk):
+    @tool(effect="read_only")
+    async def vet(context: ToolContext) -> str:
+        """Ask the staff."""
+        return (await context.ask("Is it fraud?")).text
+
+    agent = desk.agent(call("vet"), tools=[vet])
+    async with serving(agent, sockets=True) as site, connected(a2a, site, "ada") as client:
+        task = await client.ask("m1", "Hi", context_id="c")
+    assert "for a person" in task.status.message.parts[0].text and "fraud" not in str(task)
 
 
 @pytest.mark.contract("H36")

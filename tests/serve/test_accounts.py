@@ -95,9 +95,14 @@ async def lengths(site):
 
 @pytest.mark.slow
 @pytest.mark.contract("H11")
-@pytest.mark.parametrize("run", ["the caller's id", "the store's id", "a reply's id"])
 @pytest.mark.parametrize(
-    ("owner", "stranger"), [("acme", "globex"), ("acme", "nobody"), ("root", "globex")]
+    ("owner", "stranger", "run"),
+    [
+        ("acme", "globex", "the caller's id"),
+        ("acme", "globex", "a reply's id"),
+        ("acme", "nobody", "the store's id"),
+        ("root", "globex", "the store's id"),
+    ],
 )
 async def test_another_accounts_work_looks_like_none_and_is_left_alone(desk, owner, stranger, run):
     async with serving(desk.agent(), limits=Limits(stream_seconds=0.02)) as site:

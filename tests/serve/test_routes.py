@@ -108,10 +108,9 @@ async def test_the_inbox_comes_in_pages(desk):
     assert orders == [["1", "2"], ["3"]] and [p["has_more"] for p in pages] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.contract("H7")
-async def test_an_accounts_inbox_grows_with_neither_others_waits_nor_its_past(
-    desk, monkeypatch
-):
+async def test_an_accounts_inbox_grows_with_neither_others_waits_nor_its_past(desk, monkeypatch):
     monkeypatch.setattr("runweave.serve._access.access._FIRST_LOOK", 2)
 
     async def grow(who, *texts):
@@ -137,6 +136,7 @@ async def test_an_accounts_inbox_grows_with_neither_others_waits_nor_its_past(
         assert await reads() == few
 
 
+@pytest.mark.slow
 @pytest.mark.contract("H2", "H11")
 async def test_a_doubt_under_a_store_wide_key_is_only_its_own_accounts_to_resolve():
     @tool(effect="non_idempotent_write", key=lambda args: "order-7", scope="store")

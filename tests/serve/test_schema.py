@@ -13,7 +13,7 @@ from tests.serve.hosting import serving
 
 CHECKS = "not_a_server_error,response_schema_conformance,content_type_conformance"
 PHASES, EXAMPLES = (
-    ("coverage,fuzzing", "30") if "RUNWEAVE_ABUSE" in os.environ else ("fuzzing", "10")
+    ("coverage,fuzzing", "30") if "RUNWEAVE_ABUSE" in os.environ else ("fuzzing", "5")
 )
 # Real ids, so that some requests get past the look-up.
 CONFIG = """

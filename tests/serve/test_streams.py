@@ -15,6 +15,7 @@ from tests.serve.hosting import CALLERS, CHAT, Site, bearer, data_of, listening,
 EVENTS = f"{CHAT}/events"
 
 
+@pytest.mark.slow
 @pytest.mark.contract("H4")
 async def test_a_reader_who_leaves_in_mid_reply_comes_back_to_exactly_the_rest(desk):
     async with serving(desk.agent(["One\u2028\n", gate := Gate(), "two"]), sockets=True) as site:
@@ -62,6 +63,7 @@ async def test_a_customer_sees_that_a_tool_is_called_but_not_with_what_or_its_re
         assert await seen("acme") == [{"order": "7"}, {"order": "7"}, "Mia", "refunded 7"]
 
 
+@pytest.mark.slow
 @pytest.mark.contract("H22")
 async def test_open_streams_are_limited_and_a_closed_one_frees_its_place(desk):
     async def status(who):
@@ -80,6 +82,7 @@ async def test_open_streams_are_limited_and_a_closed_one_frees_its_place(desk):
                 pass
 
 
+@pytest.mark.slow
 @pytest.mark.contract("H4")
 async def test_a_reader_is_told_when_the_conversation_is_erased(desk):
     callers = {"ada": Caller("Ada", account="acme", labels={"user": "1"})}
