@@ -50,8 +50,8 @@ def script(prompt: Prompt) -> object:
     return "I am only a script. Try: Refund order 7"
 
 
-tools, policies = [refund, follow_up], [WhileWaiting("I will come back to you on that.")]
-support = Agent("support", ScriptedModel(respond=script), tools=tools, policies=policies)
+scripted, later = ScriptedModel(respond=script), WhileWaiting("I will come back to you on that.")
+support = Agent("support", scripted, tools=[refund, follow_up], policies=[later])
 USERS = {  # by session token; yours come from your own login
     "ada": Caller("Ada", account="acme"),
     "bob": Caller("Bob", account="globex"),
