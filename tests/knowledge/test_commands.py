@@ -54,7 +54,7 @@ def test_a_search_uses_the_embedder_that_made_the_index(
         [hit] = cli(
             "search", "Who can operate the forklift?", "--reranker", "local", "--limit", 1, "--json"
         ).json
-        assert "licence" in hit["text"] and 0.5 < hit["score"] < 1
+        assert "licence" in hit["text"] and hit["score"] == 1  # first in both orders
 
 
 @pytest.mark.live

@@ -11,6 +11,7 @@ from runweave import InvalidInput, MemoryStore, ops
 from runweave.core import StorageError
 from runweave.knowledge import EmbedderChanged, Index
 from runweave.model import ProtocolError
+from runweave.recipes import FileSystemSource
 from tests.knowledge.kit import Topics, paragraphs, paths
 
 EVERYWHERE = [
@@ -131,6 +132,48 @@ async def test_a_change_of_embedder_is_noticed(place, docs):
         assert await paths(index, "railway") == ["b.md", "a.md"]
 
 
+@pytest.mark.contract("N12")
+async def test_another_model_of_the_same_name_and_size_is_noticed(place, docs):
+    class Reversed(Topics):
+        async def embed(self, texts):
+            return [vector[::-1] for vector in await super().embed(texts)]
+
+    docs["a.md"], docs["b.md"] = "A hotel.", "A train."
+    async with Index(**place, embedder=Topics()) as index:
+        await index.sync(docs)
+    async with Index(**place, embedder=(same := Topics())) as index:
+        for query in ("train", "railway", "lodging"):
+            await index.search(query)
+        assert same.texts[:2] == ["train", "railway"] and len(same.texts) == 4
+    docs["c.md"] = "An apple."
+    async with Index(**place, embedder=Reversed()) as index:
+        await index.sync(docs)
+        with pytest.raises(EmbedderChanged, match="model has changed"):
+            await index.search("railway")
+        await index.sync(docs, reembed=True)
+        assert await paths(index, "railway", limit=1) == ["b.md"]
+
+
+@pytest.mark.live
+@pytest.mark.contract("N13")
+@pytest.mark.parametrize("place", ["postgres", "pgbouncer"], indirect=True)
+async def test_a_url_takes_the_options_of_a_stores(place, docs):
+    def index(options):
+        return Index(f"{place['location']}?{options}", name=place["name"])
+
+    docs["a.md"] = "A hotel."
+    async with index("channel_binding=prefer&connect_timeout=30&lock_timeout=30s") as opened:
+        await opened.sync(docs)
+        assert await paths(opened, "hotel") == ["a.md"]
+    for options, problem in (
+        ("channel_binding=require", "met by checking the certificate"),
+        ("connect_timeout=soon", "number of seconds"),
+        ("colour=red", "no such setting"),
+    ):
+        with pytest.raises(StorageError, match=f"The index.*{problem}"):
+            await index(options).__aenter__()
+
+
 @pytest.mark.contract("N13")
 async def test_several_connections_share_an_index(place, docs):
     async def sync():
@@ -233,6 +276,47 @@ async def test_words_and_meaning_are_fused_and_a_code_is_never_lost(place, docs)
 
     async with Index(**place, embedder=Topics(), reranker=Shortest()) as index:
         assert await paths(index, "lodging limit", limit=2) == ["meaning.md", "both.md"]
+        assert await paths(index, "error E4711", limit=1) == ["codes.md"]
+        Shortest.fused = True
+        assert await paths(index, "lodging limit", limit=1) == ["both.md"]
+
+
+@pytest.mark.contract("N20", "N40")
+async def test_words_that_stand_together_rank_higher(place, docs):
+    docs["a.md"], docs["b.md"] = "Card lost, credit given.", "Credit cards, lost, given."
+    async with Index(**place) as index:
+        await index.sync(docs)
+        assert await paths(index, "my credit card") == ["b.md", "a.md"]
+    refs = await FileSystemSource(docs).search("my credit card")
+    assert [ref.locator for ref in refs] == ["b.md", "a.md"]
+
+
+@pytest.mark.contract("N2")
+async def test_a_title_is_found_with_the_text_below_it_and_never_alone(file, docs):
+    docs["a.md"] = "# Returns\n\n## Deadline\n\nThirty days.\n\n# Last"
+    docs["b.html"] = "<title>Warranty</title><h1>FAQ</h1><h2>Length</h2><p>Two years."
+    docs["c.html"] = "<title>Fees</title><h1>Fees</h1><p>None."
+    async with Index(file) as index:
+        await index.sync(docs)
+        for query, heading in {
+            "returns": "Returns > Deadline",
+            "last": "Last",
+            "warranty": "Warranty > FAQ > Length",
+            "fees": "Fees",
+        }.items():
+            assert [hit.heading for hit in await index.search(query)] == [heading]
+
+
+@pytest.mark.contract("N22")
+@pytest.mark.parametrize(("first", "second"), [("", "42"), ("42", "")])
+async def test_no_other_folder_makes_a_copy_that_erasure_would_miss(file, docs, first, second):
+    docs["42/a.md"] = "A hotel."
+    async with Index(file) as index:
+        await index.sync(docs / first, labels={"customer": "42"})
+        with pytest.raises(InvalidInput, match="have labels"):
+            await index.sync(docs / second)
+        docs["420/a.md"] = "A train."
+        assert (await index.sync(docs / "420")).added == ["a.md"]
 
 
 @pytest.mark.contract("N22")

@@ -1,6 +1,8 @@
 """Searching inside a run, and answers that cite what was found."""
 
+import asyncio
 import json
+from dataclasses import make_dataclass
 from decimal import Decimal
 
 import pytest
@@ -16,6 +18,7 @@ from runweave import (
     execute,
     ops,
 )
+from runweave.agent import ModelStreamed, read_transcript
 from runweave.effect import DetachedRunWarning, replay
 from runweave.knowledge import (
     DONT_KNOW,
@@ -26,7 +29,8 @@ from runweave.knowledge import (
     check_citations,
     cited_answer,
 )
-from runweave.model import Message, Price, ToolCall, ToolResult
+from runweave.model import Message, Price, TextDelta, ToolCall, ToolResult
+from runweave.service import Service
 from runweave.testkit import crash_sweep
 from tests.knowledge import files
 from tests.knowledge.kit import Topics, paragraphs, playing, results
@@ -153,6 +157,8 @@ HOTEL = Hit("A hotel may cost 1,300.00 euros a night.", id="a" * 12, path="2031.
     [
         ("A hotel may cost 1300 euros [ID].", None),
         ("Yes.\n1. Hotels cost 1.300 euros [id: ID], says 2031.pdf, page 2.", None),
+        ("A hotel may cost １３００ euros【ID】", None),
+        ("A hotel may cost sixty euros a night [ID].", "a number"),
         ("A hotel may cost 1300 euros.", "cites no passage"),
         (DONT_KNOW, "cites no passage"),
         (f"A hotel may cost 1300 euros [ID, {'b' * 12}].", "no search gave"),
@@ -171,6 +177,16 @@ def test_only_a_supported_answer_is_verified(answer, problem):
     else:
         assert (checked.verified, checked.text, checked.citations) == (False, DONT_KNOW, ())
         assert problem in checked.problem
+
+
+@pytest.mark.contract("N31")
+@pytest.mark.parametrize(
+    ("written", "said"), [("4.90", "4,9"), ("twenty-eight", "28"), ("14", "Fourteen")]
+)
+def test_a_number_is_the_same_however_it_is_spelt(written, said):
+    hit = Hit(f"The parking fee is {written} euros.", id=HOTEL.id, path="a.md")
+    assert check_citations(f"The parking fee is {said} euros [{hit.id}].", [hit]).verified
+    assert not check_citations(f"The parking fee is twenty euros [{hit.id}].", [hit]).verified
 
 
 @pytest.mark.contract("N31")
@@ -198,12 +214,59 @@ async def test_a_wrong_answer_is_sent_back_and_why_leads_to_the_page(index):
 
 
 @pytest.mark.contract("N32")
-async def test_without_support_an_agent_admits_it_or_fails(index):
-    def agent(*answers):
-        model = playing(SEARCH, *answers)
-        return Agent("a", model, tools=[index.as_tool()], policies=[RequireCitations(retries=1)])
+@pytest.mark.parametrize(
+    ("last", "max_turns"), [(DONT_KNOW, 9), ("Paris [{0}].", 9), ("never asked for", 2)]
+)
+async def test_without_support_an_agent_says_that_it_does_not_know(index, last, max_turns):
+    model, store = playing(SEARCH, "Paris.", last), MemoryStore()
+    agent = citing(index, model, max_turns=max_turns)
+    for _ in range(2):
+        outcome = await agent.run("What is the capital of France?", store=store, id="r")
+        assert outcome.output == outcome.transcript[-1].text == DONT_KNOW
+        assert not cited_answer(outcome.transcript).verified
+    assert (await read_transcript(store, "r"))[-1].text == DONT_KNOW
+    assert len(model.requests) == min(3, max_turns)
 
-    outcome = await agent("Paris.", DONT_KNOW).run("What is the capital of France?")
-    assert outcome.output == DONT_KNOW and not cited_answer(outcome.transcript).verified
+
+def citing(index, model, **options):
+    policies = [RequireCitations(retries=1)]
+    return Agent("a", model, tools=[index.as_tool()], policies=policies, **options)
+
+
+@pytest.mark.contract("N32")
+async def test_a_typed_answer_without_support_is_an_error(index):
     with pytest.raises(UnsupportedAnswer, match="2 time"):
-        await agent("Paris.", "Paris [{0}].").run("What is the capital of France?")
+        model = playing(SEARCH, *['{{"city": "Paris"}}'] * 2)
+        await citing(index, model, output=make_dataclass("Capital", [("city", str)])).run("France?")
+
+
+@pytest.mark.contract("N32")
+async def test_no_crash_lets_an_unsupported_answer_out(index):
+    agent, outputs = citing(index, playing(SEARCH, *["Paris."] * 4)), set()
+
+    async def program(run):
+        outputs.add((await agent.run("France?", run=run)).output)
+
+    assert (await crash_sweep(program, grant=[agent])).completed
+    assert outputs == {DONT_KNOW}
+
+
+@pytest.mark.contract("N32")
+async def test_a_stream_that_is_held_back_shows_only_the_admission(index):
+    agent = citing(index, playing(SEARCH, "Paris.", "Paris."))
+    agent.policies[0].holds_back = True
+    async with agent.stream("France?") as events:
+        streamed = [each.event async for each in events if isinstance(each, ModelStreamed)]
+    assert [each.text for each in streamed if isinstance(each, TextDelta)] == [DONT_KNOW]
+
+
+@pytest.mark.contract("N32")
+async def test_a_conversation_shows_and_remembers_the_admission(index):
+    model = playing(SEARCH, "Paris.", "Lyon.", DONT_KNOW)
+    agent = citing(index, model)
+    async with asyncio.timeout(60), Service(MemoryStore(), [agent]) as service:
+        chat = service.conversation(agent, "c")
+        for question in ("France?", "Sure?"):
+            await chat.reply(await chat.send(question))
+        assert [said.text for said in await chat.history()][1::2] == [DONT_KNOW] * 2
+    assert model.requests[-1].messages[-2].text == DONT_KNOW

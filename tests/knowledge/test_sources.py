@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
-from runweave import Budget, MemoryStore
+from runweave import Budget, BudgetExceeded, MemoryStore, Run
 from runweave.context import (
     Consume,
     Context,
@@ -126,6 +126,23 @@ async def test_matches_by_meaning_do_not_crowd_out_matches_by_words(docs, query,
     assert (await runtime.run()).usage.tokens > 0
     found = [ref.data.locator for ref in runtime.context.list_artifacts(SourceRef)]
     assert "z.md" in found and len(set(found)) == len(found) == limit
+
+
+@pytest.mark.contract("N43")
+async def test_a_dry_run_pays_for_what_it_embeds(docs):
+    docs["a.md"], embedder = "hotel 130", Topics()
+    source = EmbeddingSource(docs, embedder=embedder)
+    runtime, _ = pipeline(source)
+    runtime.context.create(Ask(text="hotel"))
+    await runtime.run()
+    embedder.texts.clear()
+
+    with pytest.raises(BudgetExceeded):
+        await runtime.refresh(dry_run=True, budget=Budget(tokens=1))
+    assert embedder.texts == []
+    async with Run(grant=[source]) as run:
+        assert await runtime.refresh(dry_run=True, run=run) == []
+    assert embedder.texts == ["hotel"] and run.usage.tokens > 0
 
 
 @pytest.mark.contract("N43")

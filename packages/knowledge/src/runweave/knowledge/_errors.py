@@ -26,7 +26,7 @@ class EmbedderChanged(InvalidInput):
 
 
 class UnsupportedAnswer(RunweaveError):
-    """A model kept to an answer that the retrieved passages do not support."""
+    """A model kept to a typed answer that the retrieved passages do not support."""
 
     kind = "unsupported_answer"
 

@@ -46,6 +46,12 @@ class Connector:
         """The SQL that opens a transaction."""
         return self._begin_pooled if self.pooled else _BEGIN
 
+    async def pool(self, size: int) -> asyncpg.Pool:
+        """Give a pool that connects when it must."""
+        return await asyncpg.create_pool(
+            min_size=0, max_size=size, connect=self.connect, reset=_skip_reset
+        )
+
     async def connect(self, *_: object, **__: object) -> asyncpg.Connection:
         """Give a connection that is ready for use. The pool's arguments are ignored."""
         pooled = self.pooled
@@ -60,6 +66,11 @@ class Connector:
             db.terminate()
             raise
         return await self.connect()
+
+    async def apply_settings(self, db: asyncpg.Connection) -> None:
+        """Give the settings to a transaction that was not opened with `begin`."""
+        if self.pooled:
+            await db.execute(_apply(self._settings, local=True))
 
     async def fetch(self, db: asyncpg.Connection, sql: str, *args: object) -> list[Any]:
         """Give the rows of one statement, which sees the store's settings."""
@@ -127,6 +138,10 @@ class ConnectTimeout(TimeoutError):
 
 class _BadSetting(Exception):
     pass
+
+
+async def _skip_reset(db: asyncpg.Connection) -> None:
+    """Skip the pool's reset after each use: the store leaves no session state."""
 
 
 async def _is_direct(db: asyncpg.Connection) -> bool:

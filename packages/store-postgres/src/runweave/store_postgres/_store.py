@@ -83,9 +83,7 @@ class PostgresStore(GroupStore):
     async def _connect(self) -> Database:
         name = f"The store {self._shown}"
         connector = Connector(self._url(), name)
-        pool = await asyncpg.create_pool(
-            min_size=0, max_size=self._connections, connect=connector.connect, reset=_skip_reset
-        )
+        pool = await connector.pool(self._connections)
         server = _Server(pool, connector, name, self._timeout, self.clock)
         try:
             await server.open(retry=self._reached)
@@ -114,10 +112,6 @@ class PostgresStore(GroupStore):
         except _FAILURES as error:
             raise _translate(error, name) from None
         raise StorageError(f"{name} closed the connection on which it sends notices.")
-
-
-async def _skip_reset(db: asyncpg.Connection) -> None:
-    """Skip the pool's reset after each use: the store leaves no session state."""
 
 
 class _Server:

@@ -42,7 +42,7 @@ class Target:
     """Options that follow a password, and so may be a part of it with an unescaped `&`."""
 
 
-def without_secrets(url: str) -> str:
+def without_secrets(url: str, of: str = "store") -> str:
     """Give a URL without its password and options, or raise `InvalidInput` if it is malformed."""
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -53,7 +53,7 @@ def without_secrets(url: str) -> str:
             if re.fullmatch(r"((\[[^]]*]|[^:,]*)(:\d*)?(,|$))*+", hosts):
                 return f"{parts.scheme}://{login.partition(':')[0]}{at}{hosts}{parts.path}"
     raise InvalidInput(
-        "The store's URL must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with "
+        f"The {of}'s URL must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with "
         "each of @ / ? # [ ] in a name or password percent-encoded."
     )
 

@@ -32,6 +32,7 @@ from runweave.model import (
     PromptTooLong,
     Request,
     Response,
+    TextDelta,
     estimate_tokens,
 )
 from runweave.tool import Tool
@@ -43,7 +44,7 @@ from .._outcome import AgentOutcome, attach
 from .._policies.history import shortened_to_fit
 from .._policies.policy import Policy, Settings, Turn, replace_lifted_choice, settings_for_turn
 from .._route import Route
-from .._transcript.results import excerpt
+from .._transcript.results import excerpt, saying
 from .._transcript.transcript import Transcript, call_name
 from .answers import Answers, retry_text
 from .calls import Calls, Toolbox
@@ -266,6 +267,8 @@ class Loop(Generic[T]):
         for policy in self.agent.policies:
             if feedback := await policy.review(turn, answer):
                 break
+            if turn._instead is not None:
+                answer = saying(turn._instead, answer)
         else:
             output = self.decode(answer)
             feedback = await self.agent._answers.objection(self.run, output)
@@ -274,7 +277,10 @@ class Loop(Generic[T]):
             self.transcript.write({"t": "feedback", "turn": turn.number, "text": feedback})
         else:
             self._output = output
-            self.transcript.write({"t": "completed", "turn": turn.number})
+            instead = {} if turn._instead is None else {"text": turn._instead}
+            self.transcript.write({"t": "completed", "turn": turn.number, **instead})
+            if instead and self._held is not None:
+                self._held = [ModelStreamed(turn.number, TextDelta(0, answer.text))]
             if self._held and self.send is not None:
                 await self.send(*self._held)
 

@@ -23,6 +23,7 @@ from runweave.model import (
 from runweave.tool import Tool
 
 from .._route import Delegation, Route
+from .._transcript.results import saying
 from .._transcript.transcript import Transcript
 
 Proceed = Callable[[str], Awaitable[Any]]
@@ -91,6 +92,7 @@ class Turn:
     _max_turns: int
     _complete: Callable[[str, Request, Model | None], Awaitable[Response]]
     _decode: Callable[[Response], object]
+    _instead: str | None = field(default=None, init=False)
 
     @property
     def is_last(self) -> bool:
@@ -110,6 +112,14 @@ class Turn:
     def note(self, key: str, value: Any) -> None:
         """Store a JSON value for later turns. It survives a restart."""
         self._transcript.write({"t": "note", "key": key, "value": copy_json(value, "A note")})
+
+    def answer_with(self, text: str) -> None:
+        """In `review`, put a text in place of the model's answer, in the output and the transcript.
+
+        Later policies review that text. Raises `OutputError` if it is not of the output's type.
+        """
+        self._decode(saying(text, Response(())))
+        self._instead = text
 
     async def complete(self, name: str, request: Request, model: Model | None = None) -> Response:
         """Make an extra model call, which is stored and charged like the turn's own.

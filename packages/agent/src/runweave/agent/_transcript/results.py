@@ -53,6 +53,11 @@ def _part(item: str | ToolBlob | ToolLink) -> Part:
     return kind(data=item.data, media_type=item.media_type, name=item.name)
 
 
+def saying(text: str, response: Response) -> Response:
+    """Give a response with a text in place of all that the model said."""
+    return replace(response, content=Message.assistant(text).content, finish_reason="stop")
+
+
 def is_blank(response: Response) -> bool:
     """Return whether a response holds nothing but white space, which vendors refuse to be sent."""
     return all(type(part) is Text and not part.text.strip() for part in response.content)

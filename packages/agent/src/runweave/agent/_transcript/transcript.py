@@ -14,7 +14,7 @@ nothing to the checkpoint. Its entries, by `t`:
     rejected      turn, text: its answer was unusable, and a rerun asked again; with no text for the
                   model, the answer is left out of the messages
     interrupted   turn, text: what arrived of a response that never ended
-    completed     turn: its answer was accepted
+    completed     turn: its answer was accepted, or the text that a policy put in its place
     input         turn, messages, ids: the conversation goes on after that turn
     late          turn, messages, calls: it goes on with the results of calls that were left
     note          key, value: stored by a policy
@@ -32,7 +32,7 @@ from runweave.tool import ToolOutput
 
 from .._events import CallKind
 from .notices import Notice, are_late_results, dump_message, late_results, load_message, stand_in
-from .results import as_message, failure, is_blank, result_of, with_edit
+from .results import as_message, failure, is_blank, result_of, saying, with_edit
 
 KIND, VERSION = "runweave.agent", 1
 
@@ -150,6 +150,10 @@ class Transcript:
                     self.messages.append(Notice.user(entry["text"]))
             case "completed":
                 self.completed = True
+                if "text" in entry:
+                    step = self.closed[-1]
+                    self.last = step.response = saying(entry["text"], step.response)
+                    self.messages[self._last_turn_start :] = [self.last.message]
             case "input" | "late":
                 self.messages += map(load_message, [*entry["cut"], *entry["messages"]])
                 self.tells_results = entry["t"] == "late"

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from runweave.core import Grant, Run
+from runweave.core import Run, execute
 from runweave.core.extend import segment
 
 from .._context.context import Context, graph_of
 from .._log.graph import Graph
 from .._log.reasons import deleted_results, reason_to_redo, source_changed
-from .._log.records import ArtifactEvent, Call, EventType, Step, StoredEvent, Version
+from .._log.records import ArtifactEvent, Call, EventType, Query, Step, StoredEvent, Version
 from .._log.state import by_order
 from .._reactors.calling import Role
 from .._reactors.reactor import BoundReactor
 from .planner import never_called, subjects_of
-from .sources import changed_sources
+from .sources import changed_sources, source_reads
 
 _NEVER_CALLED = "it has not been called for this"
 
@@ -60,7 +61,8 @@ class Refresh:
             step = Step(redo=[call.slot for call in calls], offered=list(offered))
             graph_of(self._context).commit(step, dirtied=calls)
 
-    async def describe(self) -> list[Redo]:
+    async def describe(self, options: Mapping[str, Any]) -> list[Redo]:
+        """List the work. The sources are asked in a run with these `options`."""
         state = self._state
         stale = sorted((state.versions[id] for id in state.stale), key=by_order)
         makers = (state.makers[version.id] for version in stale if version.id in state.makers)
@@ -70,15 +72,24 @@ class Refresh:
             if call.slot not in found and call.cause and self._is_registered(call):
                 about = call.cause.id, reason_to_redo(state, call), tuple(call.made)
                 found[call.slot] = Redo(call.reactor, call.producer, *about)
-        async with Run(grant=Grant(c for b in self._reactors.values() for c in b.grant)) as run:
-            changed = await changed_sources(self._context, self._reactors, run)
-        for call, query in changed.items():
+        for call, query in (await self._ask_sources(options)).items():
             if call.slot not in found and call.cause and self._is_registered(call):
                 about = call.cause.id, source_changed(query), tuple(call.made)
                 found[call.slot] = Redo(call.reactor, call.producer, *about)
         for bound, role, slot, event in self._missed():
             found[slot] = Redo(bound.name, role.name, event.id, _NEVER_CALLED)
         return list(found.values())
+
+    async def _ask_sources(self, options: Mapping[str, Any]) -> dict[Call, Query]:
+        changed: dict[Call, Query] = {}
+
+        async def ask(run: Run) -> None:
+            changed.update(await changed_sources(self._context, self._reactors, run))
+
+        if any(source_reads(self._context, self._reactors)):
+            needs = [need for bound in self._reactors.values() for need in bound.grant]
+            await execute(ask, "dry-run", needs, **options)
+        return changed
 
     def _is_registered(self, call: Call) -> bool:
         bound = self._reactors.get(call.reactor)

@@ -168,7 +168,9 @@ class Runtime:
         return await self._run(self._new_cycle(request, 1, single=True), options)
 
     @overload
-    async def refresh(self, *, dry_run: Literal[True]) -> list[Redo]: ...
+    async def refresh(
+        self, *, dry_run: Literal[True], **options: Unpack[RunOptions]
+    ) -> list[Redo]: ...
     @overload
     async def refresh(
         self,
@@ -190,12 +192,12 @@ class Runtime:
 
         That is every stale result, what rests on a source that has changed, the artifacts that a
         reactor added later has never seen, and derived results that were deleted. A `dry_run` only
-        asks the sources, and lists those calls with their reasons.
+        asks the sources, within the same budget, and lists those calls with their reasons.
         """
         cycle = self._new_cycle(request, max_iterations, refresh=True)
         work = Refresh(self.context, self._settings.reactors)
         if dry_run:
-            return await work.describe()
+            return await work.describe(self._dry_run_options(options))
         work.request()
         return await self._run(cycle, options)
 
@@ -295,6 +297,15 @@ class Runtime:
             lone = len(journals) == 1 and redactor is None
             options["journal"] = journals[0] if lone else Tracers(cast(Any, journals), redactor)
         return options
+
+    def _dry_run_options(self, given: RunOptions) -> dict[str, Any]:
+        """Give a turn's limits and payer, but not its record, which a dry run leaves alone."""
+        options: dict[str, Any] = {"budget": self._budget}
+        if isinstance(session := self._settings.session, RunSession):
+            options["run"] = session.run
+        elif session is not None and given.get("account") and not given.get("run"):
+            options["store"] = session.store
+        return options | {name: value for name, value in given.items() if value is not None}
 
     async def _execute(self, cycle: Cycle, options: dict[str, Any]) -> tuple[str, Waiting]:
         if not cycle.has_work():

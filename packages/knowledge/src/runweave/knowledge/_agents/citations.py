@@ -2,12 +2,13 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from runweave.agent import Policy, Turn
-from runweave.model import Message, Response
+from runweave.model import Message, OutputError, Response
 from runweave.tool import Tool
 
 from .._errors import UnsupportedAnswer, require_count
@@ -20,9 +21,17 @@ DONT_KNOW = "I don't know."
 """The answer of an agent whose documents do not hold one."""
 
 _ID = re.compile(r"\b[0-9a-f]{12}\b")
-_CITATION = re.compile(r"\[[^\[\]]*?\b[0-9a-f]{12}\b[^\[\]]*\]")
+_CITATION = re.compile(r"[\[【［][^\[\]【】［］]*?\b[0-9a-f]{12}\b[^\[\]【】［］]*[\]】］]")
 _LIST_NUMBER = re.compile(r"^\s*\d+[.)]\s", re.MULTILINE)
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_SMALL = """one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen""".split()  # noqa: SIM905
+_TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+_NUMERALS = dict(zip(_SMALL + _TENS, [*range(1, 20), *range(20, 100, 10)], strict=True))
+# A lone "one" is seldom a figure.
+_NUMERAL = re.compile(
+    rf"\b(?:(?:{'|'.join(_TENS)})(?:[- ](?:{'|'.join(_SMALL[:9])}))?|{'|'.join(_SMALL[1:])})\b"
+)
 _SENTENCE_END = re.compile(r"[.!?]\s|[。！？\n]")
 _SHORTEST_CLAIM = 3  # words; "Yes." and "According to the handbook:" claim nothing
 _ADMISSIONS = (terms(DONT_KNOW), terms("I do not know."))
@@ -81,11 +90,15 @@ def check_citations(
 
 
 def _numbers(text: str) -> set[str]:
-    """Give each number's digits, so that `1,200.00` is `1200`."""
-    whole = (re.sub(r"[.,]00?$", "", number) for number in _NUMBER.findall(text))
-    return {
-        re.sub(r"[.,](?=\d{3}\b)", "", number).replace(",", ".").lstrip("0") for number in whole
-    }
+    """Give each number's digits, so that `1,200.00` is `1200` and `sixty` is `60`."""
+    found = _NUMBER.findall(unicodedata.normalize("NFKC", text))
+    short = (re.sub(r"[.,]00?$|(?<=[.,]\d)0$", "", number) for number in found)
+    digits = (re.sub(r"[.,](?=\d{3}\b)", "", number).replace(",", ".") for number in short)
+    spelt = (
+        sum(_NUMERALS[word] for word in re.split("[- ]", numeral))
+        for numeral in _NUMERAL.findall(text.lower())
+    )
+    return {number.lstrip("0") for number in (*digits, *map(str, spelt))}
 
 
 def cited_answer(
@@ -117,7 +130,8 @@ def _values_in(value: object) -> Iterator[str]:
 class RequireCitations(Policy):
     """Accepts only an answer that passes `cited_answer`, or that is `DONT_KNOW`.
 
-    The model is told what is wrong `retries` times. After that, `UnsupportedAnswer` is raised.
+    The model is told what is wrong `retries` times. After that, or in the last turn, the agent
+    answers `DONT_KNOW` for it. One with a typed output cannot, and raises `UnsupportedAnswer`.
     `tools` are by default those of the agent's that an index made.
     """
 
@@ -133,12 +147,16 @@ class RequireCitations(Policy):
         if checked.verified or terms(_prose(answer.text)) in _ADMISSIONS:
             turn.note("runweave.uncited", 0)
             return None
-        if (refused := turn.notes.get("runweave.uncited", 0)) >= self._retries:
+        if (refused := turn.notes.get("runweave.uncited", 0)) >= self._retries or turn.is_last:
             turn.note("runweave.uncited", 0)  # for the next question
-            raise UnsupportedAnswer(
-                f"The model's answer was refused {refused + 1} time(s), last because "
-                f"{checked.problem}. Reword the question, or use another model."
-            )
+            try:
+                turn.answer_with(DONT_KNOW)
+            except OutputError:
+                raise UnsupportedAnswer(
+                    f"The model's answer was refused {refused + 1} time(s), last because "
+                    f"{checked.problem}. Reword the question, or use another model."
+                ) from None
+            return None
         turn.note("runweave.uncited", refused + 1)
         return (
             f"That answer is refused, because {checked.problem}. Answer in the words of passages "

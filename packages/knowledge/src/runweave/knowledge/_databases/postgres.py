@@ -13,7 +13,7 @@ from runweave.core import InvalidInput, StorageError
 
 from .._errors import library
 from .._ranking.fusion import Ranking
-from .._ranking.vectors import Vectors
+from .._ranking.vectors import Vectors, as_array
 from .._values import Block, Hit, Labels
 from .protocol import FORMAT, Document, Embedding, File, hit_of, require_embedding, require_format
 
@@ -53,6 +53,19 @@ SELECT row, sum(
 FROM matches, totals WHERE file IN (SELECT file FROM kb.files WHERE labels @> $2::text::jsonb)
 GROUP BY row ORDER BY score DESC, row LIMIT $3
 """
+# The same, but a phrase counts once in a passage.
+_BY_PHRASES = """
+WITH totals AS (SELECT sum(passages)::float8 AS n, sum(terms)::float8 AS terms FROM kb.files),
+matches AS (
+    SELECT row, file, terms, count(*) OVER (PARTITION BY phrase)::float8 AS df
+    FROM unnest($1::text[]) AS phrase
+    JOIN kb.passages ON words @@ phraseto_tsquery('kb.words', phrase))
+SELECT row, sum(
+    ln(1 + (n - df + 0.5) / (df + 0.5)) / (1.3 + 0.9 * matches.terms * n / totals.terms)
+)::float4 AS score
+FROM matches, totals WHERE file IN (SELECT file FROM kb.files WHERE labels @> $2::text::jsonb)
+GROUP BY row ORDER BY score DESC, row LIMIT $3
+"""
 _NEAREST = """
 SELECT row, -distance FROM (
     SELECT content, vector <#> $1::real[]::vector AS distance FROM kb.vectors
@@ -72,18 +85,23 @@ SELECT set_config('search_path', extnamespace::regnamespace::text, true)
 FROM pg_extension WHERE extname = 'vector'
 """
 _MAX_INDEXED_DIMENSIONS = 2000
-_BAD_URL = (
-    "The index's URL must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with each "
-    "of @ / ? # in a password percent-encoded."
-)
+_CONNECT_SECONDS = 60
+# One writer at a time, as in SQLite. It may pause between statements to prepare a large file.
+_LOCK = """
+SELECT set_config('idle_in_transaction_session_timeout', '60s', true),
+    pg_advisory_xact_lock(hashtext($1))
+"""
 
 
 class Postgres:
     def __init__(self, url: str, schema: str) -> None:
         if not re.fullmatch("[a-z_][a-z0-9_]{0,62}", schema):
             raise InvalidInput(f"The schema {schema!r} must be of a to z, digits and underscores.")
-        self._url, self._schema = url, schema
-        self._asyncpg = library("asyncpg", "postgres")
+        library("runweave.store_postgres", "postgres")
+        from runweave.store_postgres.extend import Connector, without_secrets
+
+        self._schema, self._asyncpg = schema, library("asyncpg", "postgres")
+        self._connector = Connector(url, f"The index {without_secrets(url, 'index')}")
 
     def _sql(self, statement: str) -> str:
         return statement.replace("kb.", f'"{self._schema}".')
@@ -91,9 +109,13 @@ class Postgres:
     @asynccontextmanager
     async def _transaction(self, *, writes: bool = False) -> AsyncIterator[Any]:
         try:
-            async with self._pool.acquire() as db, db.transaction():
-                if writes:  # one writer at a time, as in SQLite
-                    await db.execute("SELECT pg_advisory_xact_lock(hashtext($1))", self._schema)
+            async with (
+                self._pool.acquire(timeout=_CONNECT_SECONDS) as db,
+                db.transaction(isolation="read_committed"),
+            ):
+                await self._connector.apply_settings(db)
+                if writes:
+                    await db.execute(_LOCK, self._schema)
                 yield db
         except (self._asyncpg.PostgresError, self._asyncpg.InterfaceError, OSError) as error:
             cause = getattr(error, "message", None) or type(error).__name__
@@ -105,9 +127,7 @@ class Postgres:
             return list(await db.fetch(self._sql(statement), *values))
 
     async def open(self) -> None:
-        self._pool = await self._asyncpg.create_pool(
-            self._url, min_size=0, max_size=8, statement_cache_size=0
-        )
+        self._pool = await self._connector.pool(8)
         try:
             if not await self._exists():
                 async with self._transaction(writes=True) as db:
@@ -119,7 +139,7 @@ class Postgres:
         except BaseException as error:
             self._pool.terminate()
             if type(error) is ValueError:  # the driver's text may hold a part of the password
-                raise InvalidInput(_BAD_URL) from None
+                raise InvalidInput("The index's URL cannot be read. Check its options.") from None
             raise
 
     async def _exists(self) -> bool:
@@ -203,6 +223,13 @@ class Postgres:
         )
         return int((await self._fetch(sql))[0][0])
 
+    async def first_embedded(self) -> "tuple[Block, Vectors] | None":
+        found = await self._fetch(
+            "SELECT block, vector::real[] FROM kb.passages JOIN kb.vectors USING (content) "
+            "ORDER BY row LIMIT 1"
+        )
+        return next(((Block.from_json(json.loads(b)), as_array([v])[0]) for b, v in found), None)
+
     async def add_vectors(self, embedder: str, contents: Sequence[str], vectors: Vectors) -> None:
         given = Embedding(embedder, vectors.shape[1])
         insert = "INSERT INTO kb.vectors VALUES ($1, $2::real[]::vector) ON CONFLICT DO NOTHING"
@@ -234,6 +261,10 @@ class Postgres:
 
     async def by_words(self, terms: Sequence[str], labels: Labels, limit: int) -> Ranking:
         found = await self._fetch(_BY_WORDS, " ".join(terms), json.dumps(labels), limit)
+        return [(row, score) for row, score in found]
+
+    async def by_phrases(self, phrases: Sequence[str], labels: Labels, limit: int) -> Ranking:
+        found = await self._fetch(_BY_PHRASES, list(phrases), json.dumps(labels), limit)
         return [(row, score) for row, score in found]
 
     async def by_vector(self, vector: Vectors, labels: Labels, limit: int) -> Ranking:

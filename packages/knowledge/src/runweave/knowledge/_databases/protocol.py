@@ -79,10 +79,16 @@ class Database(Protocol):
 
     async def count_unembedded(self) -> int: ...
 
+    async def first_embedded(self) -> "tuple[Block, Vectors] | None":
+        """Give the oldest passage that has a vector, and that vector."""
+
     async def add_vectors(self, embedder: str, contents: Sequence[str], vectors: Vectors) -> None:
         """Store vectors. Raises `EmbedderChanged` unless they are of the stored kind."""
 
     async def by_words(self, terms: Sequence[str], labels: Labels, limit: int) -> Ranking: ...
+
+    async def by_phrases(self, phrases: Sequence[str], labels: Labels, limit: int) -> Ranking:
+        """Rank by terms that stand side by side, on the same scale as `by_words`."""
 
     async def by_vector(self, vector: Vectors, labels: Labels, limit: int) -> Ranking: ...
 

@@ -217,6 +217,15 @@ class Sqlite:
     def count_unembedded(self) -> int:
         return int(self._one(f"SELECT count(DISTINCT content) FROM passages WHERE {_UNEMBEDDED}"))
 
+    @_reads
+    def first_embedded(self) -> "tuple[Block, Vectors] | None":
+        import numpy as np
+
+        sql = "SELECT block, vector FROM passages CROSS JOIN vectors USING (content) ORDER BY row"
+        if (found := self._db.execute(f"{sql} LIMIT 1").fetchone()) is None:
+            return None
+        return Block.from_json(json.loads(found[0])), np.frombuffer(found[1], "<f4")
+
     @_writes
     def add_vectors(self, embedder: str, contents: Sequence[str], vectors: Vectors) -> None:
         require_embedding(self._embedding(), given := Embedding(embedder, vectors.shape[1]))
@@ -230,8 +239,10 @@ class Sqlite:
         rows, values = _rows_with(labels)
         # The plus keeps SQLite from running the whole match once for each allowed row.
         where = f"WHERE +rowid IN ({rows})" if labels else ""
-        sql = f"SELECT rowid, bm25(words) FROM words(?) {where} ORDER BY 2, 1 LIMIT ?"
+        sql = f"SELECT rowid, -bm25(words) FROM words(?) {where} ORDER BY 2 DESC, 1 LIMIT ?"
         return self._db.execute(sql, [any_of(terms), *values, limit]).fetchall()
+
+    by_phrases = by_words  # to FTS5 a phrase is one more term
 
     @_reads
     def by_vector(self, vector: Vectors, labels: Labels, limit: int) -> Ranking:

@@ -8,7 +8,7 @@ import re
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from zlib import crc32
 
 from .._values import Block
@@ -22,7 +22,7 @@ _BREAKS = [
 
 def passages(blocks: Iterable[Block], size: int) -> Iterator[Block]:
     """Give passages of at most `size` characters. None crosses a heading, page or sheet."""
-    filled = (block for block in blocks if block.text.strip())
+    filled = _without_bare_headings(block for block in blocks if block.text.strip())
     for (_, columns), section in groupby(filled, lambda block: (block.section, block.columns)):
         run: list[Block] = []
         for block in section:
@@ -32,6 +32,14 @@ def passages(blocks: Iterable[Block], size: int) -> Iterator[Block]:
                 run = []
         if run:
             yield from _passages_of(run, size)
+
+
+def _without_bare_headings(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Leave out a heading that a subheading follows at once. The passages below have its words."""
+    for block, following in pairwise(chain(blocks, [Block("")])):
+        is_heading = block.text.strip("#=- \n") == block.heading.rpartition(" > ")[2]
+        if not (is_heading and following.heading.startswith(f"{block.heading} > ")):
+            yield block
 
 
 def _passages_of(blocks: Sequence[Block], size: int) -> Iterator[Block]:

@@ -101,6 +101,10 @@ def read_html(text: str, *, between_cells: str = " | ") -> Iterator[Block]:
     except ParserRejectedMarkup:
         raise DocumentError("its HTML cannot be parsed.") from None
     headings, line, header = Headings(), 1, ""
+    title, first = page.find("title"), page.find("h1")
+    if title and title.parent and title.parent.name != "svg":  # it may alone name the subject
+        is_repeated = first and first.get_text().split() == title.get_text().split()
+        headings.enter(0, "" if is_repeated else title.get_text())
     for tag, content in _runs_of_text(page, between_cells):
         name, line = (tag.name, tag.sourceline or line) if tag else ("", line)
         header = "" if name == "table" else header

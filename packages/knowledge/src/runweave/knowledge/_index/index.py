@@ -25,12 +25,12 @@ from .._documents.reading import Loader, Reader
 from .._errors import EmbedderChanged, library, require_count
 from .._local.models import LocalEmbedder
 from .._ranking.embedding import embed, name_of, paid_by, require_price
-from .._ranking.vectors import Vectors, as_array
+from .._ranking.vectors import Vectors, as_array, is_same
 from .._values import Hit, Labels, checked_labels
 from .effects import recorded
-from .scan import Scan, storable_name
-from .search import RERANKED, Reranker, find, rerank
-from .sync import Progress, SyncReport, sync_files, sync_vectors
+from .scan import Scan, in_context, storable_name
+from .search import Reranker, find
+from .sync import Progress, SyncReport, has_labels, sync_files, sync_vectors
 
 _MAX_QUERY = 10_000
 
@@ -70,13 +70,13 @@ class Index:
         self._loaders, self._passage_size = loaders, passage_size
         self._capability = Capability(name, kind="resource", effect="read_only")
         self._database, self._open = _database_at(os.fspath(location), name), False
-        self._writing = anyio.Lock()
+        self._writing, self._vectors_are_ours = anyio.Lock(), False
 
     async def __aenter__(self) -> Self:
         if self._open:
             raise InvalidInput("The index is open already. Share it, or make another.")
         await self._database.open()
-        self._open = True
+        self._open, self._vectors_are_ours = True, False
         return self
 
     async def __aexit__(self, *raised: object) -> None:
@@ -143,16 +143,17 @@ class Index:
         db = self._db
         async with self._writing:
             stored = {file.path: file for file in await db.files(scan.folder)}
-            if unlabelled and any(file.labels for file in stored.values()):
+            if unlabelled and await has_labels(db, scan.folder):
                 raise InvalidInput(
                     f"The files of {root} have labels. Give them again, or remove the folder first."
                 )
             report = await sync_files(db, root, scan, stored, progress)
             if (embedder := self._embedder) is not None:
                 name, vectors_of = name_of(embedder), partial(self._embed, embedder)
-                report.embedder_changed = await self.embedded_by() not in (None, name)
+                report.embedder_changed = (before := await self.embedded_by()) not in (None, name)
                 anew = reembed or report.embedder_changed
                 report.embedded = await sync_vectors(db, name, vectors_of, progress, anew=anew)
+                self._vectors_are_ours |= bool(report.embedded) and (anew or before is None)
         return report
 
     async def _embed(self, embedder: Embedder, texts: list[str], query: bool = False) -> Vectors:
@@ -216,10 +217,23 @@ class Index:
         if not (limit and query.strip()):
             return []
         vector = await self._vector_of(query)
-        if self._reranker is None:
-            return await find(db, query, vector, labels, limit)
-        hits = await find(db, query, vector, labels, max(limit, RERANKED))
-        return (await rerank(self._reranker, query, hits))[:limit] if hits else []
+        return await find(db, query, vector, labels, limit, self._reranker, self._check_vectors)
+
+    async def _check_vectors(self) -> None:
+        """Embed a stored passage again, once, since a model can change and keep its name."""
+        if self._vectors_are_ours or self._embedder is None:
+            return
+        if (sample := await self._db.first_embedded()) is None:
+            return
+        texts, stored = [in_context(sample[0])], sample[1]
+        [now] = await self._embed(self._embedder, texts)
+        # An embedder that does not even agree with itself cannot be judged.
+        if not is_same(now, stored) and is_same(now, (await self._embed(self._embedder, texts))[0]):
+            raise EmbedderChanged(
+                f"{name_of(self._embedder)} no longer gives the vectors that the index has, so its "
+                "model has changed. Go back to the first, or call `sync(folder, reembed=True)`."
+            )
+        self._vectors_are_ours = True
 
     async def _vector_of(self, query: str) -> "Vectors | None":
         if self._embedder is None:

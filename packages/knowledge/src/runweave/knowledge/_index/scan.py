@@ -17,7 +17,7 @@ from .._errors import DocumentError
 from .._ranking.words import terms
 from .._values import Block
 
-_READING = 2  # raise it when files are read or cut in another way, so that all are read again
+_READING = 3  # raise it when files are read or cut in another way, so that all are read again
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,17 @@ async def sync_files(
     return report
 
 
+async def has_labels(db: Database, folder: str) -> bool:
+    """Say whether a file below a folder has labels, whichever folder it was synced with."""
+    root = Path(folder)
+    for other in await db.folders():
+        if root.is_relative_to(other) or Path(other).is_relative_to(root):
+            labelled = (Path(other, file.path) for file in await db.files(other) if file.labels)
+            if any(path.is_relative_to(root) for path in labelled):
+                return True
+    return False
+
+
 async def _drop_earlier_places(db: Database, folder: str, report: SyncReport) -> None:
     """Drop another path to this folder, and a folder that is gone and had mostly the same files."""
     for other in await db.folders():

@@ -95,7 +95,11 @@ def _embed(prefix: str, network: Network, texts: list[str]) -> Any:
 
 
 class LocalReranker(_LocalModel):
-    """Reranks with a cross-encoder on this machine's CPU. `model` is as for `LocalEmbedder`."""
+    """Reranks with a cross-encoder on this machine's CPU. `model` is as for `LocalEmbedder`.
+
+    A small model errs on texts unlike those that it learnt from, so an index fuses its order with
+    the search's own. With `fused=False` it has the last word.
+    """
 
     _usual_tokens = 512
 
@@ -104,8 +108,10 @@ class LocalReranker(_LocalModel):
         model: str | os.PathLike[str] = "cross-encoder/ms-marco-MiniLM-L6-v2",
         *,
         max_tokens: int | None = None,
+        fused: bool = True,
     ) -> None:
         super().__init__(model, max_tokens)
+        self.fused = fused
 
     async def rerank(self, query: str, texts: Sequence[str]) -> list[float]:
         """Return a score from 0 to 1 for how well each text answers the query."""

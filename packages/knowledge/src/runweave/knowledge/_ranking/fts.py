@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from .fusion import exact_first
-from .words import is_code, query_terms, terms
+from .fusion import exact_first, with_phrases
+from .words import is_code, query_phrases, query_terms, terms
 
 CREATE_WORDS = "CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter ascii')"
 
@@ -24,6 +24,7 @@ def rank_texts(query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
     with _table_of(texts) as db:
         if not (found := _bm25(db, wanted)):
             return []
+        found = dict(with_phrases([*found.items()], [*_bm25(db, query_phrases(query)).items()]))
         most, exact = max(found.values()), _bm25(db, [term for term in wanted if is_code(term)])
         scores = exact_first({index: score / most for index, score in found.items()}, exact)
         order = sorted(scores, key=lambda index: (-scores[index], index))

@@ -1,4 +1,4 @@
-"""Reciprocal rank fusion, which needs no common scale for the rankings' scores."""
+"""Joins rankings. Those with no common scale are fused by reciprocal rank."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -8,6 +8,17 @@ Ranking = Sequence[tuple[int, float]]
 
 DEPTH = 100
 _K = 60
+_PHRASE_SHARE = 0.15  # what Metzler and Croft's sequential dependence model gives to neighbours
+
+
+def with_phrases(words: Ranking, phrases: Ranking) -> Ranking:
+    """Move up the rows in which the query's words stand together. Both scores are BM25's."""
+    together = dict(phrases)
+    mixed = (
+        (row, (1 - _PHRASE_SHARE) * score + _PHRASE_SHARE * together.get(row, 0))
+        for row, score in words
+    )
+    return sorted(mixed, key=lambda scored: -scored[1])
 
 
 def fuse(rankings: Sequence[Ranking]) -> dict[int, float]:

@@ -17,6 +17,11 @@ def as_array(rows: Sequence[Sequence[float]]) -> Vectors:
     return array
 
 
+def is_same(one: Vectors, other: Vectors) -> bool:
+    """Say whether two vectors of length 1 differ by no more than hardware or rounding explains."""
+    return bool(((one - other) ** 2).sum() < 0.1)  # a cosine above 0.95
+
+
 def nearest(
     vectors: Vectors, wanted: Vectors, limit: int, among: "NDArray[np.intp] | None" = None
 ) -> list[tuple[int, float]]:

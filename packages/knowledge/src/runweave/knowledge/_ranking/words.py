@@ -10,6 +10,7 @@ from functools import cache
 from itertools import pairwise
 
 MAX_QUERY_TERMS = 256
+_MAX_PHRASES = 32
 _LONGEST_TERM = 100
 
 _HAN = "\u3400-\u9fff\U00020000-\U000323af"
@@ -20,11 +21,15 @@ _OPTIONAL = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u06
 _ASCII_WORD = re.compile("[a-z0-9]+")
 _COMPOUND = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?:[-_./][a-z0-9]+)+")
 _DIGIT = re.compile("[0-9]")
+# The usual stop words, less those that turn a meaning round, as "not" and "off" do.
 _COMMON = frozenset(
-    """a about all also am an and any are as at be been being but by can could did do does for from
-    get had has have how i if in into is it its many may me might much must my of on or our s shall
-    should so some such than that the their them then there these they this those to us was we were
-    what when where which who whom why will with would you your""".split()  # noqa: SIM905
+    """a about above after again against all also am an and any are as at be because been before
+    being below between both but by can could did do does doing during each few for from further get
+    had has have having he her here hers him his how i if in into is it its itself just many may me
+    might more most much must my now of on once only or other our over own s same shall she should
+    so some such than that the their them themselves then there these they this those through to too
+    under until us very was we were what when where which while who whom why will with would you
+    your""".split()  # noqa: SIM905
 )
 
 
@@ -60,6 +65,13 @@ def query_terms(query: str) -> list[str]:
     acronyms = set() if query.isupper() else set(re.findall(r"\b[A-Z]{2,}\b", query))
     telling = [term for term in found if term not in _COMMON or term.upper() in acronyms]
     return (telling or found)[:MAX_QUERY_TERMS]
+
+
+def query_phrases(query: str) -> list[str]:
+    """Give each two of a query's terms that stand side by side, with a space between."""
+    wanted = set(query_terms(query))
+    pairs = (pair for pair in pairwise(terms(query)) if wanted.issuperset(pair))
+    return list(dict.fromkeys(map(" ".join, pairs)))[:_MAX_PHRASES]
 
 
 def is_code(term: str) -> bool:
