@@ -91,7 +91,8 @@ class RunRecord:
         if run.is_cancelling or (run.status == "cancelled" and not inbox):
             for _, span in root.walk():
                 span.status = "cancelled" if span.status == "waiting" else span.status
-        root.status = "cancelling" if run.is_cancelling else run.status
+        if run.is_cancelling and run.status != "running":
+            root.status = "cancelling"
         info = await get_job(store, id) if job else None
         input, result = await input_and_result(store, run, root, job)
         return cls(
