@@ -24,61 +24,77 @@ _NAMES_PER_QUERY = 400
 # an op does not use are 0, which Python binds three times as fast as None.
 _Row = namedtuple(
     "_Row",
-    "op name id status start length token until owner kind root summary created updated seq entry",
-    defaults=(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0),
+    "op name id status start length token until owner kind root summary created updated",
+    defaults=(0,) * 13,
 )
 _STAGE = f"INSERT INTO staged VALUES ({', '.join('?' * len(_Row._fields))})"
+_STATE = "s.id, s.status, s.start, s.length, l.token, l.until, l.owner"
 _JOIN = """
     LEFT JOIN runweave_streams s ON op = 'read stream' AND s.name = r.name
     LEFT JOIN runweave_leases l ON op = 'read lease' AND l.name = r.name
 """
-_STATE = "s.id, s.status, s.start, s.length, l.token, l.until, l.owner"
+
+# What each op does, as the body of a trigger on its row. Statements over the whole of `staged`
+# would each build a temporary table, which costs more than all the rest of a small commit.
+_OPS = {
+    "read stream": f"""
+        SELECT RAISE(ABORT, '{STALE}') FROM (SELECT 1) LEFT JOIN runweave_streams ON name = new.name
+        WHERE (id, status, start, length) IS NOT (new.id, new.status, new.start, new.length)
+    """,
+    "read lease": f"""
+        SELECT RAISE(ABORT, '{STALE}') FROM (SELECT 1) LEFT JOIN runweave_leases ON name = new.name
+        WHERE (token, until, owner) IS NOT (new.token, new.until, new.owner)
+    """,
+    "drop": """
+        DELETE FROM runweave_entries WHERE stream = new.id;
+        DELETE FROM runweave_streams WHERE id = new.id
+    """,
+    "create": """
+        INSERT INTO runweave_streams
+            (name, kind, root, status, summary, start, length, created, updated)
+        VALUES (new.name, new.kind, new.root, new.status, new.summary, new.start, new.length,
+            new.created, new.updated)
+    """,
+    "update": """
+        UPDATE runweave_streams SET summary = coalesce(new.summary, summary), start = new.start,
+            length = new.length, updated = coalesce(new.updated, updated)
+        WHERE id = new.id
+    """,
+    "status": "UPDATE runweave_streams SET status = new.status WHERE id = new.id",
+    "trim": "DELETE FROM runweave_entries WHERE stream = new.id AND seq < new.start",
+    "lease": """
+        DELETE FROM runweave_leases WHERE name = new.name;
+        INSERT INTO runweave_leases
+            SELECT new.name, new.token, new.until, new.owner WHERE new.token NOT NULL
+    """,
+}
+_TRIGGERS = "".join(
+    f"CREATE TEMP TRIGGER \"{op}\" INSTEAD OF INSERT ON apply_row WHEN new.op = '{op}'"
+    f" BEGIN {body}; END;"
+    for op, body in _OPS.items()
+)
 
 # All of this is private to one connection, and none of it is stored in the file.
 SET_UP = f"""
     PRAGMA temp_store = MEMORY;
     CREATE TEMP TABLE staged ({", ".join(_Row._fields)});
-    PRAGMA temp.secure_delete = OFF;  -- or emptying it would copy it all to a journal
-    CREATE INDEX temp.staged_by_op ON staged (op, name);
-    -- SQLite would copy the entries first if it had to sort them, or if their trigger read their
-    -- table. Hence the `+`, and a trigger of their own.
+    CREATE TEMP TABLE staged_entries (name, seq, entry);
+    PRAGMA temp.secure_delete = OFF;  -- or emptying them would copy it all to a journal
+    CREATE TEMP VIEW apply_row AS SELECT * FROM staged;
+    {_TRIGGERS}
+    -- SQLite would copy the entries first if their trigger read their table. Hence their own.
     CREATE TEMP VIEW add_entries AS SELECT 1;
     CREATE TEMP TRIGGER add_entries INSTEAD OF INSERT ON add_entries BEGIN
         INSERT INTO runweave_entries
-            SELECT s.id, seq, entry FROM staged r CROSS JOIN runweave_streams s USING (name)
-            WHERE +op = 'entry' ORDER BY r.rowid;
+            SELECT s.id, seq, entry FROM staged_entries r CROSS JOIN runweave_streams s USING (name)
+            ORDER BY r.rowid;
     END;
     CREATE TEMP VIEW apply_staged AS SELECT 1;
     CREATE TEMP TRIGGER apply_staged INSTEAD OF INSERT ON apply_staged BEGIN
-        SELECT RAISE(ABORT, '{STALE}') FROM staged r {_JOIN}
-            WHERE op IN ('read stream', 'read lease')
-            AND ({_STATE}) IS NOT (r.id, r.status, r.start, r.length, r.token, r.until, r.owner);
-
-        DELETE FROM runweave_entries WHERE stream IN (SELECT id FROM staged WHERE op = 'drop');
-        DELETE FROM runweave_streams WHERE id IN (SELECT id FROM staged WHERE op = 'drop');
-        INSERT INTO runweave_streams
-                (name, kind, root, status, summary, start, length, created, updated)
-            SELECT name, kind, root, status, summary, start, length, created, updated
-            FROM staged WHERE op = 'create' ORDER BY rowid;
-        UPDATE runweave_streams SET (summary, start, length, updated) = (
-            SELECT coalesce(summary, runweave_streams.summary), start, length,
-                coalesce(updated, runweave_streams.updated)
-            FROM staged WHERE op = 'update' AND name = +runweave_streams.name
-        ) WHERE id IN (SELECT id FROM staged WHERE op = 'update');
-        UPDATE runweave_streams SET status = (
-            SELECT status FROM staged WHERE op = 'status' AND name = +runweave_streams.name
-        ) WHERE id IN (SELECT id FROM staged WHERE op = 'status');
-
-        DELETE FROM runweave_entries WHERE rowid IN (
-            SELECT e.rowid FROM staged r CROSS JOIN runweave_entries e
-            WHERE op = 'trim' AND e.stream = r.id AND e.seq < r.start
-        );
+        INSERT INTO apply_row SELECT * FROM staged ORDER BY rowid;
         INSERT INTO add_entries VALUES (1);
-
-        DELETE FROM runweave_leases WHERE name IN (SELECT name FROM staged WHERE op = 'lease');
-        INSERT INTO runweave_leases
-            SELECT name, token, until, owner FROM staged WHERE op = 'lease' AND token NOT NULL;
         DELETE FROM staged;
+        DELETE FROM staged_entries;
     END
 """
 
@@ -88,12 +104,12 @@ class Committer:
 
     def __init__(self, owners: Owners, clock: Clock) -> None:
         self._owners, self._clock = owners, clock
-        self._staged = False  # whether a failed try may have left rows in `staged`
+        self._staged = False  # whether a failed try may have left rows staged
 
     def commit(self, db: sqlite3.Connection, group: Group) -> None:
         is_dead = self._owners.is_dead
         if self._staged:
-            db.execute("DELETE FROM staged")
+            db.executescript("DELETE FROM staged; DELETE FROM staged_entries")
         read = _read(db, group)
         streams = [r for r in read if r.id is not None]
         group.decide(
@@ -105,6 +121,7 @@ class Committer:
         read = [r for r in read if r.id is None or r.name in group.changed or r.id in group.dropped]
         self._staged = True
         db.executemany(_STAGE, [*read, *_changes(group, self._owners.me)])
+        db.executemany("INSERT INTO staged_entries VALUES (?, ?, ?)", _entries(group))
         db.execute("INSERT INTO apply_staged VALUES (1)")
         self._staged = False
 
@@ -126,18 +143,28 @@ def _read(db: sqlite3.Connection, group: Group) -> list[_Row]:
 def _changes(group: Group, me: str | None) -> Iterator[_Row]:
     yield from (_Row("drop", id=id) for id in group.dropped)
     for s in group.changed.values():
-        row = _Row(
-            "create" if s.id is None else "update", s.name, s.id, s.status, s.start, s.length
-        )
-        yield row._replace(
-            kind=s.kind, root=s.root, summary=s.summary, created=s.created, updated=s.updated
+        state = s.name, s.id, s.status, s.start, s.length
+        yield _Row(
+            "create" if s.id is None else "update",
+            *state,
+            kind=s.kind,
+            root=s.root,
+            summary=s.summary,
+            created=s.created,
+            updated=s.updated,
         )
         if s.status_changed:  # apart, since setting the column rewrites its index, changed or not
-            yield row._replace(op="status")
+            yield _Row("status", *state)
         if s.trimmed:
-            yield row._replace(op="trim")
-        for seq, entry in enumerate(s.rows, s.length - len(s.rows)):
-            yield _Row("entry", s.name, seq=seq, entry=entry)
+            yield _Row("trim", *state)
     for name, held in group.leased.items():
         token, until = held or (None, None)
         yield _Row("lease", name, token=token, until=until, owner=me)
+
+
+def _entries(group: Group) -> list[tuple[str, int, str]]:
+    return [
+        (s.name, seq, entry)
+        for s in group.changed.values()
+        for seq, entry in enumerate(s.rows, s.length - len(s.rows))
+    ]
