@@ -28,6 +28,7 @@ from runweave.model import (
 
 from ._content import CaptureLevel, request_content, response_content
 from ._metrics import Metrics
+from ._providers import Providers
 from ._spans import MAX_NAME, Attributes, clip, harmless, known, mark_failed
 
 _ROUTE = "runweave.model.route"
@@ -43,6 +44,7 @@ class Observer:
     parent: Callable[[RunId | None], Context | None]
     capture: CaptureLevel
     error_messages: bool
+    providers: Providers
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +70,7 @@ class TracedModel:
 
     def generate(self, request: Request, context: CallContext) -> Batches:
         by = context.by if isinstance(context, _Observed) else ()
-        if self._observer in by:
+        if self._observer in by or not self._observer.providers.are_set_up():
             return self._model.generate(request, context)
         given = {name: getattr(context, name) for name in _FIELDS}
         return self._traced(request, _Observed(**given, by=(*by, self._observer)))

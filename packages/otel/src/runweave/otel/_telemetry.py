@@ -15,6 +15,7 @@ from ._gauges import Gauges, Reading
 from ._journal import Tracker
 from ._metrics import Metrics
 from ._model import Observer, TracedModel
+from ._providers import Providers
 
 _SCOPE = "runweave.otel"
 
@@ -26,6 +27,7 @@ class Telemetry(ModelWrapper):
     they call. It uses the global providers unless given others, and installs no exporter. One
     object serves any number of runs, on any threads, and never fails one. It must be told of each
     event in the task that caused it, not through a queue: that is where the span becomes current.
+    A run that starts before any SDK is set up is not observed, which costs next to nothing.
 
     No signal holds content, unless `capture` puts it on the spans of model calls. Nor does any hold
     the text of an error, unless `error_messages` is set.
@@ -48,12 +50,18 @@ class Telemetry(ModelWrapper):
         self._meter = get_meter(_SCOPE, meter_provider=meter_provider)
         self._gauges: Gauges | None = None
         metrics = Metrics(self._meter)
+        self._providers, self._is_on = Providers(tracer_provider, meter_provider), False
         self._tracker = Tracker(tracer, metrics, error_messages)
-        self._observer = Observer(tracer, metrics, self._tracker.parent, capture, error_messages)
+        self._observer = Observer(
+            tracer, metrics, self._tracker.parent, capture, error_messages, self._providers
+        )
 
     def append(self, event: Event) -> None:
         """Observe one event of a run."""
-        self._tracker.see(event)
+        if not self._is_on and event.type == "run.started":
+            self._is_on = self._providers.are_set_up()
+        if self._is_on:
+            self._tracker.see(event)
 
     def set_gauges(self, readings: Iterable[Reading]) -> None:
         """Replace the readings of the metrics `runweave.store.*`, as `runweave.ops.monitor` does.
