@@ -29,6 +29,7 @@ from .canonical import canonical
 from .compare import differences
 from .exact_form import ADVICE, UnrelatedClass, from_exact, to_exact
 from .json_form import (
+    SCALARS,
     Path,
     ValueRefused,
     fix_json,
@@ -334,7 +335,7 @@ class Codec:
     @staticmethod
     def count_secrets(value: Any) -> int:
         """Count the secrets in a value, however deep."""
-        return sum(1 for _ in secrets_in(value))
+        return 0 if type(value) in SCALARS else sum(1 for _ in secrets_in(value))
 
 
 def _split(stored: Any, notes: Notes, path: tuple[str, ...] = ()) -> Any:

@@ -12,7 +12,8 @@ from typing import Any, Protocol, Self
 
 from .._values.errors import BudgetExceeded, InvalidInput
 from .._values.ids import new_id
-from .budget import Amounts, Budget, Usage
+from .._values.json import JsonObject
+from .budget import Amounts, Budget, Usage, amounts_to_json
 
 _METER = "budget.meter"  # tells apart limits that are equal, or whose owners share a name
 
@@ -90,6 +91,10 @@ class Meter:
         """What has been spent here and below."""
         with self._lock:
             return Usage._of(dict(self._used))
+
+    def _used_json(self) -> JsonObject:
+        with self._lock:
+            return amounts_to_json(self._used)
 
     @property
     def reserved(self) -> Usage:

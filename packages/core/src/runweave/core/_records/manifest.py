@@ -13,7 +13,7 @@ from typing import Self
 
 from .._storage.checksums import Chain, damaged, is_sealed, read_stream, require_format
 from .._storage.protocol import Append, Header, Store
-from .._values.json import dump_json, load_entry
+from .._values.json import JsonObject, load_entry
 from .control import control_stream
 from .journal import run_stream
 
@@ -63,19 +63,22 @@ class Manifest:
 
     def seal(self, appends: Sequence[Append]) -> Sequence[Append]:
         """Add checksums to the appends of one commit, one of which is to `run:ID`."""
-        [journal] = (append for append in appends if append.stream == self._journal)
+        journal = None
         for append in appends:
-            if append is not journal:
+            if append.stream == self._journal:
+                journal = append
+            else:
                 self._seal(append, counted=append.kind != "control")
-        journal.summary = dump_json(load_entry(journal.summary or "{}") | {_TOTALS: self._totals})
-        self._seal(journal, counted=False)
+        assert journal is not None
+        summary = load_entry(journal.summary or "{}") | {_TOTALS: self._totals}
+        self._seal(journal, counted=False, summary=summary)
         return appends
 
-    def _seal(self, append: Append, *, counted: bool) -> None:
+    def _seal(self, append: Append, *, counted: bool, summary: JsonObject | None = None) -> None:
         chain = self._chains.get(append.stream) or Chain(append.stream, length=append.expected)
         self._count(chain, -1)
         chain.counted = counted
-        self._keep(chain.seal(append))
+        self._keep(chain.seal(append, summary=summary))
 
     def _keep(self, chain: Chain) -> None:
         self._chains[chain.stream] = chain

@@ -104,15 +104,23 @@ class Summary:
         }
         if self.metadata_at is not None:
             stored["metadata_at"] = self.metadata_at
-        rare: JsonObject = {"forfeited": self.forfeited.to_json(), "accounts": self.child_budgets}
-        rare |= {"account": self.account, "labels": self.labels}
+        if self.forfeited._amounts:
+            stored["forfeited"] = self.forfeited.to_json()
+        if self.child_budgets:
+            stored["accounts"] = True
+        if self.account:
+            stored["account"] = self.account
+        if self.labels:
+            stored["labels"] = self.labels
         if self.billed_elsewhere._amounts:
-            rare["billed_elsewhere"] = self.billed_elsewhere.to_json()
-        rare["failure"] = self.failure and self.failure.to_json()
-        if self.waits or self.wakes_at:
-            rare["waits"] = [wait.to_json() for wait in self.waits]
-            rare["wakes_at"] = self.wakes_at and self.wakes_at.isoformat()
-        return stored | {key: value for key, value in rare.items() if value}
+            stored["billed_elsewhere"] = self.billed_elsewhere.to_json()
+        if self.failure:
+            stored["failure"] = self.failure.to_json()
+        if self.waits:
+            stored["waits"] = [wait.to_json() for wait in self.waits]
+        if self.wakes_at:
+            stored["wakes_at"] = self.wakes_at.isoformat()
+        return stored
 
 
 def execution_of(header: Header) -> str:

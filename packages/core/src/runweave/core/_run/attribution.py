@@ -64,8 +64,9 @@ class Attribution:
         """
         if self._is_paid_above():
             return self._meter.reserved
-        below = self._spawned if self.marks.account is None else ()
-        return sum((meter.reserved for meter in below), _NOTHING)
+        if not self._spawned or self.marks.account is not None:
+            return _NOTHING
+        return sum((meter.reserved for meter in self._spawned), _NOTHING)
 
     def _note_spending(self, amounts: Amounts, model: str | None) -> None:
         self._summary.add_spending(Usage._of(amounts), self._clock.time(), model)

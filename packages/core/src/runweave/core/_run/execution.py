@@ -396,7 +396,7 @@ class Execution:
                 self._commit_fields["forfeited"] = summary.forfeited.to_json()
             stored, attributed = summary.to_json(), self._attribution.take_appends()
         time = events[0].micros if events else summary.time
-        entry = {"v": FORMAT, "time": time, "usage": summary.usage.to_json(), **self._commit_fields}
+        entry = {"v": FORMAT, "time": time, "usage": stored["usage"], **self._commit_fields}
         head = Append(
             run_stream(self.id), self._commits, kind=self._kind, root=self.id, status=self._status
         )

@@ -67,9 +67,16 @@ class Recorder:
             )
             self._sequence += 1
             if execution.store is not None:
-                self._store(event, (about or self)._held)
+                held = (about or self)._held
+                if held is None or held.events is None:
+                    execution._events.append(event)
+                else:
+                    execution._events += held.add(event)
             for journal in self._journals:
-                self._send_to_journal(journal, event)
+                try:
+                    journal.append(event)
+                except Exception as error:
+                    raise self._stop_for(event) from error
         return event
 
     def explain(self, event: Event | None, failure: Failure | None) -> None:
@@ -78,25 +85,13 @@ class Recorder:
             with self._execution._lock:
                 self._execution._failures.append([event.run_id, event.sequence, failure.to_json()])
 
-    def _store(self, event: Event, held: "_QuietBuffer | None") -> None:
-        if held is None or held.events is None:
-            self._execution._events.append(event)
-            return
-        held.events.append(event)
-        if event.type in _WORTH_STORING:
-            self._execution._events += held.events
-            held.events = None
-
-    def _send_to_journal(self, journal: Journal, event: Event) -> None:
-        try:
-            journal.append(event)
-        except Exception as error:
-            failure = ObservabilityError(
-                f"The journal refused the event {event.type!r}, so the run has stopped. "
-                "Nothing was undone; mend the journal and run again."
-            )
-            self._execution.cancellation.cancel(failure)
-            raise failure from error
+    def _stop_for(self, refused: Event) -> ObservabilityError:
+        failure = ObservabilityError(
+            f"The journal refused the event {refused.type!r}, so the run has stopped. "
+            "Nothing was undone; mend the journal and run again."
+        )
+        self._execution.cancellation.cancel(failure)
+        return failure
 
 
 class _QuietBuffer:
@@ -106,3 +101,12 @@ class _QuietBuffer:
 
     def __init__(self) -> None:
         self.events: list[Event] | None = []
+
+    def add(self, event: Event) -> list[Event]:
+        """Hold an event, or give all so far if it is one that must be stored."""
+        assert self.events is not None
+        self.events.append(event)
+        if event.type not in _WORTH_STORING:
+            return []
+        events, self.events = self.events, None
+        return events

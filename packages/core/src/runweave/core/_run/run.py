@@ -297,6 +297,8 @@ class Run:
 
     def policies(self, kind: type[P]) -> list[P]:
         """Give every policy of a type from here to the root, for rules that no child may lift."""
+        if not self._policies:
+            return []
         return [policy for policy in self._policies if isinstance(policy, kind)]
 
     def cancel(self) -> None:
@@ -332,7 +334,7 @@ class Run:
 
     def _charged(self) -> None:
         if self.recorder.on:
-            self.recorder.record("budget.updated", self.root.meter.usage.to_json())
+            self.recorder.record("budget.updated", self.root.meter._used_json())
 
     async def __aenter__(self) -> Self:
         if not self._is_open_early:

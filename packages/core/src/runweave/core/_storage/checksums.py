@@ -74,11 +74,13 @@ class Chain:
             raise damaged(stream, chain.first, f"entry {chain.first} is lost", what)
         return chain
 
-    def seal(self, append: Append, *, restart: bool = False) -> Self:
+    def seal(
+        self, append: Append, *, restart: bool = False, summary: JsonObject | None = None
+    ) -> Self:
         """Add checksums to an append's entries and summary, and give the end that follows it.
 
-        With `restart` the earlier entries no longer count, and may be deleted. Raises `Conflict`
-        if the append expects another length.
+        With `restart` the earlier entries no longer count, and may be deleted. A `summary`, which
+        must be JSON, stands in for the append's. Raises `Conflict` if it expects another length.
         """
         if append.expected != self.length:
             raise append.conflict(self.length)
@@ -92,8 +94,10 @@ class Chain:
             rows.append(f'{row[:-1]},"{_ENTRY_CRC}":"{crc}"}}')
         is_new = self.kind is None and self.root is None and not self.length
         kind, root = (append.kind, append.root) if is_new else (self.kind, self.root)
-        summary = self.summary if append.summary is None else load_entry(append.summary)
-        summary = {key: value for key, value in summary.items() if key != _HEADER_CRC}
+        if summary is None:
+            summary = self.summary if append.summary is None else load_entry(append.summary)
+        summary = dict(summary)
+        summary.pop(_HEADER_CRC, None)
         if "v" in summary:
             summary["v"] = FORMAT
         status = self.status if append.status is None else append.status

@@ -232,13 +232,11 @@ class _Driver:
     def _find(self) -> EffectRecord | None:
         ledger, call = self.ledger, self.claim.call
         record = ledger.record_of(call)
-        revised, own = call.key != self.request.key, (None, key_execution(self.run, call))
-        if record is None and not revised and call.key_execution not in own:
-            return (
-                ledger.effects[-1] if ledger.effects else None
-            )  # a person said that it is the same
         if record is None:
-            return None
+            if call.key_execution is None or call.key != self.request.key or not ledger.effects:
+                return None
+            is_own = call.key_execution == key_execution(self.run, call)
+            return None if is_own else ledger.effects[-1]  # a person said that it is the same
         stored = ledger.by_label.get(call.label or ())
         if stored is None or stored.record is not record:
             stored = ledger.call_of[record.number]
