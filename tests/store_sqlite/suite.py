@@ -48,6 +48,31 @@ class SqlStoreSuite(StoreSuite):
         async with make(clock=clock) as store:
             yield store
 
+    async def test_headers_read_together_are_each_callers_own(self, store):
+        await store.append([Append(f"s{n}", 0, summary={"n": n}) for n in range(0, 300, 2)])
+        given_up = asyncio.ensure_future(store.header("s0"))
+        reads = asyncio.gather(*(store.header(f"s{n}") for n in [0, *range(300)]))
+        asyncio.get_running_loop().call_soon(given_up.cancel)
+        twin, *headers = await reads
+        assert [h and h.summary["n"] for h in headers] == [None if n % 2 else n for n in range(300)]
+        assert twin == headers[0]
+        assert twin.summary is not headers[0].summary
+
+    async def test_a_name_that_cannot_be_read_fails_no_other_read(self, store):
+        await store.append([Append("a", 0)])
+        reads = store.header("a"), store.header("\ud800")
+        good, bad = await asyncio.gather(*reads, return_exceptions=True)
+        assert (good.stream, type(bad)) == ("a", InvalidInput)
+
+    async def test_a_read_that_was_given_up_leaves_no_task_after_closing(self, make):
+        tasks = asyncio.all_tasks()
+        async with make() as store:
+            await store.append([Append("a", 0)])
+            read = asyncio.ensure_future(store.header("a"))
+            await asyncio.sleep(0)
+            read.cancel()
+        assert asyncio.all_tasks() == tasks
+
     @pytest.mark.contract("K85")
     async def test_a_group_does_what_its_writes_would_do_in_turn(self, store, clock):
         rng, reference = random.Random(7), MemoryStore(clock=clock)

@@ -15,7 +15,6 @@ Invariants:
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
@@ -33,17 +32,12 @@ from .._values.errors import (
 from .._values.ids import new_id
 from .._values.json import JsonObject, load_entry
 from .checksums import damaged
+from .header_reads import HEADERS, HeaderReads, header_of
 from .locked import KEY_RING, has_key, missing_key
 from .protocol import Append, Header, Lease
 
 _LARGEST_GROUP = 128
 _NO_LIMIT = 2**63 - 1
-_LAST_TIME = 6e10  # as far as a datetime reaches
-_HEADERS = (
-    "SELECT name, kind, root, status, summary, start, length, created, updated, id"
-    " FROM runweave_streams WHERE "
-)
-_HEADER_TYPES = (str, str | None, str | None, str | None, str, int, int, float, float, int)
 
 
 @dataclass(slots=True)
@@ -208,6 +202,7 @@ class _Session:
         self.opening = opening
         self.users = 0
         self.is_plain = False
+        self.header_reads = HeaderReads(lambda sql, *args: opening.result().fetch(sql, *args))
         self._queue: list[_Write] = []
         self._unreleased: list[_Write] = []
         self._draining: asyncio.Task[None] | None = None
@@ -277,6 +272,7 @@ class _Session:
                 await asyncio.wait([self._draining])
         finally:
             await database.close()
+            await self.header_reads.close()
 
 
 class GroupStore(ABC):
@@ -402,8 +398,10 @@ class GroupStore(ABC):
 
     async def header(self, stream: str) -> Header | None:
         """As `Store.header`."""
-        rows = await self._fetch(_HEADERS + "name = ?", stream)
-        return _header(rows[0]) if rows else None
+        session = self._session()
+        await session.check_key()
+        row = await session.header_reads.row_of(stream)
+        return None if row is None else header_of(row)
 
     async def headers(
         self,
@@ -428,11 +426,11 @@ class GroupStore(ABC):
         }
         given = {test: value for test, value in tests.items() if value is not None}
         rows = await self._fetch(
-            f"{_HEADERS}{' AND '.join(given) or 'true'} ORDER BY id DESC LIMIT ?",
+            f"{HEADERS}{' AND '.join(given) or 'true'} ORDER BY id DESC LIMIT ?",
             *given.values(),
             _NO_LIMIT if limit is None else limit,
         )
-        return [_header(row) for row in rows]
+        return [header_of(row) for row in rows]
 
     async def statuses(self, low: str, high: str, limit: int) -> list[tuple[str, str, int]]:
         """As `Indexed.statuses`."""
@@ -451,16 +449,3 @@ def _entry(stream: str, offset: int, text: str) -> JsonObject:
         return load_entry(text)
     except CorruptData:
         raise damaged(stream, offset, f"entry {offset} is not a JSON object") from None
-
-
-def _header(row: Any) -> Header:
-    name, kind, root, status, summary, *rest = row
-    typed = all(map(isinstance, row, _HEADER_TYPES))  # SQLite's columns take any type
-    if typed and all(abs(time) < _LAST_TIME for time in rest[2:4]):
-        with suppress(CorruptData):
-            return Header(name, kind, root, status, load_entry(summary), *rest)
-    raise CorruptData(
-        f"The stream {name!r} cannot be read: its header is damaged. "
-        "Restore the store from a backup.",
-        metadata={"store.stream": str(name), "store.position": rest[-1]},
-    )
