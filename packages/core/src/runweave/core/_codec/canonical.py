@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
-from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
@@ -30,7 +29,7 @@ from .json_form import (
 from .schema import SchemaNode
 
 FRESH = "<made anew for each call>"
-_CONSTANT_TYPES = (*COLLECTIONS, dict, str, bytes, int, float, Decimal, PurePath, Enum)
+_CONSTANT_TYPES = (*COLLECTIONS, dict, str, bytes, int, float, Decimal, Enum)
 
 
 def canonical(value: Any, place: SchemaNode, given: Any = None) -> Any:
@@ -109,7 +108,9 @@ def _is_constant(thing: Any) -> bool:
     if not isinstance(thing, type):
         return is_plain(thing) or isinstance(thing, (tuple, frozenset, Decimal, Enum))
     record = hasattr(thing, "__pydantic_fields__") or hasattr(thing, "__dataclass_fields__")
-    return record or issubclass(thing, _CONSTANT_TYPES)
+    from pathlib import PurePath  # slow to import, and seldom needed
+
+    return record or issubclass(thing, (*_CONSTANT_TYPES, PurePath))
 
 
 def _key(key: object) -> str:

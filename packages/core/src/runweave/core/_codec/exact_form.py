@@ -10,7 +10,6 @@ from collections.abc import Collection, Mapping
 from datetime import datetime, time
 from enum import Enum
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from pydantic_core import to_json, to_jsonable_python
 
@@ -112,6 +111,8 @@ def from_exact(form: Any, declared: Collection[type]) -> Any:
         case ["bytes", text]:
             return b64decode(text)
         case ["datetime" | "time" as tag, text, fold, zone]:
+            from zoneinfo import ZoneInfo  # slow to import, and seldom needed
+
             moment = (time if tag == "time" else datetime).fromisoformat(text)
             return moment.replace(fold=fold, tzinfo=ZoneInfo(zone) if zone else moment.tzinfo)
         case ["dict", *pairs]:

@@ -15,7 +15,7 @@ Invariants:
 """
 
 import asyncio
-import random
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -34,7 +34,6 @@ Period = Literal["day", "month"]
 KIND = "account"
 _ALL, _KEPT_PERIODS = "all", 3
 _NOTHING = Usage()
-_jitter = random.SystemRandom()
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +166,7 @@ async def update_balance(
             await write_balance(store, changed)
         except Conflict:
             conflicts += 1
-            await asyncio.sleep(_jitter.uniform(0, min(conflicts, 20) / 500))
+            await asyncio.sleep(os.urandom(1)[0] / 255 * min(conflicts, 20) / 500)
         else:
             return changed
 
