@@ -25,7 +25,7 @@ _NAMES_PER_QUERY = 400
 _Row = namedtuple(
     "_Row",
     "op name id status start length token until owner kind root summary created updated",
-    defaults=(0,) * 13,
+    defaults=(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0),
 )
 _STAGE = f"INSERT INTO staged VALUES ({', '.join('?' * len(_Row._fields))})"
 _STATE = "s.id, s.status, s.start, s.length, l.token, l.until, l.owner"
@@ -129,7 +129,7 @@ class Committer:
 def _read(db: sqlite3.Connection, group: Group) -> list[_Row]:
     wanted = [("read stream", name) for name in group.stream_names]
     wanted += [("read lease", name) for name in group.lease_names]
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for first in range(0, len(wanted), _NAMES_PER_QUERY):
         some = wanted[first : first + _NAMES_PER_QUERY]
         rows += db.execute(
