@@ -150,10 +150,13 @@ async def test_input_that_comes_while_a_run_works_is_run_after_it(backend):
 async def test_an_answer_that_comes_as_the_run_ends_is_not_lost(backend, store):
     async def answer_at_once(item):
         await Inbox(store).answer(item.id, "blue")
-        while await store.headers(kind="control", status="unread"):  # a worker has seen it
+        while await store.headers(kind="control", status="unread"):  # the other has seen it
             await asyncio.sleep(0.01)
 
-    async with backend.service(colour, on_inbox=answer_at_once) as service:
+    async with (
+        backend.service(colour, on_inbox=answer_at_once) as service,
+        backend.service(colour, on_inbox=answer_at_once),
+    ):
         assert (await (await service.start(colour)).result()).output == "blue"
 
 
