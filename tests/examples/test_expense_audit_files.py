@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks._released import unpack
 from tests.cli.driver import cli, runweave
-from tests.examples.test_expense_audit import AUDIT, EXAMPLES, audit, edit, notices, report, work
+from tests.examples.auditing import AUDIT, EXAMPLES, audit, edit, notices, report, work
 from tests.recipes.ledger_variants import xlsx
 
 __all__ = ["audit", "cli"]

@@ -4,17 +4,10 @@ import sqlite3
 from contextlib import closing, suppress
 
 import pytest
-from pydantic import BaseModel
 
 from runweave import Agent, Budget, MemoryStore, execute, ops, tool
 from runweave.context import (
-    BranchStore,
-    Consume,
-    Runtime,
-    Session,
     SessionStore,
-    create_reactor,
-    produce,
 )
 from runweave.core import (
     Append,
@@ -39,46 +32,18 @@ from runweave.service import Service, list_jobs
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import Crash, Gate, ManualClock, ScriptedModel
 from tests.privacy.conftest import everything, files_of
+from tests.privacy.shop import (
+    ADA,
+    BOB,
+    HERS,
+    HIS,
+    Shop,
+    ask_ada,
+    shop,
+    turn,
+)
 
-ADA, BOB = "ada@example.org", "bob@example.org"
-HERS, HIS = {"customer": ADA}, {"customer": BOB}
-
-
-class Shop:
-    """Every id, label, prompt, argument, key and result has the customer's address in it."""
-
-    def __init__(self, store):
-        self.store, self.sent = store, []
-
-        @tool(effect="non_idempotent_write", key=lambda args: args["to"], scope="store")
-        async def mail(to: str) -> str:
-            """Send a receipt."""
-            self.sent.append(to)
-            return f"Sent to {to} " * 2000  # long enough for SQLite's overflow pages
-
-        self.mail = mail
-
-    def chat(self, who, id=None, **options):
-        model = ScriptedModel().queue_call("mail", {"to": who}).queue_text(f"Done, {who}.")
-        options = {"labels": {"customer": who}, "metadata": {"from": who}} | options
-        agent = Agent("shop", model, tools=[self.mail])
-        return agent.run(f"I am {who}", store=self.store, id=id or f"chat/{who}", **options)
-
-    def run(self, work, id, labels=HERS):
-        return execute(work, grant=[self.mail], store=self.store, id=id, labels=labels)
-
-    async def mail_ada(self, run):
-        await self.mail.run({"to": ADA}, run=run)
-
-
-async def ask_ada(run):
-    await ask(run, "first", f"Is it {ADA}?")
-    await ask(run, "second", f"Really {ADA}?")
-
-
-@pytest.fixture
-def shop(plain):
-    return Shop(plain)
+__all__ = ["shop"]
 
 
 @pytest.mark.contract("B60", "B61")
@@ -298,63 +263,6 @@ async def test_a_run_that_begins_during_an_erasure_is_named():
 
     await (shop := Shop(Busy())).run(ask_ada, "r")
     assert (await ops.erase(shop.store, HERS)).kept == {"late": "running"}
-
-
-class Note(BaseModel):
-    text: str
-
-
-class Echo(BaseModel):
-    text: str
-
-
-@produce(Echo)
-async def repeat(call):
-    return Echo(text=call.trigger.data.text)
-
-
-echo = create_reactor("echo", consumes=[Consume(Note)], produces=[repeat])
-
-
-async def turn(session, text, **options):
-    session.context.create(Note(text=text))
-    await Runtime(session.context, [echo], session=session).run(**options)
-
-
-@pytest.mark.contract("B65")
-@pytest.mark.parametrize("where", ["its own execution", "another id", "a parent", "a run's own"])
-async def test_a_session_goes_with_its_branches_and_earlier_turns(where):
-    sessions = SessionStore(store := MemoryStore())
-    await turn(await sessions.open(BOB), BOB, labels=HIS)
-    if where != "a run's own":
-        await turn(session := await sessions.open(name := f"chat/{ADA}"), ADA)
-        await BranchStore(store).save_branch(name, "draft", session.context.branch())
-
-    async def work(run):
-        await turn(session if where == "a parent" else await Session.of(run), ADA, run=run)
-
-    if where in ("a parent", "a run's own"):
-        await execute(work, store=store, labels=HERS)
-    else:
-        await turn(session, ADA, labels=HERS, id="r" if where == "another id" else None)
-
-    done = await ops.erase(store, HERS)
-    assert (done.kept, done.unknown, await sessions.list_sessions()) == ({}, {}, [BOB])
-    assert ADA not in await everything(store)
-
-
-@pytest.mark.contract("B65")
-async def test_a_session_of_several_customers_is_kept_by_name_until_it_is_deleted():
-    sessions = SessionStore(store := MemoryStore())
-    session = await sessions.open("all")
-    await turn(session, ADA, id="hers", labels=HERS)
-    await turn(session, BOB, id="his", labels=HIS)
-
-    for _ in range(2):
-        assert (await ops.erase(store, HERS)).kept == {"session:all": "shared"}
-    await session.delete()
-    assert (await ops.erase(store, HERS)).kept == {}
-    assert ADA not in await everything(store)
 
 
 @pytest.mark.contract("B66")

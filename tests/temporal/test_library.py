@@ -1,102 +1,33 @@
 """Workers and callers in one process, against a real Temporal server."""
 
 import asyncio
-import time
-from collections import Counter
-from contextlib import suppress
 from functools import partial
 
 import pytest
 from temporalio import activity
 from temporalio.client import WorkflowFailureError
-from temporalio.exceptions import CancelledError
 from temporalio.worker import Worker as TemporalWorker
 
 from runweave import Agent, Budget, Inbox, MemoryStore, RunweaveError, needs, tool
 from runweave.core import (
     Append,
     BudgetExceeded,
-    Cancelled,
-    DeadlineExceeded,
     InvalidInput,
     InvalidPayload,
     Leasing,
     NotFound,
     StorageError,
-    Usage,
     execute,
-    get_execution,
-    request_cancel,
 )
-from runweave.effect import OutcomeUnknown, ask
+from runweave.effect import OutcomeUnknown
 from runweave.temporal import DispatchError, Remote, Worker
 from runweave.testkit import ScriptedModel
 from tests.temporal.application import Onboarding
+from tests.temporal.desk import MISDEEDS, desk, handle, history_of, remote, serve, store
+
+__all__ = ["desk", "handle", "remote", "serve", "store"]
 
 pytestmark = pytest.mark.live
-
-MISDEEDS = {
-    "exit": SystemExit,
-    "cancel": asyncio.CancelledError,
-    "garble": partial(RunweaveError, "Desk raised \ud800.", metadata={"desk.raw": b"\xff"}),
-}
-
-
-class Desk:
-    """A program that does what its input says, and counts how often it was started for it."""
-
-    def __init__(self):
-        self.starts = Counter()
-        self.hanging = asyncio.Event()
-        self.stopped = asyncio.Event()
-
-    async def main(self, run, input):
-        self.starts[input] += 1
-        if input == "ask":
-            return (await ask(run, "colour", "Which colour?")).text
-        if input == "spend":
-            run.meter.charge(Usage(tokens=10))
-        if input == "raise":
-            raise ValueError("secret-text")
-        if input in MISDEEDS:
-            raise MISDEEDS[input]()
-        if input == "hang":
-            self.hanging.set()
-            try:
-                await asyncio.Event().wait()
-            finally:
-                self.stopped.set()
-        return input
-
-
-@pytest.fixture
-def store():
-    return MemoryStore()
-
-
-@pytest.fixture
-def desk():
-    return Desk()
-
-
-@pytest.fixture
-def serve(client, store, queue):
-    return partial(Worker, client, store, task_queue=queue, grace=0)
-
-
-@pytest.fixture
-def remote(client, store, queue):
-    return Remote(client, store, task_queue=queue)
-
-
-@pytest.fixture
-def handle(client, queue):
-    return lambda id: client.get_workflow_handle(f"{queue}/{id}")
-
-
-async def history_of(handle):
-    history = await handle.fetch_history()
-    return b"".join(event.SerializeToString() for event in history.events)
 
 
 @pytest.mark.contract("D5", "D8", "D12")
@@ -320,103 +251,6 @@ async def test_a_run_that_temporal_wrongly_gave_up_is_not_interrupted(serve, rem
         assert ((await remote.run()).output, sent) == ("sent", ["letter"])
 
 
-@pytest.mark.contract("D9")
-async def test_terminating_the_workflow_stops_the_work(serve, desk, remote, handle):
-    async with serve(desk.main, lease=4):
-        id = await remote.submit("hang")
-        await desk.hanging.wait()
-        await handle(id).terminate()
-        await desk.stopped.wait()
-
-
-@pytest.mark.contract("D9")
-@pytest.mark.parametrize("state", ["hang", "ask"])
-@pytest.mark.parametrize("through", ["store", "temporal"])
-async def test_cancelling_ends_a_run_that_works_or_waits(
-    serve, desk, remote, store, handle, state, through
-):
-    async with serve(desk.main):
-        id = await remote.submit(state)
-        await (desk.hanging.wait() if state == "hang" else remote.outcome(id))
-        await (request_cancel(store, id) if through == "store" else handle(id).cancel())
-
-        with pytest.raises(WorkflowFailureError) as ended:
-            await handle(id).result()
-        assert isinstance(ended.value.cause, CancelledError) == (through == "temporal")
-        with pytest.raises(Cancelled):
-            await remote.outcome(id)
-        assert (await get_execution(store, id)).status == "cancelled"
-        assert (await remote.run("again", id=id)).output == "again"
-    assert desk.starts == {state: 1, "again": 1}
-
-
-@pytest.mark.contract("D9")
-async def test_a_queued_run_is_cancelled_unstarted_unless_it_is_submitted_again(
-    serve, remote, store
-):
-    started = []
-
-    async def main(run, input):
-        started.append(run.execution.id)
-        await run.execution.refresh()
-        run.check()
-
-    for id in "ab":
-        await remote.cancel(await remote.submit(id=id))
-    await remote.submit(id="b")
-    async with serve(main):
-        with pytest.raises(Cancelled):
-            await remote.outcome("a")
-        assert (await remote.outcome("b")).status == "completed"
-    assert started == ["b"]
-
-
-@pytest.mark.contract("D9")
-async def test_cancelling_the_caller_cancels_the_run(serve, desk, remote):
-    async with serve(desk.main):
-        caller = asyncio.create_task(remote.run("hang", id="a"))
-        await desk.hanging.wait()
-        caller.cancel()
-        await desk.stopped.wait()
-        with pytest.raises(Cancelled):
-            await remote.outcome("a")
-
-
-@pytest.mark.contract("D10")
-async def test_the_deadline_stops_the_run_on_its_worker(serve, desk, remote):
-    async with serve(desk.main):
-        id = await remote.submit("hang", timeout=3)
-        with pytest.raises(DeadlineExceeded):
-            await remote.outcome(id)
-    assert desk.stopped.is_set() == desk.hanging.is_set()
-
-
-@pytest.mark.contract("D10")
-async def test_the_deadline_counts_queueing_and_holds_without_a_worker(serve, desk, remote):
-    with pytest.raises(DeadlineExceeded, match="Check that a worker serves"):
-        await remote.run("late", id="a", timeout=0.5)
-    async with serve(desk.main):
-        with pytest.raises(DeadlineExceeded):
-            await remote.outcome("a")
-    assert not desk.starts
-
-
-@pytest.mark.contract("D10")
-async def test_the_timeout_starts_anew_on_waking(serve, remote, store):
-    deadlines = []
-
-    async def main(run, input):
-        deadlines.append(time.time() + run.cancellation.remaining)
-        await ask(run, "go", "Go on?")
-
-    async with serve(main):
-        waiting = await remote.run(timeout=1000)
-        answered = time.time()
-        await Inbox(store).answer(waiting.inbox[0].id, "yes")
-        await remote.outcome(waiting.id)
-    assert deadlines[0] < answered + 1000 < deadlines[1]
-
-
 @pytest.mark.contract("D6", "D12")
 async def test_an_applications_workflow_calls_an_agent(serve, remote, client, queue):
     agent = Agent("greeter", ScriptedModel().queue_text("secret-greeting"))
@@ -430,20 +264,6 @@ async def test_an_applications_workflow_calls_an_agent(serve, remote, client, qu
         await remote.prepare("Hi", id="b", budget=Budget(turns=0))
         assert await (await start(args=[queue, "b"], id=own)).result() == "budget_exceeded"
     assert (await remote.outcome("a")).output == "secret-greeting"
-
-
-@pytest.mark.contract("D6", "D9")
-async def test_cancelling_an_applications_workflow_cancels_its_run(
-    serve, desk, remote, client, queue
-):
-    own = f"{queue}-own"
-    async with serve(desk.main), TemporalWorker(client, task_queue=own, workflows=[Onboarding]):
-        arguments = [queue, await remote.prepare("hang", id="a")]
-        parent = await client.start_workflow(Onboarding.run, args=arguments, id=own, task_queue=own)
-        await desk.hanging.wait()
-        await parent.cancel()
-        with pytest.raises(Cancelled):
-            await remote.outcome("a")
 
 
 async def test_a_worker_on_another_store_is_named_as_the_cause(client, queue, desk, remote):
@@ -497,23 +317,3 @@ async def test_a_submission_with_no_budget_keeps_the_last_even_while_that_is_que
             await remote.run("spend", id=id)
         assert await remote.budget(id) == Budget(tokens=15)
         assert (await remote.run("spend", id=id, budget=Budget())).usage.tokens == 20
-
-
-@pytest.mark.contract("K97")
-@pytest.mark.parametrize(("first", "left"), [("raise", "cancelled"), ("pass", "completed")])
-async def test_cancelling_holds_for_a_run_that_had_ended_and_is_queued_again(
-    serve, desk, remote, store, first, left
-):
-    async with serve(desk.main):
-        with suppress(RunweaveError):
-            await remote.run(first, id="t")
-    await remote.submit("again", id="t")
-    await request_cancel(store, "t")
-
-    async with serve(desk.main):
-        with pytest.raises(Cancelled):
-            await remote.outcome("t")
-        assert (await get_execution(store, "t")).status == left
-        await request_cancel(store, "t")
-        assert (await remote.run("last", id="t")).output == "last"
-    assert desk.starts == {first: 1, "last": 1}
