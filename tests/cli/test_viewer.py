@@ -338,3 +338,11 @@ def test_the_command_says_why_it_cannot_start(cli, monkeypatch):
     assert "Example:\n  runweave ui --store" in cli("ui", "--help").out
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "runweave[ui]" in cli("ui").err
+
+
+@pytest.mark.contract("O117")
+@pytest.mark.parametrize("path", ["", "inbox", "decisions", "conversations"])
+def test_a_filter_names_an_unknown_account(viewer, path):
+    page = viewer.page(path, status=400, account="acne")
+
+    assert texts(page, "[role=alert]") == ["There is no account 'acne' in this store."]

@@ -7,7 +7,7 @@ import pytest
 
 from runweave import Budget, InvalidInput, MemoryStore, Run, ToolError, needs, tool
 from runweave.core import get_execution, set_account
-from runweave.effect import Inbox
+from runweave.effect import Inbox, ask
 from runweave.serve import App, Caller, Limits, bearer_tokens
 from runweave.serve._access.access import Access
 from runweave.service import Service
@@ -160,6 +160,38 @@ async def test_a_doubt_under_a_store_wide_key_is_only_its_own_accounts_to_resolv
             assert problem(await site.post(who, path, body)) == (404, "not_found")
         assert (await site.post("acme", path, body)).is_success
         assert (await site.get("acme", "/v1/runs/r", wait=60)).json()["output"] == "paid"
+
+
+@pytest.mark.contract("O118")
+async def test_a_result_must_fit_and_a_cancelled_run_asks_nothing():
+    @tool(effect="non_idempotent_write")
+    async def pay() -> int:
+        """Pay."""
+        raise TimeoutError
+
+    @needs(pay)
+    async def paying(run: Run) -> int:
+        return (await pay.run(run=run)).output
+
+    async def asking(run: Run) -> str:
+        return (await ask(run, "which", "Which one?")).text
+
+    async with serving(paying, asking) as site:
+        for name in ("paying", "asking"):
+            await site.post("acme", f"/v1/programs/{name}/runs", id=name)
+            await site.get("acme", f"/v1/runs/{name}", wait=60)
+        doubt, question = await site.inbox("acme")
+
+        await site.post("acme", "/v1/runs/asking/cancel")
+        assert await site.inbox("acme") == [doubt]
+        late = await site.post("acme", f"/v1/inbox/{question['id']}", answer="That")
+        assert problem(late) == (404, "not_found")
+
+        path = f"/v1/inbox/{doubt['id']}/resolve"
+        wrong = await site.post("acme", path, outcome="completed", output="paid")
+        assert problem(wrong)[0] == 422 and "Give a whole number" in wrong.json()["detail"]
+        assert (await site.post("acme", path, outcome="completed", output=7)).is_success
+        assert (await site.get("acme", "/v1/runs/paying", wait=60)).json()["output"] == 7
 
 
 @pytest.mark.contract("H3")

@@ -27,6 +27,7 @@ from ._inbox.ask import answers_of, ask, post, withdraw
 from ._inbox.decisions import Decision
 from ._inbox.inbox import Inbox
 from ._inbox.questions import Answer, Approver
+from ._inbox.schema_words import schema_in_words
 from ._inbox.signals import send_signal
 from ._ledger.listing import CallRecord, linked_executions, list_calls, list_effects, list_signals
 from ._matching.children import DetachedRunWarning, execute_call, is_found_by_content
@@ -94,6 +95,7 @@ __all__ = [
     "replay",
     "request_approval",
     "retry_later",
+    "schema_in_words",
     "send_signal",
     "sleep",
     "wait_for",

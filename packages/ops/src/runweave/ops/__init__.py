@@ -1,6 +1,6 @@
 """Operating runs from Python: what the `runweave` command does, without flags or printing."""
 
-from ._accounts import change_account
+from ._accounts import change_account, require_account
 from ._briefing import Briefing, brief, is_harmless
 from ._check import check
 from ._decisions import decisions_to_csv, list_decisions
@@ -14,7 +14,7 @@ from ._pending import Pending
 from ._program import InvalidProgram, Program, RecordedCall, import_file
 from ._queue import Queue, read_queue
 from ._record import RunRecord, export_run
-from ._replying import Receipt, answer, read_result, schema_in_words, settle
+from ._replying import Receipt, answer, read_result, settle
 from ._runs import (
     RunStatus,
     cancel_run,
@@ -77,10 +77,10 @@ __all__ = [
     "prune",
     "read_queue",
     "read_result",
+    "require_account",
     "retry_run",
     "rotate_key",
     "run_to_json",
-    "schema_in_words",
     "search_artifacts",
     "settle",
     "share_spent",

@@ -1,9 +1,27 @@
-"""Changing some of an account's limits."""
+"""Accounts as an operator names and changes them."""
 
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Literal
 
-from runweave.core import Budget, NotFound, Store, get_account, set_account
+from runweave.core import (
+    Budget,
+    NotFound,
+    Store,
+    get_account,
+    list_accounts,
+    list_executions,
+    set_account,
+)
+
+
+async def require_account(store: Store, name: str | None) -> None:
+    """Raise `NotFound` if a filter names an account that the store has never heard of."""
+    if name is None or await list_executions(store, account=name, limit=1):
+        return
+    if name not in (names := [account.name for account in await list_accounts(store)]):
+        hints = (f" Did you mean {near!r}?" for near in get_close_matches(name, names, 1))
+        raise NotFound(f"There is no account {name!r} in this store.{''.join(hints)}")
 
 
 async def change_account(

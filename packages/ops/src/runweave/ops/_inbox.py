@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from runweave.core import InboxItem, NotFound, Store, list_executions
-from runweave.core.extend import Control, require_key
 from runweave.core.extend import oldest_first as list_oldest_first
+from runweave.core.extend import require_key
 from runweave.effect import Inbox
 
 from ._runs import get_run
@@ -68,13 +68,7 @@ async def list_inbox(
 
 async def waiting_items(store: Store, id: str) -> list[InboxItem]:
     """Give one run's items. After a cancel request, nobody is asked a question for it."""
-    items = await Inbox(store).items(id)
-    if any(item.kind == "question" for item in items):
-        with suppress(NotFound):
-            run, control = await get_run(store, id), await Control.read(store, id)
-            if run.is_cancelling or (run.status == "cancelled" and control.cancelled_since(0)):
-                return [item for item in items if item.kind != "question"]
-    return items
+    return await Inbox(store, strict=True).items(id)
 
 
 async def oldest_item(store: Store) -> InboxItem | None:

@@ -19,7 +19,7 @@ from runweave.core import (
     Store,
     StoredExecution,
 )
-from runweave.core.extend import Codec, copy_json, dump_json, read_stream, segment
+from runweave.core.extend import Checkpoint, Codec, copy_json, dump_json, read_stream, segment
 from runweave.model import Message
 from runweave.service.conversations import conversation_key
 from runweave.service.engine import Job
@@ -55,8 +55,9 @@ async def input_and_result(
         if root.agent is not None:
             messages = await read_transcript(store, run.id)
             input, result = last_said(messages, "user"), last_said(messages, "assistant")
-        elif root.kind == "workflow" and (steps := _steps(root)):
-            result = _output(steps[-1])
+        elif root.kind == "workflow":
+            input = (await Checkpoint.first_payload(store, segment(run.id)) or {}).get("shown")
+            result = _output(steps[-1]) if (steps := _steps(root)) else None
         elif entries := await read_stream(store, _stream(run.id)):
             result = entries[-1].get("result")
     if isinstance(program := run.metadata.get("program"), dict):

@@ -8,6 +8,7 @@ from typing import Any, Self
 from runweave.agent.extend import read_open_calls
 from runweave.context import SessionStore
 from runweave.core import (
+    BudgetExceeded,
     Event,
     Failure,
     InboxItem,
@@ -91,6 +92,8 @@ class RunRecord:
         if run.is_cancelling or (run.status == "cancelled" and not inbox):
             for _, span in root.walk():
                 span.status = "cancelled" if span.status == "waiting" else span.status
+        if run.status == "waiting" and any(wait.kind == "account" for wait in run.waits):
+            _mark_unpaid(root)
         if run.is_cancelling and run.status != "running":
             root.status = "cancelling"
         info = await get_job(store, id) if job else None
@@ -154,6 +157,14 @@ class RunRecord:
         return run_to_json(self.run) | {"tree": self.root.to_json(), "inbox": inbox} | more
 
 
+def _mark_unpaid(span: Span) -> None:
+    """Show the work that an account has just refused as waiting, since it will go on."""
+    for last in span.children[-1:]:
+        if last.status == "failed" and last.error in (None, BudgetExceeded.kind):
+            last.status, last.error, last.message, last.failure = "waiting", None, None, None
+            _mark_unpaid(last)
+
+
 def _is_conversation(run: StoredExecution) -> bool:
     return any(wait.kind == "message" and wait.address == run.id for wait in run.waits)
 
@@ -172,6 +183,11 @@ async def _standing(
     if inbox or run.status not in ("waiting", "interrupted"):
         return None
     then = await what_comes_next(store, run.id)
+    if account := next((wait.name for wait in run.waits if wait.kind == "account"), None):
+        return (
+            f"The account {account!r} cannot cover its next call. It waits until the limit is "
+            f"raised, with `runweave account`, or renews."
+        )
     if run.waits:
         return f"Waiting for {', '.join(map(str, run.waits[:5]))}. After that: {then}"
     return f"Nothing waits for a person. {then}"

@@ -150,6 +150,8 @@ async def retry_run(store: Store, id: str) -> None:
         raise InvalidInput(f"{id!r} was not given to a worker. Run its program again to go on.")
     if conversation_key(job.submission.input) is not None and not job.is_open:
         raise InvalidInput(f"{id!r} is a reply that is over. Send its conversation a new message.")
+    if job.status == "completed":
+        raise InvalidInput(f"{id!r} has completed, so there is nothing to try again.")
     await retry_job(store, id)
 
 

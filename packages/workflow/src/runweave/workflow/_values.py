@@ -22,7 +22,7 @@ class InvalidStepOutput(RunweaveError, ValueError):
 
 @dataclass(slots=True)
 class Input:
-    """A workflow input that is not plain JSON. It is not stored: each resume passes it again."""
+    """A workflow input that is not plain JSON. Each resume passes it again."""
 
     value: Any = field(repr=False)
     data: Any

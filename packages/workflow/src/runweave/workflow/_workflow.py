@@ -14,7 +14,7 @@ from runweave.core import (
     RunOptions,
     digest,
 )
-from runweave.core.extend import Checkpoint, Send, block_on, parsing
+from runweave.core.extend import Checkpoint, Send, block_on, dump_json, parsing
 from runweave.effect import execute_call, is_found_by_content
 
 from ._bodies import AgentReply, AsyncFunction, Body, Function, In, Out, T
@@ -26,6 +26,8 @@ from ._values import StoredOutput, matches_stored_input, plain, to_input
 Next = TypeVar("Next")
 
 _NOTES = ("chose", "failed", "spent", "won")
+_LONGEST_SHOWN = 65_536
+"""A root keeps an input of up to this many characters, for operators to read."""
 
 
 class Workflow(Generic[In_contra, Out_co]):
@@ -149,7 +151,10 @@ class Workflow(Generic[In_contra, Out_co]):
         layout = [node._layout for node in self._nodes]
         shape = {"name": self.name, "version": self.version, "layout": layout}
         if not checkpoint.payloads:
-            checkpoint.append({"t": "began", **shape, "input": digest(plain(input))})
+            data = plain(input)
+            is_shown = run.parent is None and len(dump_json(data)) <= _LONGEST_SHOWN
+            shown = {"shown": data} if is_shown else {}
+            checkpoint.append({"t": "began", **shape, "input": digest(data), **shown})
         began, *notes = checkpoint.payloads
         with parsing(f"The checkpoint {checkpoint.id!r}"):
             for part, now in shape.items():

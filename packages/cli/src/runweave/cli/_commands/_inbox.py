@@ -10,7 +10,7 @@ from runweave.core import InboxItem, InvalidInput, Store
 from runweave.effect import Inbox
 
 from .._terminal._errors import UsageError
-from .._terminal._inbox_items import describe, headline
+from .._terminal._inbox_items import describe, headline, lead_up
 from .._terminal._output import one_line, say, say_json
 from .._terminal._words import moment, time_before
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
@@ -37,7 +37,7 @@ async def inbox(
     """List all that waits for a person: approvals, questions and effects in doubt.
 
     Args:
-        id: Show this item alone, in full.
+        id: Show this item alone, in full and with what led up to it.
         status: Only of runs with this status.
         newer_than: Only items that arose within this age, such as 90m, 12h or 30d.
         older_than: Only items that have waited longer than this.
@@ -48,13 +48,15 @@ async def inbox(
     is_filtered = any((labels, account, program, status, after, before))
     if id is not None and is_filtered:
         raise UsageError("Give an item's id or filters, not both.")
-    items: list[InboxItem] = []
+    items, story = list[InboxItem](), list[str]()
     unused = store == DEFAULT_STORE and id is None and not Path(store).exists()
     if not unused:
         async with open_store(store) as opened:
             if id:
                 items = [await Inbox(opened).get(id)]
+                story = list(lead_up(await ops.brief(opened, items[0])))
             else:
+                await ops.require_account(opened, account)
                 page = await ops.list_inbox(
                     opened,
                     labels=labels,
@@ -75,6 +77,8 @@ async def inbox(
     for number, item in enumerate(items):
         say("\n" * bool(number) + headline(item), style="bold")
         say("\n".join(describe(item, store, full=id is not None)))
+    if story:
+        say("\n" + "\n".join(story))
 
 
 @command("answer", example="runweave answer ticket-77:3f9a1c02de yes")

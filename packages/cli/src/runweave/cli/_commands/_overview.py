@@ -152,6 +152,7 @@ async def decisions(
     before = None if older_than is None else time_before(older_than, "--older-than")
     labels = parse_labels(label, account)
     async with open_store(store) as opened:
+        await ops.require_account(opened, account)
         found = await ops.list_decisions(
             opened,
             run=id,

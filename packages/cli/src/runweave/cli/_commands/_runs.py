@@ -56,6 +56,7 @@ async def runs(
     found, most = list[StoredExecution](), limit or sys.maxsize
     if store != DEFAULT_STORE or Path(store).exists():
         async with open_store(store) as opened:
+            await ops.require_account(opened, account)
             found = await ops.list_runs(
                 opened,
                 limit=most + 1,

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from runweave.core import InboxItem
-from runweave.ops import is_harmless
+from runweave.ops import Briefing, is_harmless
 
-from ._output import command_line, one_line, outline, plain
+from ._output import command_line, inline, one_line, outline, plain
 
 BRIEF = 12
 """How many lines of an item's details are shown until the person asks for all."""
@@ -61,6 +61,17 @@ def describe(item: InboxItem, store: str, *, full: bool = False) -> Iterator[str
     for purpose, verb, word in _CHOICES[sort_of(item)]:
         yield f"{purpose}:"
         yield f"  {command_line(verb, item.id, word, store=store)}"
+
+
+def lead_up(briefing: Briefing) -> Iterator[str]:
+    """Give what the run was asked, and what it has said and done, as the viewer's card does."""
+    for label, said in (("Was asked", briefing.asked), ("The agent said", briefing.said)):
+        if said is not None:
+            yield f"{label}: {inline(said)}"
+    for effect in briefing.done:
+        name = one_line(effect.capability.split(":", 1)[-1])
+        input = "" if is_digest(effect.kind, effect.input) else f" {inline(effect.input)[:_WIDE]}"
+        yield f"Already done: {name}{input} ({effect.state})"
 
 
 def sort_of(item: InboxItem) -> str:

@@ -13,7 +13,7 @@ _ROWS, _MESSAGES = 30, 100
 
 
 async def conversations(request: Request) -> Response:
-    store, filters, before = store_of(request), Filters.of(request), number(request, "before")
+    store, filters, before = store_of(request), await Filters.of(request), number(request, "before")
     found = []
     if not filters.problem:
         found = await list_conversations(

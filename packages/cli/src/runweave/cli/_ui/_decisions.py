@@ -19,7 +19,7 @@ _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=
 
 
 async def decisions(request: Request) -> Response:
-    filters, cursor = Filters.of(request), number(request, "before")
+    filters, cursor = await Filters.of(request), number(request, "before")
     before = filters.before if cursor is None else _EPOCH + cursor * _MICROSECOND
     found = [] if filters.problem else await _list(request, filters, before, _ROWS)
     asked = {name: request.query_params.getlist(name) for name in request.query_params}
@@ -39,7 +39,7 @@ async def decisions(request: Request) -> Response:
 
 
 async def export(request: Request) -> Response:
-    if (filters := Filters.of(request)).problem:
+    if (filters := await Filters.of(request)).problem:
         raise InvalidInput(filters.problem)
     content = csv_bytes(ops.decisions_to_csv(await _list(request, filters, filters.before, None)))
     saved = {"Content-Disposition": 'attachment; filename="decisions.csv"'}

@@ -6,7 +6,10 @@ from typing import Self
 
 from starlette.requests import Request
 
-from runweave.core import InvalidInput, Run
+from runweave.core import InvalidInput, NotFound, Run
+from runweave.ops import require_account
+
+from ._page import store_of
 
 _FIELDS = ("q", "by", "account", "program", "since", "until")
 
@@ -23,13 +26,14 @@ class Filters:
     problem: str | None = None
 
     @classmethod
-    def of(cls, request: Request) -> Self:
+    async def of(cls, request: Request) -> Self:
         asked = request.query_params
         labels = [label.strip() for label in asked.getlist("label") if label.strip()]
         filters = cls({name: asked.get(name, "").strip() for name in _FIELDS}, labels)
         try:
             filters._read()
-        except InvalidInput as error:
+            await require_account(store_of(request), filters.account)
+        except (InvalidInput, NotFound) as error:
             filters.problem = error.message
         return filters
 

@@ -23,7 +23,7 @@ _ARGUMENT = "argument:"
 
 
 async def inbox(request: Request) -> Response:
-    store, filters = store_of(request), Filters.of(request)
+    store, filters = store_of(request), await Filters.of(request)
     items, more = await _listed(request, filters)
     return render(
         request,
@@ -94,7 +94,7 @@ async def waiting(request: Request) -> Response:
     count = f"{_COUNTED}+" if len(page.items) > _COUNTED else len(page.items)
     if "listed" not in request.query_params:
         return JSONResponse({"count": count})
-    items, _ = await _listed(request, Filters.of(request))
+    items, _ = await _listed(request, await Filters.of(request))
     return JSONResponse({"count": count, "digest": _digest(items)})
 
 

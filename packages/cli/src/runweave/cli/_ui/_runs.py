@@ -20,7 +20,7 @@ _RUNS, _SPANS, _MESSAGES = 50, 200, 100
 
 async def runs(request: Request) -> Response:
     status, before = choice(request, "status", get_args(RunStatus)), number(request, "before")
-    filters, found = Filters.of(request), []
+    filters, found = await Filters.of(request), []
     if not filters.problem:
         found = await list_runs(
             store_of(request),

@@ -7,14 +7,12 @@ from contextvars import ContextVar
 from types import MappingProxyType, TracebackType
 from typing import Any, ClassVar, Self, TypeVar
 
-import anyio
-
 from .._limits.budget import Budget, Usage
 from .._limits.cancellation import Cancellation
 from .._limits.grant import Grant, Grantable
 from .._limits.meter import Meter, Reservation
-from .._records.events import Capture, Event, Journal
-from .._storage.lease import GRACE, Leasing
+from .._records.events import Capture, Journal
+from .._storage.lease import Leasing
 from .._storage.protocol import Store
 from .._values.clock import SYSTEM_CLOCK, Clock
 from .._values.errors import InvalidInput, RunweaveError, error_kind, require_namespace
@@ -24,9 +22,11 @@ from .._values.inbox import Waiting, single_ending_error, status_after
 from .._values.json import JsonObject, copy_json
 from .ambient import policies_for
 from .child_budget import ChildBudget, open_child_budget
+from .children import Children
 from .execution import Execution
 from .handover import Handover
 from .marks import Marks
+from .milestones import Milestones
 from .recorder import Recorder
 
 P = TypeVar("P")
@@ -225,11 +225,9 @@ class Run:
         self._owner: Run | None = None  # this run must end before its owner does
         self._names: dict[str, int] = {}
         self._numbered: dict[str, str] = {}
-        self._children: set[Run] = set()
-        self._children_ended: asyncio.Event | None = None
+        self._children = Children()
         self._stop_timer: Callable[[], None] | None = None
-        self._child_started: Event | None = None
-        self._started: Event | None = None
+        self._milestones: Milestones | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.address}>"
@@ -396,15 +394,12 @@ class Run:
 
     def _start(self) -> None:
         data: JsonObject = {"name": self.name}
-        if self.parent is not None:
-            self._child_started = self.parent.recorder.record(
-                "child.started", {"child": self.id}, about=self.recorder
-            )
-        elif self.store is not None:
+        if self.parent is None and self.store is not None:
             data["checkpoint"] = self.execution.id
             if self.execution.continues:
                 data["continues"] = self.execution.continues
-        self._started = self.recorder.record("run.started", data, cause=self._child_started)
+        self._milestones = Milestones(self.recorder, self.parent.recorder if self.parent else None)
+        self._milestones.start(self.id, data)
         if self._budget and (limit := self._budget.limit("duration")) is not None:
             spent, clock = (self._child_budget or self.usage).duration, self.cancellation.clock
             error = self.meter._exceeded("duration", max(limit, spent))
@@ -447,7 +442,7 @@ class Run:
         handover, stored = None if self.parent else self.policy(Handover), error
         try:
             try:
-                await self._end_children()
+                await self._children.stop(self.cancellation)
             finally:
                 stored = handover._as_stored(self.execution, error) if handover and error else error
                 self._end(status_after(stored), stored)
@@ -467,21 +462,8 @@ class Run:
                     waits=stored.waits if isinstance(stored, Waiting) else (),
                 )
         finally:
-            if (owner := self._owner) is not None:
-                owner._children.discard(self)
-                if owner._children_ended and not owner._children:
-                    owner._children_ended.set()
-
-    async def _end_children(self) -> None:
-        """Stop what is still under way: child runs, and effects such as `gather` leaves behind."""
-        if self._children or self.cancellation._guards:
-            with anyio.move_on_after(GRACE, shield=True):
-                if self._children:
-                    self._children_ended = asyncio.Event()
-                    for child in list(self._children):
-                        child.cancel()
-                    await self._children_ended.wait()
-                await self.cancellation._stop_below()
+            if self._owner is not None:
+                self._owner._children.discard(self)
 
     def describe_failure(self, error: BaseException) -> Failure | None:
         """Give what this run's policies let its store keep of an error, if it has a store."""
@@ -501,10 +483,5 @@ class Run:
             self.execution._summary.failure = failure
         # A failing journal must not hide the error that is already on its way.
         with suppress(RunweaveError) if error else nullcontext():
-            if self._started:
-                ended = self.recorder.record(f"run.{status}", data, cause=self._started)
-                self.recorder.explain(ended, failure)
-            if self.parent and self._child_started:
-                self.parent.recorder.record(
-                    f"child.{status}", data, cause=self._child_started, about=self.recorder
-                )
+            if self._milestones is not None:
+                self._milestones.end(status, data, failure)

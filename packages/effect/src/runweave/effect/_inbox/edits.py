@@ -9,6 +9,7 @@ from typing import Any
 from runweave.core import InvalidInput, JsonObject
 
 from .._basics.record import Question
+from .schema_words import schema_in_words
 
 _OF_ONE_ARGUMENT = ("properties", "$defs", "definitions")
 
@@ -33,7 +34,10 @@ def check_edit(question: Question, edit: JsonObject) -> None:
 def check_result(schema: JsonObject, output: Any) -> None:
     """Raise `InvalidInput` unless a result fits the schema that was stored with its effect."""
     if problem := _mismatch(schema, output):
-        raise InvalidInput(f"The result does not fit: {problem}.")
+        raise InvalidInput(
+            f"The result does not fit: {problem}. Give {schema_in_words(schema)}. Nothing was "
+            "stored."
+        )
 
 
 def _mismatch(schema: JsonObject, value: Any) -> str | None:

@@ -14,8 +14,10 @@ from runweave.core import (
     JsonObject,
     NotFound,
     Store,
+    get_execution,
 )
 from runweave.core.extend import (
+    Control,
     HeldLease,
     canonical_json,
     clock_of,
@@ -43,10 +45,13 @@ class Inbox:
     Replying needs neither the program nor its lease, and takes effect when the execution next
     reaches the item. The same reply again does nothing, and a different one raises `Conflict`.
     `clock`, by default the store's, says whether an approval has expired.
+
+    `strict` suits an inbox that people use. It refuses at once a result that does not fit its
+    effect, and takes the questions of a cancelled run as withdrawn, like its approvals.
     """
 
-    def __init__(self, store: Store, *, clock: Clock | None = None) -> None:
-        self._store, self._clock = store, clock or clock_of(store)
+    def __init__(self, store: Store, *, clock: Clock | None = None, strict: bool = False) -> None:
+        self._store, self._clock, self._is_strict = store, clock or clock_of(store), strict
 
     async def items(self, execution_id: str | None = None) -> list[InboxItem]:
         """List what waits, oldest first: in the whole store, or for one execution."""
@@ -134,7 +139,7 @@ class Inbox:
         """Settle an effect in doubt as `completed`, `not_executed` or `failed`.
 
         `output` is JSON that stands for a completed effect's result. If the resumed run cannot use
-        it, the effect returns to the inbox and says so; `check_result` can tell beforehand.
+        it, the effect returns to the inbox and says so; a `strict` inbox refuses it instead.
         """
         if outcome not in ("completed", "not_executed", "failed"):
             raise InvalidInput(f"Settle as completed, not_executed or failed, not {outcome!r}.")
@@ -159,9 +164,27 @@ class Inbox:
             live = await self._store.leased_until(execution_id) is not None
         now = self._clock.time()
         items = [item for item in ledger.waiting(live=live) if not _has_expired(item, now)]
+        if any(item.kind == "question" for item in items) and await self._asks_no_more(
+            execution_id
+        ):
+            items = [item for item in items if item.kind != "question"]
         for call in ledger.open_keys.values() if with_keys else ():
             items += await self._waiting(call.key_execution or "")
         return items
+
+    async def _asks_no_more(self, execution_id: str) -> bool:
+        if not self._is_strict:
+            return False
+        control = await Control.read(self._store, execution_id)
+        if not control.cancelled_since(0):
+            return False
+        try:
+            status = (await get_execution(self._store, execution_id)).status
+        except NotFound:  # it was deleted meanwhile
+            return True
+        if status in ("completed", "failed", "cancelled"):
+            return status == "cancelled"
+        return await control.stops_next_run(self._store)
 
     async def _reply(self, id: str, reply: JsonObject, by: str | None, live: bool = True) -> None:
         if not isinstance(by, str | None):
@@ -177,6 +200,10 @@ class Inbox:
             if (item.kind == "in_doubt") != (reply["t"] == "settlement"):
                 verb = "Resolve" if item.kind == "in_doubt" else "Answer"
                 raise InvalidInput(f"{id!r} is of the kind {item.kind}. {verb} it instead.")
+            if item.kind == "question" and await self._asks_no_more(execution_id):
+                raise _cancelled(id)
+            if self._is_strict:
+                await self.check_result(id, reply.get("output"))
             is_choice = any(question.item is item for question in ledger.changes.values())
             if is_choice and choice_in(reply["text"]) is None:
                 raise InvalidInput(f"Answer {id!r} with {' or '.join(map(repr, CHOICES))}.")
@@ -219,6 +246,10 @@ def _expired(id: str) -> Conflict:
     return Conflict(f"{id!r} has expired, which refuses it. The call has to be asked for anew.")
 
 
+def _cancelled(id: str) -> Withdrawn:
+    return Withdrawn(f"{id!r} was withdrawn, because its run was cancelled.")
+
+
 def _execution_of(item_id: str) -> str:
     if not (execution_id := item_id.rpartition(":")[0]):
         raise _no_such_item(item_id)
@@ -235,7 +266,7 @@ def _why_gone(ledger: Ledger, id: str) -> NotFound:
     for question in (*ledger.replaced, *ledger.withdrawn, *ledger.unanswered.values()):
         if question.item.id == id and id not in ledger.replies:
             if ledger.is_cancelled(question):
-                return Withdrawn(f"{id!r} was withdrawn, because its run was cancelled.")
+                return _cancelled(id)
             if not any(question is each for each in ledger.unanswered.values()):
                 return Withdrawn(f"{id!r} was withdrawn, because its run no longer asks for it.")
     if id not in ledger.replies and any(item.id == id for item in ledger.doubts()):

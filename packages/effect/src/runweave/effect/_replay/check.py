@@ -8,6 +8,7 @@ from runweave.core import (
     BudgetExceeded,
     Cancelled,
     DeadlineExceeded,
+    InboxItem,
     Store,
     Wait,
     get_execution,
@@ -20,6 +21,7 @@ from .dry_run import DryRun
 from .scratch import ScratchStore
 
 _PATIENCE = 30.0
+_WOULD_ASK = "A person would be asked: {}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +34,7 @@ class Checked:
     reason: str = ""
     """A sentence, unless it fits."""
     error: Exception | None = field(default=None, compare=False)
-    """What the program raised."""
+    """What the program raised, unless that only asks a person."""
 
     @classmethod
     def of_error(cls, id: str, error: Exception) -> "Checked":
@@ -55,14 +57,21 @@ async def check_resume(store: Store, id: str, program: Callable[..., Awaitable[A
     except DeadlineExceeded as error:
         return Checked(id, "unknown", "It did not come to where it had stopped in time.", error)
     except Exception as error:
+        for item in _new_questions(before, await read_ledger(scratch, id)):
+            if item.id in repr(error):  # which says to answer an item that only the copy has
+                return Checked(id, "breaks", _WOULD_ASK.format(item.prompt))
         return Checked.of_error(id, error)
     change = next(_changes(before, await read_ledger(scratch, id), waits, dry), None)
     return Checked(id, "fits") if change is None else Checked(id, "changes", change)
 
 
+def _new_questions(before: Ledger, after: Ledger) -> list[InboxItem]:
+    return [asked.item for path, asked in after.changes.items() if path not in before.changes]
+
+
 def _changes(before: Ledger, after: Ledger, waits: tuple[Wait, ...], dry: DryRun) -> Iterator[str]:
-    for path in after.changes.keys() - before.changes.keys():
-        yield f"A person would be asked: {after.changes[path].item.prompt}"
+    for item in _new_questions(before, after):
+        yield _WOULD_ASK.format(item.prompt)
     for path, question in before.questions.items():
         if (now := after.questions.get(path)) and now.item.id != question.item.id:
             yield f"The approval of {question.item.subject!r} would be asked for again."

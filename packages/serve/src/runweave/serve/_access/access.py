@@ -97,7 +97,7 @@ class Access:
             labels=caller.labels,
             budget=caller.budget,
         )
-        return Chat(conversation, caller, Inbox(self._store))
+        return Chat(conversation, caller, self._inbox)
 
     @property
     def _run_prefix(self) -> str:
@@ -164,7 +164,7 @@ class Access:
     async def inbox(self) -> AsyncGenerator[tuple[InboxItem, str | None]]:
         """Give each item that waits and its account, those of the oldest runs first."""
         require(self.caller, "approve")
-        inbox, seen, ownerless = Inbox(self._store), set(), []
+        inbox, seen, ownerless = self._inbox, set(), []
         for id in reversed(await self._may_have_items()):
             try:
                 account = await self._account_of(id)
@@ -180,9 +180,13 @@ class Access:
                 if item.id not in seen:
                     yield item, None
 
+    @property
+    def _inbox(self) -> Inbox:
+        return Inbox(self._store, strict=True)
+
     async def _may_have_items(self) -> list[str]:
         """List the account's runs or the store's open ones, whichever are fewer, newest first."""
-        inbox, size = Inbox(self._store), _FIRST_LOOK
+        inbox, size = self._inbox, _FIRST_LOOK
         if self._reaches_all or self._account is None:  # which no index lists
             return [id for id, _ in await inbox.executions()]
         while len(open := await inbox.executions(limit=size)) == size:
@@ -221,7 +225,7 @@ class Access:
         """Answer an approval or a question, in the caller's name."""
         await self._require_item(id)
         try:
-            await Inbox(self._store).answer(id, text, by=self.caller.name, edit=edit, note=note)
+            await self._inbox.answer(id, text, by=self.caller.name, edit=edit, note=note)
         except NotFound:
             raise _no_such_item(id) from None
 
@@ -229,7 +233,7 @@ class Access:
         """Settle an effect in doubt, in the caller's name."""
         await self._require_item(id)
         try:
-            await Inbox(self._store).resolve(id, outcome, output=output, by=self.caller.name)
+            await self._inbox.resolve(id, outcome, output=output, by=self.caller.name)
         except NotFound:
             raise _no_such_item(id) from None
 

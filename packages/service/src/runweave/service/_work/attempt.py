@@ -41,6 +41,7 @@ from . import blocks
 from .settings import Settings
 
 _TRANSIENT = (StorageError, LeaseLost)
+_LOST = "this worker lost its lease, as after a freeze, and has stopped working on the run."
 _CANCEL_POLL = 0.5
 _STALE_TIMER = 60.0
 
@@ -105,7 +106,10 @@ class Attempt:
             settings.log.warning("%s: %s", job.id, error)
             return Ending.of_error(error)
         pause = settings.retries._pause_after(job.failures) * random.uniform(1, 1.25)
-        settings.log.warning("%s: to be retried in %.1f s: %s", job.id, pause, error)
+        if isinstance(error, LeaseLost):
+            settings.log.warning("%s: %s", job.id, _LOST)
+        else:
+            settings.log.warning("%s: to be retried in %.1f s: %s", job.id, pause, error)
         at = settings.clock.time() + pause
         return {"t": "retrying", "at": at, "failures": job.failures + 1, "error": error_json(error)}
 
