@@ -378,8 +378,24 @@ async def test_postgres_is_checked_too(shop, url):
         assert await refused(shop, store) == [("control:t", 0)]
 
 
+@pytest.mark.contract("K91")
+async def test_streams_out_of_order_are_damage_and_no_endless_list(tmp_path):
+    async with SqliteStore(path := tmp_path / "runs.db") as store:
+        await store.append([Append(name, 0, [{}]) for name in "abc"])
+    with closing(sqlite3.connect(path)) as db:
+        [[size]] = db.execute("PRAGMA page_size")
+        [[page]] = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'runweave_streams'")
+    data, start = bytearray(path.read_bytes()), (page - 1) * size
+    first_row = start + int.from_bytes(data[start + 8 : start + 10])
+    data[first_row + 1] = 100  # its id, which follows its length
+    path.write_bytes(data)
+    async with SqliteStore(path) as store:
+        [damage] = (await verify_store(store)).damage
+    assert "out of order" in damage.message
+
+
 @pytest.mark.slow
-@pytest.mark.timeout(0)
+@pytest.mark.timeout(600)
 @pytest.mark.contract("K91", "K92")
 async def test_no_changed_byte_of_a_sqlite_file_changes_what_is_done(shop, tmp_path):
     path, chance = tmp_path / "runs.db", random.Random(0)

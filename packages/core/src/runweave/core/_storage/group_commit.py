@@ -32,7 +32,7 @@ from .._values.errors import (
 from .._values.ids import new_id
 from .._values.json import JsonObject, load_entry
 from .checksums import damaged
-from .header_reads import HEADERS, HeaderReads, header_of
+from .header_reads import HEADERS, HeaderReads, header_of, page_of
 from .locked import KEY_RING, has_key, missing_key
 from .protocol import Append, Header, Lease
 
@@ -430,7 +430,7 @@ class GroupStore(ABC):
             *given.values(),
             _NO_LIMIT if limit is None else limit,
         )
-        return [header_of(row) for row in rows]
+        return page_of(rows, before)
 
     async def statuses(self, low: str, high: str, limit: int) -> list[tuple[str, str, int]]:
         """As `Indexed.statuses`."""

@@ -5,7 +5,7 @@ before it asked. None waits for an earlier query.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from typing import Any
@@ -102,3 +102,19 @@ def header_of(row: Any) -> Header:
         "Restore the store from a backup.",
         metadata={"store.stream": str(name), "store.position": rest[-1]},
     )
+
+
+def page_of(rows: Iterable[Any], before: int | None) -> list[Header]:
+    """Read rows that were asked for newest first.
+
+    A damaged index can give them in another order, and whoever asks page by page would never end.
+    """
+    page = [header_of(row) for row in rows]
+    for header in page:
+        if before is not None and header.position >= before:
+            raise CorruptData(
+                "The store's list of streams is damaged: it is out of order. "
+                "Restore the store from a backup."
+            )
+        before = header.position
+    return page
