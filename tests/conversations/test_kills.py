@@ -89,7 +89,7 @@ async def test_killed_workers_lose_and_repeat_nothing(backend, location, tmp_pat
 
     assert sorted(order for _, order in workers.lines("paid")) == [chat.id for chat in chats]
     assert reads == logs
-    assert len(workers.lines("stuck")) >= 4
+    assert len(list(tmp_path.glob("stuck-at-*"))) >= 4  # and only a kill frees a worker from one
     assert any(isinstance(event, TextDropped) for log in logs for event in log)
     for number, (log, history) in enumerate(zip(logs, histories, strict=True)):
         counts = [sum(isinstance(e, kind) for e in log) for kind in (MessageReceived, ToolReturned)]

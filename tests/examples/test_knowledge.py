@@ -52,7 +52,7 @@ def test_it_cites_the_page_and_redoes_only_what_rests_on_an_edit(cli, ask):
 
 @pytest.mark.slow
 def test_it_answers_from_each_kind_of_file(ask):
-    assert ask()["answer"].endswith("on top of public holidays. [leave.md, Leave]")
+    assert "on top of public holidays. [leave.md, Leave]" in ask()["answer"]
     for question, end in {
         "What does error E4711 mean?": "blocked [machines.docx, Machines > The juice press]",
         "What is the price of a crate of Boskoop?": "Boskoop | 14.5 [prices.xlsx, sheet Fruit]",

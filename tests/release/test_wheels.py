@@ -110,13 +110,13 @@ def test_the_bare_facade_brings_only_three_libraries_and_names_what_is_missing(i
     probe = "from importlib.util import find_spec; print(find_spec('runweave.mcp'))"
     assert user.run("python", "-c", probe) == "None\n"
     assert "Install" not in user.run("python", "-c", "import runweave.typo", code=1)
+    by_schema = "from runweave import Tool; Tool('t', print, input_schema={'type': 'object'})"
+    assert "Install runweave-tool[jsonschema]." in user.run("python", "-c", by_schema, code=1)
 
 
 def test_a_feature_whose_extra_is_missing_names_it(install):
     user = install("runweave[cli,otel,recipes]")
-    schema = {"type": "object"}
     features = {
-        "tool[jsonschema]": f"from runweave import Tool; Tool('t', print, input_schema={schema})",
         "model[prices]": "from runweave.model import published_price as p; p('openai', 'gpt-4o')",
         "otel[otlp]": "from runweave.otel import exporting; exporting().__enter__()",
         "recipes[web]": "from runweave.recipes import WebSource; WebSource()",

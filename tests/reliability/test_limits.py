@@ -112,7 +112,7 @@ async def row_width(size):
 
 async def padding(size):
     """Short rows under a wide header, each of which is filled out to that width."""
-    header = ",".join(f"c{n}" for n in range(16_000))
+    header = ",".join(f"name_{n}" for n in range(16_000))
     tables.read_table(write("a.csv", f"{header}\n{header}\n", "x\n", size, ""))
 
 
