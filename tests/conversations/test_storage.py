@@ -87,7 +87,7 @@ async def test_a_conversation_goes_on_in_an_encrypted_copy_and_after_pruning(des
     async with EncryptedStore(SqliteStore(tmp_path / "runs.db"), new_key()) as copy:
         await copy_store(chat.store, copy)
         pruned = await ops.prune(copy, datetime(9999, 1, 1, tzinfo=UTC))
-        assert sorted(map(str, pruned.values())) == ["None", "waiting", "waiting"]
+        assert sorted(map(str, pruned.values())) == ["None", "idle", "waiting"]
         async with chatting(agent, store=copy) as chat:
             await chat.send("I am ada-secret", id="m")
             assert await chat.history() == history
@@ -164,3 +164,15 @@ async def test_a_check_before_a_deploy_judges_waiting_replies_and_changes_nothin
         checked = await quick(store, agent.replace(tools=tools)).check()
         assert [each.verdict for each in checked] == [verdict, "fits"]
     assert (await store.headers(), desk.paid) == (before, [])
+
+
+@pytest.mark.contract("V17")
+async def test_a_conversation_is_idle_and_only_a_reply_that_waits_is_waiting(desk):
+    async with chatting(desk.agent()) as chat:
+        await ask(chat, "Refund 7")
+    store = chat.store
+    assert [run.id for run in await ops.list_runs(store, status="idle")] == [chat.key]
+    [waiting] = await ops.list_runs(store, status="waiting")
+    assert waiting.id != chat.key
+    assert (await ops.overview(store)).total.runs == {"waiting": 1}
+    assert (await verify_store(store)).damage == ()

@@ -42,7 +42,7 @@ def _readings(found: Overview) -> Iterator[Reading]:
     yield "workers", found.workers, {}
     yield "queue.age", found.queue_age or 0, {}
     yield "inbox.age", found.inbox_age or 0, {}
-    for status in set(get_args(RunStatus)) - {"interrupted"}:
+    for status in set(get_args(RunStatus)) - {"interrupted", "idle"}:
         yield "runs", today.runs[status], {"runweave.status": status}
     for cause, runs in today.failures.most_common():
         yield "failures", runs, {"runweave.cause": cause}

@@ -93,6 +93,8 @@ async def overview(store: Store, *, days: int = 14, update: bool = True) -> Over
     totals, is_whole = await peek_totals(store, first.isoformat())
     by_day, total = {str(first + timedelta(n)): Figures() for n in range(days)}, Figures()
     for group, runs in (+totals.runs).items():
+        if group.status == "idle":  # a conversation, whose replies are the runs
+            continue
         for figures in (by_day[group.day], total) if group.day in by_day else ():
             figures.runs[group.status] += runs
             if group.status == "failed":

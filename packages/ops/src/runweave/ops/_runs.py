@@ -30,8 +30,8 @@ from runweave.service.engine import Job
 
 from ._briefing import is_harmless
 
-RunStatus = Literal["running", "waiting", "interrupted", "completed", "failed", "cancelled"]
-"""What a run is doing. `interrupted` means that its process died."""
+RunStatus = Literal["running", "waiting", "interrupted", "completed", "failed", "cancelled", "idle"]
+"""What a run is doing. `interrupted` means that its process died, and `idle` is a conversation."""
 
 _ENDED = ("completed", "failed", "cancelled")
 _PAGE, _PRUNE_BATCH = 1000, 100
@@ -184,7 +184,7 @@ async def prune(store: Store, cutoff: datetime, *, dry_run: bool = False) -> dic
     """Delete ended runs last active before `cutoff`. Running a deleted id repeats its effects.
 
     Maps the id of each run that old to None if it was deleted, or else to why it was kept:
-    `running`, `queued`, `waiting`, `interrupted`, `in_doubt` or `session`.
+    `running`, `queued`, `waiting`, `interrupted`, `in_doubt`, `session` or `idle`.
     """
     sessions, saved = set[str](), SessionStore(store)
     for id in await saved.list_sessions():
@@ -222,7 +222,7 @@ async def _reason_to_keep(
     if run.status not in _ENDED:
         return run.status
     if run.labels.get("runweave.conversation") == run.id:  # its first sender was cut off
-        return "waiting"
+        return "idle"
     if await _is_queued(store, run.id):
         return "queued"
     return "session" if run.id in sessions else None

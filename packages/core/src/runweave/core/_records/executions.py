@@ -33,7 +33,10 @@ class StoredExecution:
     id: str
     name: str
     status: str
-    """running, waiting, completed, failed or cancelled. One that was killed stays running."""
+    """running, waiting, completed, failed or cancelled. One that was killed stays running.
+
+    The record that stands for a conversation is `idle`.
+    """
     usage: Usage
     budget: Budget
     started: datetime

@@ -140,7 +140,7 @@ class Conversation:
         return await screen([*first.policies, *others], text)
 
     async def _create(self) -> None:
-        """Make it as a run that waits, so that it is listed, kept and erased as any other is."""
+        """Make it as an `idle` run, so that it is listed, kept and erased as any other is."""
         program, store, key = self._program, self._store, self.key
         state = State(
             id=self.id,
