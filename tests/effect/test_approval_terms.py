@@ -1,13 +1,14 @@
 """Approvals that are edited, carry a note, expire, or meet new code."""
 
 import asyncio
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
 from typing import Annotated
+from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from runweave import Agent, ToolContext, tool
 from runweave.agent import read_transcript
@@ -131,6 +132,40 @@ async def test_an_edit_that_does_not_fit_the_schema_is_refused_at_once(sleeper, 
     with pytest.raises(InvalidInput, match=said):
         await sleeper.inbox.answer(item.id, text, edit=edit)
     assert await sleeper.inbox.items() == [item]
+
+
+@pytest.mark.contract("K140")
+@pytest.mark.parametrize(
+    ("kind", "good", "bad", "said"),
+    [
+        (Decimal, "30.50", "thirty", 'value must be a number such as "30.50"'),
+        (Decimal, 30, "NaN", "a number such as"),
+        (Decimal | None, None, "thirty", "a number such as"),
+        (list[Decimal], ["1"], ["1", "x"], "value.1 must be a number"),
+        (Annotated[Decimal, Field(gt=0)], "5", "-5", "exclusiveMinimum"),
+        (float | str, "thirty", [], "must satisfy"),
+        (date | None, "2030-02-28", "2030-02-30", "a date such as"),
+        (timedelta, "PT90M", "soon", "a duration such as"),
+        (UUID, "0" * 32, "7", "a UUID such as"),
+        (Annotated[str, Field(pattern="^A[0-9]+$")], "A7", "7", "pattern"),
+    ],
+)
+async def test_an_edit_in_the_wrong_format_is_refused_at_once(sleeper, kind, good, bad, said):
+    @tool(effect="destructive")
+    async def book(value: kind) -> str:
+        """Book."""
+        return "Booked."
+
+    async def work(run):
+        return (await book.run({"value": good}, run=run)).output
+
+    sleeper.grant = [book]
+    [item] = (await sleeper.run(work)).inbox
+    with pytest.raises(InvalidInput, match=said):
+        await sleeper.inbox.answer(item.id, "yes", edit={"value": bad})
+    await sleeper.inbox.answer(item.id, "yes", edit={"value": good})
+    assert (await sleeper.run(work)).output == "Booked."
+    assert '"decimal"' not in str(book.input_schema).replace("'", '"')
 
 
 async def test_a_question_takes_a_note_but_no_edit(sleeper):

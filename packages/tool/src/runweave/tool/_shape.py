@@ -111,6 +111,15 @@ class Signature:
         """The input schema that the annotations alone give."""
         return _untitled(self._input.json_schema(tagged=False, titles=False))
 
+    @cached_property
+    def edit_schema(self) -> JsonObject:
+        """The input schema for a person's edit, which also says what is a `Decimal`."""
+        schema = _untitled(self._input.json_schema(titles=False, decimals=True))
+        for key, part in schema["properties"].items():
+            if described := self.input_schema["properties"][key].get("description"):
+                part["description"] = described
+        return schema
+
     def _codec(self, fields: dict[str, Any]) -> Codec:
         from pydantic import ConfigDict, create_model
 

@@ -221,8 +221,9 @@ class Tool(Generic[R_co]):
         except (Exception, SystemExit) as error:
             message = f"{self.name!r} did not run: its key or approval rule failed."
             raise ToolError(message, retry="safe") from error
+        schema = self._signature.edit_schema if approval and self._signature else self.input_schema
         editor = Editor(
-            self.input_schema, args or {}, partial(self._request, run=run, key=given_key, name=name)
+            schema, args or {}, partial(self._request, run=run, key=given_key, name=name)
         )
         return EffectRequest(
             self.capability,

@@ -102,11 +102,15 @@ class Codec:
         mode: Literal["validation", "serialization"] = "validation",
         tagged: bool = True,
         titles: bool = True,
+        decimals: bool = False,
     ) -> JsonObject:
-        """Give the JSON Schema of the type. `titles` says whether fields have them."""
+        """Give the JSON Schema of the type. `titles` says whether fields have them.
+
+        With `decimals`, a `Decimal` has the format `decimal`, which tells it from `float | str`.
+        """
         from .json_schema import generator
 
-        made = generator(self._unions if tagged else None, titles)
+        made = generator(self._unions if tagged else None, titles, decimals)
         return self.adapter.json_schema(mode=mode, schema_generator=made)
 
     def admit(self, value: Any, members: Members = "first") -> tuple[Any, Any]:

@@ -4,6 +4,8 @@ from typing import Any
 
 from runweave.core import JsonObject
 
+from .formats import formats
+
 _TYPES = {
     "string": "text",
     "integer": "a whole number",
@@ -29,6 +31,8 @@ def _shape(part: Any, whole: JsonObject, depth: int) -> str:
         return _shape(whole.get("$defs", {}).get(name), whole, depth + 1)
     if values := part.get("enum", [part["const"]] if "const" in part else None):
         return " or ".join(f'"{each}"' if isinstance(each, str) else str(each) for each in values)
+    if known := formats().get(str(part.get("format"))):
+        return known[1]
     kind = part.get("type")
     listed = [{"type": each} for each in kind] if isinstance(kind, list) else None
     if options := part.get("anyOf") or part.get("oneOf") or listed:
