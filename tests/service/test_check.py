@@ -3,8 +3,11 @@
 import asyncio
 
 import pytest
+from pydantic import BaseModel
 
-from runweave import Agent, Budget, Inbox, Recovery, Run, needs, tool
+from runweave import Agent, Budget, Inbox, Recovery, Run, ToolContext, needs, tool
+from runweave.agent import Route
+from runweave.context import Consume, Context, Runtime, create_reactor, produce
 from runweave.core import EncryptedStore, new_key, set_account
 from runweave.effect import Approver, ask, is_replaying, send_signal, sleep, wait_for
 from runweave.model import ToolCall
@@ -193,3 +196,68 @@ async def test_a_reply_in_a_conversation_is_checked_and_the_conversation_hears_n
     for change, verdict in (({}, "fits"), ({"version": "2"}, "changes")):
         assert [c.verdict for c in await Service(store, release([], **change)).check()] == [verdict]
     assert await everything(store) == stored
+
+
+class Order(BaseModel):
+    name: str
+
+
+def waiting_inside(place, acts, amount):
+    """Give a program that charges an amount inside something, and then waits there."""
+
+    @tool(effect="non_idempotent_write")
+    async def charge(amount: int) -> None:
+        """Charge."""
+        acts.append("charge")
+
+    @needs(charge)
+    async def ship(text: str, run: Run) -> None:
+        await charge.run({"amount": amount}, run=run, name="charge")
+        await ask(run, "go", "Ship it?")
+
+    @tool(effect="non_idempotent_write")
+    async def outer(context: ToolContext) -> None:
+        """Ship."""
+        acts.append("outer")
+        await ship("", context.run)
+
+    @produce(Order)
+    async def react(call) -> None:
+        await ship("", call.run)
+
+    @needs(charge, outer)
+    async def main(run: Run, text: str) -> None:
+        if place == "tool":
+            await outer.run({}, run=run)
+        else:
+            (context := Context()).create(Order(name=text), "order")
+            reactor = create_reactor(
+                "ship", consumes=[Consume(Order)], produces=[react], capabilities=[charge]
+            )
+            await Runtime(context, [reactor]).run(run=run)
+
+    if place == "delegate":
+        route = Route(ship, description="Ships.", grant=[charge])
+        model = ScriptedModel(respond=lambda _: ToolCall.of("c", "ship", {"input": "A"}))
+        return Agent("boss", model, tools=[route])
+    if "step" in place:
+        return Workflow("flow", step(ship, resumable=place == "resumable step"))
+    return main
+
+
+@pytest.mark.contract("S33")
+@pytest.mark.parametrize("kind", ["memory"])
+@pytest.mark.parametrize("place", ["step", "tool", "resumable step", "delegate", "reactor"])
+async def test_a_change_inside_what_waits_is_found_or_the_check_says_it_cannot_tell(store, place):
+    async with Service(store, [program := waiting_inside(place, acts := [], 10)]) as service:
+        assert (await (await service.start(program, "A")).idle()).inbox
+    before = list(acts), await everything(store)
+    [same], [changed] = [
+        await Service(store, [waiting_inside(place, acts, amount)]).check() for amount in (10, 11)
+    ]
+    if place in ("step", "tool"):
+        assert (same.verdict, changed.verdict) == ("unknown", "unknown")
+        assert f"inside {'ship' if place == 'step' else 'outer'!r}" in changed.reason
+    else:
+        assert (same.verdict, changed.verdict) == ("fits", "breaks")
+    assert (acts, await everything(store)) == before

@@ -15,13 +15,17 @@ from runweave.core import (
 )
 from runweave.core.extend import error_kind
 
-from .._basics.record import ancestors_of
+from .._basics.record import ancestors_of, subject_of
 from .._ledger.state import Ledger, read_ledger
 from .dry_run import DryRun
 from .scratch import ScratchStore
 
 _PATIENCE = 30.0
 _WOULD_ASK = "A person would be asked: {}"
+_NOT_ENTERED = (
+    "It stands inside {!r}, which the check does not enter because its code may act, so a change "
+    "in there would not be seen. A workflow step with `resumable=True` is entered."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +66,19 @@ async def check_resume(store: Store, id: str, program: Callable[..., Awaitable[A
                 return Checked(id, "breaks", _WOULD_ASK.format(item.prompt))
         return Checked.of_error(id, error)
     change = next(_changes(before, await read_ledger(scratch, id), waits, dry), None)
-    return Checked(id, "fits") if change is None else Checked(id, "changes", change)
+    if change is not None:
+        return Checked(id, "changes", change)
+    if (unseen := next(_not_entered(before, dry), None)) is not None:
+        return Checked(id, "unknown", _NOT_ENTERED.format(unseen))
+    return Checked(id, "fits")
+
+
+def _not_entered(before: Ledger, dry: DryRun) -> Iterator[str]:
+    """Name each call at which the check stopped, though the run has been inside it."""
+    for inner in (*before.calls, *before.questions, *before.waits):
+        for path in ancestors_of(inner):
+            if path in dry.reached and (call := before.calls.get(path)) is not None:
+                yield subject_of(call.capability)
 
 
 def _new_questions(before: Ledger, after: Ledger) -> list[InboxItem]:
