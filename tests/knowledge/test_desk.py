@@ -17,7 +17,7 @@ CHANGE, USAGE = ("change_plan", {"plan": "pro", "seats": 12}), ("usage", {"note"
 PRICE = "The Pro plan costs 20 euros a month [{0}]."
 
 
-@tool(effect="non_idempotent_write")
+@tool(effect="non_idempotent_write", id="billing.change")
 async def change_plan(plan: str, seats: int) -> None:
     """Change the plan."""
 
@@ -98,3 +98,54 @@ async def test_a_customer_reads_the_place_of_a_citation(desk):
         outcome = await desk(SEARCH, again).run("Price?", store=store, id=str(len(again)))
         assert outcome.output == reply.text and cited_answer(outcome.transcript).verified
         assert (await ops.why(store, outcome.id, "answer")).report.sources
+
+
+@pytest.mark.contract("N33", "N36")
+@pytest.mark.parametrize(
+    ("steps", "rests_on"),
+    [
+        ([USAGE, "You have 7 seats in use."], ["usage"]),
+        ([SEARCH, USAGE, "You have 7 seats in use."], ["usage"]),
+        ([USAGE, SEARCH, f"You have 7 seats in use. {PRICE}"], ["usage"]),
+        ([USAGE, SEARCH, PRICE], []),
+        ([CHANGE, SEARCH, f"I changed the plan to 12 seats. {PRICE}"], ["change_plan"]),
+        ([SEARCH, CHANGE, "I changed the plan to 12 seats."], ["change_plan"]),
+    ],
+)
+async def test_an_answer_that_rests_on_results_is_verified_and_traced(desk, steps, rests_on):
+    outcome = await desk(*steps).run("Seats?", store=(store := MemoryStore()), id="r")
+
+    answer = cited_answer(outcome.transcript, writes=[change_plan] if CHANGE in steps else [])
+    assert answer.verified and answer.text.startswith(steps[-1].split("[")[0])
+    assert [result.name for result in answer.results] == rests_on
+    report = (await ops.why(store, "r", "answer")).report
+    assert report.answer.data == {"text": answer.text, "refused_because": None}
+    assert [e.data["tool"] for e in report.provenance if "tool" in e.data] == rests_on
+
+
+@pytest.mark.contract("N33")
+async def test_why_traces_a_report_of_a_write_in_any_words(desk):
+    await desk(SEARCH, CHANGE, "All done!").run("Upgrade", store=(store := MemoryStore()), id="r")
+    report = (await ops.why(store, "r", "answer")).report
+    assert report.answer.data == {"text": "All done!", "refused_because": None}
+    assert [entry.data["tool"] for entry in report.provenance] == ["change_plan"]
+
+
+@pytest.mark.contract("N36")
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [USAGE, "You have 99 seats in use."],
+        [USAGE, "Refunds are paid by cheque."],
+        [USAGE, DONT_KNOW],
+        [CHANGE, DONT_KNOW],
+        [USAGE, "The Pro plan costs 20 euros a month."],
+        [("guess", {"input": "Refunds?"}), "Refunds take ten days."],
+    ],
+)
+async def test_without_the_policy_results_verify_only_what_they_say(desk, steps):
+    agent, store = desk(SEARCH, *steps).replace(policies=[]), MemoryStore()
+    outcome = await agent.run("Seats?", store=store, id="r")
+    for searches in (["search_documents"], ["another_name"]):
+        assert not cited_answer(outcome.transcript, tools=searches, writes=[change_plan]).verified
+    assert (await ops.why(store, "r", "answer")).report.answer.data["refused_because"]

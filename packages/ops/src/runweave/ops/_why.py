@@ -99,8 +99,8 @@ class Provenance:
 async def why(store: Store, execution_id: str, artifact_id: str) -> Provenance:
     """Trace an artifact or an effect of a run back to where it came from. Raises `NotFound`.
 
-    An artifact that has been removed is explained as it last stood. For an agent that searched an
-    index, `answer` leads to the passages that it cites.
+    An artifact that has been removed is explained as it last stood. For an agent, `answer` leads
+    to the passages that it cites and the tool results that it rests on.
     """
     await get_execution(store, execution_id)
     contexts = await SessionStore(store).of_execution(execution_id)

@@ -31,16 +31,17 @@ def _parsed(answer: str) -> Any:
     return answer if isinstance(value, int | float) else value
 
 
-def prose(answer: str) -> str:
-    """Give the values of a typed answer, one on each line, without its field names."""
-    return _prose(_parsed(answer))
+def prose(answer: str, *, named: bool = False) -> str:
+    """Give the values of a typed answer, one on each line, or `named` by their fields on one."""
+    return _prose(_parsed(answer), named)
 
 
-def _prose(value: object) -> str:
+def _prose(value: object, named: bool) -> str:
     if isinstance(value, dict):
-        return "\n".join(_prose(part) for name, part in value.items() if name != _TAG)
+        fields = {name: _prose(part, named) for name, part in value.items() if name != _TAG}
+        return "; ".join(map(" ".join, fields.items())) if named else "\n".join(fields.values())
     if isinstance(value, list):
-        return ", ".join(_prose(part) + "\n" * isinstance(part, dict) for part in value)
+        return ", ".join(_prose(part, named) + "\n" * isinstance(part, dict) for part in value)
     if value is None or isinstance(value, bool):
         return ""
     return f"[{value}]" if ID.fullmatch(str(value)) else str(value)

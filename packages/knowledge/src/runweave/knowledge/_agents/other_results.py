@@ -1,40 +1,77 @@
 """What an answer may rest on beside passages: the results of an agent's other tools."""
 
+import re
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runweave.agent import Notice, Turn
 from runweave.core.extend import HARMLESS
 from runweave.model import Message, ToolCall, ToolResult
 from runweave.tool import Tool
 
-from .search_tool import is_search_tool
+from .search_tool import PASSAGES, is_search_tool
 
 
 @dataclass(frozen=True, slots=True)
 class OtherResults:
-    text: str
-    """The results, and the arguments of the writes since the user last spoke."""
-    just_wrote: bool
-    """Whether, since the user last spoke, a write was asked for with no search after it."""
+    said: list[tuple[ToolResult, str]] = field(default_factory=list)
+    """Each result and its text. For a write since the user last spoke, that has its arguments."""
+    last_write: ToolResult | None = None
+    """That of a write asked for since the user last spoke, if no search came after it."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(text for _, text in self.said)
 
 
-def other_results(turn: Turn, searches: Container[str]) -> OtherResults:
+def results_in_turn(turn: Turn, searches: Container[str]) -> OtherResults:
     """Gather the results of tools but `searches`, and not of delegates, which are models."""
     tools = [each for each in turn.tools if isinstance(each, Tool) and not is_search_tool(each)]
     effects = {each.name: each.capability.effect for each in tools if each.name not in searches}
+    writes = [name for name, effect in effects.items() if effect not in HARMLESS]
+    return _gather(turn.transcript, effects, searches, writes)
+
+
+def results_in_transcript(
+    transcript: Sequence[Message], searches: Container[str], writes: Container[str]
+) -> OtherResults:
+    """Do the same with no agent at hand, knowing delegates and searches by what they return."""
+    results = _results(transcript)
+    others = {each.name for each in results if each.name not in searches}
+    others -= {each.name for each in results if _is_delegated(each) or PASSAGES in each.text}
+    return _gather(transcript, others, searches, writes)
+
+
+def _is_delegated(result: ToolResult) -> bool:
+    return bool(re.search(rf'"route": ?"{re.escape(result.name or "")}"', result.text))
+
+
+def _gather(
+    transcript: Sequence[Message],
+    tools: Container[str | None],
+    searches: Container[str],
+    writes: Container[str],
+) -> OtherResults:
     said = [
-        f"{part.name} {part.text}"
-        for message in turn.transcript
-        for part in message.content
-        if isinstance(part, ToolResult) and part.name in effects and not part.is_error
+        (each, f"{each.name} {each.text}")
+        for each in _results(transcript)
+        if each.name in tools and not each.is_error
     ]
-    latest = [part for message in exchange(turn.transcript) for part in message.content]
-    calls = [part for part in latest if isinstance(part, ToolCall)]
-    writes = [call for call in calls if effects.get(call.name, "pure") not in HARMLESS]
-    said += [call.raw_arguments for call in writes]
-    decisive = [call for call in calls if call in writes or call.name in searches]
-    return OtherResults("\n".join(said), just_wrote=bool(writes) and decisive[-1] is writes[-1])
+    calls: dict[str, ToolCall] = {}
+    last_write = None
+    for part in (part for message in exchange(transcript) for part in message.content):
+        if isinstance(part, ToolCall):
+            calls[part.id] = part
+        elif isinstance(part, ToolResult) and (call := calls.get(part.call_id)):
+            if call.name in searches:
+                last_write = None
+            elif call.name in writes:
+                said.append((last_write := part, call.raw_arguments))
+    return OtherResults(said, last_write)
+
+
+def _results(transcript: Sequence[Message]) -> list[ToolResult]:
+    return [p for message in transcript for p in message.content if isinstance(p, ToolResult)]
 
 
 def exchange(transcript: Sequence[Message]) -> Sequence[Message]:

@@ -5,21 +5,15 @@ where a column comes up again. Each statement must fit one row. Cells of one col
 other are a list, as in "Paris and Rome allow 180 and 150", whose members are paired off.
 """
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, takewhile
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from .._ranking.fts import texts_with
 from .._ranking.words import query_terms, terms
-from .._values import Hit
 from .figures import with_plain_numbers
+from .tables import Rows, Table, is_figure
 
-Rows = list[list[str]]
-
-_LIST_MARK = re.compile(r"\s*(?:[-*+•]|\d+[.)])\s+")
-_CELL_END = re.compile(r"\t+| {2,}|: | [-–—=] |(?<=[^\W\d]) (?=[$€£]?\d)")
-_SHORT_CELL = 5  # words; lines with longer parts are prose
 _ENOUGH_WORDS = 3  # of a long cell, for it to count as mentioned
 
 
@@ -30,48 +24,27 @@ class _Mention(NamedTuple):
     """The rows that it could be from."""
 
 
-def mixes_rows(sentences: Sequence[str], passages: Iterable[Hit]) -> bool:
+def mixes_rows(sentences: Sequence[str], table: Table) -> bool:
     """Say whether the sentences put together cells that no row of a table or list has together."""
-    tables: dict[tuple[str, str, str], Rows] = {}
-    for hit in passages:
-        for header, rows in _tables_in(hit.text):
-            tables.setdefault((hit.path, hit.heading or hit.sheet, header), []).extend(rows)
-    for around, cells in tables.items():
-        blank = min((len([*takewhile(lambda c: not c.strip(), row)]) for row in cells), default=0)
-        rows = [row[blank:] for row in cells]
-        mentions = _mentions(sentences, rows, with_plain_numbers(" ".join(around[1:])))
-        if not _fit(_without_subject(mentions) if _is_about_one_thing(rows) else mentions):
-            return True
-    return False
+    mentions = _mentions(sentences, table)
+    return not _fit(_without_subject(mentions) if _is_about_one_thing(table.rows) else mentions)
 
 
-def _tables_in(text: str) -> Iterator[tuple[str, Rows]]:
-    """Give each table's header and rows. In a PDF or a list, rows are short lines of one shape."""
-    lines = [line for line in text.split("\n") if line.strip()]
-    for has_bars, group in groupby(lines, lambda line: "|" in line):
-        if has_bars:
-            rows = [re.split(r"(?<!\\)\|", line.strip().removeprefix("|")) for line in group]
-            # A first row with figures may be data, in a table that has no header.
-            header = "" if re.search(r"\|\W*\d", "|".join(rows[0])) else "|".join(rows.pop(0))
-            yield header, rows
-            continue
-        for width, alike in groupby(map(_cells, group), len):
-            if len(rows := list(alike)) > 1 and width > 1:
-                yield "", rows
+def rows_named(sentences: Sequence[str], table: Table) -> list[set[int]]:
+    """Give for each sentence the rows whose first cell it mentions, or else the last such."""
+    named: list[set[int]] = [set() for _ in sentences]
+    for mention in _mentions(sentences, table):
+        if mention.column == 0:
+            named[mention.sentence] |= mention.rows
+    return [*accumulate(named, lambda earlier, own: own or earlier)]
 
 
-def _cells(line: str) -> list[str]:
-    mark = _LIST_MARK.match(line)
-    cells = _CELL_END.split(line[mark.end() if mark else 0 :].strip())
-    is_prose = not mark and (line[0].islower() or line.rstrip().endswith((".", ",")))
-    return [] if is_prose or len(cells[0].split()) > _SHORT_CELL else cells
-
-
-def _mentions(sentences: Sequence[str], rows: Rows, around: str) -> list[_Mention]:
+def _mentions(sentences: Sequence[str], table: Table) -> list[_Mention]:
     """List the cells that the sentences mention, by the words that tell rows apart."""
+    rows, around = table.rows, with_plain_numbers(" ".join([table.title, *table.header]))
     places = [(n, column) for n, row in enumerate(rows) for column in range(len(row))]
     cells = [with_plain_numbers(rows[n][column]) for n, column in places]
-    said = [_words(with_plain_numbers(sentence)) for sentence in sentences]
+    said = [telling_words(with_plain_numbers(sentence)) for sentence in sentences]
     holders = texts_with({word for words in said for word in words}, [*cells, around])
     mentions: list[_Mention] = []
     for number, words in enumerate(said):
@@ -90,7 +63,8 @@ def _mentions(sentences: Sequence[str], rows: Rows, around: str) -> list[_Mentio
     return mentions
 
 
-def _words(sentence: str) -> list[str]:
+def telling_words(sentence: str) -> list[str]:
+    """Give a sentence's words in order, without the commonest."""
     telling = set(query_terms(sentence))
     return [word for word in terms(sentence) if word in telling]
 
@@ -98,8 +72,8 @@ def _words(sentence: str) -> list[str]:
 def _is_about_one_thing(rows: Rows) -> bool:
     """Say whether a table lists properties, such as a name and a weight, and not things."""
     filled = [[cell for cell in row if cell.strip()] for row in rows]
-    is_figure = {bool(re.match(r"\W*\d", row[-1])) for row in filled if row}
-    return all(len(row) <= 2 for row in filled) and len(is_figure) > 1
+    kinds = {is_figure(row[-1]) for row in filled if row}
+    return all(len(row) <= 2 for row in filled) and len(kinds) > 1
 
 
 def _without_subject(mentions: list[_Mention]) -> list[_Mention]:
