@@ -9,6 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from runweave.cli._commands._shared._service_file import working_service
 from tests.cli.driver import COMMAND, cli, environment
 from tests.ports import free_port
 from tests.serve.hosting import CHAT, Reader, bearer
@@ -58,6 +59,20 @@ def test_a_files_programs_are_served_to_the_token_that_is_printed(tmp_path):
                 server.send_signal(signal.SIGTERM)
                 stream.read()  # which ends, and is not cut off
         assert server.wait(60) == 0 and "Traceback" not in server.stdout.read()
+
+
+@pytest.mark.contract("H50", "H51")
+@pytest.mark.parametrize(
+    ("file", "main"), [("shop", "shop"), *((n, f"{n}.main") for n in ("one", "shout", "double"))]
+)
+async def test_main_gives_way_to_what_has_the_files_name(tmp_path, file, main):
+    (path := tmp_path / f"{file}.py").write_text(SEVERAL)
+    async with working_service(path, str(tmp_path / "s.db"), None) as service:
+        assert {*service.programs} == {"one", "two", "shout", "double", main}
+        run = await service.start(main, {"name": "Ada"})
+        assert (await run.result()).output == "Hello, Ada"
+        chat = service.conversation("one", "c")
+        assert (await chat.reply(await chat.send("Hello"))).text == "Hi"
 
 
 @pytest.mark.slow

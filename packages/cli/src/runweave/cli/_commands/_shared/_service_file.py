@@ -75,6 +75,10 @@ def _programs_in(module: ModuleType, file: Path, model: str | None) -> list[Any]
             f"{file} has nothing to serve. Give it an `Agent`, a workflow, a `Service` or "
             "`async def main(run: Run, ...)` at its top level."
         )
+    names = [getattr(each, "name", None) or each.__name__ for each in found]
+    for each in found:
+        if isinstance(each, Served) and names.count(each.name) > 1:
+            each.name += ".main"  # an agent or the like has the file's name
     return [e.replace(model=model) if model and isinstance(e, Agent) else e for e in found]
 
 
