@@ -63,11 +63,27 @@ def breaks(root: Path, against: dict[str, str]) -> Iterator[str]:
             yield from (f"{name}, since {revision}: {each}" for each in dict.fromkeys(found))
 
 
+class _FrozenIsDataclass(griffe.Extension):
+    """Has griffe work out the `__init__` of a class made by runweave's `frozen`."""
+
+    def on_class_instance(self, *, cls: griffe.Class, **_: object) -> None:
+        for decorator in cls.decorators:
+            if decorator.callable_path.endswith(".frozen"):
+                name = griffe.ExprName("dataclass", "dataclasses")
+                if isinstance(decorator.value, griffe.ExprCall):
+                    decorator.value.function = name
+                else:
+                    decorator.value = name
+
+
 def _load(tree: Path, folder: Path) -> griffe.Module:
     """Load the packages merged, as when installed, so that names resolve across them."""
     for source in tree.glob(f"packages/*/src/{FACADE}"):
         copytree(source, folder / FACADE, dirs_exist_ok=True)
-    module = griffe.load(FACADE, search_paths=[folder], try_relative_path=False)
+    extensions = griffe.load_extensions(_FrozenIsDataclass())
+    module = griffe.load(
+        FACADE, search_paths=[folder], try_relative_path=False, extensions=extensions
+    )
     assert isinstance(module, griffe.Module)
     return module
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from runweave.core import Usage
-from runweave.core.extend import RunId
+from runweave.core.extend import RunId, frozen
 from runweave.model import ModelEvent, TextDelta, ToolCall
 
 from ._outcome import AgentOutcome
@@ -14,7 +14,7 @@ T_co = TypeVar("T_co", covariant=True)
 CallKind = Literal["tool", "delegation"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AgentStarted:
     """The first event."""
 
@@ -22,7 +22,7 @@ class AgentStarted:
     run_id: RunId
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TurnStarted:
     """A turn has begun, or has resumed after a restart. The first is 1."""
 
@@ -42,7 +42,7 @@ class ModelStreamed:
         return self.event.text if type(self.event) is TextDelta else ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallStarted:
     """A call is about to be checked and run."""
 
@@ -51,7 +51,7 @@ class CallStarted:
     kind: CallKind
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallCompleted:
     """A call has finished, and its result is stored."""
 
@@ -62,14 +62,14 @@ class CallCompleted:
     success: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UsageUpdated:
     """What the whole run tree has spent."""
 
     usage: Usage
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ChildEvent:
     """An event of the agent behind a route, given only with `children=True`."""
 
@@ -78,7 +78,7 @@ class ChildEvent:
     event: "AgentEvent[object]"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AgentEnded(Generic[T_co]):
     """The last event. The outcome's status is `completed` or `waiting`."""
 

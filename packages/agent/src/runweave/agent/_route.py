@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from runweave.core import (
@@ -16,7 +15,7 @@ from runweave.core import (
     Risk,
     Run,
 )
-from runweave.core.extend import HARMLESS
+from runweave.core.extend import HARMLESS, frozen
 from runweave.effect.extend import callers_level
 from runweave.tool import Tool
 
@@ -109,7 +108,7 @@ class Route:
         return (self.capability, *self.grant)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delegation:
     """A task that `run` is about to hand to the child of `route`."""
 

@@ -24,7 +24,7 @@ from ._storage.locked import require_key
 from ._storage.read_ahead import read_ahead
 from ._values.clock import clock_of
 from ._values.errors import Fact, error_kind, parsing, unwrap_lone_error
-from ._values.frozen import quick_init
+from ._values.frozen import frozen
 from ._values.ids import EffectId, InvocationId, RunId, new_id, segment, unsegment
 from ._values.json import canonical_json, copy_json, dump_json
 from ._values.labels import require_labels
@@ -73,10 +73,10 @@ __all__ = [
     "Handover", "HeldLease", "History", "InvocationId", "Log", "Manifest", "Meter", "Reservation",
     "RowReader", "RunId", "Send", "Spent", "ThreadCall", "adjust_roots", "adjust_stray_roots",
     "block_on", "canonical_json", "clock_of", "copy_json", "count_before_deleting",
-    "dump_exact_json", "dump_json", "error_kind", "exit_as_error", "find_labelled", "has_backlog",
-    "has_other_value", "idle_execution", "import_late", "is_encrypted", "is_index", "is_observed",
-    "label_execution", "label_new_execution", "label_stream", "load_exact_json", "mark_erased",
-    "new_id", "oldest_first", "open_early", "parsing", "peek_totals", "quick_init", "read_ahead",
+    "dump_exact_json", "dump_json", "error_kind", "exit_as_error", "find_labelled", "frozen",
+    "has_backlog", "has_other_value", "idle_execution", "import_late", "is_encrypted", "is_index",
+    "is_observed", "label_execution", "label_new_execution", "label_stream", "load_exact_json",
+    "mark_erased", "new_id", "oldest_first", "open_early", "parsing", "peek_totals", "read_ahead",
     "read_spending", "read_stream", "read_with_header", "redact", "require_count",
     "require_format", "require_key", "require_labels", "seal", "segment", "send_control",
     "settle_spending", "signature_of", "unlabelled_kinds",

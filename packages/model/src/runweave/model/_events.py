@@ -1,17 +1,16 @@
 """The events of a model's stream."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 from runweave.core import JsonObject
-from runweave.core.extend import quick_init
+from runweave.core.extend import frozen
 
 from ._messages import ModelWarning, ProviderEvent, TokenUsage
 from ._parts import Part, Reasoning, Refusal, Text, ToolCall
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class StreamStarted:
     """The first event, naming the model that answers as its `ModelInfo` does."""
 
@@ -20,7 +19,7 @@ class StreamStarted:
     metadata: JsonObject | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BlockStarted:
     """A part has begun. `part` is what is known so far, and deltas add to its text."""
 
@@ -28,8 +27,7 @@ class BlockStarted:
     part: Text | Reasoning | Refusal | ToolCall
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Delta:
     """More text for the block at `index`."""
 
@@ -61,7 +59,7 @@ class ArgumentsDelta(_Delta):
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BlockEnded:
     """A part is whole. A `signature` or `extra` given here replaces the one it began with."""
 
@@ -71,8 +69,7 @@ class BlockEnded:
     extra: JsonObject | None = None
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class PartAdded:
     """A part that arrived whole."""
 
@@ -80,13 +77,12 @@ class PartAdded:
     part: Part
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Heartbeat:
     """The model is still at work."""
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class StreamCompleted:
     """The last event. Its `metadata` adds to that of the first."""
 

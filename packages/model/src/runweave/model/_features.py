@@ -1,10 +1,11 @@
 """What a model can do, and the check of a request against it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, Self, get_args
 
 from runweave.core import InvalidInput, JsonObject
+from runweave.core.extend import frozen
 
 from ._attachments import omit_media
 from ._errors import UnsupportedFeature
@@ -32,7 +33,7 @@ _NAMES = (
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Features:
     """How well a model supports each feature.
 

@@ -1,12 +1,12 @@
 """Messages, and the responses that become them."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from decimal import Decimal
 from typing import Any, Literal, Self
 
 from runweave.core import JsonObject, money
-from runweave.core.extend import quick_init
+from runweave.core.extend import frozen
 
 from ._codec import (
     MALFORMED,
@@ -50,8 +50,7 @@ class _Content:
         return [part for part in self.content if type(part) is ToolCall]
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class Message(_Content):
     """One message of a conversation: a role and one or more parts."""
 
@@ -100,7 +99,7 @@ class Message(_Content):
             raise malformed("message") from None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class VendorUsage:
     """A usage object as a vendor wrote it, from which a published price reads all that is billed.
 
@@ -114,8 +113,7 @@ class VendorUsage:
     service_tier: str | None = None
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class TokenUsage:
     """What one call used. None means that it was not reported, which is not zero.
 
@@ -165,7 +163,7 @@ class TokenUsage:
 UNKNOWN_USAGE = TokenUsage()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelWarning:
     """Something was emulated, ignored or left out. `code` is stable, and `message` is not."""
 
@@ -173,7 +171,7 @@ class ModelWarning:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ProviderEvent:
     """An event that is specific to its `namespace`, which is a vendor or `runweave.router`."""
 
@@ -182,8 +180,7 @@ class ProviderEvent:
     data: Any = None
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class Response(_Content):
     """A model's whole answer. `provider` and `model` name the one that gave it.
 

@@ -1,12 +1,12 @@
 """The `Model` and `Embedder` protocols, and the context that a model call receives."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from decimal import Decimal
 from typing import Any, Protocol, Self
 
 from runweave.core import InvalidInput, Run
-from runweave.core.extend import Cancellation, InvocationId, RunId, new_id, quick_init
+from runweave.core.extend import Cancellation, InvocationId, RunId, frozen, new_id
 
 from ._events import ModelEvent
 from ._features import Features
@@ -18,7 +18,7 @@ Batches = AsyncGenerator[Sequence[ModelEvent], None]
 """What `Model.generate` gives: events, in the batches in which they became known."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallContext:
     """All that a model may know of the run that calls it. `cancellation` holds the deadline too."""
 
@@ -46,8 +46,7 @@ class CallContext:
         )
 
 
-@quick_init
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class MeteredContext(CallContext):
     """A context whose call is paid for by a meter."""
 
@@ -58,7 +57,7 @@ class MeteredContext(CallContext):
         return self.payer
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class OutputLimits:
     """What a budget must know of a model's output, in tokens, for one request."""
 
@@ -72,7 +71,7 @@ class OutputLimits:
     """Whether it pays for thinking that its stream leaves out or only sums up."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelInfo:
     """Which model this is, what it can do and what it costs.
 
@@ -205,7 +204,7 @@ class Embedder(Protocol):
         """Return one vector for each text, in order and all of one length."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelWithInfo:
     """Wraps a model to replace its `info`. It adds no work to a call."""
 

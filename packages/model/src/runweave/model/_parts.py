@@ -6,11 +6,11 @@ belong to that provider: they go back to it unchanged, and to no other.
 
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 from runweave.core import JsonObject
-from runweave.core.extend import copy_json, dump_exact_json, load_exact_json, quick_init
+from runweave.core.extend import copy_json, dump_exact_json, frozen, load_exact_json
 
 from ._errors import InvalidRequest, MalformedToolArguments
 from ._json_text import json_in
@@ -18,8 +18,7 @@ from ._json_text import json_in
 _LONGEST_ARGUMENTS = 2**24
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class Text:
     """Plain text."""
 
@@ -30,7 +29,7 @@ class Text:
     extra: JsonObject | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reasoning:
     """A model's thinking. When `redacted`, the text is withheld and `signature` stands for it."""
 
@@ -42,7 +41,7 @@ class Reasoning:
     redacted: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Refusal:
     """A model's statement that it will not answer."""
 
@@ -53,8 +52,7 @@ class Refusal:
     extra: JsonObject | None = None
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCall:
     """A model's request to run a tool, with the arguments exactly as it wrote them."""
 
@@ -101,7 +99,7 @@ class ToolCall:
         return parsed
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Media:
     """The base of `Image`, `Audio` and `Document`, which have exactly one source.
 
@@ -152,7 +150,7 @@ class Document(Media):
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ResourceLink:
     """A pointer to something that is not included."""
 
@@ -163,7 +161,7 @@ class ResourceLink:
     media_type: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Citation:
     """A source for the text before it. `text` is the passage cited."""
 
@@ -174,7 +172,7 @@ class Citation:
     extra: JsonObject | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Opaque:
     """Data that only `provider` understands; `kind` says what it is, as in `input_item`."""
 
@@ -183,8 +181,7 @@ class Opaque:
     value: JsonObject
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolResult:
     """The answer to the tool call `call_id`."""
 

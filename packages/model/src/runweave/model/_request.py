@@ -1,11 +1,11 @@
 """What a model is asked."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, Literal, Self, get_args
 
 from runweave.core import JsonObject
-from runweave.core.extend import quick_init
+from runweave.core.extend import frozen
 
 from ._codec import MALFORMED, changed_fields, malformed, require_version
 from ._errors import InvalidRequest
@@ -25,7 +25,7 @@ OutputMode = Literal["native", "tool", "prompt"]
 _EFFORTS, _MODES = (None, *get_args(ReasoningEffort)), (None, *get_args(OutputMode))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolSpec:
     """A tool as a model sees it. `parameters` is the JSON Schema of its arguments."""
 
@@ -34,14 +34,14 @@ class ToolSpec:
     parameters: JsonObject = field(default_factory=lambda: {"type": "object", "properties": {}})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NamedTool:
     """The tool choice that makes the model call this tool."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OutputSchema:
     """The output format that makes the model answer in JSON of this schema."""
 
@@ -49,8 +49,7 @@ class OutputSchema:
     name: str = "output"
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class Request:
     """A request to a model. Building it costs the same however long the conversation is.
 

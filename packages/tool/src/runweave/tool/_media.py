@@ -2,17 +2,17 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any
 
 from runweave.core import JsonObject
-from runweave.core.extend import Codec, dump_json
+from runweave.core.extend import Codec, dump_json, frozen
 
 _KINDS = ("Image", "Audio", "Document", "Text")
 _SOURCES = ("data", "url", "file_id", "artifact", "text")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolBlob:
     """An image, a sound or a document in a tool's output. `data` is base64."""
 
@@ -21,7 +21,7 @@ class ToolBlob:
     name: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolLink:
     """A resource that a tool's output points to."""
 
@@ -30,7 +30,7 @@ class ToolLink:
     media_type: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class LinkedMedia(ToolLink):
     """A tool's `Image`, `Audio` or `Document` that has an address or an id in place of data."""
 

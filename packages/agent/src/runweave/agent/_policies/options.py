@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runweave.core.extend import require_count
+from runweave.core.extend import frozen, require_count
 
 from .policy import Policy
 
@@ -17,12 +17,12 @@ class Excerpt(Policy):
         require_count("Excerpt", self.characters, 1)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AllowChanges:
     """A run policy that lets agents resume with another name, model or input, as a fork may."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MaxDepth:
     """A run policy for how deep delegations may nest. Only the root's can be above 8."""
 

@@ -42,7 +42,7 @@ Find = Callable[[str], Awaitable[EffectRecord | None]]
 Results = dict[int, tuple[ToolResult, CallKind]]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Step:
     """One response, and the results that its calls have so far, by their numbers."""
 

@@ -1,10 +1,11 @@
 """Capabilities, and the grants that hold them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from .._values.errors import CapabilityDenied, Escalation, InvalidInput
+from .._values.frozen import frozen
 from .._values.json import copy_json
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,7 +28,7 @@ _CHOICES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Capability:
     """Something that a run may be allowed to use.
 

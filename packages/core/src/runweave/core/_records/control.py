@@ -10,18 +10,18 @@ Its header's status is `unread` until the run has read it all, or for a job, unt
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Self
 
 from .._storage.checksums import FORMAT, read_stream, seal
 from .._storage.protocol import Append, Header, Store
 from .._values.errors import Conflict
+from .._values.frozen import frozen
 from .._values.json import JsonObject
 from .journal import no_such_execution, run_stream
 from .summary import ENDED, Summary
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Control:
     """An execution's answers, signals and cancel requests, for packages that dispatch runs."""
 

@@ -10,20 +10,19 @@ Families and their names:
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 from zlib import crc32
 
 from .._values.errors import Conflict
-from .._values.frozen import quick_init
+from .._values.frozen import frozen
 from .._values.ids import EventId, RunId, uuid7
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-@quick_init
-@dataclass(frozen=True, slots=True)
+@frozen
 class Event:
     """One thing that happened in a run."""
 
@@ -97,7 +96,7 @@ class MemoryJournal:
         return tuple(self._events.values())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Capture:
     """A run policy that lets events hold content, which by default they never do."""
 

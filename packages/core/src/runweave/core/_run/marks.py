@@ -1,13 +1,14 @@
 """Whose an execution is: its account and its labels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from .._values.errors import Conflict, InvalidInput
+from .._values.frozen import frozen
 from .._values.labels import require_account_name, require_labels
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Marks:
     """They hold for a whole execution. They can be added to, and never changed or taken away."""
 

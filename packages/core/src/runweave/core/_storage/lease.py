@@ -12,13 +12,14 @@ import concurrent.futures
 import threading
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 
 import anyio
 
 from .._values.clock import SYSTEM_CLOCK, Clock
 from .._values.errors import InProgress, InvalidInput, LeaseLost, StoreError
+from .._values.frozen import frozen
 from .._values.thread import ThreadCall
 from .locked import require_key
 from .protocol import Lease, Store
@@ -29,7 +30,7 @@ GRACE = 5.0
 _PENDING_RELEASES: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Leasing:
     """A run policy for leases."""
 
@@ -45,7 +46,7 @@ class Leasing:
             raise InvalidInput("A lease's length and its polling interval must be above zero.")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class EarlyLeasing(Leasing):
     """`Leasing` whose lease can be asked for before the run opens, to share another's commit."""
 

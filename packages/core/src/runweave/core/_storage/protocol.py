@@ -4,11 +4,11 @@ A store knows nothing of runs, effects or agents; their state is rebuilt from it
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol
 
 from .._values.errors import Conflict, InProgress, InvalidInput, LeaseLost
+from .._values.frozen import frozen
 from .._values.json import JsonObject, copy_json, dump_json
 
 _FAR_FUTURE = 32_503_680_000  # the year 3000, for a lease that no datetime can hold
@@ -65,7 +65,7 @@ def _encode(entry: JsonObject) -> str:
     return dump_json(copy_json(entry, "The entry"))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Header:
     """What a store knows of a stream without reading it. Times are Unix times on its clock."""
 
@@ -85,7 +85,7 @@ class Header:
     """Rises with each stream created, and is the cursor for paging."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Lease:
     """The right to write under `name`. It fences by `token`, which is never issued twice."""
 

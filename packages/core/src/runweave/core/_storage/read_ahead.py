@@ -5,15 +5,16 @@ them as any others, and asks the store only if they are not all that it wants.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from .._values.frozen import frozen
 from .protocol import Header, Store
 
 TAIL = 16
 """How many of a stream's last entries are read ahead."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HeaderWithTail(Header):
     tail: dict[int, str] = field(default_factory=dict, repr=False, compare=False)
     """The text of the last entries, by offset. The first read empties it."""

@@ -4,10 +4,11 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Self
 
 from .errors import RunweaveError, error_kind
+from .frozen import frozen
 from .json import JsonObject
 from .redaction import redact, shortened
 
@@ -18,7 +19,7 @@ _WRAP_USER_CODE = frozenset(
 _DEEPEST = 10
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KeepErrors:
     """A run policy that stores the text of the program's own exceptions, redacted.
 
@@ -26,7 +27,7 @@ class KeepErrors:
     """
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Failure:
     """Why a run or a call failed. `str` gives it in a sentence or two."""
 

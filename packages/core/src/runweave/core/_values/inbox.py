@@ -1,7 +1,7 @@
 """What a run can wait for, and the `Waiting` error that reports it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Literal, Self
 
@@ -14,12 +14,13 @@ from .errors import (
     RunweaveError,
     StoreError,
 )
+from .frozen import frozen
 from .json import JsonObject
 
 InboxKind = Literal["approval", "question", "in_doubt"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class InboxItem:
     """One thing that waits for a person."""
 
@@ -50,7 +51,7 @@ class InboxItem:
         return cls(**(data | times))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Wait:
     """One thing that a run waits for and that is no person's task, such as a time or a signal."""
 

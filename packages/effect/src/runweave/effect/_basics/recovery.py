@@ -5,23 +5,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runweave.core import InvalidInput
+from runweave.core.extend import frozen
 
 from .request import EffectCall, EffectRequest
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Completed:
     """The effect happened, with this output."""
 
     output: Any = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NotExecuted:
     """The effect did not happen, and may run."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Unsure:
     """There is no telling, so the policy decides."""
 
@@ -32,7 +33,7 @@ Reconciler = Callable[[EffectCall], Awaitable[Verdict]]
 """Looks at the outside world to say what became of an interrupted attempt."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Recovery:
     """A run policy for effects that started and recorded no result. By default a person decides."""
 
@@ -55,7 +56,7 @@ class Recovery:
             raise InvalidInput("`patience` is a number of seconds, 0 or more.")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class EffectGuard:
     """A run policy that sees each effect before it is approved or started, and may raise.
 

@@ -1,11 +1,11 @@
 """One question at a known path: storing it, and taking up its answer."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime
 
 from runweave.core import IdempotencyConflict, InboxItem, InvalidInput, JsonObject, Run
-from runweave.core.extend import copy_json, parsing
+from runweave.core.extend import copy_json, frozen, parsing
 
 from .._basics.record import Question
 from .._ledger.writer import LedgerWriter
@@ -15,7 +15,7 @@ from .._replay.recording import Recording, is_replaying
 _YES = frozenset({"yes", "y", "approve", "approved", "true"})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     """What a person replied, who they were and when."""
 
@@ -47,7 +47,7 @@ def approves(text: str) -> bool:
     return text.strip().lower() in _YES
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Approver:
     """A run policy that answers approvals and questions on the spot, so that the run goes on.
 

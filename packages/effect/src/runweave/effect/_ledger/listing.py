@@ -1,11 +1,12 @@
 """What an execution has done, with what is kept for it in other executions."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from heapq import merge
 from typing import Any
 
 from runweave.core import CorruptData, Store
+from runweave.core.extend import frozen
 
 from .._basics.record import EffectRecord
 from .state import KIND, late_id, read_ledger
@@ -25,7 +26,7 @@ async def list_effects(store: Store, execution_id: str) -> list[EffectRecord]:
     return list(merge(ledger.effects, keyed.values(), key=lambda record: record.time))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallRecord:
     """An effect that a run asked for."""
 

@@ -20,7 +20,7 @@ _TURNS = 16
 """The turns of the event loop that tasks get to come to their next call."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Frame:
     """A call under way."""
 

@@ -17,7 +17,7 @@ from .._ledger.state import Ledger
 Index = defaultdict[Hashable, dict[str, Call]]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Claim:
     """A call that this invocation has made, with its path."""
 

@@ -49,7 +49,7 @@ _NOTE = (
 )
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Failure:
     call: Call
     ask: int

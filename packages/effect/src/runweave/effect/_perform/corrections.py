@@ -42,7 +42,7 @@ class _Index:
         return index
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Corrector:
     """Points one claim at the record that stands for it, or lets it be a new call."""
 
