@@ -4,7 +4,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Self
 
 from .errors import RunweaveError, error_kind
@@ -93,7 +93,7 @@ class Failure:
     @classmethod
     def from_json(cls, data: JsonObject) -> Self:
         """Read what `to_json` gave."""
-        return cls(**{name: data[name] for name in cls.__slots__ if name in data})
+        return cls(**{f.name: data[f.name] for f in fields(cls) if f.name in data})
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -1,7 +1,7 @@
 """What a run can wait for, and the `Waiting` error that reports it."""
 
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import field, fields
 from datetime import datetime
 from typing import Literal, Self
 
@@ -40,7 +40,7 @@ class InboxItem:
 
     def to_json(self) -> JsonObject:
         """Give the item as JSON, content included."""
-        data = {name: getattr(self, name) for name in self.__slots__ if name != "expires"}
+        data = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "expires"}
         expires = {"expires": self.expires.isoformat()} if self.expires else {}
         return data | {"created": self.created.isoformat()} | expires
 
@@ -71,7 +71,7 @@ class Wait:
 
     def to_json(self) -> JsonObject:
         """Give the wait as JSON."""
-        data = {name: getattr(self, name) for name in self.__slots__}
+        data = {f.name: getattr(self, f.name) for f in fields(self)}
         return data | {"until": self.until and self.until.isoformat()}
 
     @classmethod
