@@ -5,7 +5,6 @@ per batch. A reader sees only events that the accumulator accepted, then any err
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -26,7 +25,7 @@ Prompt = str | Message | Sequence[Message] | Request
 Watch = Callable[[Sequence[ModelEvent]], Awaitable[object]]
 
 _CLOSING_SECONDS = 5
-_NO_GUARD = nullcontext()
+_END: Any = object()
 _SETTINGS = [field.name for field in fields(Request) if field.kw_only]
 
 
@@ -64,11 +63,14 @@ class ModelStream:
     async def __aenter__(self) -> Self:
         if self._source is not None or self._accumulator.accepted:
             raise InvalidInput("A model's stream can be opened only once. Call stream again.")
+        self._open()
+        return self
+
+    def _open(self) -> None:
         info = self._model.info
         request, warnings = check_features(info.features, self._request, info)
         self._warnings = warnings or None
         self._source = self._model.generate(request, self._context)
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         source, self._source = self._source, None
@@ -94,32 +96,43 @@ class ModelStream:
         `watch` is awaited with each batch. That is the cheapest way to see every event, as one
         guard covers the whole call; it is interrupted like a read, and what it raises passes.
         """
-        return await self._read_rest(watch, guarded=False)
-
-    async def _read_rest(self, watch: Watch | None, *, guarded: bool) -> Response:
-        """As `response`. If `guarded`, the context's cancellation interrupts the caller already."""
-        cancellation = self._context.cancellation
         unread, self._unread = self._unread, None
         if unread and watch is not None:
             await watch(unread[::-1])
         if self._source is not None and self._failure is None:
             try:
-                with _NO_GUARD if guarded else cancellation.guard():
-                    while self._source is not None and self._failure is None:
-                        try:
-                            batch = self._accept(await anext(self._source))
-                        except Exception as error:
-                            self._stop(error)
-                            break
-                        if batch and watch is not None:
-                            await watch(batch)
-                        if self._failure is None and not self._accumulator.completed:
-                            cancellation.check()  # a model may never wait
+                with self._context.cancellation.guard():
+                    await self._read_rest(watch, close=False)
             except RunweaveError as error:
-                if not cancellation.cancelled:
+                if not self._context.cancellation.cancelled:
                     raise
                 self._stop(error)
-        self._check_ended()
+        return self._whole()
+
+    async def _read_rest(self, watch: Watch | None, *, close: bool) -> None:
+        """Read until the end or a failure. The caller is under the context's guard already."""
+        try:
+            while self._source is not None and self._failure is None:
+                try:
+                    batch = self._accept(await anext(self._source, _END))
+                except Exception as error:
+                    self._stop(error)
+                    break
+                if watch is not None and batch:
+                    await watch(batch)
+                if self._failure is None and not self._accumulator.completed:
+                    self._context.cancellation.check()  # a model may never wait
+        except RunweaveError as error:
+            if not self._context.cancellation.cancelled:
+                raise
+            self._stop(error)
+        finally:
+            if close and self._source is not None:
+                await self.__aexit__()
+
+    def _whole(self) -> Response:
+        if self._failure is not None or not self._accumulator.completed:
+            self._check_ended()
         return self.partial()
 
     def partial(self) -> Response:
@@ -139,7 +152,7 @@ class ModelStream:
         while not batch and self._source is not None and self._failure is None:
             try:
                 with self._context.cancellation.guard():
-                    batch = self._accept(await anext(self._source))
+                    batch = self._accept(await anext(self._source, _END))
             except Exception as error:
                 self._stop(error)
         if batch:
@@ -148,6 +161,11 @@ class ModelStream:
         raise StopAsyncIteration
 
     def _accept(self, batch: Sequence[ModelEvent]) -> Sequence[ModelEvent]:
+        if batch is _END:
+            self._source = None
+            if not self._accumulator.completed:
+                self._stop(cut_short())
+            return ()
         if self._warnings and batch and isinstance(batch, BATCH):
             at = len(batch) - isinstance(batch[-1], StreamCompleted)
             batch, self._warnings = [*batch[:at], *self._warnings, *batch[at:]], None
@@ -158,11 +176,6 @@ class ModelStream:
 
     def _stop(self, error: Exception) -> None:
         """Note why there is no more to read. A failure is raised after the accepted events."""
-        if isinstance(error, StopAsyncIteration):
-            self._source = None
-            if self._accumulator.completed:
-                return
-            error = cut_short()
         late = self._accumulator.completed and isinstance(error, RunweaveError)
         if late and not isinstance(error, StreamStateError):
             self._failure = StopAsyncIteration()  # the answer is complete and paid for: keep it

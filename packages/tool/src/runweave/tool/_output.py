@@ -54,11 +54,15 @@ class ToolOutput:
         if type(stored) is dict and len(stored) == 1 and "data" in stored:
             return cls(stored["data"])
         with parsing("A tool's stored output"):
-            content = tuple(map(content_from_json, stored.get("content", ())))
-            flags = {flag: bool(stored.get(flag)) for flag in _FLAGS}
-            output = cls(stored["data"], content=content, **flags)
-            output._media, output._members = stored.get("media", ()), stored.get("members", ())
+            output = cls(stored["data"])
+            output._read_rest(stored)
             return output
+
+    def _read_rest(self, stored: JsonObject) -> None:
+        self.content = tuple(map(content_from_json, stored.get("content", ())))
+        self._media, self._members = stored.get("media", ()), stored.get("members", ())
+        for flag in _FLAGS:
+            setattr(self, flag, bool(stored.get(flag)))
 
     def _with_media_of(self, value: object) -> Self:
         """Return a copy that shows as media what was media in `value`, whose JSON is in `data`."""
@@ -99,13 +103,12 @@ class CallResult(ToolOutput, Generic[R_co]):
         default=None, repr=False, compare=False
     )
     _note: JsonObject | None = field(default=None, repr=False, compare=False)
+    _is_as_asked: bool = field(default=False, repr=False, compare=False)
+    """Whether it ran just now, with no key or approval: it is recorded at its name, unedited."""
 
-    @classmethod
-    def from_json(cls, stored: JsonObject) -> Self:
-        """Read a stored output, with the codec's note that restores the Python types of `data`."""
-        result = super(CallResult, cls).from_json(stored)
-        result._note = stored.get("note")
-        return result
+    def _read_rest(self, stored: JsonObject) -> None:
+        super(CallResult, self)._read_rest(stored)
+        self._note = stored.get("note")  # which restores the Python types of `data`
 
     @property
     def output(self) -> R_co:

@@ -13,6 +13,7 @@ from ._mismatch import MOST_SHOWN, SchemaMismatch, checked
 from ._output import ToolOutput
 from ._state import StateParameters, without_none
 
+_SCALARS = (str, int, bool)
 _FIRST_PARAMETERS = {"self": "Use tool(instance.method).", "cls": "Put @tool above @classmethod."}
 
 
@@ -99,6 +100,8 @@ class Signature:
         from pydantic import PydanticUserError
 
         self._table: Any = None
+        self._scalar = returned if any(returned is kind for kind in _SCALARS) else None
+        """The return type, if a value of just that type is its own JSON."""
         try:
             self._output = Codec(returned, shown=True)
         except PydanticUserError:
@@ -173,6 +176,8 @@ class Signature:
         return {name: data[field] for field, name in self._names.items()}
 
     def dump(self, value: Any) -> JsonObject:
+        if type(value) is self._scalar:
+            return {"data": value}
         data, note = checked(self._output.dump, value, types=True)
         return {"data": data, "note": note} if note else {"data": data}
 

@@ -53,6 +53,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 _ONE_CALL = Usage(tool_calls=1)
 _CONTAINERS = (dict, list)
+_TERMS = frozenset({"key", "scope", "approval_expires"})
 _UNREPEATABLE = frozenset({"non_idempotent_write", "destructive"})
 
 
@@ -104,11 +105,15 @@ class Tool(Generic[R_co]):
         self._harmless = effect in HARMLESS
         self.concurrent = options.get("concurrent", self._harmless and "key" not in options)
         self._approval = options.get("approval", effect == "destructive")
+        self._has_terms = bool(self._approval or options.keys() & _TERMS)
+        self._max_input = options.get("max_input_bytes", 1 << 20)
+        self._max_output = options.get("max_output_bytes", 8 << 20)
         self._signature = shape if isinstance(shape, Signature) else None
         self._blocks = self._signature is not None and not inspect.iscoroutinefunction(function)
         self._states = self._signature.states if self._signature else StateParameters(name)
         self._bound: dict[str, Any] = {}
-        if self._signature is None or self._signature.contexts:  # so a run can wait inside it
+        self._takes_context = self._signature is None or bool(self._signature.contexts)
+        if self._takes_context:  # so a run can wait inside it
             remember_source(function)
 
     def __repr__(self) -> str:
@@ -134,6 +139,12 @@ class Tool(Generic[R_co]):
         bound = copy(self)
         bound._bound = self._bound | states
         return bound
+
+    @property
+    def _needs_state(self) -> bool:
+        """Whether `check_state` has anything to check."""
+        is_own = type(self).check_state is not Tool.check_state
+        return is_own or self._refusal is not None or bool(self._states.wanted)
 
     def check_state(self, run: Run) -> None:
         """Raise `InvalidInput` if one of its `State` parameters would have no value in this run."""
@@ -183,6 +194,7 @@ class Tool(Generic[R_co]):
             raise failure from error.__cause__
         result: CallResult[R_co] = CallResult.from_json(done.output)
         result.effect_id, result.replayed, result._load = done.id, done.replayed, self._load
+        result._is_as_asked = not (done.replayed or request.approval) and request.key is None
         return result
 
     async def request_approval(
@@ -208,9 +220,8 @@ class Tool(Generic[R_co]):
     def _arguments(self, args: Mapping[str, Any] | None, *, guess: bool) -> Arguments:
         if self._refusal is not None:
             raise InvalidInput(self._refusal)
-        limit = self._options.get("max_input_bytes", 1 << 20)
         try:
-            return read_arguments(self._shape, args, limit, guess=guess)
+            return read_arguments(self._shape, args, self._max_input, guess=guess)
         except SchemaMismatch as mismatch:
             message, feedback = (
                 f"The arguments for {self.name!r} are invalid ({why}). Correct them and call it "
@@ -225,31 +236,30 @@ class Tool(Generic[R_co]):
         self, args: Mapping[str, Any] | None, run: Run, key: str | None, name: str | None
     ) -> EffectRequest:
         run.grant.require(self.capability)
-        options, arguments = self._options, self._arguments(args, guess=True)
-        data, values, given_key = arguments.given, arguments.values, key
+        arguments = self._arguments(args, guess=True)
+        request = EffectRequest(self.capability, arguments.given)
+        request.name, request.key, request.arguments = name, key, arguments
+        request.result_schema, request.code = self.output_schema, self.function
+        if self._has_terms:
+            self._add_terms(request, arguments.values)
+        if self._has_terms or run.store is not None:  # where earlier code may have asked a person
+            signature = self._signature if request.approval else None
+            schema = signature.edit_schema if signature else self.input_schema
+            request.editor = Editor(schema, args or {}, self._request, run, key, name)
+        return request
+
+    def _add_terms(self, request: EffectRequest, values: dict[str, Any]) -> None:
+        """Apply the tool's rules for its approval and its key."""
+        options = self._options
         try:
             approval = self._approval(values) if callable(self._approval) else self._approval
-            if derived := key is None and "key" in options:
-                key = _as_key(options["key"](values))
+            if request.key is None and "key" in options:
+                request.key, request.key_from_input = _as_key(options["key"](values)), True
         except (Exception, SystemExit) as error:
             message = f"{self.name!r} did not run: its key or approval rule failed."
             raise ToolError(message, retry="safe") from error
-        schema = self._signature.edit_schema if approval and self._signature else self.input_schema
-        editor = Editor(schema, args or {}, self._request, run, given_key, name)
-        return EffectRequest(
-            self.capability,
-            data,
-            name=name,
-            key=key,
-            scope=options.get("scope", "execution"),
-            approval=bool(approval),
-            arguments=arguments,
-            key_from_input=derived,
-            approval_expires=options.get("approval_expires"),
-            editor=editor,
-            result_schema=self.output_schema,
-            code=self.function,
-        )
+        request.approval, request.approval_expires = bool(approval), options.get("approval_expires")
+        request.scope = options.get("scope", "execution")
 
     async def _attempt(
         self, run: Run, states: dict[str, Any], keep_errors: bool, call: EffectCall
@@ -291,9 +301,9 @@ class Tool(Generic[R_co]):
     def _enter(
         self, run: Run, values: dict[str, Any], call: EffectCall, shown: EffectCall | None = None
     ) -> Awaitable[Any]:
-        if self._signature is not None and not self._signature.contexts:
-            return self._invoke(call, (), values)
-        return self._enter_child(run, values, call, shown or call)
+        if self._takes_context:
+            return self._enter_child(run, values, call, shown or call)
+        return self._invoke(call, (), values)
 
     async def _enter_child(
         self, run: Run, values: dict[str, Any], call: EffectCall, shown: EffectCall
@@ -351,11 +361,13 @@ class Tool(Generic[R_co]):
         return None
 
     def _dump_output(self, output: Any) -> JsonObject:
-        limit = self._options.get("max_output_bytes", 8 << 20)
+        limit = self._max_output
         stored: JsonObject
         try:
             if not isinstance(output, ToolOutput):
                 value, stored = output, self._shape.dump(output)
+                if len(stored) == 1 and _surely_fits(stored["data"], limit):
+                    return stored
             else:
                 value, stored = output.data, output.to_json()
                 if not output.is_error and (value is not None or self.output_schema):
@@ -391,6 +403,13 @@ class Tool(Generic[R_co]):
                 f"The stored output of {self.name!r} cannot be read as its return type "
                 f"({mismatch}). Read `data` instead, or change the type."
             ) from None
+
+
+def _surely_fits(data: Any, limit: int) -> bool:
+    """Say, without encoding it, whether an output is one short text, small number or constant."""
+    if type(data) is str:
+        return 12 * len(data) + 32 <= limit  # a character takes two escapes at most
+    return limit >= 32 and (data is None or (type(data) in (int, bool) and abs(data) < 1 << 64))
 
 
 def _as_key(given: object) -> str:

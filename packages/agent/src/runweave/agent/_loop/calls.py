@@ -23,7 +23,14 @@ from runweave.core import (
 from runweave.core.extend import Send, error_kind
 from runweave.effect import Answer, ApprovalDenied, find_effect, post, withdraw
 from runweave.effect.extend import find_approval
-from runweave.model import MalformedToolArguments, Response, ToolResult, ToolSpec, estimate_tokens
+from runweave.model import (
+    MalformedToolArguments,
+    Response,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    estimate_tokens,
+)
 from runweave.tool import CallResult, InvalidArguments, Tool, ToolError, ToolNotFound
 from runweave.tool import tool as make_tool
 
@@ -37,6 +44,8 @@ from .gateway import Gateway
 
 Offered: TypeAlias = Tool[Any] | Route | Callable[..., Any]
 """What an agent takes as a tool."""
+
+_ONLY_CALL = [[1]]
 
 
 def _as_tool(offered: Offered) -> Tool[Any] | Route:
@@ -61,6 +70,7 @@ class Toolbox:
                 raise InvalidInput(f"Two tools or routes are named {tool.name!r}. Rename one.")
             self.named[tool.name] = tool
         self.specs = tuple(ToolSpec(t.name, t.description, t.input_schema) for t in self.tools)
+        self.stateful = [t for t in self.tools if isinstance(t, Tool) and t._needs_state]
 
     @cached_property
     def tokens(self) -> int:
@@ -96,20 +106,21 @@ class Calls:
         policies: Sequence[Policy],
         turn: Turn,
         response: Response,
+        calls: list[ToolCall],
         only: Sequence[int] | None = None,
     ) -> None:
         """With `only`, just those calls are tried again, and no events are sent."""
-        self.run, self.transcript, self.toolbox = host.run, host.transcript, host.toolbox
-        self.children, self.errors = host.children, host.errors
-        self.send, self.resumed = (host.send, host.resumed) if only is None else (None, True)
+        self.host, self.run, self.transcript = host, host.run, host.transcript
+        self.send = host.send if only is None else None
+        self.resumed = host.resumed or only is not None
         self.policies, self.turn, self.only = policies, turn, only
-        self.calls = response.tool_calls
+        self.calls, self.named = calls, host.toolbox.named
         self.cut_off = response.finish_reason == "length"  # perhaps inside its last call
         self._waits: dict[int, Waiting] = {}
         self._feedback: dict[int, str] = {}
 
     async def answer(self) -> None:
-        for batch in self._batches() if len(self.calls) > 1 else [[1]]:
+        for batch in self._batches() if len(self.calls) > 1 else _ONLY_CALL:
             if self._waits:
                 for number in batch:
                     await self._request_approval(number)
@@ -126,7 +137,7 @@ class Calls:
         for number, call in enumerate(self.calls, 1):
             if self.only is not None and number not in self.only:
                 continue
-            tool = self.toolbox.named.get(call.name)
+            tool = self.named.get(call.name)
             concurrent = self.turn.concurrency > 1 and (tool is None or tool.concurrent)
             if concurrent and joinable:
                 batches[-1].append(number)
@@ -155,7 +166,7 @@ class Calls:
 
     async def _answer(self, number: int) -> None:
         turn, call = self.turn, self.calls[number - 1]
-        tool, name = self.toolbox.named.get(call.name), call_name(turn.number, number)
+        tool, name = self.named.get(call.name), call_name(turn.number, number)
         kind: CallKind = "delegation" if isinstance(tool, Route) else "tool"
         if self.send is not None:
             await self.send(CallStarted(turn.number, call, kind))
@@ -175,7 +186,10 @@ class Calls:
             self._wait(number, error)
             return
         else:
-            await self._keep(number, name, kind, result_of(call, result), result)
+            if result._is_as_asked and not self.resumed:  # so its record says it all
+                self.transcript.set_result(turn.number, number, result_of(call, result), kind)
+            else:
+                await self._keep(number, name, kind, result_of(call, result), result)
             if started is not None:
                 self._record_result(kind, result, started)
             if result.host_only:
@@ -197,7 +211,7 @@ class Calls:
             if self.policies:
                 await self._run_before_call(number)
             if tool is None:
-                offered = ", ".join(self.toolbox.named) or "none"
+                offered = ", ".join(self.named) or "none"
                 raise ToolNotFound(f"There is no such tool. The tools on offer are: {offered}.")
             if isinstance(tool, Route):
                 return await self._gateway(tool, name, started).run(self._arguments(number))
@@ -260,7 +274,7 @@ class Calls:
         call, message = self.calls[number - 1], self._feedback.get(number, error.message)
         if isinstance(error, ApprovalDenied):
             message += f" Their reply: {error.reply}"
-        self.errors.append(error)
+        self.host.errors.append(error)
         await self._keep(number, self._name(number), kind, failure(call, message), message)
         for policy in self.policies:
             await policy.on_error(self.turn, call, error)
@@ -297,7 +311,7 @@ class Calls:
 
     async def _request_approval(self, number: int) -> None:
         name = self._name(number)
-        if (tool := self.toolbox.named.get(self.calls[number - 1].name)) is None:
+        if (tool := self.named.get(self.calls[number - 1].name)) is None:
             return
         try:
             await self._run_before_call(number)
@@ -313,7 +327,7 @@ class Calls:
             pass  # it is raised again when the call runs
 
     def _gateway(self, route: Route, name: str, cause: Event | None) -> Gateway:
-        send = self.send if self.children else None
+        send = self.send if self.host.children else None
         return Gateway(self.run, route, name, cause, self.transcript, self.policies, send)
 
     def _wait(self, number: int, waiting: Waiting) -> None:

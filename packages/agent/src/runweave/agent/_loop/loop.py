@@ -98,51 +98,71 @@ class Loop(Generic[T]):
 
     async def work(self, started: Event | None, continued: Continued | None) -> None:
         """Run to a final answer. If an error stops it, `progress_of` works on that error."""
+        transcript = self.transcript
         try:
-            await self._take_turns(continued)
+            if self.send is not None:
+                await self.send(AgentStarted(self.agent.name, self.run.id))
+            if continued is not None or transcript.waiting:
+                await self._catch_up(continued or Continued())
+            self._take_up_stored_answer()
+            while not transcript.completed:
+                if transcript.response is None:
+                    if transcript.waiting and not self._has_settled:
+                        await self._settle_all()
+                    if self.may_go_on is not None and not await self.may_go_on():
+                        break
+                turn = self._next_turn()
+                if self.send is not None:
+                    await self.send(TurnStarted(turn.number))
+                if self.agent.policies or turn.tools is not self.toolbox.tools:
+                    await self._prepare(turn)
+                response = transcript.response or await self._ask(turn)
+                self.run.meter.check()
+                if calls := response.tool_calls:
+                    await Calls(self, self.agent.policies, turn, response, calls).answer()
+                    transcript.close()
+                elif response.finish_reason == "pause_turn":
+                    transcript.close()
+                else:
+                    await self._review_answer(turn, response)
         except BaseException as error:
             if continued is not None:  # sending again is all that it takes to go on
-                await abandon_reads(self.run, f"turn-{self.transcript.turn + 1}")
+                await abandon_reads(self.run, f"turn-{transcript.turn + 1}")
             attach(error, self.outcome("stopped"))
             record_failure(self.run, started, error, self._totals())
             raise
         if started is not None:
             self._record("completed", self._totals(), started)
 
-    async def _take_turns(self, continued: Continued | None) -> None:
+    def _take_up_stored_answer(self) -> None:
         transcript = self.transcript
-        if self.send is not None:
-            await self.send(AgentStarted(self.agent.name, self.run.id))
-        if continued is not None or transcript.waiting:
-            await self._catch_up(continued or Continued())
         if transcript.completed and transcript.last is not None:
             self._output = self.agent._answers.read_accepted(transcript, transcript.last)
         else:
             self._require_states()
             if transcript.response is not None:
                 self._reject_stored_answer(transcript.response)
-        while not transcript.completed:
-            if transcript.response is None:
-                if transcript.waiting and not self._has_settled:
-                    await self._settle_all()
-                if self.may_go_on is not None and not await self.may_go_on():
-                    return
-            self.run.check()
-            if transcript.response is None and transcript.turns_used >= self.agent.max_turns:
-                raise TurnLimitReached(
-                    f"The agent {self.agent.name!r} has no answer after {self.agent.max_turns} "
-                    "turns. Raise max_turns and run it again, or look in its transcript for a loop."
-                )
-            turn = await self._prepare(transcript.turn + 1, announce=True)
-            response = transcript.response or await self._ask(turn)
-            self.run.meter.check()
-            if response.tool_calls:
-                await Calls(self, self.agent.policies, turn, response).answer()
-                transcript.close()
-            elif response.finish_reason == "pause_turn":
-                transcript.close()
-            else:
-                await self._review_answer(turn, response)
+
+    def _next_turn(self) -> Turn:
+        agent, run, transcript = self.agent, self.run, self.transcript
+        run.check()
+        number = transcript.turn + 1
+        if transcript.response is None and transcript.turns_used >= agent.max_turns:
+            raise TurnLimitReached(
+                f"The agent {agent.name!r} has no answer after {agent.max_turns} "
+                "turns. Raise max_turns and run it again, or look in its transcript for a loop."
+            )
+        if run.recorder.on:
+            run.recorder.record("runweave.agent/turn.started", {"turn": number})
+        return self._turn(number)
+
+    def _turn(self, number: int) -> Turn:
+        agent, transcript = self.agent, self.transcript
+        sent = self._prompt.catch_up(agent._excerpt)
+        settings = agent.settings and settings_for_turn(agent.settings, transcript)
+        return Turn(
+            sent, agent.tools, settings, number, self.run, transcript, agent.max_turns, self
+        )
 
     async def _catch_up(self, continued: Continued) -> None:
         """Run the calls that were waiting and now can, and then add any new input."""
@@ -185,8 +205,9 @@ class Loop(Generic[T]):
         """Run calls as far as they get. One that changed code cannot make goes on waiting."""
         self._require_states()
         with suppress(Waiting, IdempotencyConflict):
-            prepared = await self._prepare(turn, announce=False)
-            await Calls(self, self.agent.policies, prepared, response, numbers).answer()
+            await self._prepare(prepared := self._turn(turn))
+            policies, calls = self.agent.policies, response.tool_calls
+            await Calls(self, policies, prepared, response, calls, numbers).answer()
 
     def _reject_stored_answer(self, response: Response) -> None:
         """Close the turn of an unusable answer from before the restart, so as to ask again."""
@@ -199,23 +220,13 @@ class Loop(Generic[T]):
             transcript.close()
             transcript.write({"t": "rejected", "turn": transcript.turn, "text": retry_text(error)})
 
-    async def _prepare(self, number: int, *, announce: bool) -> Turn:
-        agent, run, transcript, prompt = self.agent, self.run, self.transcript, self._prompt
-        prompt.catch_up(agent._excerpt)
-        settings = settings_for_turn(agent.settings, transcript)
-        turn = Turn(
-            prompt.messages, agent.tools, settings, number, run, transcript, agent.max_turns, self
-        )
-        if announce and run.recorder.on:
-            run.recorder.record("runweave.agent/turn.started", {"turn": number})
-        if announce and self.send is not None:
-            await self.send(TurnStarted(turn.number))
-        for policy in agent.policies:
+    async def _prepare(self, turn: Turn) -> None:
+        """Let the policies change a turn, and offer the tools that it then has."""
+        for policy in self.agent.policies:
             await policy.before_turn(turn)
         if turn.tools is not self.toolbox.tools and tuple(turn.tools) != self.toolbox.tools:
             self.toolbox = Toolbox(turn.tools)
             self._require_states()
-        return turn
 
     async def _ask(self, turn: Turn) -> Response:
         agent, transcript, prompt, number = self.agent, self.transcript, self._prompt, turn.number
@@ -309,9 +320,8 @@ class Loop(Generic[T]):
             await self.send(*events)
 
     def _require_states(self) -> None:
-        for tool in self.toolbox.tools:
-            if isinstance(tool, Tool):
-                tool.check_state(self.run)
+        for tool in self.toolbox.stateful:
+            tool.check_state(self.run)
         if (check := self.agent._answers.check) is not None:
             check.check_state(self.run)
 

@@ -38,24 +38,27 @@ class Prompt:
         self._toolbox: Toolbox | None = None
         self._tokens = self._counted = 0  # the estimate for the first `_counted` of `messages`
 
-    def catch_up(self, limit: int) -> None:
+    def catch_up(self, limit: int) -> list[Message]:
         """Add the transcript's new messages, with `limit` characters of each result."""
-        for message in self._transcript.messages[len(self.messages) :]:
-            self.messages.append(excerpt(message, limit) if message.role == "tool" else message)
+        sent = self.messages
+        for message in self._transcript.messages[len(sent) :]:
+            sent.append(excerpt(message, limit) if message.role == "tool" else message)
+        return sent
 
     def request(self, turn: Turn, toolbox: Toolbox, typed: OutputType[Any] | None) -> Request:
         """Return a turn's request. The last one serves again if its list of messages only grew."""
+        settings = turn.settings
         if not (
             toolbox is self._toolbox
             and typed is self._typed
             and turn.messages is self._request.messages is self.messages
-            and turn.settings == self._settings
-            and all(map(is_, turn.settings.values(), self._settings.values()))  # as 1 == True
-        ):
+            and settings == self._settings
+            and (not settings or all(map(is_, settings.values(), self._settings.values())))
+        ):  # the values are compared by identity too, as 1 == True
             output: Any = typed.schema if typed else "text"
-            settings = replace_lifted_choice(turn.settings, "auto")
-            self._request = Request(turn.messages, tools=toolbox.specs, output=output, **settings)
-            self._toolbox, self._typed, self._settings = toolbox, typed, {**turn.settings}
+            sent = replace_lifted_choice(settings, "auto")
+            self._request = Request(turn.messages, tools=toolbox.specs, output=output, **sent)
+            self._toolbox, self._typed, self._settings = toolbox, typed, {**settings}
         return self._request
 
     def estimate(self) -> int:

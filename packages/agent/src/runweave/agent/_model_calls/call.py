@@ -19,6 +19,7 @@ from runweave.model import (
     ProtocolError,
     Request,
     Response,
+    ToolCall,
     estimate_tokens,
 )
 from runweave.model.extend import MeteredContext
@@ -83,10 +84,12 @@ class ModelCall:
             capability, request_hash = _capability(earlier.capability), earlier.input
         elif len(earlier.input) == _WHOLE_HASH if earlier else caller.reuses_replies:
             request_hash = digest(self._request.to_json())  # the given one leaves parts out
+        request = EffectRequest(capability, request_hash)
+        request.kind, request.name = "model", name
         try:
             done = await perform(
                 run,
-                EffectRequest(capability, request_hash, kind="model", name=name),
+                request,
                 self._attempt,
                 charge=_ONE_TURN,
                 validate=_parse_resolution,
@@ -109,12 +112,12 @@ class ModelCall:
         left_out: tuple[ModelWarning, ...] = ()
         while True:
             stream = ModelStream(self._model, request, context)
-            # The meter is closed outside the block, once a router has reported its last attempt.
+            # The meter is closed after the stream, once a router has reported its last attempt.
             try:
-                async with stream:
-                    meter.start(request)
-                    watch = self._watch and self._forward
-                    response = await stream._read_rest(watch, guarded=True)
+                stream._open()
+                meter.start(request)
+                await stream._read_rest(self._watch and self._forward, close=True)
+                response = stream._whole()
                 break
             except BaseException as error:
                 self.received = stream.partial()
@@ -128,7 +131,7 @@ class ModelCall:
         if left_out:
             response = replace(response, warnings=(*response.warnings, *left_out))
         self.received = response
-        _require_usable(response, self._request.messages[-1].role == "tool")
+        _require_usable(response, self._request)
         return response.to_json()
 
     async def _forward(self, batch: Sequence[ModelEvent]) -> None:
@@ -162,14 +165,14 @@ def _parse_resolution(output: Any) -> JsonObject:
     return response.to_json()
 
 
-def _require_usable(response: Response, after_results: bool = False) -> None:
-    calls, reason = response.tool_calls, response.finish_reason
-    may_be_empty = reason == "content_filter" or (after_results and reason == "stop")
-    if reason in _FAILED or not (response.content or may_be_empty):
-        problem = "is unusable" if response.content else "is empty"
-    elif response.finish_reason == "tool_calls" and not calls:
+def _require_usable(response: Response, request: Request | None = None) -> None:
+    content, reason = response.content, response.finish_reason
+    ids = [part.id for part in content if type(part) is ToolCall]
+    if reason in _FAILED or not (content or _may_be_empty(reason, request)):
+        problem = "is unusable" if content else "is empty"
+    elif reason == "tool_calls" and not ids:
         problem = "holds no call"
-    elif len(calls) > 1 and len({call.id for call in calls}) < len(calls):
+    elif len(ids) > 1 and len(set(ids)) < len(ids):
         problem = "gives two calls one id"
     else:
         return
@@ -177,3 +180,8 @@ def _require_usable(response: Response, after_results: bool = False) -> None:
         f"The response of {response.provider}:{response.model} {problem} (its finish reason is "
         f"{response.finish_reason[:40]!r}). Run again to ask anew."
     )
+
+
+def _may_be_empty(reason: str, request: Request | None) -> bool:
+    after_results = request is not None and request.messages[-1].role == "tool"
+    return reason == "content_filter" or (after_results and reason == "stop")

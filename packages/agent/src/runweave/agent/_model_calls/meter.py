@@ -89,7 +89,8 @@ class CallMeter:
         return self._limited(request)  # the first route may want less than another was allowed
 
     def end(self, response: Response, error: BaseException | None) -> None:
-        if self._started and (reported := attempt_usage(response, error)) is not None:
+        reported = response.usage if error is None else attempt_usage(response, error)
+        if self._started and reported is not None:
             usage = self._charge_for(response, reported, error)
             self.usage = usage if self.usage is None else self.usage + usage
             payer = self._hold.reservation if self._hold else self._run.meter
@@ -129,8 +130,8 @@ class CallMeter:
         marks = {}
         if input != reported.input_tokens or output != reported.output_tokens:
             marks["runweave.estimated_calls"] = 1
-        spent = self._run.root.meter.usage.to_json()
-        if spent.get("tokens") and ("cost" in spent) != (cost is not None):
+        spent = self._run.root.meter._used
+        if ("cost" in spent) != (cost is not None) and spent.get("tokens"):
             marks["runweave.partly_priced"] = 1  # only some of the calls have a known cost
         return Usage(tokens=input + output, cost=cost, counters=marks)
 
