@@ -1,5 +1,6 @@
 """Finds the JSON in a model's text, where only one reading is possible."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -56,3 +57,12 @@ def shortenings(data: Any) -> Iterator[Any]:
     for holder in reversed(ends):
         del holder[next(reversed(holder)) if isinstance(holder, dict) else -1]
         yield data
+
+
+def has_lone_surrogate(text: str) -> bool:
+    """Say whether a text is JSON but for half of a surrogate pair, escaped or not."""
+    try:
+        json.dumps(json.loads(text), ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        return isinstance(error, UnicodeError)
+    return False

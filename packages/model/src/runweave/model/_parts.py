@@ -13,7 +13,7 @@ from runweave.core import JsonObject
 from runweave.core.extend import copy_json, dump_exact_json, frozen, load_exact_json
 
 from ._errors import InvalidRequest, MalformedToolArguments
-from ._json_text import json_in
+from ._json_text import has_lone_surrogate, json_in
 
 _LONGEST_ARGUMENTS = 2**24
 
@@ -82,14 +82,20 @@ class ToolCall:
                 f"A tool call's arguments have more than {_LONGEST_ARGUMENTS:,} characters. Ask "
                 "the model to send less at a time."
             )
+        text = json_in(self.raw_arguments.strip() or "{}")
         try:
-            parsed = load_exact_json(json_in(self.raw_arguments.strip() or "{}"))
+            parsed = load_exact_json(text)
             if isinstance(parsed, str):  # some models write the object as JSON text
-                parsed = load_exact_json(parsed)
+                parsed = load_exact_json(text := parsed)
         except (ValueError, TypeError) as error:
             if str(error).startswith("recursion limit"):
                 raise MalformedToolArguments(
                     "A tool call's arguments are nested more than 200 deep. Ask for flatter ones."
+                ) from None
+            if has_lone_surrogate(text):
+                raise MalformedToolArguments(
+                    "A tool call's arguments hold a lone surrogate, which is half of a character "
+                    "such as an emoji: write it whole or leave it out. Ask the model to call again."
                 ) from None
             parsed = None
         if not isinstance(parsed, dict):

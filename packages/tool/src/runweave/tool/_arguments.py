@@ -135,7 +135,11 @@ def _encoded(data: JsonObject, limit: int) -> tuple[bytes, JsonObject]:
         if len(text := to_json(data)) > limit:
             raise _TooLarge(f"they are larger than {limit:,} bytes")
         return text, from_json(text, cache_strings="keys")  # which refuses too many digits
-    except ValueError:
+    except ValueError as error:
+        if "surrogates not allowed" in str(error):
+            raise SchemaMismatch(
+                "they hold a lone surrogate, which is half of a character or an undecoded byte"
+            ) from None
         raise SchemaMismatch("they are not JSON") from None
 
 
