@@ -51,16 +51,22 @@ class Connector:
         """The SQL that opens a transaction."""
         return self._begin_pooled if self.pooled else _BEGIN
 
-    async def pool(self, size: int, *, keeps_plans: bool = False) -> asyncpg.Pool:
+    async def pool(self, size: int) -> asyncpg.Pool:
         """Give a pool that connects when it must."""
-        init = self._keep_plans if keeps_plans else None
         return await asyncpg.create_pool(
-            min_size=0, max_size=size, connect=self.connect, init=init, reset=_skip_reset
+            min_size=0, max_size=size, connect=self.connect, reset=_skip_reset
         )
 
-    async def _keep_plans(self, db: asyncpg.Connection) -> None:
-        if not self.pooled:
-            await db.execute(_apply(_KEEP_PLANS, local=False))
+    async def connect_for_commits(self) -> asyncpg.Connection:
+        """Give a connection that keeps its plans, unless a pooler would hand them to others."""
+        db = await self.connect()
+        try:
+            if not self.pooled:
+                await db.execute(_apply(_KEEP_PLANS, local=False))
+        except BaseException:
+            db.terminate()
+            raise
+        return db
 
     async def connect(self, *_: object, **__: object) -> asyncpg.Connection:
         """Give a connection that is ready for use. The pool's arguments are ignored."""

@@ -17,6 +17,7 @@ from runweave.core.store import Database, Group, GroupStore
 
 from ._connect import Connector, ConnectTimeout
 from ._locks import CHANNEL, NOW
+from ._pool import Pool
 from ._schema import migrate
 from ._transaction import Transaction
 from ._url import without_secrets
@@ -83,14 +84,15 @@ class PostgresStore(GroupStore):
     async def _connect(self) -> Database:
         name = f"The store {self._shown}"
         connector = Connector(self._url(), name)
-        reads = commits = await connector.pool(max(self._connections - 1, 1))
+        reads = commits = Pool(connector.connect, max(self._connections - 1, 1))
         if self._connections > 1:  # one is for commits, which come one at a time
-            commits = await connector.pool(1, keeps_plans=True)
+            commits = Pool(connector.connect_for_commits, 1)
         server = _Server(reads, commits, connector, name, self._timeout, self.clock)
         try:
             await server.open(retry=self._reached)
         except BaseException:
             reads.terminate()
+            commits.terminate()
             raise
         self._reached = True
         return server
@@ -119,8 +121,8 @@ class PostgresStore(GroupStore):
 class _Server:
     def __init__(
         self,
-        reads: asyncpg.Pool,
-        commits: asyncpg.Pool,
+        reads: Pool,
+        commits: Pool,
         connector: Connector,
         name: str,
         timeout: float,
@@ -184,7 +186,7 @@ class _Server:
 
     async def _run(
         self,
-        pool: asyncpg.Pool,
+        pool: Pool,
         work: Callable[[asyncpg.Connection], Awaitable[T]],
         *,
         retry: bool = True,
@@ -195,7 +197,7 @@ class _Server:
             try:
                 # Half, so that a connection that has gone silent leaves time for another.
                 async with asyncio.timeout(min(self._timeout / 2, deadline - time.monotonic())):
-                    return await _try(pool, work)
+                    return await pool.run(work)
             except RunweaveError:
                 raise
             except _FAILURES as error:
@@ -206,18 +208,6 @@ class _Server:
             await asyncio.sleep(pause)
             pause = min(pause * 2 + 0.02, 0.5)
         raise failure  # with no cause, since the driver's errors quote rows and parts of the URL
-
-
-async def _try(pool: asyncpg.Pool, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
-    db = await pool.acquire()
-    try:
-        return await work(db)
-    except BaseException:
-        with suppress(asyncpg.InterfaceError):  # it has gone already
-            db.terminate()  # which rolls back without waiting for the server
-        raise
-    finally:
-        await pool.release(db)
 
 
 @lru_cache(maxsize=128)
