@@ -17,6 +17,7 @@ from runweave.core import (
     execute,
     read_journal,
 )
+from runweave.core.extend import read_ahead, read_stream
 from runweave.testkit.stores import StoreSuite
 
 
@@ -57,6 +58,22 @@ class SqlStoreSuite(StoreSuite):
         assert [h and h.summary["n"] for h in headers] == [None if n % 2 else n for n in range(300)]
         assert twin == headers[0]
         assert twin.summary is not headers[0].summary
+
+    @pytest.mark.parametrize("by_root", [False, True])
+    async def test_streams_read_ahead_together_are_each_callers_own(self, store, by_root):
+        for kind in "abc":
+            await store.append(
+                [Append(f"{kind}{n}", 0, [{"v": 1, "n": n}], root=f"r{n}") for n in range(0, 70, 2)]
+            )
+        asked = [0, *range(70)]
+        reads = (read_ahead(store, [f"a{n}", f"b{n}"], f"r{n}" if by_root else None) for n in asked)
+        found = await asyncio.gather(*reads)
+        await store.delete([f"a{n}" for n in range(70)])  # so its entries must have come along
+        for n, headers in zip(asked, found, strict=True):
+            kinds = "" if n % 2 else "cba" if by_root else "ba"
+            assert list(headers) == [f"{kind}{n}" for kind in kinds]
+            if header := headers.get(f"a{n}"):
+                assert await read_stream(store, f"a{n}", header=header) == [{"v": 1, "n": n}]
 
     async def test_a_name_that_cannot_be_read_fails_no_other_read(self, store):
         await store.append([Append("a", 0)])

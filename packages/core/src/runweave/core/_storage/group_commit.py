@@ -31,7 +31,7 @@ from .._values.errors import (
 from .._values.ids import new_id
 from .._values.json import JsonObject
 from .checksums import entry_at
-from .header_reads import HEADERS, HeaderReads, header_of, page_of, tails_of, with_tails
+from .header_reads import HEADERS, HeaderReads, header_of, page_of, tails_of
 from .locked import KEY_RING, has_key, missing_key
 from .protocol import Append, Header, Lease
 
@@ -213,6 +213,11 @@ class Database(Protocol):
         """Close the connections, raising nothing."""
 
 
+def _size_of_group(waiting: int) -> int:
+    """Halve a long queue, so that the writers of one half work while the other is being stored."""
+    return waiting if 2 * waiting <= _LARGEST_GROUP else min(waiting - waiting // 2, _LARGEST_GROUP)
+
+
 class _Session:
     database: Database
 
@@ -245,8 +250,9 @@ class _Session:
         writes: list[_Write] = []
         try:
             while self._queue:
-                writes, self._unreleased = self._unreleased + self._queue[:_LARGEST_GROUP], []
-                del self._queue[:_LARGEST_GROUP]
+                size = _size_of_group(len(self._queue))
+                writes, self._unreleased = self._unreleased + self._queue[:size], []
+                del self._queue[:size]
                 await self._commit(writes)
         except BaseException:
             for write in writes + self._queue:
@@ -409,8 +415,8 @@ class GroupStore(ABC):
         """As `Store.header`."""
         session = self._session()
         await session.check_key()
-        row = await session.header_reads.row_of(stream)
-        return None if row is None else header_of(row)
+        rows = await session.header_reads.header(stream)
+        return header_of(rows[0]) if rows else None
 
     async def headers(
         self,
@@ -456,8 +462,9 @@ class GroupStore(ABC):
         kind = type(self)
         if (kind.read, kind.header, kind.headers) != _OWN_READS:  # a subclass has its own say
             return None
-        sql = with_tails(len(streams), by_root=root is not None)
-        return tails_of(await self._fetch(sql, *streams, *(streams if root is None else [root])))
+        session = self._session()
+        await session.check_key()
+        return tails_of(await session.header_reads.with_tails(streams, root))
 
 
 _OWN_READS = GroupStore.read, GroupStore.header, GroupStore.headers

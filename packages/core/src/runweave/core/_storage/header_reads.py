@@ -8,7 +8,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from .._values.errors import CorruptData, StorageError
 from .._values.json import load_entry
@@ -20,56 +21,82 @@ HEADERS = f"SELECT {_COLUMNS} FROM runweave_streams WHERE "
 _TYPES = (str, str | None, str | None, str | None, str, int, int, float, float, int)
 _LAST_TIME = 6e10  # as far as a datetime reaches
 _SIZES = (1, 4, 16, 64, 256)  # few, since the database prepares a statement for each
+_MOST_WITH_TAILS = 64
 
-_Read = tuple[str, asyncio.Future[Any]]
+
+class _Form(NamedTuple):
+    """What the reads that share a query have in common."""
+
+    tails: int
+    """How many streams each wants with their last entries. With none, each wants one header."""
+    by_root: bool
+
+
+class _Read(NamedTuple):
+    streams: Sequence[str]
+    root: str | None
+    rows: asyncio.Future[list[Any]]
+
+
+_ONE_HEADER = _Form(0, False)
 
 
 class HeaderReads:
-    """One event loop's queries for headers by name."""
+    """One event loop's queries for headers by name or by root."""
 
     def __init__(self, fetch: Callable[..., Awaitable[Sequence[Any]]]) -> None:
         self._fetch = fetch
-        self._next: list[_Read] | None = None
-        self._queries: dict[asyncio.Task[None], list[_Read]] = {}
+        self._next: dict[_Form, list[_Read]] = {}
+        self._queries: dict[asyncio.Task[None], tuple[_Form, list[_Read]]] = {}
 
-    def row_of(self, stream: str) -> asyncio.Future[Any]:
-        """Give a stream's row, or None."""
-        loop = asyncio.get_running_loop()
-        if self._next is None or len(self._next) == _SIZES[-1]:
-            self._next = []
-            query = loop.create_task(self._answer(self._next))
-            self._queries[query] = self._next
+    def header(self, stream: str) -> asyncio.Future[list[Any]]:
+        """Give a stream's row, if it has one."""
+        return self._ask(_ONE_HEADER, (stream,), None)
+
+    def with_tails(self, streams: Sequence[str], root: str | None) -> asyncio.Future[list[Any]]:
+        """Give the rows for `read_ahead`, which `tails_of` reads."""
+        return self._ask(_Form(len(streams), root is not None), streams, root)
+
+    def _ask(
+        self, form: _Form, streams: Sequence[str], root: str | None
+    ) -> asyncio.Future[list[Any]]:
+        loop, reads = asyncio.get_running_loop(), self._next.get(form)
+        if reads is None or len(reads) == (_MOST_WITH_TAILS if form.tails else _SIZES[-1]):
+            reads = self._next[form] = []
+            query = loop.create_task(self._answer(form, reads))
+            self._queries[query] = form, reads
             query.add_done_callback(self._end)
-        self._next.append((stream, row := loop.create_future()))
-        return row
+        reads.append(_Read(streams, root, rows := loop.create_future()))
+        return rows
 
-    async def _answer(self, reads: list[_Read]) -> None:
-        if self._next is reads:
-            self._next = None
-        names = list({name for name, _ in reads})
-        size = next(size for size in _SIZES if size >= len(names))
+    async def _answer(self, form: _Form, reads: list[_Read]) -> None:
+        if self._next.get(form) is reads:
+            del self._next[form]
+        size = next(size for size in _SIZES if size >= len(reads))
+        padded = reads + reads[:1] * (size - len(reads))
+        names = [name for read in padded for name in read.streams]
+        roots = [read.root for read in padded] if form.by_root else names if form.tails else ()
         try:
-            rows = await self._fetch(
-                f"{HEADERS}name IN (?{', ?' * (size - 1)})",
-                *names,
-                *names[:1] * (size - len(names)),
-            )
+            rows = await self._fetch(_query(form, size), *names, *roots)
         except Exception as error:
-            if len(names) > 1 and not isinstance(error, StorageError):  # one name may be at fault
+            if len(reads) > 1 and not isinstance(error, StorageError):  # one name may be at fault
                 for read in reads:
-                    await self._answer([read])
+                    await self._answer(form, [read])
             else:
                 _fail(reads, error)
             return
-        found = {row[0]: row for row in rows}
-        for name, row in reads:
-            if not row.done():
-                row.set_result(found.get(name))
+        found: dict[str, list[Any]] = {}
+        for row in rows:
+            found.setdefault(row[2 if form.by_root else 0], []).append(row)
+        for read in reads:
+            if not read.rows.done():
+                keys = read.streams if read.root is None else (read.root,)
+                read.rows.set_result([row for key in keys for row in found.get(key, ())])
 
     def _end(self, query: asyncio.Task[None]) -> None:
-        reads = self._queries.pop(query)
-        if self._next is reads:  # it was cancelled before it began
-            self._next = None
+        form, reads = self._queries.pop(query)
+        if self._next.get(form) is reads:  # it was cancelled before it began
+            del self._next[form]
         if query.cancelled():
             _fail(reads, StorageError("The store was closed while in use."))
 
@@ -82,11 +109,11 @@ class HeaderReads:
 
 
 def _fail(reads: list[_Read], error: Exception) -> None:
-    for _, row in reads:
-        if not row.done():
+    for read in reads:
+        if not read.rows.done():
             failure = copy(error)
             failure.__cause__ = error.__cause__
-            row.set_exception(failure)
+            read.rows.set_exception(failure)
 
 
 def header_of(row: Any) -> Header:
@@ -119,19 +146,23 @@ def page_of(rows: Iterable[Any], before: int | None) -> list[Header]:
     return page
 
 
-def with_tails(count: int, *, by_root: bool) -> str:
-    """Give the query for `read_ahead`. It takes the names, and then them again or a root."""
-    names = f"name IN (?{', ?' * (count - 1)})"
+@lru_cache(maxsize=64)
+def _query(form: _Form, size: int) -> str:
+    """Give the SQL for `size` reads. It takes their names, and with tails, those again or roots."""
+    names = f"name IN (?{', ?' * (size * max(form.tails, 1) - 1)})"
+    if not form.tails:
+        return HEADERS + names
+    roots = f"root IN (?{', ?' * (size - 1)})"
     return (
         f"SELECT {_COLUMNS}, seq, entry FROM runweave_streams LEFT JOIN runweave_entries"
         f" ON stream = CASE WHEN {names} THEN id END"
         f" AND seq >= length - {TAIL} AND seq < length"  # with both bounds, the index is used
-        f" WHERE {'root = ?' if by_root else names}"
+        f" WHERE {roots if form.by_root else names}"
     )
 
 
 def tails_of(rows: Iterable[Any]) -> list[Header]:
-    """Read the rows of `with_tails`, and give the headers newest first."""
+    """Read the rows of `HeaderReads.with_tails`, and give the headers newest first."""
     found: dict[str, HeaderWithTail] = {}
     for *columns, offset, text in rows:
         if (header := found.get(columns[0])) is None:
