@@ -287,3 +287,14 @@ def test_every_count_of_a_usage_is_stored():
     counts = [each.name for each in dataclasses.fields(m.TokenUsage) if "tokens" in each.name]
     given = {name: number for number, name in enumerate(counts)}
     assert m.TokenUsage(**given).to_json() == given
+
+
+def test_every_field_of_a_usage_and_of_a_call_is_stored():
+    counts = [
+        each.name for each in dataclasses.fields(m.TokenUsage) if each.name not in ("cost", "raw")
+    ]
+    assert m.TokenUsage(**dict.fromkeys(counts, 0)).to_json() == dict.fromkeys(counts, 0)
+    for each in dataclasses.fields(m.ToolCall):
+        given = {"id": "c", "name": "n", each.name: {} if each.name == "extra" else "x"}
+        [stored] = m.Message.assistant(m.ToolCall(**given)).to_json()["content"]
+        assert stored == {"type": "tool_call", **given}

@@ -140,8 +140,17 @@ class TokenUsage:
 
     def to_json(self) -> JsonObject:
         """Return the known amounts, with cost as decimal text."""
-        data = changed_fields(self)
-        data.pop("raw", None)
+        data: JsonObject = {}
+        if self.input_tokens is not None:
+            data["input_tokens"] = self.input_tokens
+        if self.output_tokens is not None:
+            data["output_tokens"] = self.output_tokens
+        if self.cached_tokens is not None:
+            data["cached_tokens"] = self.cached_tokens
+        if self.cache_write_tokens is not None:
+            data["cache_write_tokens"] = self.cache_write_tokens
+        if self.reasoning_tokens is not None:
+            data["reasoning_tokens"] = self.reasoning_tokens
         if self.cost is not None:
             data["cost"] = format(self.cost, "f")
         return data

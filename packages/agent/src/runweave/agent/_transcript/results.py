@@ -30,7 +30,9 @@ def failure(call: ToolCall, message: str) -> ToolResult:
 def result_of(call: ToolCall, output: ToolOutput) -> ToolResult:
     if output.host_only:
         return failure(call, "The call ended, but its output is not for the model.")
-    parts = list(map(_part, output._shown()))
+    parts: list[Part] = []
+    for item in output._shown():
+        parts.append(Text(item) if isinstance(item, str) else _part(item))
     if output.lost:
         parts.append(Text("The call was completed, but its output was lost. Do not repeat it."))
     elif not parts:
@@ -43,9 +45,7 @@ def with_edit(result: ToolResult, edit: JsonObject) -> ToolResult:
     return replace(result, content=(Text(told), *result.content))
 
 
-def _part(item: str | ToolBlob | ToolLink) -> Part:
-    if isinstance(item, str):
-        return Text(item)
+def _part(item: ToolBlob | ToolLink) -> Part:
     if isinstance(item, LinkedMedia):
         return _MEDIA.get(item.kind.lower(), Document)(**item.fields)
     if isinstance(item, ToolLink):

@@ -321,7 +321,10 @@ class Transcript:
             else:
                 waits = self.is_awaited(turn, self.open_calls)
                 results.append(self.stand_in(turn, number, call, waits=waits))
-        return [as_message(response, results), *[Message("tool", (result,)) for result in results]]
+        messages = [as_message(response, results)]
+        for result in results:
+            messages.append(Message("tool", (result,)))
+        return messages
 
 
 def call_name(turn: int, number: int) -> str:
