@@ -38,6 +38,8 @@ _LARGEST_BLOCK = Decimal(10**12)  # a far larger one has too many digits to be r
 class Allowance(Meter):
     """Holds one invocation of an execution to its account. It puts itself above `root`."""
 
+    _is_plain = False
+
     def __init__(self, store: Store, name: str, id: str, root: Meter, clock: Clock) -> None:
         super().__init__(parent=root._parent, owner=root._owner)
         self._run, self._id = root._id, f"{root._id}/account"

@@ -55,18 +55,23 @@ class _Resources:
         delegations: int | None = None,
         counters: Mapping[str, int] | None = None,
     ) -> None:
-        for name in counters or ():
+        self._amounts: Amounts = {}
+        if tokens is not None:
+            self._amounts["tokens"] = _checked("tokens", tokens)
+        if cost is not None:
+            self._amounts["cost"] = money(cost)
+        if duration is not None:
+            self._amounts["duration"] = _checked("duration", duration)
+        if turns is not None:
+            self._amounts["turns"] = _checked("turns", turns)
+        if tool_calls is not None:
+            self._amounts["tool_calls"] = _checked("tool_calls", tool_calls)
+        if delegations is not None:
+            self._amounts["delegations"] = _checked("delegations", delegations)
+        for name, amount in counters.items() if counters else ():
             require_namespace(name, "The counter")
-        given = {
-            "tokens": tokens,
-            "cost": cost,
-            "duration": duration,
-            "turns": turns,
-            "tool_calls": tool_calls,
-            "delegations": delegations,
-            **(counters or {}),
-        }
-        self._amounts: Amounts = {r: _checked(r, n) for r, n in given.items() if n is not None}
+            if amount is not None:
+                self._amounts[name] = _checked(name, amount)
 
     @classmethod
     def _of(cls, amounts: Amounts) -> Self:

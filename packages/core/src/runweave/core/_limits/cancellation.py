@@ -27,10 +27,8 @@ class Cancellation:
     __slots__ = ("_guards", "_parent", "_reason", "clock", "deadline")
 
     def __init__(self, *, timeout: float | None = None, clock: Clock = SYSTEM_CLOCK) -> None:
-        if timeout is not None and timeout != timeout:
-            raise InvalidInput("A timeout must be a number of seconds, not NaN.")
         self.clock = clock
-        self.deadline = None if timeout is None else clock.monotonic() + timeout
+        self.deadline = None if timeout is None else _deadline(timeout, clock)
         """When the work must have ended, on `clock.monotonic()`."""
         self._parent: Cancellation | None = None
         self._reason: RunweaveError | None = None
@@ -38,8 +36,9 @@ class Cancellation:
 
     def child(self, *, timeout: float | None = None) -> "Cancellation":
         """Make a token below this one, with the earlier of the two deadlines."""
-        child = Cancellation(timeout=timeout, clock=self.clock)
-        child._parent = self
+        child = Cancellation.__new__(Cancellation)
+        child.clock, child._parent, child._reason, child._guards = self.clock, self, None, {}
+        child.deadline = None if timeout is None else _deadline(timeout, self.clock)
         if self.deadline is not None and (child.deadline is None or self.deadline < child.deadline):
             child.deadline = self.deadline
         return child
@@ -100,6 +99,12 @@ class Cancellation:
             pause = 0.001
 
 
+def _deadline(timeout: float, clock: Clock) -> float:
+    if timeout != timeout:
+        raise InvalidInput("A timeout must be a number of seconds, not NaN.")
+    return clock.monotonic() + timeout
+
+
 def _overdue() -> DeadlineExceeded:
     return DeadlineExceeded("The deadline passed before the work ended. Allow a longer timeout.")
 
@@ -125,10 +130,13 @@ class Guard:
     def __enter__(self) -> None:
         token = self._token
         above: Cancellation | None = token
+        may_be_over = token.deadline is not None
         while above is not None:
             above._guards[self] = None
+            if above._reason is not None:  # after registering, so a racing cancel is seen
+                may_be_over = True
             above = above._parent
-        if (reason := token.reason) is not None:  # after registering, so a racing cancel is seen
+        if may_be_over and (reason := token.reason) is not None:
             self._unregister()
             raise reason
         if token.deadline is not None:

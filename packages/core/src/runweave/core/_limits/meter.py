@@ -68,6 +68,8 @@ class Meter:
         "_reservations",
         "_used",
     )
+    _is_plain = True
+    """False for a reservation or an account's share, which may refuse more than `_limits` say."""
 
     def __init__(
         self,
@@ -271,6 +273,10 @@ class Meter:
         if "duration" in amounts:
             raise InvalidInput("Duration is measured, and cannot be charged or reserved.")
         payer: Meter | None = self
+        while payer is not None and payer._is_plain and not payer._limits:
+            payer = payer._parent
+        if payer is None:  # nothing from here up could refuse
+            return
         while payer is not None and not isinstance(payer, Reservation):
             payer = payer._parent
         if payer is not None and not payer._open:
@@ -302,7 +308,7 @@ class Meter:
             self._on_spend(amounts, model)
         for resource, amount in amounts.items():
             if resource != "duration":
-                self._commit(resource, amount, spent=amount)
+                self._commit(resource, amount, amount)
 
 
 class Reservation(Meter):
@@ -313,6 +319,7 @@ class Reservation(Meter):
     """
 
     __slots__ = ("_name", "_open")
+    _is_plain = False
 
     def __init__(self, size: Usage, parent: Meter, name: str = "") -> None:
         budget = Budget._of(size._amounts)

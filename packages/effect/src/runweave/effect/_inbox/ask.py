@@ -9,7 +9,7 @@ from runweave.core.extend import copy_json
 
 from .._basics.record import Call, is_within, question_change
 from .._basics.traits import is_write
-from .._ledger.state import wording
+from .._ledger.entries import wording
 from .._matching.claims import Claim
 from .._matching.invocation import Invocation
 from .questions import Answer, answer_at, conflict_over, is_refused

@@ -24,10 +24,10 @@ an entry of its own.
 and the signals.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -35,30 +35,21 @@ from runweave.core import InboxItem, JsonObject, Store, Wait, digest
 from runweave.core.extend import Control, RowReader, parsing, read_stream, require_format, segment
 
 from .._basics.record import (
-    UNKNOWN_TASK,
     Call,
     EffectRecord,
     Question,
     WaitRecord,
-    ancestors_of,
     is_within,
     place_of,
     subject_of,
 )
 from .._basics.traits import is_write
+from .entries import numbered_question, read_call, require_types
 from .signals import Signals
 
 KIND = "effects"
 CHANGED_CALL = "changed_call"
 """The subject of the question whether a new call is a stored one."""
-
-# What the fold keeps for later, when a wrong type could no longer be traced to the store.
-_TEXTS = "id path kind capability subject prompt item text by scope execution about address"
-_TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str) | dict.fromkeys(
-    ("details", "error", "edit", "schema", "returns"), dict
-)
-_TYPES |= dict.fromkeys(("cancels", "ask", "first"), int)
-_AGENTS_CALL = re.compile(r"call-\d+")
 
 
 def stream_of(execution_id: str) -> str:
@@ -68,14 +59,6 @@ def stream_of(execution_id: str) -> str:
 def late_id(execution_id: str) -> str:
     """Name the ledger in which owners that had lost an execution's lease report their writes."""
     return f"late-{digest(execution_id)[:32]}"
-
-
-def _require_types(entry: JsonObject) -> None:
-    for key, value in entry.items():
-        if key in _TYPES and type(value) is not _TYPES[key]:
-            raise TypeError(key)
-    if "time" in entry and not abs(entry["time"]) < 6e10:  # as far as a datetime reaches
-        raise ValueError("time")
 
 
 class Ledger:
@@ -98,11 +81,8 @@ class Ledger:
         self.changes: dict[str, Question] = {}
         """The questions whether a new call is a stored one."""
         self.waits: dict[str, WaitRecord] = {}
-        self.signals = Signals()
-        self.calls: dict[str, Call] = {}
-        self.by_label: dict[tuple[str, ...], Call] = {}
-        self.call_of: list[Call] = []
-        """The call of each effect, by its number."""
+        self.labels: dict[tuple[str, ...], Call] = {}
+        """As `by_label`, but it may lack the calls whose label is only their own path."""
         self.open_keys: dict[str, Call] = {}
         """The calls under store-wide keys that are not known to have ended."""
         self.failures: dict[str, list[JsonObject]] = {}
@@ -116,6 +96,40 @@ class Ledger:
         self.control_length = 0
         self._root = segment(execution_id)
         self._asked = 0
+        # An agent's calls are told by their paths alone, so they are described only on demand.
+        self._calls: dict[str, Call] = {}
+        self._call_of: list[Call] = []
+        self._ends: dict[int, int] = {}  # `Call.ended` of those that are yet to be described
+
+    @property
+    def calls(self) -> dict[str, Call]:
+        """Every call, by its path."""
+        self._describe_effects()
+        return self._calls
+
+    @property
+    def by_label(self) -> dict[tuple[str, ...], Call]:
+        self._describe_effects()
+        return self.labels
+
+    @property
+    def call_of(self) -> list[Call]:
+        """The call of each effect, by its number."""
+        self._describe_effects()
+        return self._call_of
+
+    @cached_property
+    def signals(self) -> Signals:
+        return Signals()
+
+    def knows(self, path: str) -> bool:
+        """Say whether a call, a question or a failure is stored at a path."""
+        return (
+            path in self.by_path
+            or path in self._calls
+            or path in self.questions
+            or path in self.failures
+        )
 
     def load(self, entries: Iterable[JsonObject]) -> None:
         what = f"The record of effects of {self.execution_id!r}"
@@ -124,7 +138,7 @@ class Ledger:
                 if entry.get("v") != 2:  # which was checked as it was read
                     require_format(entry, what)
                     self.has_format_1 = True
-                _require_types(entry)
+                require_types(entry)
                 self.apply(entry)
 
     def load_replies(self, control: list[JsonObject]) -> None:
@@ -132,7 +146,7 @@ class Ledger:
         for entry in control[self.control_length :]:
             with parsing(what := f"The control stream of {self.execution_id!r}"):
                 require_format(entry, what)
-                _require_types(entry)
+                require_types(entry)
             if "item" in entry:
                 self.replies.setdefault(entry["item"], entry)
             elif entry.get("t") == "signal":
@@ -195,11 +209,11 @@ class Ledger:
             entry.get("resumable", False),
             time=entry["time"],
         )
-        call = _read_call(entry, place_of(record))
-        call.record = self.started[record.number] = record
+        if "call" in entry or record.key is not None or "edited" in entry or not record.named:
+            self._describe_effects()
+            self._describe(record, entry)
+        self.started[record.number] = record
         self.effects.append(record)
-        self.call_of.append(call)
-        self._file(call)
         if "returns" in entry:
             self.result_schemas[record.capability] = entry["returns"]
         if record.named:
@@ -208,10 +222,25 @@ class Ledger:
             self.by_key[record.capability, record.key] = record
         self._note_start(record, entry)
 
+    def _describe_effects(self) -> None:
+        while (number := len(self._call_of)) < len(self.effects):
+            record = self.effects[number]
+            said = {"kind": record.kind, "capability": record.capability, "effect": record.effect}
+            self._describe(record, said | {"path": record.path, "input": record.input})
+
+    def _describe(self, record: EffectRecord, entry: JsonObject) -> None:
+        call = read_call(entry, place_of(record))
+        call.record, call.ended = record, self._ends.pop(record.number, None)
+        self._call_of.append(call)
+        self._file(call)
+
     def _complete(self, record: EffectRecord, entry: JsonObject) -> None:
         del self.started[record.number]  # which refuses a record in any other state
         record.state, record.output, record.note = "completed", entry["output"], entry.get("note")
-        self.call_of[record.number].ended = self.length
+        if record.number < len(self._call_of):
+            self._call_of[record.number].ended = self.length
+        else:
+            self._ends[record.number] = self.length
 
     def _advance(self, record: EffectRecord, entry: JsonObject) -> None:
         call = self.call_of[record.number]
@@ -249,23 +278,23 @@ class Ledger:
             record.edited = "edited" in entry
             record.input = entry.get("edited", self.call_of[record.number].input)
         if not record.resumable and is_write(record.kind, record.effect):
-            self._note_act(record.number, self.call_of[record.number].path)
+            calls, number = self._call_of, record.number
+            self._note_act(number, calls[number].path if number < len(calls) else record.path)
 
     def _note_act(self, what: int | str, path: str) -> None:
         self.acts.pop(what, None)
         self.acts[what] = self.length
-        for above in ancestors_of(path):
-            if above in self.active:
-                break
-            self.active.add(above)
+        while path and (path := path.rpartition("/")[0]) not in self.active:
+            self.active.add(path)
 
     def _spend_approval(self, call: Call) -> None:
         if is_write(call.kind, call.effect) and call.path in self.questions:
             self.questions[call.path].spent = True
 
     def _call(self, entry: JsonObject) -> None:
-        call = _read_call(entry, entry["path"])
+        call = read_call(entry, entry["path"])
         call.record = self.by_path.get(call.path)
+        self._describe_effects()
         self._file(call)
         if "n" in entry:
             earlier = self.call_of[entry["n"]]
@@ -282,9 +311,9 @@ class Ledger:
                 self._note_act(entry["execution"], call.path)
 
     def _file(self, call: Call) -> None:
-        self.calls[call.path] = call
+        self._calls[call.path] = call
         if (label := call.label) is not None:
-            self.by_label[label] = call
+            self.labels[label] = call
 
     def _end(self, call: Call, *, acted: bool) -> None:
         self.open_keys.pop(call.path, None)
@@ -315,7 +344,7 @@ class Ledger:
             self.changes[path] = question
             return
         self._note_act(item.id, path)
-        if path not in self.calls and (call := _numbered_question(item, path)):
+        if path not in self.calls and (call := numbered_question(item, path)):
             self.calls[path] = call
 
     def _wait(self, entry: JsonObject) -> None:
@@ -404,51 +433,6 @@ def _doubt_prompt(record: EffectRecord, subject: str) -> str:
     else:
         fact = f"Try {subject} again? It was interrupted, and changes nothing, so that is safe."
     return f"{fact} {record.note}" if record.note else fact
-
-
-def _read_call(entry: JsonObject, path: str) -> Call:
-    """Read the call that a `started` or `called` entry describes."""
-    kind, capability, key = entry["kind"], entry["capability"], entry.get("key")
-    call = Call(kind, capability, entry["effect"], entry["input"], "", key=key, path=path)
-    if (facts := entry.get("call")) is not None:
-        _require_types(facts)
-        for name, fact in facts.items():
-            setattr(call, name, fact)
-        call.delay = float(call.delay)
-    elif not entry.get("named", True):
-        call.scope = entry["path"]
-    else:
-        call.scope, _, call.name = path.rpartition("/")
-        if key is None and _was_numbered(call.name.partition("~")[0], kind, capability):
-            call.name, call.by_content, call.task = None, True, UNKNOWN_TASK
-    return call
-
-
-def _was_numbered(name: str, kind: str, capability: str) -> bool:
-    """Format 1 named a call with no label after its capability, and did not say that it had."""
-    prefix, _, rest = capability.partition(":")
-    if prefix in ("tool", "extension", "resource", "prompt"):
-        return name == segment(rest)
-    return name == "model" if kind == "model" else kind == "tool" and not _AGENTS_CALL.match(name)
-
-
-def _numbered_question(item: InboxItem, path: str) -> Call | None:
-    """Give the call with no label for which format 1 stored only this question, if it did."""
-    scope, _, name = path.rpartition("/")
-    name, details = name.partition("~")[0], item.details
-    if item.kind == "approval" and name == segment(item.subject) and "capability" in details:
-        call = Call("tool", details["capability"], "unknown", details.get("input"), scope)
-    elif item.kind == "question" and name == "question":
-        call = Call("question", "question", "unknown", wording(item.to_json()), scope)
-    else:
-        return None
-    call.path, call.by_content, call.task = path, True, UNKNOWN_TASK
-    return call
-
-
-def wording(asked: JsonObject) -> str:
-    """Give the digest by which a question is matched."""
-    return digest([asked[part] for part in ("kind", "subject", "prompt", "details")])[:16]
 
 
 def records_of(execution_id: str, entries: list[JsonObject]) -> list[JsonObject]:

@@ -9,12 +9,10 @@ Only calls are seen. A task that awaits anything else does not keep the run from
 
 import asyncio
 import heapq
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from itertools import count
 
 _TURNS = 16
 """The turns of the event loop that tasks get to come to their next call."""
@@ -28,6 +26,7 @@ class Frame:
     above: "Frame | None"
     paused: int = 0
     """How many calls are paused at or below it."""
+    is_open: bool = True
 
 
 _FRAME: ContextVar[Frame | None] = ContextVar("runweave.frame", default=None)
@@ -35,18 +34,16 @@ _FRAME: ContextVar[Frame | None] = ContextVar("runweave.frame", default=None)
 
 class Branches:
     def __init__(self) -> None:
-        self._open: set[Frame] = set()
         self._busy = 0  # the open frames with nothing paused at or below them
-        self._paused: defaultdict[int, list[asyncio.Future[None]]] = defaultdict(list)  # by depth
+        self._paused: dict[int, list[asyncio.Future[None]]] = {}  # by depth
         self._ready: list[tuple[float, int, asyncio.Future[None]]] = []
-        self._order = count()
+        self._order = 0
         self._turns = 0  # left until the next release; 0 if none is planned
 
     def enter(self) -> Token[Frame | None]:
         """Note that the calling task begins a call."""
         above = _FRAME.get()
         frame = Frame(self, above if above is not None and above.owner is self else None)
-        self._open.add(frame)
         self._busy += 1
         return _FRAME.set(frame)
 
@@ -54,7 +51,7 @@ class Branches:
         frame = _FRAME.get()
         assert frame is not None
         _FRAME.reset(token)
-        self._open.remove(frame)
+        frame.is_open = False
         self._busy -= not frame.paused
         if self._paused:
             self._plan_release()
@@ -68,7 +65,7 @@ class Branches:
             frame = frame.above
         self._count(frames, 1)
         idle = asyncio.get_running_loop().create_future()
-        self._paused[len(frames)].append(idle)
+        self._paused.setdefault(len(frames), []).append(idle)
         self._plan_release()
         try:
             yield idle
@@ -79,14 +76,15 @@ class Branches:
     async def take_turn(self, time: float) -> None:
         """Let waits that are over go on one by one, earliest first, so a race has one winner."""
         turn = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._ready, (time, next(self._order), turn))
+        self._order += 1
+        heapq.heappush(self._ready, (time, self._order, turn))
         self._plan_release()
         await turn
 
     def _count(self, frames: list[Frame], change: int) -> None:
         for frame in frames:
             was_busy, frame.paused = not frame.paused, frame.paused + change
-            if frame in self._open:
+            if frame.is_open:
                 self._busy += (not frame.paused) - was_busy
 
     def _plan_release(self) -> None:

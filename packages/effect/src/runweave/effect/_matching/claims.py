@@ -23,6 +23,7 @@ class Claim:
 
     call: Call
     task: "asyncio.Task[Any] | None" = None
+    """The task in which it failed, once it is released."""
     state: Literal["active", "done", "released"] = "active"
     """A released call did not finish, and leaves its address to its retry."""
     ask: int = 0
@@ -41,6 +42,8 @@ class Claims:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.held: dict[str, Claim] = {}
+        self.asks: dict[str, int] = {}
+        """By path, the `ask` of the latest claim."""
         self.released: dict[str, Claim] = {}
         self.interrupted: dict[str, Claim] = {}
         """The released calls, and those with only a key that did not finish either."""
@@ -64,7 +67,7 @@ class Claims:
 
     def finish(self, claim: Claim) -> None:
         """Of a call that has returned, keep only that its path is taken. Arguments may be big."""
-        call, claim.state, claim.task = claim.call, "done", None
+        call, claim.state = claim.call, "done"
         if self.held.get(call.path) is claim and call.kind != "child":
             self.held[call.path] = _DONE
 
@@ -89,6 +92,7 @@ class Claims:
         ended = [each for each in paths if self.held[each].state != "active"]
         for each in ended:
             del self.held[each]
+            self.asks.pop(each, None)
             self.released.pop(each, None)
             self.interrupted.pop(each, None)
             if (call := self.ledger.calls.get(each)) is not None:

@@ -67,23 +67,14 @@ class Failure:
 class Failures:
     def __init__(self, ledger: LedgerWriter) -> None:
         self._ledger = ledger
-        self._asks: dict[str, int] = {}
         self._pending: list[Failure] = []
         self._stored: list[Failure] = []
         self._by_task: defaultdict[object, list[Failure]] = defaultdict(list)
         self._by_error: dict[int, Failure] = {}
 
-    def count(self, path: str) -> int:
-        """Count an ask for the call at a path, and give its number."""
-        self._asks[path] = (ask := self._asks.get(path, 0)) + 1
-        return ask
-
     def restart(self, paths: list[str]) -> None:
-        """Count anew for the calls of a run that starts again from its top."""
-        if paths:
-            self._pending = [each for each in self._pending if each.call.path not in paths]
-        for path in paths:
-            self._asks.pop(path, None)
+        """Drop what is only noted of the calls of a run that starts again from its top."""
+        self._pending = [each for each in self._pending if each.call.path not in paths]
 
     async def replay(self, call: Call, ask: int, policy: Recovery) -> None:
         """Raise the failure that this ask had before, if the program went on from it."""

@@ -27,7 +27,6 @@ from .claims import Claim, Claims
 from .failures import Failures
 from .matcher import Matcher
 from .order import ReplayOrder
-from .patience import Patience
 from .rules import recovery_of
 from .tasks import describe_task, note_return
 from .under_way import UnderWay
@@ -42,16 +41,30 @@ class Invocation:
     """Matches each call with its record. The execution calls it back as its `Watcher`."""
 
     def __init__(self, ledger: LedgerWriter, elapsed: float) -> None:
-        self.ledger, self.claims, self.failures = ledger, Claims(ledger), Failures(ledger)
-        self.recoverable: set[str] = set()
+        self.ledger, self.claims = ledger, Claims(ledger)
+        self.is_calm = True
+        """Whether no call has raised yet. Until one does, `failures` and `caught` are empty."""
+        self.recoverable: dict[str, None] = {}
         """The doubts that a reconciler or policy may settle, once their calls are asked again."""
-        self.under_way, self._patience = UnderWay(), Patience()
-        self.branches, self.caught = Branches(), Caught()
+        self.under_way, self.branches = UnderWay(), Branches()
         self.stopped: dict[str, Waiting] = {}
         """By path, the runs in which a sleep or a wait for a signal has raised."""
-        self.matcher = Matcher(ledger, self.claims, self._patience)
-        self._ended = [call for call in ledger.calls.values() if call.ended is not None]
+        self.matcher = Matcher(ledger, self.claims)
+        self._ended = tuple(call for call in ledger.calls.values() if call.ended is not None)
         self._began = time.monotonic() - elapsed
+
+    @cached_property
+    def failures(self) -> Failures:
+        return Failures(self.ledger)
+
+    @cached_property
+    def caught(self) -> Caught:
+        return Caught()
+
+    @staticmethod
+    def begun(run: Run) -> "Invocation | None":
+        """Give what `of` would, if that needs no wait."""
+        return watcher if isinstance(watcher := run.root._watcher, Invocation) else None
 
     @classmethod
     async def of(cls, run: Run) -> Self:
@@ -69,16 +82,16 @@ class Invocation:
 
     async def claim(self, run: Run, call: Call) -> Claim:
         """Give a call its path, which no other call can then take."""
-        claim, may_be_awaited = Claim(call, asyncio.current_task()), bool(self.claims.unclaimed)
+        claim, may_be_awaited = Claim(call), bool(self.claims.unclaimed)
         if call.by_content or not run._checkpointed:  # an agent or workflow keeps its own order
             describe_task(run, call, self._began)
         if not self.matcher.place(run, call):
             await self.matcher.search(run, claim, recovery_of(run).patience)
         self.claims.claim(claim)
-        if self.caught.by_path:
+        if not self.is_calm:
             self.caught.by_path.pop(call.path, None)
         if may_be_awaited:
-            self._patience.progress(call.path)
+            self.matcher.patience.progress(call.path)
         if self.ledger.changes and claim.same_as is None:
             withdraw_about(self.ledger, call.path)
         return claim
@@ -90,7 +103,8 @@ class Invocation:
             if self.stopped and call.kind != "wait":
                 self._raise_if_stopped(run.path, *ancestors_of(run.path))
             claim = await self.claim(run, call)
-            claim.ask, reached = self.failures.count(call.path), False
+            claim.ask = self.claims.asks[call.path] = self.claims.asks.get(call.path, -1) + 1
+            reached = False
             try:
                 if call.path in self.ledger.failures:
                     await self.failures.replay(call, claim.ask, recovery_of(run))
@@ -98,6 +112,7 @@ class Invocation:
                 try:
                     result = await work(claim)
                 except Waiting as waiting:
+                    self.is_calm = False
                     # An agent or workflow cancels none of its other calls.
                     if not run._checkpointed:
                         await self._let_others_end(run, call, waiting)
@@ -136,7 +151,7 @@ class Invocation:
         self, run: Run, claim: Claim, error: BaseException, began: float, reached: bool
     ) -> BaseException:
         """Note what a call raised, before or after it `reached` its work. Give what to raise."""
-        call = claim.call
+        call, self.is_calm = claim.call, False
         if not (reached and self._is_final(call, error)):
             leaving = self._fail(run, claim, error)
             self.failures.note(call, claim.ask, leaving, began)
@@ -174,12 +189,13 @@ class Invocation:
         if waits or call.kind == "wait":
             claim.state = "done"  # a second call like it is a second call
         else:
+            claim.task = asyncio.current_task()
             self.claims.release(claim, leaving)
         return leaving
 
     async def _return_in_order(self, run: Run, claim: Claim, began: float) -> None:
         call = claim.call
-        claim.state, claim.task = "done", None
+        claim.state = "done"
         if order := self._orders.get(call.scope):
             try:
                 await order.wait(call, began, recovery_of(run).patience / 10)
@@ -222,13 +238,14 @@ class Invocation:
     def entered(self, path: str, scope: str) -> None:
         self.stopped.pop(path, None)
         if scope == path:
-            self.failures.restart(self.claims.reenter(path))
+            if (ended := self.claims.reenter(path)) and not self.is_calm:
+                self.failures.restart(ended)
         else:
             self.claims.rescope(path, scope)
 
     def completing(self, path: str) -> None:
         self._raise_if_stopped(path)
-        if not path and self.caught.by_path:
+        if not path and not self.is_calm and self.caught.by_path:
             self._check_caught()
 
     def _check_caught(self) -> None:
@@ -258,6 +275,8 @@ class Invocation:
         return self._unsafe_if_written(path, error)
 
     def ending(self, error: BaseException | None) -> None:
+        if self.is_calm:
+            return
         if error is None or isinstance(error, Waiting):
             self.failures.ended_well(error)
         else:
@@ -278,7 +297,8 @@ class Invocation:
         await report_late_writes(self.ledger, self.ledger.execution_id)
 
     async def inbox(self) -> list[InboxItem]:
-        items, execution = await self.waiting(), self.ledger.execution
+        execution = self.ledger.execution
+        items = await self.waiting() if self.ledger.status == "open" else []
         if execution.store is not None and execution.continues:
             items += (await read_ledger(execution.store, late_id(execution.id))).waiting(live=True)
         return [item for item in items if not _is_harmless_doubt(item)]

@@ -30,22 +30,32 @@ from .tasks import Siblings, origin_of
 
 
 class Matcher:
-    def __init__(self, ledger: LedgerWriter, claims: Claims, patience: Patience) -> None:
-        self._ledger, self._claims, self._patience = ledger, claims, patience
-        self._decisions = Decisions(ledger)
+    def __init__(self, ledger: LedgerWriter, claims: Claims) -> None:
+        self._ledger, self._claims = ledger, claims
         self._named: dict[tuple[str, str], str] = {}  # by run id, in runs named by their order
-        self._stalled: set[str] = set()  # unclaimed after a short wait
-        self._overdue: set[str] = set()  # unclaimed after the whole wait
+        self._stalled: dict[str, None] = {}  # unclaimed after a short wait
+        self._overdue: dict[str, None] = {}  # unclaimed after the whole wait
         self._trusts_hints = True
         self._conflicts: list[tuple[BaseException, Callable[[], Exception], object]] = []
-        self._earlier = list(ledger.calls.values())
-        self._delay = max((call.delay for call in ledger.calls.values()), default=0.0)
+        self._earlier = tuple(ledger.calls.values())
+
+    @cached_property
+    def patience(self) -> Patience:
+        return Patience()
+
+    @cached_property
+    def _decisions(self) -> Decisions:
+        return Decisions(self._ledger)
+
+    @cached_property
+    def _delay(self) -> float:
+        return max((call.delay for call in self._earlier), default=0.0)
 
     def path_of(self, run: Run, name: str) -> str:
         """Give the path of what a run has named."""
-        if (stored := self._ledger.by_label.get((run.scope, name))) is not None:
+        if (labels := self._ledger.labels) and (stored := labels.get((run.scope, name))):
             return stored.path
-        return self._named.get((run.id, name)) or run.below(name)
+        return (self._named and self._named.get((run.id, name))) or run.below(name)
 
     def place(self, run: Run, call: Call) -> bool:
         """Give a call its path, unless it could be taken for another call and needs a `search`."""
@@ -175,9 +185,9 @@ class Matcher:
                 raise conflict
             if stored.path not in self._stalled:
                 if not await self._claimed(stored, patience / 10):
-                    self._stalled.update(each.path for each in self._candidates(run, call))
+                    self._stalled |= {each.path: None for each in self._candidates(run, call)}
             elif not await self._claimed(stored, patience * 0.9 + self._delay):
-                self._overdue.add(stored.path)
+                self._overdue[stored.path] = None
             return True
         return False
 
@@ -185,7 +195,7 @@ class Matcher:
         """Wait until the program has come to a stored call, or to one that holds it."""
         unclaimed = self._claims.unclaimed
         paths = [path for path in (stored.path, *ancestors_of(stored.path)) if path in unclaimed]
-        return await self._patience.until(
+        return await self.patience.until(
             lambda: not all(path in unclaimed for path in paths), stored.path, seconds
         )
 

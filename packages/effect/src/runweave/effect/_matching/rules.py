@@ -18,6 +18,10 @@ class Rules:
         self.recording, self.dry_run = run.policy(Recording), run.policy(DryRun)
         self.guards, self.interceptors = run.policies(EffectGuard), run.policies(Interceptor)
         self.captures_content = (capture := run.policy(Capture)) is not None and capture.content
+        self.are_routine = not (
+            self.recomputation or self.recording or self.dry_run or self.guards or self.interceptors
+        )
+        """Whether none of them has a say before a call's first attempt."""
 
 
 def recovery_of(run: Run) -> Recovery:

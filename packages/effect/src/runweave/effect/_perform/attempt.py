@@ -20,7 +20,7 @@ from runweave.core import (
     Usage,
     Waiting,
 )
-from runweave.core.extend import HARMLESS, EffectId, copy_json, error_kind
+from runweave.core.extend import HARMLESS, copy_json, error_kind
 
 from .._basics.code import handler_version
 from .._basics.errors import (
@@ -52,37 +52,39 @@ def start(
     edited: Any,
 ) -> EffectRecord:
     """Gather the `started` entry of a new effect, or of another attempt at its `record`."""
-    entry: JsonObject = {"t": "started", "time": round(run.execution.clock.time(), 3)}
+    time = int(run.execution.clock.time() * 1000 + 0.5) / 1000
+    if record is None:
+        entry: JsonObject = {
+            "t": "started",
+            "time": time,
+            "id": run.ids(),
+            "path": run.path if call.name is None and not call.by_content else call.path,
+            "kind": call.kind,
+            "capability": call.capability,
+            "effect": call.effect,
+            "input": call.input,
+        }
+        own = ledger.execution is run.execution
+        if call.key is not None:
+            entry |= {"key": call.key, "named": own and call.name is not None}
+        if request.resumable:
+            entry["resumable"] = True
+        elif (
+            (schema := request.result_schema) is not None
+            and schema != ledger.result_schemas.get(call.capability)
+            and is_write(call.kind, call.effect)
+        ):
+            entry["returns"] = schema
+        if own and (call.name is None or not run._checkpointed):
+            entry["call"] = call.to_json()
+    else:
+        entry = {"t": "started", "time": time, "n": record.number}
     if charge is not None and ledger.execution.store is not None:
         entry["charge"] = charge.to_json()  # a fork gives it back
     if edited is not None:
         entry["edited"] = edited
-    if record is not None:
-        ledger.write(entry | {"n": record.number})
-        return record
-    own = ledger.execution is run.execution
-    entry |= {
-        "id": EffectId(run.ids()),
-        "path": run.path if call.name is None and not call.by_content else call.path,
-        "kind": call.kind,
-        "capability": call.capability,
-        "effect": call.effect,
-        "input": call.input,
-    }
-    if call.key is not None:
-        entry |= {"key": call.key, "named": own and call.name is not None}
-    if request.resumable:
-        entry["resumable"] = True
-    elif (
-        is_write(call.kind, call.effect)
-        and (schema := request.result_schema) is not None
-        and schema != ledger.result_schemas.get(call.capability)
-    ):
-        entry["returns"] = schema
-    if own and (call.name is None or not run._checkpointed):
-        entry["call"] = call.to_json()
     ledger.write(entry)
-    return ledger.effects[-1]
+    return record or ledger.effects[-1]
 
 
 def describe(
@@ -92,125 +94,119 @@ def describe(
     key = ledger.address(record.path) if record.key is None else record.key
     token = run.cancellation if ledger.execution is run.execution else ledger.execution.cancellation
     return EffectCall(
-        record.id, request, key, record.attempts, run.id, token.child(), run.ids, path=path
+        record.id, request, key, record.attempts, run.id, token.child(), run.ids, None, None, path
     )
 
 
-class Attempt:
-    """Calls a started effect's handler and stores how it ended.
-
-    A wait for a `recoverable` doubt is not stored.
-    """
-
-    __slots__ = ("_call", "_invocation", "_ledger", "_record", "_run")
-
-    def __init__(
-        self,
-        run: Run,
-        ledger: LedgerWriter,
-        record: EffectRecord,
-        call: EffectCall,
-        invocation: Invocation,
-    ) -> None:
-        self._run, self._ledger, self._record = run, ledger, record
-        self._call, self._invocation = call, invocation
-
-    async def make(self, handler: Handler) -> EffectResult:
-        run, ledger, record, call = self._run, self._ledger, self._record, self._call
-        ledger.busy.add(record.number)
-        requested, entered = None, False
-        try:
-            if run.recorder.on:
-                requested = self._announce()
-            if ledger.execution.store is not None:
-                await ledger.execution.flush()
-            run.check()
-            with call.cancellation.guard():
-                entered, ledger.attempted[record.number] = True, None
-                token = CURRENT.set(call)
-                try:
-                    output = await handler(call)
-                finally:
-                    CURRENT.reset(token)
-            stored = _storable(output)
-        except BaseException as error:
-            self._interrupted(error if entered else None)
-            with suppress(ObservabilityError):
-                raised = getattr(error, "error", error)
-                data = {"error": error_kind(raised)}
-                failed = run.recorder.record("effect.failed", data, cause=requested)
-                cause = raised if isinstance(error, EffectFailed | EffectAbandoned) else error
-                if isinstance(cause, Exception) and not isinstance(cause, Waiting):
-                    run.recorder.explain(failed, run._describe_failure(cause))
-            if isinstance(error, EffectFailed | EffectAbandoned):
-                raise error.error from error.error.__cause__
-            if isinstance(error, OutcomeUnknown):
-                raise EffectInDoubt(ledger.doubt(record)) from error
-            raise
-        self._end({"t": "completed", "output": stored})
-        if requested is not None:
-            shown = stored if self._captures() else "[redacted]"
-            run.recorder.record("effect.completed", {"output": shown}, cause=requested)
-        return EffectResult(record.id, output, replayed=False)
-
-    def _captures(self) -> bool:
-        return self._run._rules_of(Rules).captures_content
-
-    def _announce(self) -> Event | None:
-        recorder, record = self._run.recorder, self._record
-        request = self._call.request
-        name = request.name if request.name or request.key else record.path.rpartition("/")[2]
-        data = {"effect": record.id, "capability": record.capability, "name": name}
-        if self._captures():
-            data["input"] = record.input
-        requested = recorder.record("effect.requested", data)
-        again = {"attempt": record.attempts} if record.attempts > 1 else None
-        recorder.record("effect.started", again, cause=requested)
-        return requested
-
-    def _interrupted(self, error: BaseException | None) -> None:
-        """Record an attempt that gave no output. `error` is None if its handler never ran."""
-        call, record = self._call, self._record
-        if call._lingering is not None and not call._lingering.done():
-            self._ledger.execution.hold_until(call._lingering)
-            call._lingering.add_done_callback(lambda _: self._end({"t": "doubted"}))
-            return
-        waits = self._ledger.call_of[record.number].waits
-        entry: JsonObject = {"t": "abandoned"}
-        if error is not None:
-            own = not (call._is_inner(error) or isinstance(error, InProgress))
-            cancelled = call.cancellation.cancelled
-            entry = ending(record, error, cancelled=cancelled, own=own, waited=bool(waits))
-        if isinstance(cause := getattr(error, "error", error), Waiting) and not record.resumable:
-            waits = self._waits_for(cause)
-            if entry["t"] == "abandoned" and record.effect not in _REPEATABLE:
-                warn_of_repeats(call.request.capability.name, call.request.code, cause)
-        code, is_stored = call.request.code, self._run.store is not None
-        if code and is_stored and entry["t"] == "abandoned" and (waits or call._is_inner(cause)):
-            entry["code"] = handler_version(code)  # by which a check knows that it is unchanged
-        self._end(entry | {"waits": list(waits)} if waits and entry["t"] == "abandoned" else entry)
-
-    def _waits_for(self, error: Waiting) -> tuple[str, ...]:
-        invocation, path = self._invocation, self._call.path
-        items = [item.id for item in error.items if item.id not in invocation.recoverable]
-        if len(items) < len(error.items) and not items:
-            return ()
-        inside = (r.wait for at, r in invocation.ledger.pending.items() if is_within(at, path))
-        return (*items, *dict.fromkeys(wait.id for wait in (*error.waits, *inside)))
-
-    def _end(self, entry: JsonObject) -> None:
-        ledger, record = self._ledger, self._record
-        ledger.busy.discard(record.number)
-        if record.number in ledger.attempted:
-            ledger.attempted[record.number] = ledger.execution.next_commit
-        if entry["t"] == "doubted":
-            ledger.mark_in_doubt(record, entry.get("note"))
-        else:
-            ledger.write(entry | {"n": record.number})
-
-
-def _storable(output: Any) -> Any:
+async def attempt(
+    run: Run,
+    invocation: Invocation,
+    ledger: LedgerWriter,
+    record: EffectRecord,
+    call: EffectCall,
+    handler: Handler,
+) -> EffectResult:
+    """Call a started effect's handler, and store how it ended."""
+    ledger.busy.add(record.number)
+    requested, entered = None, False
     try:
-        return copy_json(output, "The effect's output")
-    except InvalidInput as error:
-        raise Unstorable(error.message) from None
+        if run.recorder.on:
+            requested = _announce(run, record, call.request)
+        if ledger.execution.store is not None:
+            await ledger.execution.flush()
+            run.check()
+        with call.cancellation.guard():
+            entered, ledger.attempted[record.number] = True, None
+            token = CURRENT.set(call)
+            try:
+                output = await handler(call)
+            finally:
+                CURRENT.reset(token)
+        try:
+            stored = copy_json(output, "The effect's output")
+        except InvalidInput as error:
+            raise Unstorable(error.message) from None
+    except BaseException as error:
+        _interrupted(invocation, ledger, record, call, error if entered else None)
+        _announce_failure(run, error, requested)
+        if isinstance(error, EffectFailed | EffectAbandoned):
+            raise error.error from error.error.__cause__
+        if isinstance(error, OutcomeUnknown):
+            raise EffectInDoubt(ledger.doubt(record)) from error
+        raise
+    _end(ledger, record, {"t": "completed", "output": stored, "n": record.number})
+    if requested is not None:
+        shown = stored if run._rules_of(Rules).captures_content else "[redacted]"
+        run.recorder.record("effect.completed", {"output": shown}, cause=requested)
+    return EffectResult(record.id, output, False)
+
+
+def _announce(run: Run, record: EffectRecord, request: EffectRequest) -> Event | None:
+    name = request.name if request.name or request.key else record.path.rpartition("/")[2]
+    data = {"effect": record.id, "capability": record.capability, "name": name}
+    if run._rules_of(Rules).captures_content:
+        data["input"] = record.input
+    requested = run.recorder.record("effect.requested", data)
+    again = {"attempt": record.attempts} if record.attempts > 1 else None
+    run.recorder.record("effect.started", again, cause=requested)
+    return requested
+
+
+def _announce_failure(run: Run, error: BaseException, requested: Event | None) -> None:
+    with suppress(ObservabilityError):
+        raised = getattr(error, "error", error)
+        failed = run.recorder.record(
+            "effect.failed", {"error": error_kind(raised)}, cause=requested
+        )
+        cause = raised if isinstance(error, EffectFailed | EffectAbandoned) else error
+        if isinstance(cause, Exception) and not isinstance(cause, Waiting):
+            run.recorder.explain(failed, run._describe_failure(cause))
+
+
+def _interrupted(
+    invocation: Invocation,
+    ledger: LedgerWriter,
+    record: EffectRecord,
+    call: EffectCall,
+    error: BaseException | None,
+) -> None:
+    """Record an attempt that gave no output. `error` is None if its handler never ran."""
+    if call._lingering is not None and not call._lingering.done():
+        ledger.execution.hold_until(call._lingering)
+        call._lingering.add_done_callback(lambda _: _end(ledger, record, {"t": "doubted"}))
+        return
+    waits = ledger.call_of[record.number].waits
+    entry: JsonObject = {"t": "abandoned"}
+    if error is not None:
+        own = not (call._is_inner(error) or isinstance(error, InProgress))
+        cancelled = call.cancellation.cancelled
+        entry = ending(record, error, cancelled=cancelled, own=own, waited=bool(waits))
+    if isinstance(cause := getattr(error, "error", error), Waiting) and not record.resumable:
+        waits = _waits_for(invocation, call.path, cause)
+        if entry["t"] == "abandoned" and record.effect not in _REPEATABLE:
+            warn_of_repeats(call.request.capability.name, call.request.code, cause)
+    code, is_stored = call.request.code, ledger.execution.store is not None
+    if code and is_stored and entry["t"] == "abandoned" and (waits or call._is_inner(cause)):
+        entry["code"] = handler_version(code)  # by which a check knows that it is unchanged
+    if waits and entry["t"] == "abandoned":
+        entry["waits"] = list(waits)
+    _end(ledger, record, entry | {"n": record.number})
+
+
+def _waits_for(invocation: Invocation, path: str, error: Waiting) -> tuple[str, ...]:
+    """Give the ids of what an attempt waits for. A wait for a `recoverable` doubt is not stored."""
+    items = [item.id for item in error.items if item.id not in invocation.recoverable]
+    if len(items) < len(error.items) and not items:
+        return ()
+    inside = (r.wait for at, r in invocation.ledger.pending.items() if is_within(at, path))
+    return (*items, *dict.fromkeys(wait.id for wait in (*error.waits, *inside)))
+
+
+def _end(ledger: LedgerWriter, record: EffectRecord, entry: JsonObject) -> None:
+    ledger.busy.discard(record.number)
+    if record.number in ledger.attempted:
+        ledger.attempted[record.number] = ledger.execution.next_commit
+    if entry["t"] == "doubted":
+        ledger.mark_in_doubt(record, entry.get("note"))
+    else:
+        ledger.write(entry)

@@ -39,7 +39,7 @@ from .._matching.invocation import Invocation
 from .._matching.rules import Rules
 from . import lifecycle
 from .approval import require_approval
-from .attempt import Attempt, describe, start
+from .attempt import attempt, describe, start
 from .corrections import Corrector
 from .keys import key_execution, open_key, point_to_key
 
@@ -77,14 +77,15 @@ async def perform(
     """
     driver = _Driver(run, request, reconciler, validate)
     work = partial(driver.perform, handler, charge, prepare, defer)
-    driver.invocation = invocation = await Invocation.of(run)
+    driver.invocation = invocation = Invocation.begun(run) or await Invocation.of(run)
     try:
         if (handover := driver.rules.handover) is None:
             return await invocation.make(run, driver.call, work)
         make = partial(invocation.make, run, driver.call, work)
         return await handover.call(run.cancellation, make, resumable=request.resumable)
     finally:
-        run.execution.flush_soon()
+        if run.execution.store is not None:
+            run.execution.flush_soon()
 
 
 async def request_approval(run: Run, request: EffectRequest) -> None:
@@ -109,10 +110,11 @@ def _call_for(run: Run, request: EffectRequest) -> Call:
     run.check()
     if not (isinstance(name, _TEXT_OR_NONE) and isinstance(key, _TEXT_OR_NONE)):
         raise InvalidInput("An effect's name and key must be text. Convert them with str().")
-    if request.scope not in ("execution", "store"):
-        raise InvalidInput(f"An effect's scope is 'execution' or 'store', not {request.scope!r}.")
-    if request.scope == "store" and (key is None or run.store is None):
-        raise InvalidInput('An effect with scope="store" needs a key, and a run with a store.')
+    if (scope := request.scope) != "execution":
+        if scope != "store":
+            raise InvalidInput(f"An effect's scope is 'execution' or 'store', not {scope!r}.")
+        if key is None or run.store is None:
+            raise InvalidInput('An effect with scope="store" needs a key, and a run with a store.')
     input = copy_json(request.input, "The effect's input")
     call = Call(request.kind, capability.id, capability.effect, input, run.scope, name, key)
     call.by_content, call.subject = name is None and key is None, capability.name
@@ -147,9 +149,21 @@ class _Driver:
         self.approved = request
         """The request as it is attempted, with a person's edit."""
 
-    def _take(self, claim: Claim) -> bool:
-        """Take a claim, and say if its record is under a store-wide key. Begun work stays put."""
-        self.claim, self.ledger = claim, self.invocation.ledger
+    def _is_routine(self) -> bool:
+        """Say whether `_drive` would find no record, and nothing to do before a first attempt."""
+        call = self.call
+        return (
+            self.rules.are_routine
+            and self.invocation.is_calm
+            and call.key is None
+            and call.key_execution is None
+            and self.run.account is None
+            and not self.request.approval
+            and not self.ledger.knows(call.path)
+        )
+
+    def _is_under_a_key(self) -> bool:
+        """Say whether the call's record is under a store-wide key. Begun work stays put."""
         call, stored = self.call, self.ledger.calls.get(self.call.path)
         if stored is None and call.key is None and call.key_execution is None:
             return False
@@ -163,7 +177,8 @@ class _Driver:
 
     async def ask_ahead(self, claim: Claim) -> None:
         claim.state, own = "done", self.invocation.ledger
-        place = open_key(self.run, own, self.call) if self._take(claim) else nullcontext(own)
+        self.claim, self.ledger = claim, own
+        place = open_key(self.run, own, self.call) if self._is_under_a_key() else nullcontext(own)
         async with place as self.ledger:
             if self.rules.recomputation is not None:
                 await self._correct(self.rules.recomputation)
@@ -175,13 +190,18 @@ class _Driver:
     async def perform(
         self, handler: Handler, charge: Usage | None, prepare: Prepare, defer: bool, claim: Claim
     ) -> EffectResult:
-        call, request = self.call, self.request
-        if is_write(call.kind, call.effect) and not request.resumable:
-            self.invocation.failures.store_handled(to_write=True)
-        if self._take(claim):
+        call, request, invocation = self.call, self.request, self.invocation
+        self.claim, self.ledger = claim, invocation.ledger
+        if not invocation.is_calm and is_write(call.kind, call.effect) and not request.resumable:
+            invocation.failures.store_handled(to_write=True)
+        if prepare is None and self._is_routine():
+            self.run.check()
+            result = await self._attempt(None, handler, charge)
+        elif self._is_under_a_key():
             async with open_key(self.run, self.ledger, call) as self.ledger:
                 return await self._drive(handler, charge, prepare)
-        result = await self._drive(handler, charge, prepare)
+        else:
+            result = await self._drive(handler, charge, prepare)
         if not defer or request.scope == "store":
             await self.run.flush()
         return result
@@ -263,7 +283,10 @@ class _Driver:
     async def _prepare_attempt(
         self, record: EffectRecord | None, handler: Handler, prepare: Prepare
     ) -> Handler:
-        """Run the guards, get any approval, and give the handler to call."""
+        """Run the guards, get any approval, and give the handler to call.
+
+        What is done here must also keep the call from being `_is_routine`.
+        """
         run, request, own, call = self.run, self.request, self.invocation.ledger, self.call
         rules = self.rules
         if call.path in own.failures:
@@ -280,7 +303,7 @@ class _Driver:
             self.approved = await require_approval(run, own, request, self.claim)
             if self.approved is not request:
                 self._guard(self.approved)
-        if record is None and self.invocation.caught.by_path:
+        if record is None and not self.invocation.is_calm:
             self.invocation.caught.hold_back(call)
         if dry is not None:
             dry.new_call = dry.new_call or (call.subject if record is None else None)
@@ -343,15 +366,15 @@ class _Driver:
             point_to_key(invocation.ledger, call)
         edited = None if self.approved is self.request else self.approved.input
         record = start(run, ledger, self.request, call, record, charge, edited)
-        attempt = describe(run, ledger, self.approved, record, call.path)
+        told = describe(run, ledger, self.approved, record, call.path)
         if not record.resumable:
             invocation.under_way.attempts.append(call.path)
         try:
-            return await Attempt(run, ledger, record, attempt, invocation).make(handler)
+            return await attempt(run, invocation, ledger, record, told, handler)
         except EffectInDoubt:
             policy = self.rules.recovery
             if self.reconciler or policy.reconciler or lifecycle.may_retry(record, policy):
-                invocation.recoverable.add(ledger.doubt(record).id)
+                invocation.recoverable[ledger.doubt(record).id] = None
             raise
         finally:
             if not record.resumable:
@@ -379,7 +402,7 @@ class _Driver:
                 self.run.recorder.record("runweave.effect/retried", data)
                 entry = {"t": "abandoned", "may_have_acted": True}
             case _:
-                self.invocation.recoverable.discard(ledger.doubt(record).id)
+                self.invocation.recoverable.pop(ledger.doubt(record).id, None)
                 raise EffectInDoubt(ledger.doubt(record))
         ledger.write(entry | {"n": record.number})
         if record.state == "started":
@@ -402,8 +425,7 @@ class _Driver:
             request = self.request
             if record.edited:
                 request = replace(request, input=record.input, arguments=None)
-            attempt = describe(self.run, ledger, request, record, self.call.path)
-            verdict = await reconciler(attempt)
+            verdict = await reconciler(describe(self.run, ledger, request, record, self.call.path))
         except Exception as error:
             self.run.check()
             raise ReconciliationError(
