@@ -191,15 +191,57 @@ async def test_so_does_a_workflows_step(caplog):
     assert "REPEAT paid.append()." in caplog.text
 
 
+@tool(effect="non_idempotent_write")
+async def paying(context: ToolContext, amount: int = 1) -> None:
+    """Pay."""
+    await context.step("pay", lambda: paid.append(1))
+    await context.ask("A receipt?")
+
+
+def directly(amount=1, **label):
+    return lambda run: paying.run({"amount": amount}, run=run, **label)
+
+
+def in_child(*name):
+    async def call(run):
+        async with run.child(*name, grant=run.grant) as child:
+            await directly()(child)
+
+    return call
+
+
+def as_agent(id):
+    clerk = Agent("clerk", ScriptedModel(respond=respond), tools=[asking])
+    return lambda run: clerk.run("Pay", run=run, id=id)
+
+
 @pytest.mark.contract("K180")
-async def test_a_retry_in_a_numbered_child_is_held_back():
+@pytest.mark.parametrize(
+    ("first", "second", "is_held"),
+    [
+        (in_child(), in_child(), True),
+        (in_child("a"), in_child("a"), True),
+        (in_child("try-1"), in_child("try-2"), True),
+        (directly(name="a"), directly(name="a"), True),
+        (directly(key="a"), directly(key="a"), True),
+        (as_agent("a"), as_agent("a"), True),
+        (in_child("first"), in_child("second"), False),
+        (in_child("v1"), in_child("v2"), False),
+        (in_child("3fa9c2e01b7d"), in_child("3fa9c2e01b8d"), False),
+        (directly(), in_child("again"), False),
+        (directly(), in_child(), False),
+        (directly(1), directly(2), False),
+        (directly(name="a-1"), directly(name="a-2"), False),
+        (directly(key="a-1"), directly(key="a-2"), False),
+        (as_agent("a-1"), as_agent("a-2"), False),
+    ],
+)
+async def test_a_retry_is_held_back_only_if_it_is_plainly_the_same_call(first, second, is_held):
     async def work(run):
-        for n in range(3):
+        for call in (first, second):
             with suppress(Exception):
-                async with run.child(f"try-{n}", grant=run.grant) as child:
-                    return await asking.run(run=child)
+                await call(run)
 
-    outcome = await execute(work, store=MemoryStore(), id="job", grant=[asking])
+    outcome = await execute(work, store=MemoryStore(), id="job", grant=[paying, asking])
 
-    assert paid == [1]
-    assert [item.prompt for item in outcome.inbox] == ["A receipt?"]
+    assert len(paid) == len(outcome.inbox) == (1 if is_held else 2)
