@@ -312,43 +312,39 @@ class _Invocation(Generic[T]):
     ) -> None:
         self.agent, self._inputs = agent, inputs
         self._options, self._children = options, children
+        self._send: Send[AgentEvent[T]] | None = None
         self._loop: Loop[T] | None = None
         self._has_begun = False
         self._cancelled: Cancelled | None = None  # by a request that was there before it began
         self.outcome: AgentOutcome[T] | None = None
 
     async def run(self, send: Send[AgentEvent[T]] | None = None) -> AgentOutcome[T]:
-        _ = self.agent.model.info  # a missing key is raised before anything is stored
-        if self.agent.policies:
-            self._inputs = await self._inputs.screened(self.agent.policies)
-        is_chat = self._inputs.if_exists == "continue" and self._options.get("run") is None
-        try:
-            return await self._execute(send)
-        except Cancelled as error:
-            if not is_chat or self._has_begun:
-                raise
-            self._cancelled = error  # which ended the earlier work, and is not for a new message
-        return await self._execute(send)
-
-    async def _execute(self, send: Send[AgentEvent[T]] | None) -> AgentOutcome[T]:
-        agent, inputs = self.agent, self._inputs
-        start = {"input": inputs.input, "history": inputs.history}
-        if inputs.if_exists == "continue":  # a conversation is the same one, whatever is said next
-            start = {}
-        try:
-            ended = await execute_call(
-                partial(self._work, send), agent.name, agent._needs, start, **self._options
-            )
-        except BaseException as error:
-            if self._loop is not None:  # the run may have turned a cancellation into a new error
-                self.outcome = self._loop.outcome("stopped")
-                attach(error, self.outcome)
-            raise
+        agent, self._send = self.agent, send
+        _ = agent.model.info  # a missing key is raised before anything is stored
+        if agent.policies:
+            self._inputs = await self._inputs.screened(agent.policies)
+        start = {"input": self._inputs.input, "history": self._inputs.history}
+        if is_chat := self._inputs.if_exists == "continue":
+            start = {}  # a conversation is the same one, whatever is said next
+        while True:
+            try:
+                ended = await execute_call(
+                    self._work, agent.name, agent._needs, start, **self._options
+                )
+                break
+            except BaseException as error:
+                if self._loop is not None:  # the run may have made a new error of a cancellation
+                    self.outcome = self._loop.outcome("stopped")
+                    attach(error, self.outcome)
+                is_first = is_chat and not self._has_begun and self._cancelled is None
+                if not (is_first and isinstance(error, Cancelled)) or self._options.get("run"):
+                    raise
+                self._cancelled = error  # it ended the earlier work, and is not for a new message
         assert self._loop is not None
         self.outcome = self._loop.outcome(ended.status, ended.usage, ended.inbox, ended.waits)
         return self.outcome
 
-    async def _work(self, send: Send[AgentEvent[T]] | None, run: Run) -> None:
+    async def _work(self, run: Run) -> None:
         agent, inputs = self.agent, self._inputs
         if self._loop is not None and inputs.if_exists == "fail":  # re-entered after an answer
             inputs = Inputs(inputs.input, inputs.history, "resume")
@@ -357,7 +353,7 @@ class _Invocation(Generic[T]):
         if self._cancelled is not None and not (self._loop or (continued and continued.input)):
             record_failure(run, started, self._cancelled)
             raise self._cancelled
-        self._loop = Loop(agent, run, transcript, send, self._children)
+        self._loop = Loop(agent, run, transcript, self._send, self._children)
         await self._loop.work(started, continued)
         if run.parent is not None:
             await run.flush()

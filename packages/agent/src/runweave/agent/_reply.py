@@ -48,7 +48,7 @@ class Reply:
         """
         messages = [load_message(message) for each in earlier for message in each["messages"]]
         notes = {key: value for each in earlier for key, value in each.get("notes", {}).items()}
-        inputs = Inputs(input, [], "resume", earlier=messages)
+        inputs = Inputs(input, [], "resume", earlier=messages, keeps_steps=True)
         started, transcript, _ = await agent._open(run, inputs)
         transcript.notes = notes | transcript.notes
         return cls(transcript, len(messages), notes, started)
@@ -171,5 +171,7 @@ class Reply:
 
     def _steps(self) -> dict[int, Step]:
         transcript = self._transcript
-        last = [Step(transcript.response, transcript.results)] if transcript.response else []
-        return dict(enumerate([*transcript.closed, *last], 1))
+        if transcript.response is None:
+            return transcript.closed
+        last = Step(transcript.response, transcript.results)
+        return transcript.closed | {transcript.turn + 1: last}

@@ -88,8 +88,10 @@ def retry_text(error: OutputError) -> str | None:
 
 
 def _is_silence(response: Response) -> bool:
-    empty = all(type(part) is Text and not part.text for part in response.content)
-    return empty and response.finish_reason == "stop"
+    for part in response.content:
+        if type(part) is not Text or part.text:
+            return False
+    return response.finish_reason == "stop"
 
 
 def _said_with_calls(transcript: Transcript) -> str | None:

@@ -40,6 +40,8 @@ class Inputs:
     earlier: Sequence[Message] = ()
     """Messages from before the input that the caller keeps, so they are not stored."""
     is_screened: bool = False
+    keeps_steps: bool = False
+    """Whether the caller will read the response and results of each turn."""
 
     @classmethod
     def of(
@@ -64,11 +66,7 @@ class Inputs:
                 before.append(message.to_json())
         if is_screened := isinstance(input, Screened):
             input = str(input)
-        items: list[Any] = list(input) if isinstance(input, list | tuple) else [input]
-        if isinstance(input, str) or not (items and all(isinstance(i, Message) for i in items)):
-            items = [Message.user(*items)]
-        said = [message.to_json() for message in items]
-        return cls(said, before, if_exists, message_id, (), is_screened)
+        return cls(_as_json(input), before, if_exists, message_id, (), is_screened)
 
     async def screened(self, policies: Sequence[Policy]) -> "Inputs":
         """Let the policies refuse or rewrite each text that the user wrote."""
@@ -96,6 +94,7 @@ class Inputs:
         fresh = self.if_exists == "fail"
         checkpoint = await Checkpoint.open(run, kind=KIND, version=VERSION, fresh=fresh)
         transcript = Transcript(checkpoint, await Unfinished.of(run), self.earlier)
+        transcript.keeps_steps = self.keeps_steps
         continued = Continued() if self.if_exists == "continue" else None
         start: JsonObject = {
             "agent": name,
@@ -165,6 +164,15 @@ class Inputs:
                 f"id, or {way}."
             )
         return changes
+
+
+def _as_json(input: Input) -> list[JsonObject]:
+    if isinstance(input, str):
+        return [{"role": "user", "content": [input]}]
+    items: list[Any] = list(input) if isinstance(input, list | tuple) else [input]
+    if not (items and all(isinstance(item, Message) for item in items)):
+        items = [Message.user(*items)]
+    return [message.to_json() for message in items]
 
 
 async def _text_of(instruction: HostFunction, run: Run) -> str | None:

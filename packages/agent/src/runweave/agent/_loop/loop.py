@@ -187,7 +187,7 @@ class Loop(Generic[T]):
             await self._settle(turn)
 
     async def _settle(self, turn: int) -> None:
-        transcript, step = self.transcript, self.transcript.closed[turn - 1]
+        transcript, step = self.transcript, self.transcript.closed[turn]
         numbers = list(transcript.waiting[turn])
         try:
             if transcript.is_awaited(turn, numbers):

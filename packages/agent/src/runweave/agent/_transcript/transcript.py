@@ -76,7 +76,9 @@ class Transcript:
         self.response: Response | None = None
         self.results: Results = {}
         """The results so far of the open turn, by the call's number."""
-        self.closed: list[Step] = []
+        self.closed: dict[int, Step] = {}
+        """By their numbers, the closed turns that left calls waiting, or with `keeps_steps` all."""
+        self.keeps_steps = False
         self.waiting: dict[int, list[int]] = {}
         """By closed turn, the numbers of the calls that were left waiting and still are."""
         self.inputs: dict[str, list[JsonObject]] = {}
@@ -153,8 +155,11 @@ class Transcript:
             case "completed":
                 self.completed = True
                 if "text" in entry:
-                    step = self.closed[-1]
-                    self.last = step.response = saying(entry["text"], step.response)
+                    if self.last is None:
+                        raise ValueError("no answer")
+                    self.last = saying(entry["text"], self.last)
+                    if self.keeps_steps:
+                        self.closed[self.turn].response = self.last
                     self.messages[self._last_turn_start :] = [self.last.message]
             case "input" | "late":
                 self.messages += map(load_message, [*entry["cut"], *entry["messages"]])
@@ -226,7 +231,7 @@ class Transcript:
     def set_result(self, turn: int, number: int, result: ToolResult, kind: CallKind) -> None:
         """Give a call its result, which tells the model of any edit."""
         entry = self._entries.get(("edited", turn, number, None))
-        results = self.results if turn > self.turn else self.closed[turn - 1].results
+        results = self.results if turn > self.turn else self.closed[turn].results
         results[number] = with_edit(result, entry["edit"]) if entry else result, kind
 
     def note_wait(self, turn: int, number: int) -> None:
@@ -254,11 +259,12 @@ class Transcript:
         self._last_turn_start = len(self.messages)
         self.messages += self._open_turn(closing=True)
         assert self.response is not None
-        self.closed.append(Step(self.response, self.results))
+        self.turn += 1
+        if self.keeps_steps or self.turn in self.waiting:
+            self.closed[self.turn] = Step(self.response, self.results)
         for _, kind in self.results.values():
             self.counts[kind] += 1
         self.last, self.response, self.results = self.response, None, {}
-        self.turn += 1
 
     def leave_turn(self) -> None:
         """Close any unfinished turn. Its calls with no result go on waiting, or are given up."""
@@ -277,7 +283,7 @@ class Transcript:
 
     def add_late_results(self, turn: int) -> None:
         """Tell the model of the results that a closed turn's waiting calls now have, if any."""
-        step = self.closed[turn - 1]
+        step = self.closed[turn]
         if numbers := [number for number in self.waiting[turn] if number in step.results]:
             told = step.late_results(numbers, f"{turn}_{numbers[0]}")
             calls = [[turn, number] for number in numbers]
@@ -361,5 +367,6 @@ async def load_transcript(store: Store, id: str, path: str = "") -> Transcript:
         return records.get(prefix + name)
 
     transcript = Transcript(checkpoint, await Unfinished.read(store, id, path))
+    transcript.keeps_steps = True
     await transcript.load(find)
     return transcript
