@@ -16,7 +16,7 @@ from ._ledger.listing import (
 )
 from ._matching.children import callers_level, execute_call, is_found_by_content
 from ._matching.invocation import retry_later
-from ._matching.lookup import writes_below
+from ._matching.lookup import effect_finder, writes_below
 from ._matching.unfinished import Unfinished, abandon_reads
 from ._perform.approval import find_approval
 from ._replay.recording import was_recorded
@@ -36,6 +36,7 @@ __all__ = [
     "callers_level",
     "check_result",
     "code_version",
+    "effect_finder",
     "execute_call",
     "find_approval",
     "is_found_by_content",

@@ -85,17 +85,28 @@ def parts_to_json(parts: Iterable[Part]) -> list[str | JsonObject]:
     return items
 
 
-def parts_from_json(items: list[Any]) -> tuple[Part, ...]:
+def stored_content(data: Mapping[str, Any], what: str = "response") -> tuple[Part, ...]:
+    """Read only the parts of a stored response or message, or raise `InvalidPayload`."""
+    try:
+        require_version(data, what)
+        return _parts_from_json(data["content"])
+    except MALFORMED:
+        raise malformed(what) from None
+
+
+def _parts_from_json(items: list[Any]) -> tuple[Part, ...]:
     if type(items) is not list:
         raise TypeError
-    return tuple([Text(item) if type(item) is str else _part_from_json(item) for item in items])
+    return tuple(map(_part_from_json, items))
 
 
-def _part_from_json(item: JsonObject) -> Part:
+def _part_from_json(item: str | JsonObject) -> Part:
+    if isinstance(item, str):
+        return Text(item)
     data = item.copy()
     kind = _PARTS[data.pop("type")]
     if "content" in data:
-        data["content"] = parts_from_json(data["content"])
+        data["content"] = _parts_from_json(data["content"])
     for name, value in data.items():
         if type(value) is not _NOT_STRINGS.get(name, str):
             raise TypeError

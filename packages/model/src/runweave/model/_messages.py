@@ -12,9 +12,8 @@ from ._codec import (
     MALFORMED,
     changed_fields,
     malformed,
-    parts_from_json,
     parts_to_json,
-    require_version,
+    stored_content,
 )
 from ._errors import InvalidRequest
 from ._parts import Part, Reasoning, Refusal, ToolCall, ToolResult, as_parts, join_text
@@ -93,8 +92,8 @@ class Message(_Content):
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         """Read the output of `to_json`, or raise `InvalidPayload`."""
         try:
-            require_version(data, "message")
-            return cls(data["role"], parts_from_json(data["content"]))
+            content = stored_content(data, "message")
+            return cls(data["role"], content)
         except MALFORMED:
             raise malformed("message") from None
 
@@ -234,9 +233,8 @@ class Response(_Content):
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         """Read the output of `to_json`, or raise `InvalidPayload`."""
         try:
-            require_version(data, "response")
             return cls(
-                parts_from_json(data["content"]),
+                stored_content(data),
                 data["provider"],
                 data["model"],
                 data.get("finish_reason", "stop"),

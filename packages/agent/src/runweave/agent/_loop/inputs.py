@@ -2,13 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from runweave.core import IdempotencyConflict, InvalidInput, JsonObject, Run
 from runweave.core.extend import Checkpoint
-from runweave.effect import find_effect
-from runweave.effect.extend import Unfinished, is_found_by_content
+from runweave.effect.extend import Unfinished, effect_finder, is_found_by_content
 from runweave.model import Message, ModelInfo, Part, Text
 from runweave.tool.extend import HostFunction
 
@@ -103,7 +101,7 @@ class Inputs:
             "input": self.input,
         }
         if checkpoint.revision:
-            await transcript.load(partial(find_effect, run), self.message_id)
+            transcript.load(await effect_finder(run), self.message_id)
             if continued is not None and self._is_new(run, transcript):
                 continued = Continued(self.input, self._ids)
             start = self._changes(run, transcript, start)

@@ -20,14 +20,14 @@ async def transcripts_of(run: Run) -> dict[str, tuple[Message, ...]]:
     agents = [each for each in opened if each.kind == KIND and each.revision]
     records = {r.path: r for r in await effects_of(run) if r.named} if agents else {}
 
-    async def find(path: str, name: str) -> EffectRecord | None:
+    def find(path: str, name: str) -> EffectRecord | None:
         return records.get(f"{path}/{name}" if path else name)
 
     found = {}
     for checkpoint in agents:
         path = checkpoint.id.partition("/")[2]
         transcript = Transcript(checkpoint, await Unfinished.of(run, path))
-        await transcript.load(partial(find, path))
+        transcript.load(partial(find, path))
         found[path] = transcript.snapshot()
     return found
 

@@ -59,17 +59,17 @@ def saying(text: str, response: Response) -> Response:
     return replace(response, content=Message.assistant(text).content, finish_reason="stop")
 
 
-def is_blank(response: Response) -> bool:
+def is_blank(content: tuple[Part, ...]) -> bool:
     """Return whether a response holds nothing but white space, which vendors refuse to be sent."""
-    return all(type(part) is Text and not part.text.strip() for part in response.content)
+    return all(type(part) is Text and not part.text.strip() for part in content)
 
 
-def as_message(response: Response, results: list[ToolResult]) -> Message:
-    """Return the response as a message. Malformed arguments become `{}`, or vendors reject it."""
+def as_message(content: tuple[Part, ...], results: list[ToolResult]) -> Message:
+    """Make a response's message. Malformed arguments become `{}`, or vendors reject it."""
     for result in results:
         if result.is_error:
-            return Message("assistant", tuple(map(_repair, response.content)))
-    return Message("assistant", response.content)
+            return Message("assistant", tuple(map(_repair, content)))
+    return Message("assistant", content)
 
 
 def _repair(part: Part) -> Part:

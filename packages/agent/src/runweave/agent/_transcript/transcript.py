@@ -20,16 +20,16 @@ nothing to the checkpoint. Its entries, by `t`:
     note          key, value: stored by a policy
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from runweave.core import JsonObject, NotFound, Store
 from runweave.core.extend import Checkpoint, parsing, segment
 from runweave.effect import EffectRecord, list_effects
 from runweave.effect.extend import Unfinished
-from runweave.model import Message, Response, ToolCall, ToolResult
+from runweave.model import Message, Part, Response, ToolCall, ToolResult
+from runweave.model.extend import stored_content
 from runweave.tool import ToolOutput
 
 from .._events import CallKind
@@ -38,24 +38,37 @@ from .results import as_message, failure, is_blank, result_of, saying, with_edit
 
 KIND, VERSION = "runweave.agent", 1
 
-Find = Callable[[str], Awaitable[EffectRecord | None]]
+Find = Callable[[str], EffectRecord | None]
 Results = dict[int, tuple[ToolResult, CallKind]]
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Step:
-    """One response, and the results that its calls have so far, by their numbers."""
+    """One response, and the results that its calls have so far, by their numbers.
 
-    response: Response
-    results: Results
+    The response may be given as it is stored. Few of a long run's are looked at again.
+    """
+
+    __slots__ = ("_response", "results")
+
+    def __init__(self, response: Response | JsonObject, results: Results) -> None:
+        self._response, self.results = response, results
+
+    @property
+    def response(self) -> Response:
+        if not isinstance(self._response, Response):
+            self._response = Response.from_json(self._response)
+        return self._response
+
+    @response.setter
+    def response(self, response: Response) -> None:
+        self._response = response
 
     def late_results(
         self, numbers: Iterable[int], mark: str, *, tell: bool = True
     ) -> list[Message]:
         """Give the messages that bring some of its results after the conversation has gone on."""
-        calls = as_message(
-            self.response, [result for result, _ in self.results.values()]
-        ).tool_calls
+        results = [result for result, _ in self.results.values()]
+        calls = as_message(self.response.content, results).tool_calls
         return late_results([(calls[n - 1], self.results[n][0]) for n in numbers], mark, tell=tell)
 
 
@@ -87,7 +100,6 @@ class Transcript:
         """Whether the last input is no user's, but the results of calls that waited."""
         self.is_cut_short = False
         """Whether `load` stopped before a later input."""
-        self.last: Response | None = None
         self.counts = {"tool": 0, "delegation": 0}
         self.request_hash = ""
         self.hashed = 0
@@ -99,6 +111,7 @@ class Transcript:
         self._input: list[JsonObject] | None = None
         self._entries: dict[tuple[Any, ...], JsonObject] = {}
         self._after: dict[int, list[JsonObject]] = {}
+        self._last: Step | None = None
         self._prefix_length = 0
         self._last_turn_start = 0
         self._rejected = 0
@@ -107,6 +120,11 @@ class Transcript:
     def turns_used(self) -> int:
         """The closed turns that count towards the limit: since the input, and not rejected."""
         return self.turn - self.input_turn - self._rejected
+
+    @property
+    def last(self) -> Response | None:
+        """The response of the last closed turn, unless an input came after it."""
+        return self._last.response if self._last else None
 
     @property
     def input(self) -> list[JsonObject]:
@@ -155,12 +173,10 @@ class Transcript:
             case "completed":
                 self.completed = True
                 if "text" in entry:
-                    if self.last is None:
+                    if (step := self._last) is None:
                         raise ValueError("no answer")
-                    self.last = saying(entry["text"], self.last)
-                    if self.keeps_steps:
-                        self.closed[self.turn].response = self.last
-                    self.messages[self._last_turn_start :] = [self.last.message]
+                    step.response = saying(entry["text"], step.response)
+                    self.messages[self._last_turn_start :] = [step.response.message]
             case "input" | "late":
                 self.messages += map(load_message, [*entry["cut"], *entry["messages"]])
                 self.tells_results = entry["t"] == "late"
@@ -171,11 +187,11 @@ class Transcript:
                     self.waiting[turn].remove(number)
                     if not self.waiting[turn]:
                         del self.waiting[turn]
-                self.completed, self.input_turn, self.last = False, self.turn, None
+                self.completed, self.input_turn, self._last = False, self.turn, None
                 self._rejected = 0
                 self.counts = {"tool": 0, "delegation": 0}
 
-    async def load(self, find: Find, until: str | None = None) -> None:
+    def load(self, find: Find, until: str | None = None) -> None:
         """Rebuild from the store. The last turn stays open unless something followed it.
 
         With `until`, it stops once the input with that id has its answer.
@@ -184,7 +200,7 @@ class Transcript:
             for entry in self._checkpoint.payloads:
                 self._index(entry)
             self.begin()
-            record = await find("turn-1")
+            record = find("turn-1")
             while True:
                 for entry in self._after.get(self.turn, ()):
                     if entry["t"] == "input" and self.completed and until in self.inputs:
@@ -193,14 +209,17 @@ class Transcript:
                     self._apply(entry)
                 if self.completed or record is None or record.state != "completed":
                     return
-                self.response, self.request_hash = Response.from_json(record.output), record.input
-                self.hashed = len(self.messages)
-                for number, call in enumerate(self.response.tool_calls, 1):
-                    self._restore(number, call, await find(f"turn-{self.turn + 1}/call-{number}"))
-                record = await find(f"turn-{self.turn + 2}")
-                if record is None and self.turn + 1 not in self._after:
+                turn, stored, content = self.turn + 1, record.output, stored_content(record.output)
+                self.request_hash, self.hashed, number = record.input, len(self.messages), 0
+                for part in content:
+                    if type(part) is ToolCall:
+                        number += 1
+                        self._restore(number, part, find(f"turn-{turn}/call-{number}"))
+                record = find(f"turn-{turn + 1}")
+                if record is None and turn not in self._after:
+                    self.response = Response.from_json(stored)
                     return
-                self.close()
+                self._close(stored, content)
 
     def begin(self) -> None:
         """Set the messages before the first turn from `start`: instructions, history and input."""
@@ -213,11 +232,11 @@ class Transcript:
         self._prefix_length = len(prefix)
 
     def _restore(self, number: int, call: ToolCall, record: EffectRecord | None) -> None:
-        if ("left", self.turn + 1, number, None) in self._entries:
+        if self._entries and ("left", self.turn + 1, number, None) in self._entries:
             return  # any result came after its turn
         if record is not None and record.state in ("completed", "failed"):
             kind: CallKind = "delegation" if record.kind == "agent" else "tool"
-            error, output = (record.error or {}).get("message"), record.output
+            error, output = record.error.get("message") if record.error else None, record.output
         elif entry := self._entries.get(("result", self.turn + 1, number, None)):
             kind, error, output = entry["kind"], entry.get("error"), entry.get("output")
         else:
@@ -230,7 +249,7 @@ class Transcript:
 
     def set_result(self, turn: int, number: int, result: ToolResult, kind: CallKind) -> None:
         """Give a call its result, which tells the model of any edit."""
-        entry = self._entries.get(("edited", turn, number, None))
+        entry = self._entries and self._entries.get(("edited", turn, number, None))
         results = self.results if turn > self.turn else self.closed[turn].results
         results[number] = with_edit(result, entry["edit"]) if entry else result, kind
 
@@ -256,15 +275,19 @@ class Transcript:
 
     def close(self) -> None:
         """Move the open turn into `messages`."""
-        self._last_turn_start = len(self.messages)
-        self.messages += self._open_turn(closing=True)
         assert self.response is not None
+        self._close(self.response, self.response.content)
+
+    def _close(self, response: Response | JsonObject, content: tuple[Part, ...]) -> None:
+        self._last_turn_start = len(self.messages)
+        self.messages += self._messages_of(content, closing=True)
+        self._last = Step(response, self.results)
         self.turn += 1
         if self.keeps_steps or self.turn in self.waiting:
-            self.closed[self.turn] = Step(self.response, self.results)
+            self.closed[self.turn] = self._last
         for _, kind in self.results.values():
             self.counts[kind] += 1
-        self.last, self.response, self.results = self.response, None, {}
+        self.response, self.results = None, {}
 
     def leave_turn(self) -> None:
         """Close any unfinished turn. Its calls with no result go on waiting, or are given up."""
@@ -309,13 +332,18 @@ class Transcript:
         open = sum(found == kind for _, found in self.results.values()) if self.results else 0
         return self.counts[kind] + open
 
-    def _open_turn(self, *, closing: bool = False) -> Sequence[Message]:
-        if (response := self.response) is None:
+    def _open_turn(self) -> Sequence[Message]:
+        if self.response is None:
             return [Message.assistant(f"{cut}\n[interrupted]")] if (cut := self.cut_text) else []
-        if not (calls := response.tool_calls) and is_blank(response):
-            return []
-        turn, results = self.turn + 1, []
-        for number, call in enumerate(calls, 1):
+        return self._messages_of(self.response.content, closing=False)
+
+    def _messages_of(self, content: tuple[Part, ...], *, closing: bool) -> list[Message]:
+        """Give the next turn's response as a message, and then a result for each of its calls."""
+        turn, number, results = self.turn + 1, 0, []
+        for call in content:
+            if type(call) is not ToolCall:
+                continue
+            number += 1
             if number in self.results:
                 results.append(self.results[number][0])
             elif closing:  # earlier releases stored no `left`
@@ -327,7 +355,9 @@ class Transcript:
             else:
                 waits = self.is_awaited(turn, self.open_calls)
                 results.append(self.stand_in(turn, number, call, waits=waits))
-        messages = [as_message(response, results)]
+        if not results and is_blank(content):
+            return []
+        messages = [as_message(content, results)]
         for result in results:
             messages.append(Message("tool", (result,)))
         return messages
@@ -362,11 +392,7 @@ async def load_transcript(store: Store, id: str, path: str = "") -> Transcript:
             "For an agent inside a program, also give its `path`, as `runweave show` prints it."
         )
     records = {record.path: record for record in await list_effects(store, id) if record.named}
-
-    async def find(name: str) -> EffectRecord | None:
-        return records.get(prefix + name)
-
     transcript = Transcript(checkpoint, await Unfinished.read(store, id, path))
     transcript.keeps_steps = True
-    await transcript.load(find)
+    transcript.load(lambda name: records.get(prefix + name))
     return transcript
