@@ -15,6 +15,7 @@ record has `time`, and the others have `after`, the microseconds since the one b
 """
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
 
@@ -24,9 +25,14 @@ from .._values.errors import NotFound, parsing
 from .._values.failure import Failure
 from .._values.json import JsonObject
 from .events import Event
-from .templates import WIDEST, RowReader, RowWriter
+from .templates import WIDEST, FlatRowWriter, RowReader
 
 _MOST_SHAPES = 1000
+_RUN_OF = attrgetter("run_id")
+
+# The keys of a record's values. First come its time's and its usage's. Then each group has its own
+# after a None, and each event has its shape.
+_Layout = tuple[tuple[Any, ...], ...]
 
 
 def run_stream(id: str) -> str:
@@ -40,53 +46,58 @@ class Packer:
         self._root: str | None = None
         self._time: int | None = None
         self._shapes: dict[tuple[str, ...], int] = {}
-        self._writer = RowWriter()
+        self._writer = FlatRowWriter[_Layout]()
 
     def pack(
         self, events: Sequence[Event], time: int, usage: JsonObject, fields: JsonObject
     ) -> JsonObject:
         """Give a commit's entry. One with more `fields` is whole, so that it can be read alone."""
         time = events[0].micros if events else time
-        groups: list[JsonObject] = []
-        last: dict[str, tuple[int, list[Any]]] = {}  # each run's next sequence, and its rows
-        shapes = []
-        for event in events:
-            run, sequence, data, cause = event.run_id, event.sequence, event.data, event.cause
-            expected, rows = last.get(run) or (-1, [])
-            if sequence != expected:
-                groups.append(self._group(event, rows := []))
-            last[run] = sequence + 1, rows
+        layout: list[tuple[Any, ...]] = [("time" if self._time is None else "after", *usage)]
+        values = [time - (self._time or 0), *usage.values()]
+        self._time, run, sequence = time, None, 0
+        for event in sorted(events, key=_RUN_OF):
+            if event.sequence != sequence or event.run_id != run:
+                run, sequence, group = event.run_id, event.sequence, self._group(event)
+                layout.append((None, *group))
+                values += group.values()
             why: Any = 0
-            if cause is not None:
+            if (cause := event.cause) is not None:
                 same = cause.run_id == run
                 why = sequence - cause.sequence if same else [cause.run_id, cause.sequence]
-            shape = event.type, *data
-            shapes.append(number := self._shapes.get(shape))
-            rows.append([event.micros - time, shape if number is None else number, why])
-            rows[-1] += data.values()
-        if None in shapes:
-            self._number_shapes(groups)
-        when = {"time": time} if self._time is None else {"after": time - self._time}
-        record, self._time = {**when, "usage": usage, **fields, "runs": groups}, time
-        if fields or None in shapes or len(events) > WIDEST:
-            return {"v": FORMAT, **record}
-        return {ROWS: self._writer.rows(record, tuple(shapes))}
+            layout.append((event.type, *event.data))
+            values += event.micros - time, why, *event.data.values()
+            sequence += 1
+        if fields or len(events) > WIDEST or len(self._shapes) == _MOST_SHAPES:
+            return {"v": FORMAT, **fields, **self._record(tuple(layout), values)}
+        return {ROWS: self._writer.rows(tuple(layout), values, self._record)}
 
-    def _group(self, first: Event, rows: list[Any]) -> JsonObject:
-        group: JsonObject = {"seq": first.sequence, "events": rows}
+    def _group(self, first: Event) -> JsonObject:
         if first.parent_run_id:
-            return {"run": first.run_id, "parent": first.parent_run_id, **group}
+            return {"run": first.run_id, "parent": first.parent_run_id, "seq": first.sequence}
         if self._root is None:
-            group["run"] = self._root = first.run_id
-        return group
+            self._root = first.run_id
+            return {"run": first.run_id, "seq": first.sequence}
+        return {"seq": first.sequence}
 
-    def _number_shapes(self, groups: list[JsonObject]) -> None:
-        """Number the new shapes in the order in which a reader will meet them."""
-        for row in (row for group in groups for row in group["events"] if type(row[1]) is tuple):
-            if row[1] in self._shapes:
-                row[1] = self._shapes[row[1]]
-            elif len(self._shapes) < _MOST_SHAPES:
-                self._shapes[row[1]] = len(self._shapes)
+    def _record(self, layout: _Layout, values: list[Any]) -> JsonObject:
+        """Put values in their places, and number the shapes that are new."""
+        when, *resources = layout[0]
+        at = 1 + len(resources)
+        usage, groups = dict(zip(resources, values[1:at], strict=True)), []
+        rows: list[Any] = []
+        for shape in layout[1:]:
+            if shape[0] is None:
+                start, at, rows = at, at + len(shape) - 1, []
+                groups.append(dict(zip(shape[1:], values[start:at], strict=True), events=rows))
+                continue
+            start, at, number = at, at + len(shape) + 1, self._shapes.get(shape)
+            if number is None and len(self._shapes) < _MOST_SHAPES:
+                self._shapes[shape] = len(self._shapes)
+            rows.append(
+                [values[start], shape if number is None else number, *values[start + 1 : at]]
+            )
+        return {when: values[0], "usage": usage, "runs": groups}
 
 
 class JournalReader:

@@ -11,7 +11,15 @@ control stream is written by others, so the summary can only say how much of it 
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from .._storage.checksums import Chain, damaged, is_sealed, read_stream, require_format
+from .._storage.checksums import (
+    Chain,
+    Encoded,
+    damaged,
+    encode_rows,
+    is_sealed,
+    read_stream,
+    require_format,
+)
 from .._storage.protocol import Append, Header, Store
 from .._storage.read_ahead import read_ahead
 from .._values.errors import parsing
@@ -46,7 +54,8 @@ class Manifest:
         found = await read_ahead(store, ahead, id) if ahead else None
         headers = await store.headers(root=id) if found is None else list(found.values())
         for header in headers:
-            manifest._keep(Chain.of(header))
+            chain = manifest._chains[header.stream] = Chain.of(header)
+            manifest._count(chain, 1)
             manifest._listed[header.stream] = header
         if journal := next((h for h in headers if h.stream == manifest._journal), None):
             await manifest._check(store, journal, headers, strict)
@@ -72,34 +81,31 @@ class Manifest:
         if (header := self.listed(stream)) and length < header.length:
             raise damaged(stream, length, f"entry {length} cannot be found")
 
-    def seal(
-        self, appends: Sequence[Append], summary: JsonObject | None = None
-    ) -> Sequence[Append]:
-        """Add checksums to the appends of one commit, one of which is to `run:ID`.
-
-        A `summary`, which must be JSON, stands in for that one's.
-        """
-        journal = None
+    def seal(self, appends: Sequence[Append]) -> Sequence[Append]:
+        """Add checksums to the appends of one commit, one of which is to `run:ID`."""
+        [journal] = [append for append in appends if append.stream == self._journal]
         for append in appends:
-            if append.stream == self._journal:
-                journal = append
-                continue
-            chain = self._chain(append)
-            self._count(chain, -1)
-            chain.counted = append.kind != "control"
-            self._keep(chain.seal(append))
-        assert journal is not None
-        summary = load_entry(journal.summary or "{}") if summary is None else summary
-        chain = self._chain(journal).seal(journal, summary=summary | {_TOTALS: self._totals})
-        self._chains[self._journal] = chain
+            if append is not journal:
+                self.extend(append, encode_rows(append))
+        self.end_commit(journal, encode_rows(journal), load_entry(journal.summary or "{}"))
         return appends
 
-    def _chain(self, append: Append) -> Chain:
-        return self._chains.get(append.stream) or Chain(append.stream, length=append.expected)
-
-    def _keep(self, chain: Chain) -> None:
-        self._chains[chain.stream] = chain
+    def extend(self, append: Append, entries: Iterable[Encoded]) -> None:
+        """As `Chain.extend`, for any stream but `run:ID`."""
+        chain = self._chains.get(append.stream) or self._begin(append)
+        self._count(chain, -1)
+        chain.counted = append.kind != "control"
+        chain.extend(append, entries)
         self._count(chain, 1)
+
+    def end_commit(self, append: Append, entries: Iterable[Encoded], summary: JsonObject) -> None:
+        """As `Chain.extend`, for `run:ID`, whose summary is given the totals of the others."""
+        summary[_TOTALS] = self._totals
+        (self._chains.get(append.stream) or self._begin(append)).extend(append, entries, summary)
+
+    def _begin(self, append: Append) -> Chain:
+        chain = self._chains[append.stream] = Chain(append.stream, length=append.expected)
+        return chain
 
     def _count(self, chain: Chain, sign: int) -> None:
         if chain.counted:

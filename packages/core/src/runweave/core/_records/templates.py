@@ -9,12 +9,14 @@ A template is a record in which the strings "$1", "$2" and so on stand for a row
 records get one is the writer's choice, and no part of the format.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
-from itertools import count
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import compress, count
+from typing import Any, Generic, TypeVar
 
 from .._storage.checksums import ROWS
 from .._values.json import JsonObject
+
+Layout = TypeVar("Layout", bound=Hashable)
 
 _TEMPLATE = "#template"
 
@@ -118,6 +120,53 @@ class RowWriter:
         template = kind.template = _Template(kind.last)
         template.match(record, row := [kind.number] * (template.size + 1))
         return [{_TEMPLATE: kind.number, **kind.last}, row]
+
+
+class _FlatKind:
+    __slots__ = ("constants", "is_constant", "is_gap", "last", "number", "seen", "types")
+
+    def __init__(self, number: int) -> None:
+        self.number, self.seen = number, 0
+        self.last: list[Any] = []  # a record's values, or the template's
+        self.is_constant: list[bool] = []
+
+    def generalize(self, values: list[Any]) -> None:
+        """Leave a gap in the template wherever `values` differ from it."""
+        gaps = count(1)
+        self.last = [_common(old, new, gaps, 0) for old, new in zip(self.last, values, strict=True)]
+        self.is_gap = [type(part) is str and part[:1] == "$" for part in self.last]
+        self.is_constant = [not is_gap for is_gap in self.is_gap]
+        self.constants = list(compress(values, self.is_constant))
+        self.types = list(map(type, self.constants))
+
+
+class FlatRowWriter(Generic[Layout]):
+    """A `RowWriter` for records that come as a layout and a list of values, which is quicker.
+
+    `build` makes the record of these, and is called only for one that no template fits.
+    """
+
+    def __init__(self) -> None:
+        self._kinds: dict[Layout, _FlatKind] = {}
+
+    def rows(
+        self, layout: Layout, values: list[Any], build: Callable[[Layout, list[Any]], JsonObject]
+    ) -> list[Any]:
+        """Give the rows for a record. Those with the same layout share a template."""
+        if (kind := self._kinds.get(layout)) is None:
+            if len(self._kinds) == _MOST_KINDS:
+                self._kinds.clear()
+            kind = self._kinds[layout] = _FlatKind(len(self._kinds))
+        if kind.is_constant:
+            found = list(compress(values, kind.is_constant))
+            if found == kind.constants and list(map(type, found)) == kind.types:
+                return [[kind.number, *compress(values, kind.is_gap)]]
+        elif kind.seen < _WHOLE_AT_FIRST:
+            kind.last, kind.seen = values, kind.seen + 1
+            return [build(layout, values)]
+        kind.generalize(values)
+        template = {_TEMPLATE: kind.number, **build(layout, kind.last)}
+        return [template, [kind.number, *compress(values, kind.is_gap)]]
 
 
 class RowReader:

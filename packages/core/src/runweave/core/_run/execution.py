@@ -4,8 +4,8 @@ Invariants:
 
 - Records are buffered in order, and a flush stores all of them in one append, under the lease.
   Code that does not await between two records therefore stores both or neither.
-- One flush is in flight at a time, in a task of its own, so no cancellation can leave it unknown
-  whether a write happened.
+- One flush is in flight at a time, outside its callers' tasks, so no cancellation can leave it
+  unknown whether a write happened.
 - After a failed flush nothing more is written, and the whole run tree is cancelled.
 - Every commit appends one entry to `run:ID`, and entries of other streams carry its offset as
   `at`. Cutting all streams at one `at` gives a state that really was stored.
@@ -32,7 +32,8 @@ from .._records.events import Event
 from .._records.journal import Packer, run_stream
 from .._records.manifest import Manifest
 from .._records.summary import Summary
-from .._storage.checksums import read_stream, seal
+from .._storage.checksums import encode_entry, read_stream, seal
+from .._storage.later import append_later
 from .._storage.lease import GRACE, HeldLease, Leasing
 from .._storage.protocol import Append, Store
 from .._values.errors import (
@@ -50,7 +51,7 @@ from .._values.errors import (
 )
 from .._values.ids import require_execution_id, segment
 from .._values.inbox import Wait, Waiting, earliest_deadline
-from .._values.json import JsonObject, dump_json
+from .._values.json import JsonObject
 from .attribution import Attribution
 from .log import Log
 from .marks import Marks
@@ -115,9 +116,11 @@ class Execution:
         marks = after._attribution.marks if after else Marks()
         self._attribution: Attribution = Attribution(id, marks, self._meter, self.clock)
         self._status = "running"
-        self._flushing: asyncio.Task[None] | None = None
+        self._is_flushing = False
+        self._conflict: Conflict | None = None  # found as a commit was put together
         self._waiters: list[asyncio.Future[None]] = []  # these wake sooner than `asyncio.shield`
         self._failure: RunweaveError | None = None
+        self._has_failed = False  # and not just ended, which leaves a flush in flight to go on
         self._holds: set[asyncio.Future[Any]] = set()
 
     def _usage(self) -> Usage:
@@ -290,9 +293,9 @@ class Execution:
 
     def flush_soon(self) -> None:
         """Flush when the caller next waits, including whatever it buffers until then."""
-        self._flush_again = self._flushing is not None
-        if self._flushing is None and self._failure is None and self._has_unsaved():
-            self._flushing = asyncio.create_task(self._commit())
+        self._flush_again = self._is_flushing
+        if not self._is_flushing and self._failure is None and self._has_unsaved():
+            self._begin_commit()
 
     async def flush(self) -> None:
         """Return once all buffered records are durable; raise if that can no longer happen."""
@@ -302,8 +305,9 @@ class Execution:
             await self._parent.flush()
         wanted = self._commits + self._has_unsaved()
         while self._failure is None and self._durable < wanted:
-            self._flushing = self._flushing or asyncio.create_task(self._commit())
-            self._waiters.append(ended := self._flushing.get_loop().create_future())
+            if not self._is_flushing:
+                self._begin_commit()
+            self._waiters.append(ended := asyncio.get_running_loop().create_future())
             await ended
         if self._failure is not None:
             raise copy(self._failure) from self._failure.__cause__
@@ -325,31 +329,41 @@ class Execution:
             or self._stored_meter != (self._meter.usage, self._meter.reserved)
         )
 
-    async def _commit(self) -> None:
+    def _begin_commit(self) -> None:
         assert self.store is not None
+        append_later(self.store, self._take_commit, self._held.lease, self._end_commit)
+        self._is_flushing = True
+
+    def _take_commit(self) -> list[Append] | None:
         try:
-            if self._failure is None:
-                try:
-                    appends = self._take_buffered()
-                except Conflict:
-                    await self._held.confirm()  # a new owner's entries are no conflict
-                    raise
-                await self.store.append(appends, lease=self._held.lease)
-                self._durable = self._commits
-        except StoreError as error:
-            self._fail(error)
-        except BaseException as error:
-            advice = error.message if isinstance(error, InvalidInput) else "Run it again."
-            failure = StorageError(f"The store failed while {self.id!r} was writing. {advice}")
-            failure.__cause__ = error
-            self._fail(failure)
-        finally:
-            self._flushing = None
-            while self._waiters:
-                if not (ended := self._waiters.pop(0)).done():
-                    ended.set_result(None)
+            return None if self._has_failed else self._take_buffered()
+        except Conflict as conflict:
+            self._conflict = conflict
+            return []  # to check the lease, since a new owner's entries are no conflict
+        except Exception as error:
+            self._fail_writing(error)
+            return None
+
+    def _end_commit(self, error: BaseException | None) -> None:
+        if (error := error or self._conflict) is not None:
+            self._fail_writing(error)
+        else:
+            self._durable = self._commits
+        self._is_flushing, waiters, self._waiters = False, self._waiters, []
+        for ended in waiters:
+            if not ended.done():
+                ended.set_result(None)
         if self._flush_again:
             self.flush_soon()
+
+    def _fail_writing(self, error: BaseException) -> None:
+        if isinstance(error, StoreError):
+            self._fail(error)
+            return
+        advice = error.message if isinstance(error, InvalidInput) else "Run it again."
+        failure = StorageError(f"The store failed while {self.id!r} was writing. {advice}")
+        failure.__cause__ = error
+        self._fail(failure)
 
     def _take_buffered(self) -> list[Append]:
         for hook in self.before_commit:
@@ -373,14 +387,14 @@ class Execution:
         head = Append(
             run_stream(self.id), self._commits, kind=self._kind, root=self.id, status=self._status
         )
-        head.rows = [dump_json(entry)]
-        appends = [head, *(log._take_buffered() for log in self._dirty)]
+        appends = [log._take_buffered(self.id, self._manifest) for log in self._dirty]
+        self._manifest.end_commit(head, [encode_entry(entry)], stored)
         self._commits += 1
         self._dirty, self._commit_fields, self._flush_again = {}, {}, False
-        return [*self._manifest.seal(appends, stored), *attributed]
+        return [head, *appends, *attributed]
 
     def _fail(self, error: RunweaveError) -> None:
-        self._failure = self._failure or error
+        self._failure, self._has_failed = self._failure or error, True
         self.cancellation.cancel(error)
 
     def hold_until(self, work: asyncio.Future[Any]) -> None:

@@ -1,18 +1,18 @@
 """One stream of an execution, whose entries wait for the next commit."""
 
 from collections.abc import Hashable
-from typing import Protocol
+from typing import Any, Protocol
 
+from .._records.manifest import Manifest
 from .._records.templates import RowWriter
-from .._storage.checksums import FORMAT, ROWS
+from .._storage.checksums import FORMAT, ROWS, Encoded, encode_entry
 from .._storage.protocol import Append, Store
-from .._values.json import JsonObject, dump_json
+from .._values.json import JsonObject
 
 
 class _Committer(Protocol):
     """An `Execution`, as far as a log needs it."""
 
-    id: str
     store: Store | None
     _commits: int
 
@@ -30,9 +30,9 @@ class Log:
         """What the next flush of this stream puts in its header."""
         self._execution = None if execution.store is None else execution  # or it would be a cycle
         self._kind = kind
-        self._entries: list[str] = []
+        self._entries: list[Encoded] = []
         self._writer: RowWriter | None = None
-        self._rows: list[str] = []  # of the last entry, while more may join them
+        self._rows: list[Any] = []  # of the last entry, while more may join them
         self._rows_at = 0
         self._is_progress = True  # False for bookkeeping, which a refused rerun does not store
 
@@ -43,32 +43,35 @@ class Log:
         """
         self.length += 1
         if (execution := self._execution) is not None:
-            self._end_rows()
-            self._entries.append(dump_json({"v": FORMAT, "at": execution._commits, **entry}))
+            if self._rows:
+                self._end_rows()
+            self._entries.append(encode_entry({"v": FORMAT, "at": execution._commits, **entry}))
             execution._mark_dirty(self, aside)
 
     def append_row(self, record: JsonObject, like: Hashable) -> None:
         """Buffer a record that is much like the others with that `like`, to be stored as a row.
 
-        Rows that follow each other in a commit share an entry. `RowReader` reads them.
+        It must not change afterwards. Rows that follow each other in a commit share an entry, which
+        `RowReader` reads.
         """
         if (execution := self._execution) is not None:
-            if not self._rows or self._rows_at != execution._commits:
+            if self._rows and self._rows_at != execution._commits:
                 self._end_rows()
+            if not self._rows:
                 self.length, self._rows_at = self.length + 1, execution._commits
             self._writer = self._writer or RowWriter()
-            self._rows += map(dump_json, self._writer.rows(record, like))
+            self._rows += self._writer.rows(record, like)
             execution._mark_dirty(self, False)
 
     def _end_rows(self) -> None:
-        if self._rows:
-            rows, self._rows = ",".join(self._rows), []
-            self._entries.append(f'{{"{ROWS}":[{rows}],"at":{self._rows_at}}}')
+        self._entries.append(encode_entry({ROWS: self._rows, "at": self._rows_at}))
+        self._rows = []
 
-    def _take_buffered(self) -> Append:
-        assert self._execution is not None
-        self._end_rows()
-        expected, root = self.length - len(self._entries), self._execution.id
+    def _take_buffered(self, root: str, manifest: Manifest) -> Append:
+        if self._rows:
+            self._end_rows()
+        entries, self._entries = self._entries, []
+        expected = self.length - len(entries)
         append = Append(self.stream, expected, kind=self._kind, root=root, status=self.status)
-        append.rows, self._entries = self._entries, []
+        manifest.extend(append, entries)
         return append

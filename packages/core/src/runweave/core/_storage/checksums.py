@@ -12,7 +12,9 @@ Entries of format 1 have no checksum. They may come before a stream's chain, and
 
 import json
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from json.encoder import encode_basestring_ascii
 from typing import Self
 
 from .._values.errors import CorruptData, InvalidPayload
@@ -30,6 +32,25 @@ _CANONICAL = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
 )
 _RESTORE = "Restore the store from a backup; `runweave verify` lists all that is damaged."
+
+Encoded = tuple[str, str]
+"""An entry that has no checksum yet: its text, and its canonical JSON."""
+
+
+def encode_entry(entry: JsonObject) -> Encoded:
+    """Encode an entry, which must be JSON of format 2, for `Chain.extend`."""
+    text = dump_json(entry)
+    # Two halves of a character read back as one, which may be sorted elsewhere.
+    return text, _CANONICAL.encode(load_entry(text) if "\\ud" in text else entry)
+
+
+def encode_rows(append: Append) -> list[Encoded]:
+    """Give an append's entries as of format 2, without any checksum that they had."""
+    entries = [load_entry(row) for row in append.rows]
+    for entry in entries:
+        if entry.pop(_ENTRY_CRC, None) is not None or _version(entry) != FORMAT:
+            entry["v"] = FORMAT
+    return [encode_entry(entry) for entry in entries]
 
 
 def require_format(entry: JsonObject, what: str) -> None:
@@ -82,38 +103,43 @@ class Chain:
             raise damaged(stream, chain.first, f"entry {chain.first} is lost", what)
         return chain
 
-    def seal(
-        self, append: Append, *, restart: bool = False, summary: JsonObject | None = None
-    ) -> Self:
+    def seal(self, append: Append, *, restart: bool = False) -> Self:
         """Add checksums to an append's entries and summary, and give the end that follows it.
 
-        With `restart` the earlier entries no longer count, and may be deleted. A `summary`, which
-        must be JSON, stands in for the append's. Raises `Conflict` if it expects another length.
+        With `restart` the earlier entries no longer count, and may be deleted. Raises `Conflict`
+        if it expects another length.
+        """
+        after = replace(self, first=self.length, crc="") if restart else replace(self)
+        after.extend(append, encode_rows(append))
+        return after
+
+    def extend(
+        self, append: Append, entries: Iterable[Encoded], summary: JsonObject | None = None
+    ) -> None:
+        """Put entries in an append, with checksums, and move to the end that follows it.
+
+        A `summary`, which must be JSON, stands in for the append's, and is kept.
         """
         if append.expected != self.length:
             raise append.conflict(self.length)
-        stream, rows = self.stream, []
-        first, crc = (self.length, "") if restart else (self.first, self.crc)
-        for offset, row in enumerate(append.rows, self.length):
-            entry = load_entry(row)
-            if entry.pop(_ENTRY_CRC, None) is not None or _version(entry) != FORMAT:
-                row = dump_json(entry := entry | {"v": FORMAT})
-            crc = _checksum([stream, offset, crc, entry])
-            rows.append(f'{row[:-1]},"{_ENTRY_CRC}":"{crc}"}}')
-        is_new = self.kind is None and self.root is None and not self.length
-        kind, root = (append.kind, append.root) if is_new else (self.kind, self.root)
+        if self.kind is None and self.root is None and not self.length:
+            self.kind, self.root = append.kind, append.root
+        if append.status is not None:
+            self.status = append.status
         if summary is None:
             summary = self.summary if append.summary is None else load_entry(append.summary)
-        summary = dict(summary)
-        summary.pop(_HEADER_CRC, None)
-        if "v" in summary:
-            summary["v"] = FORMAT
-        status = self.status if append.status is None else append.status
-        end = first, self.length + len(rows), crc, status, self.counted
-        sealed = summary | {_CHAIN: end}
-        sealed[_HEADER_CRC] = _checksum([stream, kind, root, sealed])
-        append.rows, append.summary = rows, dump_json(sealed)
-        return type(self)(stream, kind, root, summary, *end)
+        if summary.get("v", FORMAT) != FORMAT or _HEADER_CRC in summary:
+            summary = {k: FORMAT if k == "v" else v for k, v in summary.items() if k != _HEADER_CRC}
+        name, crc, append.rows = encode_basestring_ascii(self.stream), self.crc, []
+        for text, canonical in entries:
+            covered = f'[{name},{self.length},"{crc}",{canonical}]'
+            crc = f"{zlib.crc32(covered.encode()):08x}"
+            append.rows.append(f'{text[:-1]},"{_ENTRY_CRC}":"{crc}"}}')
+            self.length += 1
+        self.summary, self.crc = summary, crc
+        sealed = {**summary, _CHAIN: (self.first, self.length, crc, self.status, self.counted)}
+        sealed[_HEADER_CRC] = _checksum([self.stream, self.kind, self.root, sealed])
+        append.summary = dump_json(sealed)
 
 
 async def seal(store: Store, append: Append) -> Append:

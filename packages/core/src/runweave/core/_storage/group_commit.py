@@ -17,6 +17,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, Self
 
 import anyio
@@ -32,6 +33,7 @@ from .._values.ids import new_id
 from .._values.json import JsonObject
 from .checksums import entry_at
 from .header_reads import HEADERS, HeaderReads, header_of, page_of, tails_of
+from .later import Done, Take
 from .locked import KEY_RING, has_key, missing_key
 from .protocol import Append, Header, Lease
 
@@ -58,14 +60,31 @@ class _Stream:
 
 @dataclass(slots=True)
 class _Write:
-    decide: "Callable[[Group], None]"
+    decide: "Callable[[Group, _Write], None]"
     streams: Sequence[str]
     lease: Lease | None
     appends: Sequence[Append] = ()
     is_acquire: bool = False
     is_release: bool = False
-    done: asyncio.Future[None] = field(init=False)
+    take: Take | None = None  # gives its appends, as its group is formed
+    done: Done | None = None  # until it has been called
     refusal: RunweaveError | None = None
+
+    def end(self, error: BaseException | None) -> None:
+        done, self.done = self.done, None
+        if done is not None:
+            done(error)
+
+
+def _settle(future: asyncio.Future[None], error: BaseException | None) -> None:
+    if future.done():
+        return
+    if error is None:
+        future.set_result(None)
+    elif isinstance(error, Exception):
+        future.set_exception(error)
+    else:
+        future.cancel()
 
 
 class Group:
@@ -99,7 +118,7 @@ class Group:
         for write in self._writes:
             try:
                 write.refusal = None
-                write.decide(self)
+                write.decide(self, write)
             except (Conflict, EncryptionKeyError) as refusal:
                 write.refusal = refusal
 
@@ -125,18 +144,18 @@ class Group:
         """Whether the last decision refused any write."""
         return any(write.refusal for write in self._writes)
 
-    def _unless_encrypted(self, decide: "Callable[[Group], None]") -> None:
+    def _unless_encrypted(self, write: _Write, decide: "Callable[[Group, _Write], None]") -> None:
         if KEY_RING in self._streams:
             raise missing_key()
-        decide(self)
+        decide(self, write)
 
-    def _append(self, appends: Sequence[Append], lease: Lease | None) -> None:
-        self._require_lease(lease)
-        for append in appends:
+    def _append(self, write: _Write) -> None:
+        self._require_lease(write.lease)
+        for append in write.appends:
             found = self._streams.get(append.stream)
             if (length := found.length if found else 0) != append.expected:
                 raise append.conflict(length)
-        for append in appends:
+        for append in write.appends:
             stream = self._streams.get(append.stream) or self._create(append)
             stream.rows += append.rows
             stream.length += len(append.rows)
@@ -241,26 +260,41 @@ class _Session:
             self.is_plain = bool(first)
 
     def submit(self, write: _Write) -> asyncio.Future[None]:
-        write.done = asyncio.get_running_loop().create_future()
+        future = asyncio.get_running_loop().create_future()
+        write.done = partial(_settle, future)
+        self.enqueue(write)
+        return future
+
+    def enqueue(self, write: _Write) -> None:
         self._queue.append(write)
         self._draining = self._draining or asyncio.create_task(self._drain())
-        return write.done
 
     async def _drain(self) -> None:
         writes: list[_Write] = []
         try:
             while self._queue:
-                size = _size_of_group(len(self._queue))
-                writes, self._unreleased = self._unreleased + self._queue[:size], []
-                del self._queue[:size]
-                await self._commit(writes)
-        except BaseException:
-            for write in writes + self._queue:
-                write.done.cancel()
-            self._queue.clear()
+                if writes := self._next_group():
+                    await self._commit(writes)
+        except BaseException as error:
+            left, self._queue = writes + self._queue, []
+            for write in left:
+                write.end(error)
             raise
         finally:
             self._draining = None
+
+    def _next_group(self) -> list[_Write]:
+        writes, self._unreleased = self._unreleased, []
+        size = _size_of_group(len(self._queue))
+        queued, self._queue = self._queue[:size], self._queue[size:]
+        for write in queued:
+            if write.take is not None:
+                if (appends := write.take()) is None:
+                    write.end(None)
+                    continue
+                write.appends, write.streams = appends, [append.stream for append in appends]
+            writes.append(write)
+        return writes
 
     async def _commit(self, writes: list[_Write]) -> None:
         try:
@@ -274,18 +308,12 @@ class _Session:
                 if write.is_release and isinstance(error, StorageError):
                     # Retry it with the next group, or the run cannot resume until it expires.
                     self._unreleased.append(write)
-                if not write.done.done():
-                    failure = copy(error)
-                    failure.__cause__ = error.__cause__
-                    write.done.set_exception(failure)
+                failure = copy(error)
+                failure.__cause__ = error.__cause__
+                write.end(failure)
             return
         for write in writes:
-            if write.done.done():
-                continue
-            if write.refusal:
-                write.done.set_exception(write.refusal)
-            else:
-                write.done.set_result(None)
+            write.end(write.refusal)
 
     async def close(self) -> None:
         await asyncio.wait([self.opening])
@@ -357,7 +385,7 @@ class GroupStore(ABC):
     def _write_with_key(self, write: _Write) -> asyncio.Future[None]:
         session, decide = self._session(), write.decide
         if not (session.is_plain or has_key.get()):
-            write.decide = lambda group: group._unless_encrypted(decide)
+            write.decide = partial(Group._unless_encrypted, decide=decide)
             write.streams = [*write.streams, KEY_RING]
         return session.submit(write)
 
@@ -367,32 +395,41 @@ class GroupStore(ABC):
         names = {append.stream for append in appends}
         if len(names) < len(appends):
             raise InvalidInput("One append names a stream twice. Join the two parts.")
-        write = _Write(lambda group: group._append(appends, lease), tuple(names), lease, appends)
-        await self._write_with_key(write)
+        await self._write_with_key(_Write(Group._append, tuple(names), lease, appends))
         if appends and not has_key.get():
             session.is_plain = True
+
+    def _append_later(self, take: Take, lease: Lease, done: Done) -> bool:
+        session = self._sessions.get(asyncio.get_running_loop())
+        is_own = getattr(self.append, "__func__", None) is _OWN_APPEND  # a subclass has its say
+        if not (is_own and session and session.is_plain):
+            return False
+        session.enqueue(_Write(Group._append, (), lease, take=take, done=done))
+        return True
 
     async def delete(
         self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
     ) -> None:
         """As `Store.delete`."""
         names = tuple(streams)
-        await self._write_with_key(_Write(lambda g: g._delete(names, upto, lease), names, lease))
+        await self._write_with_key(_Write(lambda g, _: g._delete(names, upto, lease), names, lease))
 
     async def acquire(self, name: str, seconds: float) -> Lease:
         """As `Store.acquire`."""
         lease = Lease(name, new_id())
-        write = _Write(lambda group: group._acquire(lease, seconds), (), lease, is_acquire=True)
+        write = _Write(lambda group, _: group._acquire(lease, seconds), (), lease, is_acquire=True)
         await self._write_with_key(write)
         return lease
 
     async def renew(self, lease: Lease, seconds: float) -> None:
         """As `Store.renew`."""
-        await self._session().submit(_Write(lambda group: group._renew(lease, seconds), (), lease))
+        await self._session().submit(
+            _Write(lambda group, _: group._renew(lease, seconds), (), lease)
+        )
 
     async def release(self, lease: Lease) -> None:
         """As `Store.release`."""
-        write = _Write(lambda group: group._release(lease), (), lease, is_release=True)
+        write = _Write(lambda group, _: group._release(lease), (), lease, is_release=True)
         await self._session().submit(write)
 
     async def leased_until(self, name: str) -> float | None:
@@ -468,3 +505,4 @@ class GroupStore(ABC):
 
 
 _OWN_READS = GroupStore.read, GroupStore.header, GroupStore.headers
+_OWN_APPEND = GroupStore.append

@@ -123,10 +123,6 @@ class HeldLease:
             await self._release()
             raise
 
-    async def confirm(self) -> None:
-        """Raise `LeaseLost` if the lease has been taken over."""
-        await self._store.renew(self.lease, self._policy.seconds)
-
     async def _release_after(self, work: Collection[asyncio.Future[Any]]) -> None:
         """End the block now, and the lease once all of `work` has ended."""
         work = [each for each in work if not each.done()]

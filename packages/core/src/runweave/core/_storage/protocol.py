@@ -43,7 +43,7 @@ class Append:
             raise InvalidInput(f"The stream name {stream!r} must be printable and not empty.")
         self.stream = stream
         self.expected = expected
-        self.rows = [_encode(entry) for entry in entries]
+        self.rows = list(map(_encode, entries))
         self.copy_of = copy_of
         self.kind = kind
         self.root = root
