@@ -3,8 +3,6 @@
 from contextlib import suppress
 from dataclasses import asdict
 
-import pytest
-
 from runweave import Agent, MemoryStore, Run, ToolError, tool
 from runweave.effect._ledger.state import read_ledger, read_records
 from runweave.effect._matching.invocation import Invocation
@@ -53,13 +51,12 @@ async def test_the_short_way_stores_what_the_long_way_does(monkeypatch):
     assert await read_records(short, "r") == await read_records(long, "r")
 
 
-@pytest.mark.parametrize("part", ["calls", "by_label"])
-async def test_calls_that_are_described_late_are_those_of_a_resume(part):
+async def test_calls_that_are_described_late_are_those_of_a_resume():
     live = await work(store := MemoryStore())
     stored = await read_ledger(store, "r")
 
     def described(ledger):
-        return [(key, asdict(call)) for key, call in getattr(ledger, part).items()]
+        return [(key, asdict(call)) for key, call in ledger.calls.items()]
 
     assert described(live) == described(stored)
-    assert all(call.ended is not None for call in live.call_of)
+    assert all(live.calls.of(record).ended is not None for record in live.effects)

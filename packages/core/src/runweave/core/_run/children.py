@@ -17,14 +17,14 @@ class Children:
     __slots__ = ("_ended", "_open")
 
     def __init__(self) -> None:
-        self._open: set[Child] = set()
+        self._open: dict[Child, None] = {}
         self._ended: asyncio.Event | None = None
 
     def add(self, child: Child) -> None:
-        self._open.add(child)
+        self._open[child] = None
 
     def discard(self, child: Child) -> None:
-        self._open.discard(child)
+        self._open.pop(child, None)
         if self._ended and not self._open:
             self._ended.set()
 

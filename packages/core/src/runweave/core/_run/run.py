@@ -35,6 +35,7 @@ P = TypeVar("P")
 Journals = tuple[Journal, ...]
 
 _NO_GRANT = Grant()
+_DEFAULT_RULES: dict[type, Any] = {}  # shared by the runs that have no policies
 _DURABLE: ContextVar["Run | None"] = ContextVar("runweave.durable_run", default=None)
 
 
@@ -104,7 +105,7 @@ class Run:
         self.parent, self.path, self.scope, self.ids = None, "", "", ids
         self._grant = grant if isinstance(grant, Grant) else Grant(grant)
         self._policies = policies_for(self, policies)
-        self._rules: dict[type, Any] = {}
+        self._rules: dict[type, Any] = {} if self._policies else _DEFAULT_RULES
         self.state = with_state(NO_STATE, state)
         self._prepare(name, budget, metadata)
         self.cancellation = Cancellation(timeout=timeout, clock=clock)

@@ -24,7 +24,7 @@ async def report_late_writes(ledger: LedgerWriter, execution_id: str) -> None:
         _report(ledger, record, execution_id)
         for record in records
         if is_write(record.kind, record.effect) and not record.resumable
-        if ledger.may_have_acted(ledger.call_of[record.number])
+        if ledger.may_have_acted(ledger.calls.of(record))
     ]
     while late and (store := execution.store) is not None:
         header = await store.header(stream)

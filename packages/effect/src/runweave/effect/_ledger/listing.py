@@ -42,7 +42,7 @@ class CallRecord:
 async def list_calls(store: Store, execution_id: str) -> list[CallRecord]:
     """Give an execution's effects as it asked for them, with those that were refused."""
     ledger = await read_ledger(store, execution_id)
-    made = [(ledger.call_of[record.number], record) for record in ledger.effects]
+    made = [(ledger.calls.of(record), record) for record in ledger.effects]
     found = [CallRecord(c.path, c.kind, c.capability, c.input, record) for c, record in made]
     for call in ledger.calls.values():
         if call.record is None and call.kind not in ("child", "question", "wait"):

@@ -44,6 +44,7 @@ from .._basics.record import (
     subject_of,
 )
 from .._basics.traits import is_write
+from .calls import Calls
 from .entries import numbered_question, read_call, require_types
 from .signals import Signals
 
@@ -81,8 +82,7 @@ class Ledger:
         self.changes: dict[str, Question] = {}
         """The questions whether a new call is a stored one."""
         self.waits: dict[str, WaitRecord] = {}
-        self.labels: dict[tuple[str, ...], Call] = {}
-        """As `by_label`, but it may lack the calls whose label is only their own path."""
+        self.calls = Calls()
         self.open_keys: dict[str, Call] = {}
         """The calls under store-wide keys that are not known to have ended."""
         self.failures: dict[str, list[JsonObject]] = {}
@@ -96,40 +96,14 @@ class Ledger:
         self.control_length = 0
         self._root = segment(execution_id)
         self._asked = 0
-        # An agent's calls are told by their paths alone, so they are described only on demand.
-        self._calls: dict[str, Call] = {}
-        self._call_of: list[Call] = []
-        self._ends: dict[int, int] = {}  # `Call.ended` of those that are yet to be described
-
-    @property
-    def calls(self) -> dict[str, Call]:
-        """Every call, by its path."""
-        self._describe_effects()
-        return self._calls
-
-    @property
-    def by_label(self) -> dict[tuple[str, ...], Call]:
-        self._describe_effects()
-        return self.labels
-
-    @property
-    def call_of(self) -> list[Call]:
-        """The call of each effect, by its number."""
-        self._describe_effects()
-        return self._call_of
 
     @cached_property
     def signals(self) -> Signals:
         return Signals()
 
     def knows(self, path: str) -> bool:
-        """Say whether a call, a question or a failure is stored at a path."""
-        return (
-            path in self.by_path
-            or path in self._calls
-            or path in self.questions
-            or path in self.failures
-        )
+        """Say whether anything is stored at a path. A failure is stored with its call."""
+        return path in self.calls.stored or path in self.questions or path in self.by_path
 
     def load(self, entries: Iterable[JsonObject]) -> None:
         what = f"The record of effects of {self.execution_id!r}"
@@ -210,8 +184,11 @@ class Ledger:
             time=entry["time"],
         )
         if "call" in entry or record.key is not None or "edited" in entry or not record.named:
-            self._describe_effects()
-            self._describe(record, entry)
+            call = read_call(entry, place_of(record))
+            call.record, path = record, call.path
+            self.calls.add(call, record)
+        else:
+            self.calls.stored[path := record.path] = record
         self.started[record.number] = record
         self.effects.append(record)
         if "returns" in entry:
@@ -220,30 +197,15 @@ class Ledger:
             self.by_path[record.path] = record
         if record.key is not None:
             self.by_key[record.capability, record.key] = record
-        self._note_start(record, entry)
-
-    def _describe_effects(self) -> None:
-        while (number := len(self._call_of)) < len(self.effects):
-            record = self.effects[number]
-            said = {"kind": record.kind, "capability": record.capability, "effect": record.effect}
-            self._describe(record, said | {"path": record.path, "input": record.input})
-
-    def _describe(self, record: EffectRecord, entry: JsonObject) -> None:
-        call = read_call(entry, place_of(record))
-        call.record, call.ended = record, self._ends.pop(record.number, None)
-        self._call_of.append(call)
-        self._file(call)
+        self._note_start(record, entry, path)
 
     def _complete(self, record: EffectRecord, entry: JsonObject) -> None:
         del self.started[record.number]  # which refuses a record in any other state
         record.state, record.output, record.note = "completed", entry["output"], entry.get("note")
-        if record.number < len(self._call_of):
-            self._call_of[record.number].ended = self.length
-        else:
-            self._ends[record.number] = self.length
+        self.calls.end(record.number, self.length)
 
     def _advance(self, record: EffectRecord, entry: JsonObject) -> None:
-        call = self.call_of[record.number]
+        call = self.calls.of(record)
         match record.state, entry["t"]:
             case "started", "failed":
                 record.state, record.error, call.ended = "failed", entry["error"], self.length
@@ -264,7 +226,7 @@ class Ledger:
             case "abandoned", "started":
                 record.state, record.doubted, record.time = "started", False, entry["time"]
                 record.attempts += 1
-                self._note_start(record, entry)
+                self._note_start(record, entry, call.path)
             case _:
                 raise ValueError("illegal transition")
         record.note = entry.get("note")
@@ -273,13 +235,12 @@ class Ledger:
         else:
             del self.started[record.number]
 
-    def _note_start(self, record: EffectRecord, entry: JsonObject) -> None:
+    def _note_start(self, record: EffectRecord, entry: JsonObject, path: str) -> None:
         if record.edited or "edited" in entry:
             record.edited = "edited" in entry
-            record.input = entry.get("edited", self.call_of[record.number].input)
+            record.input = entry.get("edited", self.calls.of(record).input)
         if not record.resumable and is_write(record.kind, record.effect):
-            calls, number = self._call_of, record.number
-            self._note_act(number, calls[number].path if number < len(calls) else record.path)
+            self._note_act(record.number, path)
 
     def _note_act(self, what: int | str, path: str) -> None:
         self.acts.pop(what, None)
@@ -294,13 +255,13 @@ class Ledger:
     def _call(self, entry: JsonObject) -> None:
         call = read_call(entry, entry["path"])
         call.record = self.by_path.get(call.path)
-        self._describe_effects()
-        self._file(call)
-        if "n" in entry:
-            earlier = self.call_of[entry["n"]]
+        if "n" not in entry:
+            self.calls.add(call)
+        else:
+            earlier = self.calls.of(record := self.effects[entry["n"]])
             call.record, call.ended, call.waits = earlier.record, earlier.ended, earlier.waits
             call.code = earlier.code
-            self.call_of[entry["n"]], record = call, self.effects[entry["n"]]
+            self.calls.add(call, record)
             if call.key is not None:
                 self.by_key[call.capability, call.key] = record
             if call.name is not None or call.key is None:
@@ -309,11 +270,6 @@ class Ledger:
             call.key_execution, self.open_keys[call.path] = entry["execution"], call
             if is_write(call.kind, call.effect):
                 self._note_act(entry["execution"], call.path)
-
-    def _file(self, call: Call) -> None:
-        self._calls[call.path] = call
-        if (label := call.label) is not None:
-            self.labels[label] = call
 
     def _end(self, call: Call, *, acted: bool) -> None:
         self.open_keys.pop(call.path, None)
@@ -345,7 +301,7 @@ class Ledger:
             return
         self._note_act(item.id, path)
         if path not in self.calls and (call := numbered_question(item, path)):
-            self.calls[path] = call
+            self.calls.add(call)
 
     def _wait(self, entry: JsonObject) -> None:
         path, id = entry["path"], self._item_id(["wait", entry["path"]])
@@ -417,7 +373,7 @@ class Ledger:
             for record in self.started.values()
             if not record.resumable
             and (record.doubted or not live)
-            and is_within(self.call_of[record.number].path, within)
+            and is_within(self.calls.of(record).path, within)
         ]
         return (item for item in items if item.id not in self.replies)
 

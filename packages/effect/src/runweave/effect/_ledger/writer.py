@@ -27,7 +27,8 @@ class LedgerWriter(Ledger):
     async def read(cls, execution: Execution) -> Self:
         log, entries = await execution.log(stream_of(execution.id), kind=KIND)
         ledger = cls(execution, log)
-        ledger.load(records_of(execution.id, entries))
+        if entries:
+            ledger.load(records_of(execution.id, entries))
         ledger.load_replies(execution.control)
         return ledger
 

@@ -99,7 +99,7 @@ async def _make(
 def is_found_by_content(run: Run) -> bool:
     """Say whether a run was found by its work's name and input, or by a person's answer."""
     invocation = run.root._watcher
-    call = invocation.ledger.calls.get(run.path) if isinstance(invocation, Invocation) else None
+    call = invocation.ledger.calls.at(run.path) if isinstance(invocation, Invocation) else None
     return call is not None and call.kind == "child" and call.by_content
 
 

@@ -12,6 +12,7 @@ from runweave.core.extend import Checkpoint, Execution
 from .._basics.likeness import may_be_the_same, means_the_same, without_fresh_values
 from .._basics.record import UNKNOWN_TASK, Call, ancestors_of, is_within
 from .._basics.traits import is_write
+from .._ledger.calls import Stored
 from .._ledger.state import Ledger
 
 Index = defaultdict[Hashable, dict[str, Call]]
@@ -47,7 +48,7 @@ class Claims:
         self.released: dict[str, Claim] = {}
         self.interrupted: dict[str, Claim] = {}
         """The released calls, and those with only a key that did not finish either."""
-        self.unclaimed: dict[str, Call] = dict(ledger.calls)
+        self.unclaimed: dict[str, Stored] = dict(ledger.calls.stored)
         self._by_owner: defaultdict[str, list[str]] = defaultdict(list)
         self._index: Index | None = None  # an agent that only reads its record never needs one
 
@@ -73,8 +74,8 @@ class Claims:
 
     def notice(self, path: str) -> None:
         """Note that the program knows of the stored call at a path."""
-        if (call := self.unclaimed.pop(path, None)) is not None and self._index is not None:
-            for key in self._keys(call):
+        if (stored := self.unclaimed.pop(path, None)) is not None and self._index is not None:
+            for key in self._keys(self.ledger.calls.describe(stored)):
                 self._index[key].pop(path, None)
 
     def release(self, claim: Claim, error: BaseException) -> None:
@@ -95,7 +96,7 @@ class Claims:
             self.asks.pop(each, None)
             self.released.pop(each, None)
             self.interrupted.pop(each, None)
-            if (call := self.ledger.calls.get(each)) is not None:
+            if (call := self.ledger.calls.at(each)) is not None:
                 self.offer(call)
         return ended
 
@@ -108,7 +109,7 @@ class Claims:
 
     def rescope(self, path: str, scope: str) -> None:
         """Move the calls that format 1 stored under an order-named run to that run's scope."""
-        for call in list(self.unclaimed.values()) if self.ledger.has_format_1 else ():
+        for call in self._unclaimed_calls() if self.ledger.has_format_1 else ():
             named = not call.by_content and call.key is None
             if call.scope == path and (named or call.task == UNKNOWN_TASK):
                 self.notice(call.path)
@@ -156,7 +157,8 @@ class Claims:
         """Give the unclaimed writes made since this one last ended having done nothing."""
         ledger = self.ledger
         later: list[Call] = []
-        for stored in reversed(ledger.call_of if is_write(asked.kind, asked.effect) else []):
+        records = ledger.effects if is_write(asked.kind, asked.effect) else []
+        for stored in map(ledger.calls.of, reversed(records)):
             same = stored.capability == asked.capability and stored.key == asked.key
             if same and stored.scope == asked.scope and means_the_same(stored, asked):
                 refused = stored.record is not None and stored.record.state == "abandoned"
@@ -187,7 +189,7 @@ class Claims:
         for above in sorted(ancestors_of(stored.path), key=len):
             if Checkpoint.is_open(execution, above) and owner != owner_of(stored.scope):
                 return True
-            if (call := self.ledger.calls.get(above)) is None:
+            if (call := self.ledger.calls.at(above)) is None:
                 continue
             if self._may_have_given_up_its_work(call, owner):
                 return False
@@ -206,10 +208,13 @@ class Claims:
         held = (claim.call.capability for claim in self.held.values())
         return owner == owner_of(child.scope) or (child.by_content and child.capability not in held)
 
+    def _unclaimed_calls(self) -> list[Call]:
+        return [self.ledger.calls.describe(stored) for stored in self.unclaimed.values()]
+
     def _lookup(self, *key: Hashable) -> list[Call]:
         if self._index is None:
             self._index = defaultdict(dict)
-            for call in list(self.unclaimed.values()):
+            for call in self._unclaimed_calls():
                 self.offer(call)
         return list(self._index.get(key, {}).values())
 

@@ -50,7 +50,7 @@ class Invocation:
         self.stopped: dict[str, Waiting] = {}
         """By path, the runs in which a sleep or a wait for a signal has raised."""
         self.matcher = Matcher(ledger, self.claims)
-        self._ended = tuple(call for call in ledger.calls.values() if call.ended is not None)
+        self._length = ledger.length  # of what earlier invocations stored
         self._began = time.monotonic() - elapsed
 
     @cached_property
@@ -208,8 +208,9 @@ class Invocation:
     @cached_property
     def _orders(self) -> dict[str, ReplayOrder]:
         by_scope = defaultdict(list)
-        for call in self._ended:
-            by_scope[call.scope].append(call)
+        for call in self.matcher.earlier:
+            if call.ended is not None and call.ended < self._length:
+                by_scope[call.scope].append(call)
         return {scope: ReplayOrder(calls) for scope, calls in by_scope.items()}
 
     def _unsafe_if_written(self, path: str, error: BaseException) -> BaseException:

@@ -37,7 +37,12 @@ class Matcher:
         self._overdue: dict[str, None] = {}  # unclaimed after the whole wait
         self._trusts_hints = True
         self._conflicts: list[tuple[BaseException, Callable[[], Exception], object]] = []
-        self._earlier = tuple(ledger.calls.values())
+        self._stored = tuple(ledger.calls.stored.values())
+
+    @cached_property
+    def earlier(self) -> list[Call]:
+        """The calls that earlier invocations stored."""
+        return [self._ledger.calls.describe(stored) for stored in self._stored]
 
     @cached_property
     def patience(self) -> Patience:
@@ -49,11 +54,11 @@ class Matcher:
 
     @cached_property
     def _delay(self) -> float:
-        return max((call.delay for call in self._earlier), default=0.0)
+        return max((call.delay for call in self.earlier), default=0.0)
 
     def path_of(self, run: Run, name: str) -> str:
         """Give the path of what a run has named."""
-        if (labels := self._ledger.labels) and (stored := labels.get((run.scope, name))):
+        if (labels := self._ledger.calls.by_label) and (stored := labels.get((run.scope, name))):
             return stored.path
         return (self._named and self._named.get((run.id, name))) or run.below(name)
 
@@ -112,7 +117,7 @@ class Matcher:
             return False
         if call.name is not None:
             path = self.path_of(run, call.name)
-            known = ledger.calls.get(path)
+            known = ledger.calls.at(path)
             labelled = path in ledger.questions if known is None else not known.by_content
             if run.scope != run.path and not labelled and call.key is None:
                 call.by_content = True
@@ -120,7 +125,7 @@ class Matcher:
             elif known or labelled or path in claims.held or self._has_key(call):
                 call.path = path
         elif call.key is not None:
-            stored = ledger.by_label.get(call.label or ())
+            stored = ledger.calls.by_label.get(call.label or ())
             own = run.below(_keyed_place(call))
             if stored or own in ledger.questions or own in claims.held or self._has_key(call):
                 call.path = stored.path if stored else own
@@ -132,7 +137,7 @@ class Matcher:
         if call.key is None:
             return False
         if (record := self._ledger.by_key.get((call.capability, call.key))) is not None:
-            self._claims.notice(self._ledger.call_of[record.number].path)
+            self._claims.notice(self._ledger.calls.of(record).path)
         return record is not None
 
     def _equal_record(self, call: Call, *, strict: bool) -> str | None:
@@ -232,7 +237,7 @@ class Matcher:
     @cached_property
     def _earlier_writes(self) -> dict[tuple[str, str], Call]:
         """The writes of earlier invocations, by capability and input."""
-        writes = filter(self._ledger.may_have_acted, self._earlier)
+        writes = filter(self._ledger.may_have_acted, self.earlier)
         return {(call.capability, text): call for call in writes for text in call.inputs()}
 
     def _adopt(self, call: Call) -> bool:

@@ -42,11 +42,11 @@ class Unfinished:
         `asked` means that its approval was asked for, and `begun` that it stopped between steps.
         """
         ledger, path = self._ledger, self._path_of(name)
-        started = [ledger.call_of[n] for n, each in ledger.started.items() if not each.resumable]
+        started = [ledger.calls.of(each) for each in ledger.started.values() if not each.resumable]
         keyed = filter(ledger.may_have_acted, ledger.open_keys.values())
         if any(is_within(call.path, path) for call in (*started, *keyed)):
             return "in_doubt"
-        if (call := ledger.calls.get(path)) is not None:
+        if (call := ledger.calls.at(path)) is not None:
             is_delegation = call.record is not None and call.record.resumable
             if call.waits or is_delegation or ledger.may_have_acted(call):
                 return "begun"

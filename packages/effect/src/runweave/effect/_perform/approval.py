@@ -31,7 +31,7 @@ async def require_approval(
     refused = question is not None and is_refused(ledger, question)
     if not (request.approval or refused or "edit" in (reply or ())):
         return request
-    asked, stored = _question(request, claim), ledger.calls.get(call.path)
+    asked, stored = _question(request, claim), ledger.calls.at(call.path)
     if question is not None and not _is_about(question, asked, stored, claim):
         if question.item.kind != "approval" or (stored and ledger.may_have_acted(stored)):
             raise conflict_over(question.item, question_change(question.item, asked) or "details")
@@ -65,7 +65,7 @@ async def find_approval(run: Run, name: str, *, unused: bool = False) -> Answer 
     """
     invocation = await Invocation.of(run)
     ledger, path = invocation.ledger, invocation.matcher.path_of(run, name)
-    question, call = ledger.questions.get(path), ledger.calls.get(path)
+    question, call = ledger.questions.get(path), ledger.calls.at(path)
     if question is None or question.item.kind != "approval":
         return None
     if unused and (call is None or call.record is not None or call.key_execution is not None):

@@ -175,7 +175,7 @@ def _interrupted(
         ledger.execution.hold_until(call._lingering)
         call._lingering.add_done_callback(lambda _: _end(ledger, record, {"t": "doubted"}))
         return
-    waits = ledger.call_of[record.number].waits
+    waits = ledger.calls.of(record).waits
     entry: JsonObject = {"t": "abandoned"}
     if error is not None:
         own = not (call._is_inner(error) or isinstance(error, InProgress))

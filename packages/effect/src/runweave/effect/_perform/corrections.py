@@ -71,7 +71,7 @@ class Corrector:
         call, ledger, revisions = self.claim.call, self.ledger, dict[str, Call]()
         key = first
         while (record := ledger.by_key.get((call.capability, key))) is not None:
-            revisions[key] = ledger.call_of[record.number]
+            revisions[key] = ledger.calls.of(record)
             key = f"{first}~{len(revisions) + 1}"
         equal = [each for each, stored in revisions.items() if means_the_same(stored, call)]
         if resumed := [each for each in equal if revisions[each].path == call.path]:
@@ -124,7 +124,7 @@ class Corrector:
     def _unused(self, numbers: Iterable[int]) -> list[Call]:
         records = (self.own.effects[number] for number in numbers)
         free = (r for r in records if r.id not in self.policy.used and not self._is_own(r))
-        return [self.own.call_of[record.number] for record in free]
+        return [self.own.calls.of(record) for record in free]
 
     def _is_own(self, record: EffectRecord) -> bool:
         return is_within(record.path, self.policy.path)

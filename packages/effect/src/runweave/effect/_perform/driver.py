@@ -164,7 +164,7 @@ class _Driver:
 
     def _is_under_a_key(self) -> bool:
         """Say whether the call's record is under a store-wide key. Begun work stays put."""
-        call, stored = self.call, self.ledger.calls.get(self.call.path)
+        call, stored = self.call, self.ledger.calls.at(self.call.path)
         if stored is None and call.key is None and call.key_execution is None:
             return False
         if (record := self.ledger.record_of(call)) is not None and record.state != "abandoned":
@@ -259,9 +259,9 @@ class _Driver:
                 return None
             is_own = call.key_execution == key_execution(self.run, call)
             return None if is_own else ledger.effects[-1]  # a person said that it is the same
-        stored = ledger.by_label.get(call.label or ())
+        stored = ledger.calls.by_label.get(call.label or ())
         if stored is None or stored.record is not record:
-            stored = ledger.call_of[record.number]
+            stored = ledger.calls.of(record)
         if self.claim.same_as is None and (part := change(stored, call)):
             raise IdempotencyConflict(
                 f"{ledger.address(record.path)} recorded {record.capability!r}, and now "
@@ -295,9 +295,9 @@ class _Driver:
             self._guard(request)
         dry = None if record and record.resumable else rules.dry_run
         if dry is not None:
-            version = self.ledger.call_of[record.number].code if record else None
+            version = self.ledger.calls.of(record).code if record else None
             dry.reach(call.path, request.code, version)
-        if record is not None and (waits := self.ledger.call_of[record.number].waits):
+        if record is not None and (waits := self.ledger.calls.of(record).waits):
             await self._require_answers(waits)
         if request.approval or call.path in own.questions:
             self.approved = await require_approval(run, own, request, self.claim)

@@ -58,10 +58,10 @@ def point_to_key(own: LedgerWriter, call: Call) -> None:
 
 
 def _note_ending(own: LedgerWriter, ledger: LedgerWriter, call: Call) -> None:
-    stored, last = own.calls.get(call.path), ledger.effects[-1] if ledger.effects else None
+    stored, last = own.calls.at(call.path), ledger.effects[-1] if ledger.effects else None
     if last is None or (stored and stored.key_execution and call.path not in own.open_keys):
         return
     point_to_key(own, call)
     if last.state != "started":
-        acted = ledger.may_have_acted(ledger.call_of[-1]) or last.state == "completed"
+        acted = ledger.may_have_acted(ledger.calls.of(last)) or last.state == "completed"
         own.write({"t": "ended", "path": call.path, "acted": acted})

@@ -78,7 +78,7 @@ def _not_entered(before: Ledger, dry: DryRun) -> Iterator[str]:
     """Describe each call that the run has been inside, unless its code is known to be the same."""
     for inner in (*before.calls, *before.questions, *before.waits):
         for path in ancestors_of(inner):
-            call, is_same = before.calls.get(path), dry.is_same_code.get(path)
+            call, is_same = before.calls.at(path), dry.is_same_code.get(path)
             if path in dry.reached and call is not None and not is_same:
                 why = (
                     "whose code at that time is not on record"
@@ -116,5 +116,5 @@ def _and_above(path: str) -> tuple[str, ...]:
 
 
 def _has_ended(ledger: Ledger, path: str) -> bool:
-    call = ledger.calls.get(path)
+    call = ledger.calls.at(path)
     return bool(call and call.record and call.record.state in ("completed", "failed"))

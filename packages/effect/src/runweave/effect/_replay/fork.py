@@ -64,7 +64,7 @@ def _wrote(record: EffectRecord) -> bool:
 
 def _point(ledger: Ledger, entries: list[JsonObject], at: str) -> JsonObject:
     firsts: dict[str, JsonObject] = {}
-    places = {record.id: ledger.call_of[record.number].path for record in ledger.effects}
+    places = {record.id: ledger.calls.of(record).path for record in ledger.effects}
     for entry in entries:
         if entry["t"] in ("started", "asked", "waiting") and "path" in entry:
             path = places[entry["id"]] if entry["t"] == "started" else entry["path"]
@@ -130,6 +130,6 @@ def _refunds(ledger: Ledger, entries: list[JsonObject], commit: int) -> dict[str
             record = by_id[entry["id"]] if "id" in entry else ledger.effects[entry["n"]]
             free = record.resumable and "id" not in entry
             charge = entry.get("charge", {} if free else _USUAL_CHARGES.get(record.kind, {}))
-            path = ledger.call_of[record.number].path
+            path = ledger.calls.of(record).path
             refunds[path] = refunds.get(path, Usage()) + Usage.from_json(charge)
     return refunds

@@ -100,12 +100,14 @@ class Recording:
         name, place, ledger = call.subject, call.path, self.ledger
         if call.key_execution is not None:
             ledger = await read_ledger(self._store, call.key_execution)
-            record = next((c.record for c in ledger.call_of[::-1] if not change(c, call)), None)
+            record = next(
+                (r for r in ledger.effects[::-1] if not change(ledger.calls.of(r), call)), None
+            )
         else:
             record = self._find(call)
         if record is None:
             await self._unrecorded(run, place, f"it asks for {name!r}, which the record lacks")
-        if part := change(ledger.call_of[record.number], call):
+        if part := change(ledger.calls.of(record), call):
             other = f"it asks for {name!r} with another {part} than {record.capability!r} had"
             sent = part == "input" and call.kind == "model"
             self._diverge(run, place, _SENT if sent else other)
