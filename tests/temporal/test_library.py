@@ -21,9 +21,12 @@ from runweave.core import (
     execute,
 )
 from runweave.effect import OutcomeUnknown
+from runweave.service import list_jobs
 from runweave.temporal import DispatchError, Remote, Worker
 from runweave.testkit import ScriptedModel
 from runweave.workflow import Workflow
+from tests.service.test_guards import Guard, guarded
+from tests.service.test_values import everything_in
 from tests.temporal.application import Onboarding
 from tests.temporal.desk import MISDEEDS, desk, handle, history_of, remote, serve, store
 
@@ -343,3 +346,36 @@ async def test_a_submission_with_no_budget_keeps_the_last_even_while_that_is_que
             await remote.run("spend", id=id)
         assert await remote.budget(id) == Budget(tokens=15)
         assert (await remote.run("spend", id=id, budget=Budget())).usage.tokens == 20
+
+
+@pytest.mark.contract("S11")
+async def test_a_remote_is_refused_a_guarded_program_unless_it_has_the_guard(
+    serve, remote, client, store, queue
+):
+    agent, model = guarded("agent", Guard())
+    async with serve(agent), asyncio.timeout(60):
+        for submit in (remote.run, remote.submit, remote.prepare):
+            with pytest.raises(InvalidInput, match="has an `on_input` guard"):
+                await submit("my-card-number")
+        assert await list_jobs(store) == []
+        knowing = Remote(client, store, task_queue=queue, program=agent)
+        id = await knowing.prepare("my-card-number")
+        assert "my-card-number" not in await everything_in(store)
+        assert (await knowing.run("my-card-number", id=id)).output == "Done."
+    assert model.requests[0].messages[-1].text == "<card>"
+
+
+@pytest.mark.contract("S11")
+async def test_each_text_of_a_list_that_was_queued_without_the_guard_is_replaced(
+    serve, remote, store
+):
+    agent, model = guarded("agent", guard := Guard())
+    id = await remote.submit(["Pay with", "my-card-number"])
+    async with serve(agent), asyncio.timeout(60):
+        await remote.outcome(id)
+    assert [part.text for part in model.requests[0].messages[-1].content] == [
+        "<Pay with>",
+        "<card>",
+    ]
+    assert guard.seen == ["Pay with", "my-card-number"]
+    assert "my-card-number" not in await everything_in(store)

@@ -18,7 +18,6 @@ from ._conversations.program import AgentProgram
 from ._handle import Handle, Link
 from ._jobs import requests
 from ._jobs.submission import StartOptions, Submission, require_name
-from ._jobs.workers import is_guarded
 from ._rules.limit import Limit
 from ._rules.program import Program, Target
 from ._rules.schedule import Missed, Overlap, Schedule
@@ -292,8 +291,7 @@ class Service:
     async def _screen(self, submission: Submission) -> Submission:
         if (program := self._programs.get(submission.program)) is not None:
             return await program.screen(submission)
-        if await is_guarded(self.store, submission.program):
-            raise requests.needs_guard(submission.program)
+        await requests.refuse_if_guarded(self.store, submission.program)
         return submission
 
     def _require_closed(self, what: str) -> None:

@@ -20,7 +20,16 @@ from runweave.core import (
     StoreError,
 )
 from runweave.core.extend import new_id
-from runweave.service.engine import Job, Submission, cancel_job, kept_budget, require_name, submit
+from runweave.service.engine import (
+    Job,
+    Runnable,
+    Submission,
+    cancel_job,
+    kept_budget,
+    require_name,
+    submit,
+)
+from runweave.service.extend import GuardedProgram, refuse_if_guarded
 
 from ._engine import start_or_wake
 from ._workflow import workflow_id
@@ -56,14 +65,20 @@ class SubmitOptions(TypedDict, total=False):
 class Remote:
     """The program that the workers of a task queue serve. `store` must be theirs, and open.
 
-    Inputs, results and errors travel through the store, as JSON.
+    Inputs, results and errors travel through the store, as JSON. An agent with an `on_input`, or a
+    workflow that begins with one, must be given as `program`, so that it sees each text here.
     """
 
-    def __init__(self, client: Client, store: Store, *, task_queue: str) -> None:
+    def __init__(
+        self, client: Client, store: Store, *, task_queue: str, program: Runnable | None = None
+    ) -> None:
         self.task_queue = require_name(task_queue, "A task queue's name")
         """The task queue that it submits to."""
         self._client = client
         self._store = store
+        self._program = (
+            None if program is None else GuardedProgram(program, task_queue, typed=False)
+        )
 
     async def run(self, input: Any = None, /, **options: Unpack[SubmitOptions]) -> Outcome[Any]:
         """Submit, and give the outcome. Cancelling this call cancels the run.
@@ -92,6 +107,10 @@ class Remote:
     async def prepare(self, input: Any = None, /, **options: Unpack[SubmitOptions]) -> str:
         """Store a submission for a Temporal workflow's `run_prepared`, and give its id."""
         submission = Submission.of(self.task_queue, input, time.time(), options)
+        if self._program is None:
+            await refuse_if_guarded(self._store, self.task_queue)
+        else:
+            submission = await self._program.screen(submission)
         await submit(self._store, id := options.get("id") or new_id(), submission, queued=False)
         return id
 

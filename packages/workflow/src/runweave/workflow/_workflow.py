@@ -96,8 +96,11 @@ class Workflow(Generic[In_contra, Out_co]):
         return first if all(other == first for other in others) else Any
 
     @property
-    def _guards(self) -> Sequence[Policy]:
-        """The guards of the agent that it begins with, which see its input before that is kept."""
+    def _runweave_guards(self) -> Sequence[Policy]:
+        """The guards of the agent that it begins with, which see its input before that is kept.
+
+        A service knows a workflow by this name, which no program of a user's own has.
+        """
         return self._nodes[0]._guards
 
     @property
@@ -129,9 +132,9 @@ class Workflow(Generic[In_contra, Out_co]):
     ) -> WorkflowOutcome[Any]:
         outputs: dict[str, Any] = {}
         value = to_input(str(input) if isinstance(input, Screened) else input)
-        if self._guards:
+        if guards := self._runweave_guards:
             text = input if isinstance(input, Screened) else plain(value)
-            if isinstance(text := await screen_input(self._guards, text), Screened):
+            if isinstance(text := await screen_input(guards, text), Screened):
                 value = Input(text, str(text))
         work = partial(self._run_nodes, value, send=send, outputs=outputs)
         start = {"input": digest(plain(value))}

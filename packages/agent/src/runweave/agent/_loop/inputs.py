@@ -64,6 +64,8 @@ class Inputs:
                 before.append(message.to_json())
         if is_screened := isinstance(input, Screened):
             input = str(input)
+        elif isinstance(input, list) and all(isinstance(each, Screened) for each in input):
+            input, is_screened = list(map(str, input)), True
         return cls(_as_json(input), before, if_exists, message_id, (), is_screened)
 
     async def screened(self, policies: Sequence[Policy]) -> "Inputs":

@@ -52,6 +52,9 @@ class AgentProgram(GuardedProgram):
         own = {each.name: each for each in reachable(self.agent)}
         return others | served | own | {self.name: self.agent}
 
+    def awaits_guard(self, submission: Submission) -> bool:
+        return super().awaits_guard(submission) and not _is_reply(submission.input)
+
     def load(self, submission: Submission) -> Any:
         return submission.input if _is_reply(submission.input) else super().load(submission)
 

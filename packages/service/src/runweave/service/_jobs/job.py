@@ -270,8 +270,10 @@ async def prepare(
 
     A job that is being run stays with its worker, who then finds the new submission.
     """
-    if earlier is not None and submission.budget is None:
-        submission = replace(submission, budget=await earlier.pending_budget())
+    if earlier is not None:
+        submission = submission.after(earlier.submission)
+        if submission.budget is None:
+            submission = replace(submission, budget=await earlier.pending_budget())
     await Control.queue(store, id)
     control = await Control.read(store, id)
     entry = _submitted(submission, len(control.entries), queued)

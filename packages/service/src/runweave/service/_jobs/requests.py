@@ -20,6 +20,7 @@ from runweave.core.extend import clock_of, label_execution
 
 from .job import Job, prepare
 from .submission import Submission
+from .workers import is_guarded
 
 
 async def submit(store: Store, id: str, submission: Submission, *, queued: bool = True) -> None:
@@ -42,12 +43,12 @@ async def start(store: Store, id: str, submission: Submission) -> None:
     def is_needless(job: Job) -> bool:
         if job.status in ("failed", "cancelled") or job.is_cancelled:
             return False
-        if not job.submission.is_same_work(submission):
+        if not submission.is_same_work(job.submission):
             if (
                 job.program == submission.program
                 and job.submission.is_screened > submission.is_screened
             ):
-                raise needs_guard(job.program)
+                raise _needs_guard(job.program)
             raise IdempotencyConflict(
                 f"{id!r} was started with another program or input, and was left as it is. Use "
                 "another id, or pass `again=True` to run this id with the new input."
@@ -57,17 +58,23 @@ async def start(store: Store, id: str, submission: Submission) -> None:
     await _store(store, id, submission, is_needless, True)
 
 
-def needs_guard(program: str) -> InvalidInput:
-    """Give the error for a text that would be stored without the guard of its program."""
+async def refuse_if_guarded(store: Store, program: str) -> None:
+    """Raise `InvalidInput` if a worker says that a program has a guard, which the caller lacks."""
+    if await is_guarded(store, program):
+        raise _needs_guard(program)
+
+
+def _needs_guard(program: str) -> InvalidInput:
     return InvalidInput(
         f"{program!r} has an `on_input` guard, which must see a text before it is stored. Give "
-        "this service the program in place of its name, with `work=False` if it only submits."
+        "this service the program in place of its name, with `work=False` if it only submits, or "
+        "give a `Remote` its `program`."
     )
 
 
 def _asks_nothing_new(job: Job, submission: Submission) -> bool:
     budget = job.submission.budget if submission.budget is None else submission.budget
-    return job.submission.is_same(replace(submission, budget=budget))
+    return job.submission.is_same(replace(submission.after(job.submission), budget=budget))
 
 
 async def _store(

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypedDict
 
-from runweave.core import Budget, InvalidInput, JsonObject, RunOptions
+from runweave.core import Budget, InvalidInput, JsonObject, RunOptions, digest
 from runweave.core.extend import canonical_json, copy_json, require_labels
 
 # Every other run option is JSON, and is stored and passed on as it is.
@@ -47,6 +47,9 @@ class Submission:
     """The other run options."""
     is_screened: bool = False
     """Whether the input is what an agent's `on_input` made of the text, or None for a refusal."""
+    original: str | None = None
+    """Sixteen bits of a digest of the input that a guard has rewritten. They tell a repeated start
+    from another, and are too few to give away a card number or a key."""
 
     @classmethod
     def of(cls, program: str, input: Any, time: float, options: Mapping[str, Any]) -> Self:
@@ -63,10 +66,25 @@ class Submission:
             is_screened=False,
         )
 
+    def screened(self, input: Any) -> Self:
+        """Give it with what a guard made of its input."""
+        return replace(self, input=input, is_screened=True, original=self._original())
+
+    def _original(self) -> str | None:
+        return self.original if self.is_screened else digest(self.input)[:4]
+
+    def after(self, earlier: "Submission") -> Self:
+        """Give it with the input of an earlier one, if a guard made both from the same text."""
+        if self.is_screened and earlier.is_screened and self.is_same_work(earlier):
+            return replace(self, input=earlier.input, original=earlier.original)
+        return self
+
     def is_same_work(self, other: "Submission") -> bool:
-        """Say whether both name the same program and input."""
-        ours, theirs = [self.program, self.input], [other.program, other.input]
-        return canonical_json(ours) == canonical_json(theirs)
+        """Say whether both name the same program and input, before or after a guard saw it."""
+        if self.program != other.program:
+            return False
+        is_same_text = self.original is not None and self.original == other._original()
+        return is_same_text or canonical_json(self.input) == canonical_json(other.input)
 
     def is_same(self, other: "Submission") -> bool:
         """Say whether both ask for the same in every way, if at different times."""
@@ -84,7 +102,7 @@ class Submission:
             "approved_by": self.approved_by,
             "key": self.key,
             "options": self.options,
-        } | ({"screened": True} if self.is_screened else {})
+        } | ({"screened": True, "original": self.original} if self.is_screened else {})
 
     @classmethod
     def from_json(cls, data: JsonObject) -> Self:
@@ -99,6 +117,7 @@ class Submission:
             data.get("key"),
             data.get("options", {}),
             data.get("screened", False),
+            data.get("original"),
         )
 
 

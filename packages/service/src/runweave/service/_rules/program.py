@@ -16,6 +16,9 @@ from .._jobs.ending import Ending
 from .._jobs.job import Job
 from .._jobs.submission import Submission, require_name
 
+GUARDS = "_runweave_guards"
+"""The property by which a workflow is known, and gives the guards of its first agent."""
+
 
 class Runnable(Protocol):
     """An agent, a workflow, or anything else with their `name` and `run`."""
@@ -47,7 +50,7 @@ class Program:
         self._default = self._read_signature(target) if typed and not is_runnable else None
         if typed and is_runnable and hasattr(target, "input_type"):  # as a workflow has
             self.entry.input_type = target.input_type
-        self.keeps_policies = not is_runnable or self.is_agent or hasattr(target, "input_type")
+        self.keeps_policies = not is_runnable or self.is_agent or hasattr(type(target), GUARDS)
         """Whether it is sure to open its run with the policies that it is given."""
         try:
             self._input = Codec(self.entry.input_type) if typed else None
@@ -80,6 +83,10 @@ class Program:
         if input is not None and not self.entry.takes_input:
             raise InvalidInput(f"{self.name!r} takes no input. Add a parameter after the run.")
         return input if self._input is None else self._input.pack(self.entry.validate(input))
+
+    def awaits_guard(self, submission: Submission) -> bool:
+        """Say whether it has guards that have yet to see the text."""
+        return self.is_guarded and not submission.is_screened
 
     async def screen(self, submission: Submission) -> Submission:
         """Let its guards refuse or rewrite the text, unless they have seen it."""

@@ -36,6 +36,7 @@ from runweave.effect import Approver, ask, withdraw
 from .._jobs.ending import Ending, error_json
 from .._jobs.index import stream_of
 from .._jobs.job import Job
+from .._jobs.submission import Submission
 from . import blocks
 from .settings import Settings
 
@@ -118,9 +119,14 @@ class Attempt:
         return {"t": "retrying", "at": at, "failures": job.failures + 1, "error": error_json(error)}
 
     async def _run(self) -> Ending:
-        await self._apply_cancel()
-        if (parked := await self._stay_parked()) is not None:
-            return parked
+        try:
+            await self._apply_cancel()
+            if (parked := await self._stay_parked()) is not None:
+                return parked
+        except Cancelled:
+            if self._program.is_guarded:
+                await self._screen_cancelled()
+            raise
         if self._program.is_guarded:
             await self._screen()
         job, handover = self._job, self._handover
@@ -144,19 +150,31 @@ class Attempt:
 
     async def _screen(self) -> None:
         """Apply the guards to a text that was submitted without them, and keep only the result."""
-        stored, refusal = self._job.submission, None
         try:
-            screened = await self._program.screen(stored)
+            screened = await self._program.screen(self._job.submission)
         except Exception as error:
-            if not self._program.is_refusal(error):
-                raise
-            screened, refusal = replace(stored, input=None, is_screened=True), error
-        if screened is not stored:
+            if self._program.is_refusal(error):
+                await self._keep_only(None)
+            raise
+        await self._keep_only(screened)
+
+    async def _screen_cancelled(self) -> None:
+        """As `_screen`. A guard that fails, is slow or may kill workers holds up no cancel."""
+        job, screened = self._job, None
+        if not self._program.awaits_guard(job.submission):
+            screened = job.submission
+        elif job.crashes == 1 and job.parked is None:
+            with anyio.move_on_after(GRACE), suppress(Exception):
+                screened = await self._program.screen(job.submission)
+        await self._keep_only(screened)
+
+    async def _keep_only(self, screened: Submission | None) -> None:
+        """Put what the guards made of the job's text in its place, or with None, delete it."""
+        if screened is not (stored := self._job.submission):
             await self._leasing.give_back(self._job.store)  # nothing renewed it meanwhile
+            screened = screened or replace(stored, input=None, is_screened=True)
             self._job = await self._job.with_input(screened)
         await self._job.drop_earlier()
-        if refusal is not None:
-            raise refusal
 
     async def _run_program(self) -> Outcome[Any]:
         self._is_in_program, self._handover.blocked_by = True, None
