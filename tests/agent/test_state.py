@@ -10,6 +10,7 @@ import pytest
 from runweave import Agent, Inbox, InvalidInput, Run, State, execute, tool
 from runweave.agent import Route
 from runweave.testkit import ScriptedModel
+from runweave.tool import Tool
 from runweave.workflow import Workflow, step
 from tests.agent.shop import results, use
 
@@ -195,3 +196,16 @@ async def test_a_connection_serves_where_it_can_be_used(function, is_bound):
     with closing(sqlite3.connect(":memory:", check_same_thread=is_bound)) as db:
         outcome = await agent.run("Go.", state={"db": db})
     assert results(outcome.transcript)[0].text == "one"
+
+
+async def test_a_tool_with_a_check_of_its_own_is_asked_before_the_model_is():
+    class Offline(Tool):
+        def check_state(self, run):
+            raise InvalidInput("Connect first.")
+
+    async def look(arguments, context):
+        return "found"
+
+    offline = Offline("look", look, input_schema={"type": "object"}, description="Look.")
+    with pytest.raises(InvalidInput, match="Connect first"):
+        await Agent("a", ScriptedModel(), tools=[offline]).run("Hi")

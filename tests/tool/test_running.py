@@ -15,6 +15,7 @@ from runweave.core import (
     Waiting,
     execute,
 )
+from runweave.core.extend import dump_json
 from runweave.effect import Completed, EffectInDoubt, Inbox, OutcomeUnknown, Recovery, list_effects
 from runweave.testkit import ManualClock
 from runweave.tool import (
@@ -90,6 +91,22 @@ async def test_output_that_cannot_be_stored_is_never_exposed(output):
     with pytest.raises(InvalidOutput) as raised:
         await call(act)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.contract("A7")
+@pytest.mark.parametrize(
+    "output", ["\x00" * 9, "\udce9" + "😀" * 9, 1 - 2**64, 10**40, False, None]
+)
+async def test_a_single_value_counts_towards_the_limit_as_it_is_stored(output):
+    async def act():
+        """Act."""
+        return output
+
+    act.__annotations__["return"] = type(output)
+    size = len(dump_json({"data": output}).encode())
+    assert (await call(tool(act, max_output_bytes=size))).output.data == output
+    with pytest.raises(InvalidOutput, match="larger than"):
+        await call(tool(act, max_output_bytes=size - 1))
 
 
 @pytest.mark.contract("A6", "A7", "A8")

@@ -168,8 +168,10 @@ class Signature:
         return valid, {name: given[name] for name in args}
 
     def values(self, valid: Any) -> dict[str, Any]:
-        values = valid.__dict__
-        return {name: values[field] for field, name in self._names.items()}
+        held, values = valid.__dict__, {}
+        for field, name in self._names.items():
+            values[name] = held[field]
+        return values
 
     def canonical(self, valid: Any, given: JsonObject) -> JsonObject:
         data = self._input.canonical(valid, given)

@@ -53,6 +53,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 _ONE_CALL = Usage(tool_calls=1)
 _CONTAINERS = (dict, list)
+_EXIT_AS_ERROR = exit_as_error()
 _TERMS = frozenset({"key", "scope", "approval_expires"})
 _UNREPEATABLE = frozenset({"non_idempotent_write", "destructive"})
 
@@ -268,10 +269,13 @@ class Tool(Generic[R_co]):
         assert isinstance(arguments, Arguments)
         values = arguments.values | states if states else arguments.values
         try:
-            if (timeout := self._options.get("timeout")) is None:
+            if (timeout := self._options.get("timeout")) is not None:
+                output = await self._enter_timed(run, values, call, timeout)
+            elif self._takes_context or self._blocks:
                 output = await self._enter(run, values, call)
             else:
-                output = await self._enter_timed(run, values, call, timeout)
+                with _EXIT_AS_ERROR:
+                    output = await self.function(**values)
         except Exception as error:
             ending = self._classify_error(error, keep_errors, call._is_inner(error))
             if ending is error:
@@ -317,7 +321,7 @@ class Tool(Generic[R_co]):
             return await self._invoke(call, (), values)
 
     async def _invoke(self, call: EffectCall, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        with exit_as_error():
+        with _EXIT_AS_ERROR:
             if not self._blocks:
                 return await self.function(*args, **named)
             call.hold_until(ended := start_thread(partial(self.function, *args, **named)))

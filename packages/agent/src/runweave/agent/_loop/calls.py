@@ -1,6 +1,6 @@
 """Runs the tool calls of one response: in order, and concurrently where that is safe."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import BuiltinFunctionType
@@ -44,8 +44,6 @@ from .gateway import Gateway
 
 Offered: TypeAlias = Tool[Any] | Route | Callable[..., Any]
 """What an agent takes as a tool."""
-
-_ONLY_CALL = [[1]]
 
 
 def _as_tool(offered: Offered) -> Tool[Any] | Route:
@@ -119,8 +117,12 @@ class Calls:
         self._waits: dict[int, Waiting] = {}
         self._feedback: dict[int, str] = {}
 
-    async def answer(self) -> None:
-        for batch in self._batches() if len(self.calls) > 1 else _ONLY_CALL:
+    def answer(self) -> Awaitable[None]:
+        """Give each call its result, or raise `Waiting` for those that wait."""
+        return self._answer(1) if len(self.calls) == 1 else self._answer_all()
+
+    async def _answer_all(self) -> None:
+        for batch in self._batches():
             if self._waits:
                 for number in batch:
                     await self._request_approval(number)
@@ -184,6 +186,8 @@ class Calls:
             if not isinstance(error, Waiting):
                 raise
             self._wait(number, error)
+            if len(self.calls) == 1:
+                raise
             return
         else:
             if result._is_as_asked and not self.resumed:  # so its record says it all

@@ -167,7 +167,10 @@ def _parse_resolution(output: Any) -> JsonObject:
 
 def _require_usable(response: Response, request: Request | None = None) -> None:
     content, reason = response.content, response.finish_reason
-    ids = [part.id for part in content if type(part) is ToolCall]
+    ids = []
+    for part in content:
+        if type(part) is ToolCall:
+            ids.append(part.id)
     if reason in _FAILED or not (content or _may_be_empty(reason, request)):
         problem = "is unusable" if content else "is empty"
     elif reason == "tool_calls" and not ids:
