@@ -397,3 +397,18 @@ async def test_a_transcript_that_is_not_found_says_how_to_name_an_agent_in_a_pro
     with pytest.raises(NotFound, match="give its `path`"):
         await read_transcript(store, "r")
     assert await read_transcript(store, "r", "clerk") == outcome.transcript
+
+
+async def test_a_resumed_agent_sends_the_same_messages_and_gives_the_whole_answer(shop, durable):
+    looks = [[use("look", f"a{n}", n=n), use("look", f"b{n}")] for n in range(6)]
+    model = ScriptedModel(*looks, ProviderError("Down.", retry="safe"), "Done.")
+    agent = Agent("a", model, tools=shop.tools)
+    with pytest.raises(ProviderError):
+        await agent.run("Go.", **durable)
+    sent = tuple(model.requests[-1].messages)
+
+    first, again = await agent.run("Go.", **durable), await agent.run("Go.", **durable)
+
+    assert tuple(model.requests[-1].messages) == sent == first.transcript[:-1]
+    assert (len(sent), len(shop.log)) == (19, 12)
+    assert (again.response, again.transcript) == (first.response, first.transcript)
