@@ -16,6 +16,8 @@ from .journal import run_stream
 
 ENDED = ("completed", "failed", "cancelled")
 
+_NOTHING, _NO_LIMITS = Usage(), Budget()
+
 
 @dataclass(slots=True)
 class Summary:
@@ -24,12 +26,12 @@ class Summary:
     name: str = ""
     run: str | None = None
     """The id of the root run of the last invocation."""
-    limits: Budget = field(default_factory=Budget)
-    usage: Usage = field(default_factory=Usage)
-    reserved: Usage = field(default_factory=Usage)
-    billed_elsewhere: Usage = field(default_factory=Usage)
+    limits: Budget = _NO_LIMITS
+    usage: Usage = _NOTHING
+    reserved: Usage = _NOTHING
+    billed_elsewhere: Usage = _NOTHING
     """The part of `reserved` that a crash puts on the bill of a run above or below this one."""
-    forfeited: Usage = field(default_factory=Usage)
+    forfeited: Usage = _NOTHING
     """The part of `usage` that was reserved for work whose real usage is unknown."""
     control: int = 0
     """How many entries of the control stream have been handled."""
