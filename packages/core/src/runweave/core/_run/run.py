@@ -78,6 +78,12 @@ class Run:
     ids: Callable[[], str]
     """Makes the ids of runs, effects and invocations in this tree."""
 
+    _state = "new"
+    _loop: asyncio.AbstractEventLoop | None = None
+    _owner: "Run | None" = None  # this run must end before its owner does
+    _child_budget: ChildBudget | None = None
+    _milestones: Milestones | None = None  # if anything listens
+    _stop_timer: Callable[[], None] | None = None
     _is_open_early = False  # by `open_early`, and yet to be entered
     _root: "Run | None" = None  # None for a root, which would otherwise be a cycle
     _watcher: Watcher | None = None  # a root's, from its first call or its resume on
@@ -214,15 +220,9 @@ class Run:
         self.name = name
         self.metadata = copy_json(dict(metadata), "The run's metadata") if metadata else {}
         self._budget = budget
-        self._child_budget: ChildBudget | None = None
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._state = "new"
-        self._owner: Run | None = None  # this run must end before its owner does
         self._names: dict[str, int] = {}
         self._numbered: dict[str, str] = {}
         self._children = Children()
-        self._stop_timer: Callable[[], None] | None = None
-        self._milestones: Milestones | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.address}>"
@@ -403,8 +403,10 @@ class Run:
             data["checkpoint"] = self.execution.id
             if self.execution.continues:
                 data["continues"] = self.execution.continues
-        self._milestones = Milestones(self.recorder, self.parent.recorder if self.parent else None)
-        self._milestones.start(self.id, data)
+        if self.recorder.on:  # which it is if its parent's is
+            above = self.parent.recorder if self.parent else None
+            self._milestones = Milestones(self.recorder, above)
+            self._milestones.start(self.id, data)
         if self._budget and (limit := self._budget.limit("duration")) is not None:
             spent, clock = (self._child_budget or self.usage).duration, self.cancellation.clock
             error = self.meter._exceeded("duration", max(limit, spent))
@@ -490,6 +492,6 @@ class Run:
         elif self.parent is None:
             self.execution._summary.failure = failure
         # A failing journal must not hide the error that is already on its way.
-        with suppress(RunweaveError) if error else nullcontext():
-            if self._milestones is not None:
+        if self._milestones is not None:
+            with suppress(RunweaveError) if error else nullcontext():
                 self._milestones.end(status, data, failure)

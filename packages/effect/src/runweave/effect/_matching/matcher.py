@@ -30,11 +30,12 @@ from .tasks import Siblings, origin_of
 
 
 class Matcher:
+    _stalled: frozenset[str] = frozenset()  # unclaimed after a short wait
+    _overdue: frozenset[str] = frozenset()  # unclaimed after the whole wait
+
     def __init__(self, ledger: LedgerWriter, claims: Claims) -> None:
         self._ledger, self._claims = ledger, claims
         self._named: dict[tuple[str, str], str] = {}  # by run id, in runs named by their order
-        self._stalled: dict[str, None] = {}  # unclaimed after a short wait
-        self._overdue: dict[str, None] = {}  # unclaimed after the whole wait
         self._trusts_hints = True
         self._conflicts: list[tuple[BaseException, Callable[[], Exception], object]] = []
         self._stored = tuple(ledger.calls.stored.values())
@@ -190,9 +191,9 @@ class Matcher:
                 raise conflict
             if stored.path not in self._stalled:
                 if not await self._claimed(stored, patience / 10):
-                    self._stalled |= {each.path: None for each in self._candidates(run, call)}
+                    self._stalled |= {each.path for each in self._candidates(run, call)}
             elif not await self._claimed(stored, patience * 0.9 + self._delay):
-                self._overdue[stored.path] = None
+                self._overdue |= {stored.path}
             return True
         return False
 

@@ -35,8 +35,8 @@ from .._basics.request import CURRENT, EffectCall, EffectRequest, EffectResult, 
 from .._basics.traits import is_write
 from .._ledger.writer import LedgerWriter
 from .._matching.invocation import Invocation
-from .._matching.rules import Rules
-from .lifecycle import ending
+from .._matching.rules import Rules, recovery_of
+from .lifecycle import ending, may_retry
 from .repeats import warn_of_repeats
 
 _REPEATABLE = {*HARMLESS, "idempotent_write"}
@@ -105,9 +105,12 @@ async def attempt(
     record: EffectRecord,
     call: EffectCall,
     handler: Handler,
+    has_reconciler: bool,
 ) -> EffectResult:
     """Call a started effect's handler, and store how it ended."""
     ledger.busy.add(record.number)
+    if not record.resumable:
+        invocation.under_way.attempts.append(call.path)
     requested, entered = None, False
     try:
         if run.recorder.on:
@@ -129,11 +132,21 @@ async def attempt(
     except BaseException as error:
         _interrupted(invocation, ledger, record, call, error if entered else None)
         _announce_failure(run, error, requested)
+        leaving, cause = error, error.__cause__
         if isinstance(error, EffectFailed | EffectAbandoned):
-            raise error.error from error.error.__cause__
-        if isinstance(error, OutcomeUnknown):
-            raise EffectInDoubt(ledger.doubt(record)) from error
-        raise
+            leaving, cause = error.error, error.error.__cause__
+        elif isinstance(error, OutcomeUnknown):
+            leaving, cause = EffectInDoubt(ledger.doubt(record)), error
+        if isinstance(leaving, EffectInDoubt):
+            policy = recovery_of(run)
+            if has_reconciler or policy.reconciler or may_retry(record, policy):
+                invocation.recoverable[ledger.doubt(record).id] = None
+        if leaving is error:
+            raise
+        raise leaving from cause
+    finally:
+        if not record.resumable:
+            invocation.under_way.attempts.remove(call.path)
     _end(ledger, record, {"t": "completed", "output": stored, "n": record.number})
     if requested is not None:
         shown = stored if run._rules_of(Rules).captures_content else "[redacted]"

@@ -43,8 +43,6 @@ from .attempt import attempt, describe, start
 from .corrections import Corrector
 from .keys import key_execution, open_key, point_to_key
 
-Prepare = Callable[[], Awaitable[None]] | None
-
 _TEXT_OR_NONE = (str, type(None))
 
 
@@ -76,12 +74,12 @@ async def perform(
     as soon as the caller waits for anything else.
     """
     driver = _Driver(run, request, reconciler, validate)
-    work = partial(driver.perform, handler, charge, prepare, defer)
+    driver.handler, driver.charge, driver.prepare, driver.defer = handler, charge, prepare, defer
     driver.invocation = invocation = Invocation.begun(run) or await Invocation.of(run)
     try:
         if (handover := driver.rules.handover) is None:
-            return await invocation.make(run, driver.call, work)
-        make = partial(invocation.make, run, driver.call, work)
+            return await invocation.make(run, driver.call, driver.perform)
+        make = partial(invocation.make, run, driver.call, driver.perform)
         return await handover.call(run.cancellation, make, resumable=request.resumable)
     finally:
         if run.execution.store is not None:
@@ -128,6 +126,10 @@ def _call_for(run: Run, request: EffectRequest) -> Call:
 class _Driver:
     """Takes one request from its stored record, if it has one, to a result."""
 
+    handler: Handler
+    charge: Usage | None
+    prepare: Callable[[], Awaitable[None]] | None
+    defer: bool
     invocation: Invocation
     claim: Claim
     ledger: LedgerWriter
@@ -154,6 +156,7 @@ class _Driver:
         call = self.call
         return (
             self.rules.are_routine
+            and self.prepare is None
             and self.invocation.is_calm
             and call.key is None
             and call.key_execution is None
@@ -187,45 +190,41 @@ class _Driver:
                 with suppress(ApprovalDenied):
                     await require_approval(self.run, own, self.request, claim)
 
-    async def perform(
-        self, handler: Handler, charge: Usage | None, prepare: Prepare, defer: bool, claim: Claim
-    ) -> EffectResult:
+    async def perform(self, claim: Claim) -> EffectResult:
         call, request, invocation = self.call, self.request, self.invocation
         self.claim, self.ledger = claim, invocation.ledger
         if not invocation.is_calm and is_write(call.kind, call.effect) and not request.resumable:
             invocation.failures.store_handled(to_write=True)
-        if prepare is None and self._is_routine():
+        if self._is_routine():
             self.run.check()
-            result = await self._attempt(None, handler, charge)
+            result = await self._attempt(None, self.handler)
         elif self._is_under_a_key():
             async with open_key(self.run, self.ledger, call) as self.ledger:
-                return await self._drive(handler, charge, prepare)
+                return await self._drive()
         else:
-            result = await self._drive(handler, charge, prepare)
-        if not defer or request.scope == "store":
+            result = await self._drive()
+        if not self.defer or request.scope == "store":
             await self.run.flush()
         return result
 
-    async def _drive(
-        self, handler: Handler, charge: Usage | None, prepare: Prepare
-    ) -> EffectResult:
+    async def _drive(self) -> EffectResult:
         if self.rules.recomputation is not None:
             await self._correct(self.rules.recomputation)
-        prepared = False
+        prepared: Handler | None = None
         while True:
             record = self._find()
             if record is not None and record.state == "started":
-                if prepared:  # another task's attempt, made meanwhile
+                if prepared is not None:  # another task's attempt, made meanwhile
                     raise EffectInDoubt(self.ledger.doubt(record))
                 await self._recover(record)
             elif record is not None and isinstance(self._next(record), lifecycle.Replay):
                 return self._replay(record)
-            elif not prepared:
-                handler, prepared = await self._prepare_attempt(record, handler, prepare), True
+            elif prepared is None:
+                prepared = await self._prepare_attempt(record)
                 if self.run.account is not None:
-                    await self.run.meter.cover(charge or Usage())
+                    await self.run.meter.cover(self.charge or Usage())
             else:
-                return await self._attempt(record, handler, charge)
+                return await self._attempt(record, prepared)
 
     async def _correct(self, policy: Recomputation) -> None:
         """In work that is computed again, match the call with what the earlier work did."""
@@ -280,15 +279,13 @@ class _Driver:
         self.run.recorder.record("effect.completed", data)
         return EffectResult(record.id, copy_json(record.output), replayed=True)
 
-    async def _prepare_attempt(
-        self, record: EffectRecord | None, handler: Handler, prepare: Prepare
-    ) -> Handler:
+    async def _prepare_attempt(self, record: EffectRecord | None) -> Handler:
         """Run the guards, get any approval, and give the handler to call.
 
         What is done here must also keep the call from being `_is_routine`.
         """
         run, request, own, call = self.run, self.request, self.invocation.ledger, self.call
-        rules = self.rules
+        rules, handler = self.rules, self.handler
         if call.path in own.failures:
             self.invocation.failures.refuse_attempt(call.path, rules.recovery)
         if rules.guards:
@@ -311,8 +308,8 @@ class _Driver:
         if (under_way := self.invocation.under_way).stopping or under_way.rising:
             await under_way.admit(call.path)
         run.check()
-        if prepare is not None:
-            await prepare()
+        if self.prepare is not None:
+            await self.prepare()
         if (recording := rules.recording) is not None:
             recorded = await recording.handler(
                 run, call, self.claim.ask, resumable=request.resumable
@@ -354,12 +351,10 @@ class _Driver:
                 raise EffectInDoubt(items[0])
             raise Waiting(items, waits=(each.wait for each in pending.values()))
 
-    async def _attempt(
-        self, record: EffectRecord | None, handler: Handler, charge: Usage | None
-    ) -> EffectResult:
+    def _attempt(self, record: EffectRecord | None, handler: Handler) -> Awaitable[EffectResult]:
+        """Pay for an attempt and gather its start. The caller awaits the rest at once."""
         run, ledger, call, invocation = self.run, self.ledger, self.call, self.invocation
-        if record is not None and record.resumable:
-            charge = None
+        charge = None if record is not None and record.resumable else self.charge
         if charge is not None:
             run.meter.charge(charge)
         if ledger is not invocation.ledger:
@@ -367,18 +362,7 @@ class _Driver:
         edited = None if self.approved is self.request else self.approved.input
         record = start(run, ledger, self.request, call, record, charge, edited)
         told = describe(run, ledger, self.approved, record, call.path)
-        if not record.resumable:
-            invocation.under_way.attempts.append(call.path)
-        try:
-            return await attempt(run, invocation, ledger, record, told, handler)
-        except EffectInDoubt:
-            policy = self.rules.recovery
-            if self.reconciler or policy.reconciler or lifecycle.may_retry(record, policy):
-                invocation.recoverable[ledger.doubt(record).id] = None
-            raise
-        finally:
-            if not record.resumable:
-                invocation.under_way.attempts.remove(call.path)
+        return attempt(run, invocation, ledger, record, told, handler, self.reconciler is not None)
 
     async def _recover(self, record: EffectRecord) -> None:
         """Move a started record on, or raise `EffectInDoubt`."""
