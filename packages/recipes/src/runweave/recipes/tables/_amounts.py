@@ -11,7 +11,7 @@ _CODES = (
 )
 CURRENCY = rf"{_CODES}|[A-Z]{{0,2}}\$|[£¥¢฿\u20a0-\u20c0元円원]|kr\.?|zł|Kč|Ft|Fr\.?|Rs\.?|руб\.?"
 _SAME = {"€": "EUR", "£": "GBP", "$": "USD", "US$": "USD", "₹": "INR"}
-_SIGNS = {"": 1, "+": 1, "DR": 1, "-": -1, "()": -1, "CR": -1}
+_SIGNS = {"": 1, "+": 1, "DR": 1, "-": -1, "()": -1, "<>": -1, "CR": -1}
 _SIGNS |= {"D": 1, "DB": 1, "DEBIT": 1, "C": -1, "CREDIT": -1, "REFUND": -1}
 _PLAIN = re.compile(r"-?[1-9][0-9]{0,14}\.[0-9][0-9]")
 _CENT = Decimal("0.01")

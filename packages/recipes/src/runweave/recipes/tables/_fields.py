@@ -15,6 +15,7 @@ from ._dates import ORDERS, read_date
 from ._errors import quoted
 from ._evidence import Evidence
 from ._header import Row
+from ._refunds import find_refunds
 from ._scale import find_scale, is_unit
 from ._signs import Marks, Signer
 from ._statements import CREDITS, DEBITS, LABEL, mostly_negative, net
@@ -132,13 +133,13 @@ class Amounts:
         return [(at,) for at in found]
 
     def _read(self, source: Source) -> Column:
-        values, expected = self._parse(source)
+        values, expected, mark = self._parse(source)
         notes = []
         if len(values) == 1:
             amounts, option = values[0], f"{source.name}_credits"
             is_ledger = isinstance(self, Spending)
             signer = Signer(amounts, source.lines, option, source.sheet.words, is_ledger)
-            notes += signer.sign(source.marks, self._credits)
+            notes += find_refunds(signer, source.cells[0], source.marks, mark, self._credits)
         else:
             amounts = _net(source, *values)
             if mostly_negative(values[0]):
@@ -152,7 +153,7 @@ class Amounts:
             notes.append(f"The sign of each {source.name} was reversed, as asked.")
         return Column(amounts, expected, notes)
 
-    def _parse(self, source: Source) -> tuple[list[list[Decimal | None]], str]:
+    def _parse(self, source: Source) -> tuple[list[list[Decimal | None]], str, str]:
         name, words = source.name, source.sheet.words
         if self.decimal not in (None, *_MARKS):
             raise words.error(None, f"the decimal mark of {name} must be '.' or ','.")
@@ -168,7 +169,7 @@ class Amounts:
         usual = max(named, key=named.__getitem__, default="")
         readings |= {cell: {} for cell, currency in currencies.items() if currency != usual}
         values = [[readings[cell].get(mark) for cell in column] for column in source.cells]
-        return values, f"an amount{usual and f' in {usual}'} with {_MARKS[mark]}"
+        return values, f"an amount{usual and f' in {usual}'} with {_MARKS[mark]}", mark
 
     def _scale(self, source: Source, amounts: Sequence[Decimal | None]) -> tuple[Decimal, str]:
         sheet = source.sheet

@@ -13,9 +13,10 @@ from ._columns import matching
 from ._errors import Messages, quoted
 from ._fields import Amounts, Column, Dates, Field, Source, Texts
 from ._header import Row, column_kinds
+from ._refunds import is_for_refunds
 from ._sign_words import exact_meaning, role_of
 from ._signs import FEW, Marks, spellings
-from ._statements import LABEL, Summaries
+from ._statements import DEBITS, LABEL, Summaries
 from ._table import Sheet, Table, Unreadable
 
 _CURRENCIES = ("currency", "ccy", "währung")
@@ -144,9 +145,9 @@ def _records(sheet: Sheet, fields: Mapping[str, Field]) -> Records:
 
 def _marking(sheet: Sheet) -> list[int]:
     """Give the columns that may say which way the money went: by name, or as they repeat words."""
-    named, repetitive = [], []
+    named, repetitive = matching(sheet.columns, DEBITS), []
     for at, role in enumerate(map(role_of, sheet.columns)):
-        if role in ("side", "kind", "flag", "remark"):
+        if role in ("side", "kind", "flag", "remark") or is_for_refunds(sheet.columns[at]):
             named.append(at)
         elif (
             role in ("topic", "other") and len({r.cells[at : at + 1] for r in sheet.sample}) <= FEW

@@ -46,7 +46,13 @@ COMING_BACK = _listed(f"{_REFUND_WORDS},{_INCOMING_WORDS},{_UNDONE_WORDS}")
 GOING_OUT = [
     word for word in _listed(f"{_PURCHASE_WORDS},{_DEBIT_WORDS}") if len(word.encode()) > 2
 ]
-REFUND = re.compile(rf"\b(?:{'|'.join(_listed(_REFUND_WORDS))})\b", re.IGNORECASE)
+_MENTIONS = "refunded, returned, reversed, credited, rfnd, return of, credit for, credit from"
+REFUND = re.compile(
+    rf"(?<![^\W_])(?<!\bno )(?<!\bnot )(?<!\bnon.)"
+    rf"(?:{'|'.join(_listed(f'{_REFUND_WORDS},{_MENTIONS}'))})(?![^\W\d_])",
+    re.IGNORECASE,
+)
+"""Finds a mention of money coming back in free text."""
 DEBITS, PURCHASES = _phrases(_DEBIT_WORDS), _phrases(_PURCHASE_WORDS)
 _REFUNDS, _INCOMING = _phrases(_REFUND_WORDS), _phrases(_INCOMING_WORDS)
 _UNDONE, _SPENDING = _phrases(_UNDONE_WORDS), DEBITS | PURCHASES | _phrases(_SPENDING_WORDS)

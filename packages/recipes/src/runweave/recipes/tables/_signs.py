@@ -25,6 +25,7 @@ from ._sign_words import (
     plain,
     role_of,
 )
+from ._statements import mostly_negative
 
 _YES = ("y", "yes", "true", "1", "x")
 FEW = 30
@@ -55,18 +56,30 @@ class Marks:
     def is_free_text(self) -> bool:
         return role_of(self.name) not in ("side", "kind", "flag")
 
+    def has_figures(self) -> bool:
+        """Say whether it holds sums of money, and not just ticks such as 1 and 0."""
+        return any(re.search("[1-9].|[2-9]|.1", cell) for cell in {*self.cells})
+
     def matching(self, given: Collection[str]) -> set[str]:
         """Give the cells that are one of some words. Free text may also mention a refund.
 
-        A word written as `Code=06` holds for that column alone.
+        In a memo, a word that is no whole cell is looked for within them. A word
+        written as `Code=06` holds for that column alone.
         """
         own, free = f"{self.name}=".casefold(), self.is_free_text
         wanted = {text.casefold().removeprefix(own) for text in given}
-        return {
+        cells = {cell: cell.casefold() for cell in set(self.cells)}
+        found = {
             cell
-            for cell in set(self.cells)
-            if cell.casefold() in wanted or (free and _mark_in(cell).casefold() in wanted)
+            for cell, folded in cells.items()
+            if folded in wanted or (free and _mark_in(cell).casefold() in wanted)
         }
+        if role_of(self.name) == "remark" and not self.is_field:
+            for word in wanted - {*cells.values()}:
+                if len(word) > 2 and not REFUND.fullmatch(word):
+                    within = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)").search
+                    found.update(cell for cell, folded in cells.items() if within(folded))
+        return found
 
     def judge(self) -> tuple[list[str], list[str]]:
         """Give the cells that mean money coming back, and those that only may."""
@@ -197,13 +210,36 @@ class Signer:
             for column in columns:
                 if not column.is_field and column.could_be_directions():
                     self._refuse(column, column.oddities(), [])
-        cautions = [*filter(None, map(self._caution, columns))]
-        if self.is_ledger and not (cautions or notes):
-            cautions.append(
+        return [*filter(None, map(self._caution, columns)), *notes]
+
+    def reminders(
+        self, columns: Sequence[Marks], given: Collection[str] | None, *, is_quiet: bool
+    ) -> list[str]:
+        """Point out what still counts as spending in a ledger, once all else has been applied."""
+        if not self.is_ledger or given == [] or mostly_negative(self.amounts):
+            return []
+        option = self.words.option(self.option, "WORDS")
+        notes = [
+            f"Rows with {_either(cells)} under {quoted(column.name)} count as spending, unless "
+            f"listed in {option}."
+            for column in columns
+            if (cells := [*self._mentions(column).values()])
+        ]
+        figures = [amount for amount in self.amounts if amount]
+        if is_quiet and not notes and given is None and figures and min(figures) > 0:
+            notes.append(
                 "No amount is negative, so every row counts as spending. If a word or code marks "
-                f"some as refunds, give it as {self.words.option(self.option, 'WORDS')}."
+                f"some as refunds, give it as {option}."
             )
-        return cautions + notes
+        return notes
+
+    def _mentions(self, column: Marks) -> dict[int, str]:
+        """Give by row the free text that mentions a refund, beside an amount that was spent."""
+        if not column.is_free_text or role_of(column.name) == "unrelated":
+            return {}
+        found = {*filter(REFUND.search, {*column.cells})}
+        rows = enumerate(zip(column.cells, self.amounts, strict=True)) if found else ()
+        return {at: cell for at, (cell, amount) in rows if cell in found and (amount or 0) > 0}
 
     def _apply_given(self, columns: Sequence[Marks], given: Collection[str]) -> list[str]:
         for code in (text for text in given if len(text) < 3 or text.isdigit()):
@@ -237,24 +273,39 @@ class Signer:
         if back and has_signs:
             back, doubts = [], self._against_own_signs(column, {*back})
         elif has_signs:
-            return []
+            doubts = []
         else:
             strangers = column.strangers(zip(self.amounts, *payees, strict=True))
             doubts += [cell for cell in strangers if cell not in back]
+        if has_signs and self.is_ledger and not doubts:
+            doubts = self._mentions_of_charges(column, payees)
         self._refuse(column, doubts, back)
         return back
+
+    def _mentions_of_charges(self, column: Marks, payees: list[Sequence[str]]) -> list[str]:
+        """Give the mentions of a refund on rows that repeat a charge which no minus sign undoes."""
+        if not (mentions := self._mentions(column)):
+            return []
+        rows = [*zip(self.amounts, *payees, strict=True)]
+        others = {row for at, row in enumerate(rows) if at not in mentions}
+        undone = {(-amount, *payee) for amount, *payee in others if amount and amount < 0}
+        charges = others - undone
+        return [cell for at, cell in mentions.items() if rows[at] in charges]
 
     def _refuse(self, column: Marks, doubts: Sequence[str], back: Sequence[str]) -> None:
         if not doubts:
             return
         marks = sorted({*map(_mark_in, back)} if column.is_free_text else back)
-        doubt = _mark_in(doubts[0]) if column.is_free_text else doubts[0]
+        likely = [doubts[0]]
+        if column.is_free_text:
+            mentions = map(_mark_in, [doubts[0], *filter(REFUND.search, doubts)])
+            likely = [*{mark.casefold(): mark for mark in mentions}.values()]
         raise self.words.ambiguous(
             self.lines[column.cells.index(doubts[0])],
             f"{_either(doubts)} under {quoted(column.name)} could be money spent or money "
             "coming back, and the amounts' signs do not tell. List the words for the second.",
             self.option,
-            ",".join(dict.fromkeys([*marks, doubt])),
+            ",".join(dict.fromkeys([*marks, *likely])),
             ",".join(marks) or "none",
         )
 

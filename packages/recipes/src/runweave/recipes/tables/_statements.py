@@ -14,7 +14,7 @@ CREDITS = (
     *("credit", "paid in", "money in", "deposit", "deposits", "haben", "credits", "refund"),
     *("refunds", "received", "inflow", "income", "einnahmen", "gutschrift", "abono"),
     *("amount in", "kredit", "avere", "insättning", "accrediti", "entrate", "abonos", "crédito"),
-    "alacak",
+    *("alacak", "refunded"),
 )
 _SUMMARY = (
     r"(sub|grand)[ -]?total|(opening|closing|beginning|starting|ending|previous) balance"
