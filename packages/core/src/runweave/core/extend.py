@@ -10,6 +10,7 @@ from ._records.control import Control, send_control
 from ._records.erased import mark_erased
 from ._records.index import is_index
 from ._records.manifest import Manifest
+from ._records.snapshot import Snapshot
 from ._records.templates import RowReader
 from ._run.ambient import adjust_roots, adjust_stray_roots
 from ._run.checkpoint import Checkpoint
@@ -71,14 +72,14 @@ __all__ = [
     "DEFAULT_PATTERNS", "GRACE", "HARMLESS", "Cancellation", "Chain", "Checkpoint", "Codec",
     "Control", "EarlyLeasing", "EarlyStart", "EffectId", "Entrypoint", "Execution", "Fact",
     "Handover", "HeldLease", "History", "InvocationId", "Log", "Manifest", "Meter", "Reservation",
-    "RowReader", "RunId", "Send", "Spent", "ThreadCall", "adjust_roots", "adjust_stray_roots",
-    "block_on", "canonical_json", "clock_of", "copy_json", "count_before_deleting",
-    "dump_exact_json", "dump_json", "error_kind", "exit_as_error", "find_labelled", "frozen",
-    "has_backlog", "has_other_value", "idle_execution", "import_late", "is_encrypted", "is_index",
-    "is_observed", "label_execution", "label_new_execution", "label_stream", "load_exact_json",
-    "mark_erased", "new_id", "oldest_first", "open_early", "parsing", "peek_totals", "read_ahead",
-    "read_spending", "read_stream", "read_with_header", "redact", "require_count",
-    "require_format", "require_key", "require_labels", "seal", "segment", "send_control",
-    "settle_spending", "signature_of", "unlabelled_kinds",
-    "unsegment", "unwrap_lone_error", "update_totals",
+    "RowReader", "RunId", "Send", "Snapshot", "Spent", "ThreadCall", "adjust_roots",
+    "adjust_stray_roots", "block_on", "canonical_json", "clock_of", "copy_json",
+    "count_before_deleting", "dump_exact_json", "dump_json", "error_kind", "exit_as_error",
+    "find_labelled", "frozen", "has_backlog", "has_other_value", "idle_execution", "import_late",
+    "is_encrypted", "is_index", "is_observed", "label_execution", "label_new_execution",
+    "label_stream", "load_exact_json", "mark_erased", "new_id", "oldest_first", "open_early",
+    "parsing", "peek_totals", "read_ahead", "read_spending", "read_stream", "read_with_header",
+    "redact", "require_count", "require_format", "require_key", "require_labels", "seal", "segment",
+    "send_control", "settle_spending", "signature_of", "unlabelled_kinds", "unsegment",
+    "unwrap_lone_error", "update_totals",
 ]  # fmt: skip

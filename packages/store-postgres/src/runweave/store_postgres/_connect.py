@@ -177,13 +177,13 @@ async def _set(db: asyncpg.Connection, sql: str) -> None:
 
 def _apply(settings: dict[str, str], *, local: bool) -> str:
     """Give the SQL that makes settings, and makes commits wait for the disk whatever they say."""
-    calls = (f"set_config({_text(name)}, {_text(settings[name])}, {local})" for name in settings)
+    calls = (f"set_config({quoted(name)}, {quoted(settings[name])}, {local})" for name in settings)
     return (
         f"SELECT {', '.join(calls)}; SELECT set_config('synchronous_commit', 'on', {local})"
         " WHERE current_setting('synchronous_commit') = 'off'"
     )
 
 
-def _text(value: str) -> str:
+def quoted(value: str) -> str:
     """Quote text for a batch of statements, which can take no parameters."""
     return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"

@@ -2,11 +2,13 @@
 
 import zlib
 from collections.abc import Collection
+from datetime import datetime
 
+from runweave.core import digest
 from runweave.core.store import Group
 
-CHANNEL = "runweave"
-"""Where a commit tells workers to look at the store. The notice has no content."""
+FIRST_MIGRATED = "SELECT applied FROM runweave_migrations ORDER BY name LIMIT 1"
+_LONGEST_NOTICE = 1000  # characters; the server takes 8,000 bytes
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
 
@@ -31,7 +33,22 @@ def lock(names: Collection[str] | None) -> str:
     )
 
 
-def wakes_workers(group: Group) -> bool:
-    """Say whether a group that has been decided gives workers something to do."""
-    statuses = (s.status or "" for s in group.changed.values() if s.status_changed)
-    return any(status == "unread" or status.startswith("queued") for status in statuses)
+def channel_of(first_migrated: datetime) -> str:
+    """Name the channel of a store's notices, from the answer to `FIRST_MIGRATED`.
+
+    Any user of a database may listen to any channel, and a notice names a run. So the channel's
+    name comes from what only those who may read the store's tables know.
+    """
+    return f"runweave_{digest(first_migrated.isoformat())[:32]}"
+
+
+def notice_of(group: Group) -> str | None:
+    """Give what a decided group tells workers, if it gives them work: a stream's name, or ""."""
+    names = [
+        s.name
+        for s in group.changed.values()
+        if s.status_changed and (s.status == "unread" or (s.status or "").startswith("queued"))
+    ]
+    if not names:
+        return None
+    return names[0] if len(names) == 1 and len(names[0]) <= _LONGEST_NOTICE else ""

@@ -23,7 +23,7 @@ from functools import cache
 from runweave.core import Clock
 from runweave.core.store import Group
 
-from ._locks import CHANNEL, EVERYTHING, MOST_LOCKS, NOW, ONE_NAME, lock_keys, wakes_workers
+from ._locks import EVERYTHING, MOST_LOCKS, NOW, ONE_NAME, lock_keys, notice_of
 
 STORED = "UPDATE 1"
 """What the server answers if the writes found what they expected."""
@@ -101,14 +101,14 @@ _END = """
     UPDATE runweave_writers SET last_commit = @number, seen = now()
     WHERE id = @writer AND EXISTS (TABLE checked)
 """
-_NOTIFY = f"RETURNING pg_notify('{CHANNEL}', '')"
+_NOTIFY = "RETURNING pg_notify(@channel, @notice)"
 
 _TO_OLD_STREAMS = _ENTRIES.format(streams="found")
 _TO_ANY_STREAMS = _ENTRIES.format(streams="(SELECT id, n FROM found UNION ALL TABLE created) AS s")
 
 
 def statement_for(
-    group: Group, writer: str, number: int, clock: Clock | None
+    group: Group, writer: str, number: int, clock: Clock | None, channel: str
 ) -> tuple[str, list[object]] | None:
     """Decide a group, and give the SQL that stores it with its arguments, if one statement can.
 
@@ -162,7 +162,11 @@ def statement_for(
     if released := [name for name in group.leased if name not in kept]:
         parts.append(_RELEASE)
         values["released"] = released
-    sql, names = _numbered(*parts, _END, _NOTIFY if wakes_workers(group) else "")
+    parts.append(_END)
+    if (notice := notice_of(group)) is not None:
+        parts.append(_NOTIFY)
+        values["channel"], values["notice"] = channel, notice
+    sql, names = _numbered(*parts)
     return sql, [values[name] for name in names]
 
 

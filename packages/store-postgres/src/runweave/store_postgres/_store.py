@@ -16,7 +16,7 @@ from runweave.core.extend import new_id
 from runweave.core.store import Database, Group, GroupStore
 
 from ._connect import Connector, ConnectTimeout
-from ._locks import CHANNEL, NOW
+from ._locks import FIRST_MIGRATED, NOW, channel_of
 from ._pool import Pool
 from ._schema import migrate
 from ._transaction import Transaction
@@ -97,7 +97,7 @@ class PostgresStore(GroupStore):
         self._reached = True
         return server
 
-    async def watch(self, changed: Callable[[], None]) -> None:
+    async def watch(self, changed: Callable[[str | None], None]) -> None:
         """As `Notifying.watch`, on a connection of its own. Behind a pooler it returns at once."""
         lost, name = asyncio.Event(), f"The store {self._shown}"
         try:
@@ -108,8 +108,10 @@ class PostgresStore(GroupStore):
                 if connector.pooled:  # the notices would go to other clients
                     return
                 db.add_termination_listener(lambda _: lost.set())
-                await db.add_listener(CHANNEL, lambda *_: changed())
-                changed()
+                async with asyncio.timeout(self._timeout):
+                    channel = channel_of(await db.fetchval(FIRST_MIGRATED))
+                    await db.add_listener(channel, lambda *notice: changed(notice[-1] or None))
+                changed(None)
                 await lost.wait()
             finally:
                 db.terminate()
@@ -136,15 +138,17 @@ class _Server:
         self._clock = clock
         self._writer = new_id()
         self._commits = 0
+        self._channel = ""
 
     async def open(self, *, retry: bool) -> None:
         await self._run(
             self._for_reads, lambda db: migrate(db, self._connector.begin, self._name), retry=retry
         )
+        self._channel = channel_of((await self.fetch(FIRST_MIGRATED))[0][0])
 
     async def commit(self, group: Group) -> None:
         self._commits += 1
-        transaction = Transaction(group, self._writer, self._commits, self._clock)
+        transaction = Transaction(group, self._writer, self._commits, self._clock, self._channel)
         try:
             await self._run(self._for_commits, lambda db: transaction.run(db, self._connector))
         except RunweaveError as error:

@@ -17,8 +17,8 @@ import asyncpg
 from runweave.core import Clock
 from runweave.core.store import Group
 
-from ._connect import PLAN_AFRESH, Connector
-from ._locks import CHANNEL, NOW, lock, wakes_workers
+from ._connect import PLAN_AFRESH, Connector, quoted
+from ._locks import NOW, lock, notice_of
 from ._statement import STORED, statement_for
 
 # By SQLSTATE. With any other error, the server has answered that it stored nothing.
@@ -76,11 +76,14 @@ _WRITE = """
 class Transaction:
     """A group's commit, which may be tried again after any failure."""
 
-    def __init__(self, group: Group, writer: str, number: int, clock: Clock | None) -> None:
+    def __init__(
+        self, group: Group, writer: str, number: int, clock: Clock | None, channel: str
+    ) -> None:
         self._group = group
         self._writer = writer
         self._number = number
         self._clock = clock
+        self._channel = channel
         self._is_first_try = True
         self._statement_lost = False  # it holds no lock until it arrives, so it may yet be stored
         self._commit_sent = False
@@ -97,7 +100,9 @@ class Transaction:
             await self._run_whole(db, connector.begin)
 
     async def _run_at_once(self, db: asyncpg.Connection) -> bool:
-        statement = statement_for(self._group, self._writer, self._number, self._clock)
+        statement = statement_for(
+            self._group, self._writer, self._number, self._clock, self._channel
+        )
         if statement is None:
             return False
         self._statement_lost, (sql, arguments) = True, statement
@@ -125,7 +130,9 @@ class Transaction:
                 await self._delete(db)
                 await self._write(db)
                 self._commit_sent = True
-        await db.execute(f"NOTIFY {CHANNEL}; COMMIT" if wakes_workers(group) else "COMMIT")
+        notice = notice_of(group)
+        notify = "" if notice is None else f"NOTIFY {self._channel}, {quoted(notice)}; "
+        await db.execute(f"{notify}COMMIT")
 
     async def _delete(self, db: asyncpg.Connection) -> None:
         group = self._group

@@ -21,7 +21,6 @@ from .._storage.checksums import (
     require_format,
 )
 from .._storage.protocol import Append, Header, Store
-from .._storage.read_ahead import read_ahead
 from .._values.errors import parsing
 from .._values.json import JsonObject, load_entry
 from .control import control_stream
@@ -42,16 +41,15 @@ class Manifest:
 
     @classmethod
     async def load(
-        cls, store: Store, id: str, *, strict: bool = False, ahead: Sequence[str] = ()
+        cls, store: Store, id: str, *, strict: bool = False, found: dict[str, Header] | None = None
     ) -> Self:
         """Check an execution's headers against each other, and the last entry of its journal.
 
         Raises `CorruptData` if one is changed, or a stream is lost or cut back. Work whose
         checkpoints are all gone is rebuilt from its effects, so that raises only if `strict`.
-        The streams in `ahead` are about to be read, with the headers that `listed` gives.
+        A caller that has read the headers ahead gives them as `found`.
         """
         manifest = cls(id)
-        found = await read_ahead(store, ahead, id) if ahead else None
         headers = await store.headers(root=id) if found is None else list(found.values())
         for header in headers:
             chain = manifest._chains[header.stream] = Chain.of(header)

@@ -31,11 +31,13 @@ from .._records.erased import refuse_if_erased
 from .._records.events import Event
 from .._records.journal import Packer, run_stream
 from .._records.manifest import Manifest
+from .._records.snapshot import read_on_resume
 from .._records.summary import Summary
 from .._storage.checksums import encode_entry, read_stream, seal
 from .._storage.later import append_later
 from .._storage.lease import GRACE, HeldLease, Leasing
 from .._storage.protocol import Append, Store
+from .._storage.read_ahead import read_ahead
 from .._values.errors import (
     BudgetExceeded,
     Cancelled,
@@ -49,7 +51,7 @@ from .._values.errors import (
     StorageError,
     StoreError,
 )
-from .._values.ids import require_execution_id, segment
+from .._values.ids import require_execution_id
 from .._values.inbox import Wait, Waiting, earliest_deadline
 from .._values.json import JsonObject
 from .attribution import Attribution
@@ -183,9 +185,9 @@ class Execution:
         return self._summary.limits
 
     async def _restore(self, store: Store, budget: Budget | None) -> None:
-        ahead = [f"{kind}:{self.id}" for kind in ("run", "control", "effects")]
-        ahead.append(f"checkpoint:{segment(self.id)}")
-        manifest = self._manifest = await Manifest.load(store, self.id, ahead=ahead)
+        ahead = self._held.found or await read_ahead(store, read_on_resume(self.id), self.id)
+        manifest = self._manifest = await Manifest.load(store, self.id, found=ahead)
+        self._held.found = None
         header = manifest.listed(run_stream(self.id)) or await store.header(run_stream(self.id))
         self._began = self.clock.monotonic()
         if header is None:

@@ -22,7 +22,7 @@ from .._values.errors import InProgress, InvalidInput, LeaseLost, StoreError
 from .._values.frozen import frozen
 from .._values.thread import ThreadCall
 from .locked import require_key
-from .protocol import Lease, Store
+from .protocol import Header, Lease, Store
 
 GRACE = 5.0
 """How long clean-up may go on after cancellation, in seconds."""
@@ -51,13 +51,23 @@ class EarlyLeasing(Leasing):
     """`Leasing` whose lease can be asked for before the run opens, to share another's commit."""
 
     _taking: dict[str, asyncio.Task[Lease]] = field(default_factory=dict)
+    _found: dict[asyncio.Task[Lease], dict[str, Header]] = field(default_factory=dict)
 
     def ask(self, store: Store, name: str) -> None:
         """Begin to take a lease, for the first run that opens under that name."""
         self._taking[name] = asyncio.create_task(store.acquire(name, self.seconds))
 
+    def pass_on(self, name: str, found: dict[str, Header]) -> None:
+        """Spare that run the reading of its streams, which a write has just found unchanged.
+
+        That counts only if the lease was taken by then.
+        """
+        if (taking := self._taking[name]).done():
+            self._found[taking] = found
+
     async def give_back(self, store: Store) -> None:
         """Release a lease that no run has used."""
+        self._found.clear()
         while self._taking:
             await _give_back(store, self._taking.popitem()[1])
 
@@ -75,6 +85,8 @@ class HeldLease:
     """
 
     lease: Lease
+    found: dict[str, Header] | None = None
+    """The streams as they were when the lease was taken, if `EarlyLeasing` passed them on."""
 
     def __init__(
         self,
@@ -178,7 +190,12 @@ class HeldLease:
 
     async def _acquire(self) -> Lease:
         store, name, policy = self._store, self._name, self._policy
-        early = policy._taking.pop(name, None) if isinstance(policy, EarlyLeasing) else None
+        early = None
+        if isinstance(policy, EarlyLeasing) and (early := policy._taking.pop(name, None)):
+            found = policy._found.pop(early, None)
+            if early.done():
+                lease, self.found = early.result(), found
+                return lease
         taking = early or asyncio.create_task(store.acquire(name, policy.seconds))
         try:
             return await asyncio.shield(taking)

@@ -176,9 +176,10 @@ class Indexed(Protocol):
 class Notifying(Protocol):
     """An optional method of a store, by which a worker hears of work sooner than it would poll."""
 
-    async def watch(self, changed: Callable[[], None]) -> None:
+    async def watch(self, changed: Callable[[str | None], None]) -> None:
         """Call `changed` whenever a status turns into `unread`, or one that begins with `queued`.
 
-        It goes on until it is cancelled or fails, and returns if the store cannot watch. A call
-        too many or too few does no harm.
+        It is given the stream's name if only one did and the store knows which, or else None. This
+        goes on until it is cancelled or fails, and returns if the store cannot watch. A call too
+        many or too few does no harm.
         """

@@ -17,7 +17,9 @@ Invariants:
 """
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -25,12 +27,13 @@ from runweave.core import Budget, JsonObject, NotFound, Outcome, Store, get_exec
 from runweave.core.extend import (
     Chain,
     Control,
+    Snapshot,
     parsing,
     read_ahead,
     read_with_header,
     require_format,
 )
-from runweave.core.store import Append
+from runweave.core.store import Append, Header
 from runweave.effect import Inbox
 
 from .ending import Ending
@@ -61,6 +64,8 @@ class Job:
     """When it was submitted or woken, from which its timeout counts."""
     parked: str | None
     """The name of the question that parked it, while that may be open."""
+    snapshot: Snapshot | None = None
+    """Its execution's streams, if they were read with it."""
 
     def __init__(self, store: Store, id: str, chain: Chain, entries: list[JsonObject]) -> None:
         self.store, self.id, self._chain, self._entries = store, id, chain, entries
@@ -98,8 +103,20 @@ class Job:
     @classmethod
     async def find(cls, store: Store, id: str, *, is_likely: bool = False) -> Self | None:
         """Load a job, if there is one. If that `is_likely`, its entries are asked for at once."""
-        own, control = stream_of(id), f"control:{id}"
-        ahead = await read_ahead(store, [own, control]) if is_likely else None
+        ahead = await read_ahead(store, _streams_of(id)) if is_likely else None
+        return await cls._read(store, id, ahead)
+
+    @classmethod
+    async def find_to_resume(cls, store: Store, id: str) -> Self | None:
+        """As `find`, with a `snapshot` if the store can read that in the same query."""
+        snapshot = await Snapshot.read(store, id, [stream_of(id)])
+        if job := await cls._read(store, id, snapshot and snapshot.copies(_streams_of(id))):
+            job.snapshot = snapshot
+        return job
+
+    @classmethod
+    async def _read(cls, store: Store, id: str, ahead: dict[str, Header] | None) -> Self | None:
+        own, control = _streams_of(id)
         header, entries = await read_with_header(store, own, header=(ahead or {}).get(own))
         if header is None or not entries:
             return None
@@ -242,17 +259,26 @@ class Job:
 
         Raises `Conflict` if it has changed since it was loaded.
         """
-        job, append = _extended(self.store, self.id, self._chain, self._entries, list(entries))
-        await self.store.append([append, *along])
-        job.control, job.replied = self.control, self.replied
+        job = copy(self)
+        job._entries, job.snapshot = [*self._entries, *entries], None
+        for entry in entries:
+            job._apply(entry)
+        await self.store.append([job._seal(entries, restart=False), *along])
         job._is_unblocked = self._is_unblocked and job.ending == self.ending
         return job
+
+    def _seal(self, added: Sequence[JsonObject], *, restart: bool) -> Append:
+        """Give the write that stores the entries which it has just applied."""
+        chain, status = self._chain, self.index_status
+        append = Append(chain.stream, chain.length, added, kind=KIND, root=self.id, status=status)
+        self._chain = chain.seal(append, restart=restart)
+        return append
 
     async def with_input(self, submission: Submission) -> "Job":
         """Store its entries again with another input, and give the job. Then `drop_earlier`."""
         first = max(at for at, entry in enumerate(self._entries) if entry["t"] == "submitted")
         entries = [self._entries[first] | submission.to_json(), *self._entries[first + 1 :]]
-        job, append = _extended(self.store, self.id, self._chain, [], entries)
+        job, append = _restarted(self.store, self.id, self._chain, entries)
         await self.store.append([append])
         job.control, job.replied = self.control, self.replied
         return job
@@ -278,26 +304,29 @@ async def prepare(
     control = await Control.read(store, id)
     entry = _submitted(submission, len(control.entries), queued)
     if earlier is None:
-        return _extended(store, id, Chain(stream_of(id)), [], [entry])[1]
+        return _restarted(store, id, Chain(stream_of(id)), [entry])[1]
     entry["parked"] = earlier.parked
     if earlier.program == submission.program:
         entry["worker"] = earlier.worker
-    return _extended(store, id, earlier._chain, [], [entry])[1]
+    return _restarted(store, id, earlier._chain, [entry])[1]
 
 
 def prepare_new(store: Store, id: str, submission: Submission) -> tuple[Job, Append]:
     """As `prepare`, for an id that was generated just now. It also gives the job as it will be."""
-    return _extended(store, id, Chain(stream_of(id)), [], [_submitted(submission, 0, True)])
+    return _restarted(store, id, Chain(stream_of(id)), [_submitted(submission, 0, True)])
 
 
 def _submitted(submission: Submission, control: int, queued: bool) -> JsonObject:
     return {"t": "submitted", **submission.to_json(), "control": control, "queued": queued}
 
 
-def _extended(
-    store: Store, id: str, chain: Chain, stored: list[JsonObject], added: list[JsonObject]
+def _restarted(
+    store: Store, id: str, chain: Chain, entries: list[JsonObject]
 ) -> tuple[Job, Append]:
-    job = Job(store, id, chain, stored + added)
-    append = Append(chain.stream, chain.length, added, kind=KIND, root=id, status=job.index_status)
-    job._chain = chain.seal(append, restart=not stored)
-    return job, append
+    """Give a job that has only these entries, and the write that puts them at a chain's end."""
+    job = Job(store, id, chain, entries)
+    return job, job._seal(entries, restart=True)
+
+
+def _streams_of(id: str) -> tuple[str, str]:
+    return stream_of(id), f"control:{id}"

@@ -20,6 +20,8 @@ _SWEEP = 0.5
 _OFFER = 2.0
 """Seconds after which a job that an engine elsewhere has not started is offered again."""
 _FORGET = 30.0
+_MOST_NOTICES = 4
+"""With more messages than this to follow one by one, a look takes them together."""
 _REST = 9
 """A worker that has to list all jobs pauses this many times as long as that took."""
 
@@ -41,12 +43,34 @@ class Dispatcher:
         self._schedules = {schedule.name: -math.inf for schedule in runner.settings.schedules}
         self._swept = self._forgot = -math.inf
         self._changed = asyncio.Event()
+        self._messaged = asyncio.Queue[str]()
 
     def look_soon(self, new: Job | None = None) -> None:
         """Look at the store without waiting for the next poll. A job may be `new` this moment."""
         if new is not None:
             self._new.append(new)
         self._changed.set()
+
+    def notice(self, stream: str | None) -> None:
+        """Take a store's word that a stream, or some stream, needs a worker."""
+        kind, _, id = (stream or "").partition(":")
+        if kind == "control" and self._has_room() and self._messaged.qsize() < _MOST_NOTICES:
+            self._messaged.put_nowait(id)
+        else:
+            self.look_soon()
+
+    async def follow_notices(self, wake: Wake) -> None:
+        """Until cancelled, start each job that a notice names, with no look at the others."""
+        while True:
+            if (id := await self._messaged.get()) not in self._runner.busy:
+                with suppress(Exception):  # the look meets it too, and reports it
+                    job = await Job.find_to_resume(self._settings.store, id)
+                    if job and self._waits_for_us(job) and await self._start_at_once(wake, job):
+                        continue
+                self.look_soon()
+
+    def _waits_for_us(self, job: Job) -> bool:
+        return job.program in self._settings.programs and job.is_open and job.is_resting
 
     def claimed(self, id: str) -> None:
         self._offered.pop(id, None)
@@ -106,16 +130,21 @@ class Dispatcher:
             await self._review_offers()
         await self._offer(wake)
 
+    def _taken(self) -> set[str]:
+        return self._runner.busy | self._offered.keys()
+
+    def _has_room(self) -> bool:
+        """Say whether a job could start here now, and pass none that is queued."""
+        is_idle = self._is_embedded and not self._picker.has_backlog
+        return is_idle and len(self._taken()) < self._settings.concurrency
+
     async def _start_at_once(self, wake: Wake, job: Job) -> bool:
         """Start a job that is new or has been sent a message, unless it must queue."""
         settings, row = self._settings, Row(job.id, job.index_status, job.length)
-        taken = self._runner.busy | self._offered.keys()
         if (
-            not self._is_embedded
-            or self._picker.has_backlog
-            or len(taken) >= settings.concurrency
+            not self._has_room()
             or settings._limits_of(job.program)
-            or job.id in taken
+            or job.id in self._taken()
             or row in self._resting
             or not job.is_due(settings.clock.time())
         ):
@@ -146,7 +175,7 @@ class Dispatcher:
     async def _offer(self, wake: Wake) -> None:
         now = time.monotonic()
         self._resting = {row: until for row, until in self._resting.items() if until > now}
-        taken = self._runner.busy | self._offered.keys()
+        taken = self._taken()
         places = self._settings.concurrency - len(taken)
 
         def is_free(row: Row) -> bool:
@@ -157,6 +186,9 @@ class Dispatcher:
         offered = [row for row, _ in self._offered.values() if row.status.startswith("queued")]
         index = Index(self._settings.store)
         rows += await self._picker.pick(index, places - len(rows), offered, is_free)
+        if rows:  # a notice may have started others meanwhile
+            taken = self._taken()
+            rows = list(filter(is_free, rows))[: max(self._settings.concurrency - len(taken), 0)]
         self._offered |= {row.id: (row, now) for row in rows}
         offers = (wake(row.program, row.id) for row in rows)
         for result in await asyncio.gather(*offers, return_exceptions=True):

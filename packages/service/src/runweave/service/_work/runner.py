@@ -107,9 +107,9 @@ class Runner:
         started = {"t": "started", "worker": self.id, "time": settings.clock.time()}
         limits = settings._limits_of(job.program)
         if not limits or job.worker is not None or job.is_cancelled:  # a takeover has its place
-            if settings.programs[job.program].keeps_policies:
-                leasing.ask(store, job.id)  # which shares the claim's commit
-            return await job.add(started)
+            if not settings.programs[job.program].keeps_policies:
+                return await job.add(started)
+            return await _claim_with_lease(job, started, leasing)
         async with self._claiming:
             now = settings.clock.time()
             rooms = [await limit.room(store, now, 1) for limit in limits]
@@ -203,3 +203,14 @@ class Runner:
         """Hand on the runs under way now."""
         for attempt in self._attempts:
             attempt.interrupt()
+
+
+async def _claim_with_lease(job: Job, started: JsonObject, leasing: EarlyLeasing) -> Job:
+    """Store a claim, take the run's lease and check any snapshot of the run, in one commit."""
+    leasing.ask(job.store, job.id)
+    if (snapshot := job.snapshot) is None or not (checks := snapshot.checks()):
+        return await job.add(started)
+    await asyncio.sleep(0)  # so that the lease is taken before the checks are made
+    job = await job.add(started, along=checks)
+    leasing.pass_on(job.id, snapshot.headers)
+    return job

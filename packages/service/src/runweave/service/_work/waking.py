@@ -52,6 +52,8 @@ class Waker:
             if job is not None and job.is_open and job.program not in self._settings.programs:
                 self._ignored.add((header.stream, header.length))
                 return
+            if id in self._runner.busy:  # a notice was quicker
+                return
             is_waiting = job is not None and job.is_open and job.is_resting
             if job is not None and is_waiting and await start(job):
                 return

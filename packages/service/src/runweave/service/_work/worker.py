@@ -51,7 +51,8 @@ async def working(
         )
         stack.callback(_stop, runner)
         await stack.enter_async_context(_background(dispatcher.run(wake)))
-        await stack.enter_async_context(_background(_watch(settings, dispatcher.look_soon)))
+        await stack.enter_async_context(_background(dispatcher.follow_notices(wake)))
+        await stack.enter_async_context(_background(_watch(settings, dispatcher.notice)))
         yield dispatcher.look_soon
     finally:
         with anyio.CancelScope(shield=True):  # a cancelled block hands its runs on too
@@ -100,7 +101,7 @@ class _Presence:
                 await self._settings.store.delete([lease_of(self._id)])
 
 
-async def _watch(settings: Settings, changed: Callable[[], None]) -> None:
+async def _watch(settings: Settings, changed: Callable[[str | None], None]) -> None:
     """Listen to a store that can say when there is work. Polling goes on behind it."""
     while (watch := getattr(settings.store, "watch", None)) is not None:
         with suppress(StoreError):
