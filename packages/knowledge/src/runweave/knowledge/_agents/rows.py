@@ -6,7 +6,7 @@ other are a list, as in "Paris and Rome allow 180 and 150", whose members are pa
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 from .._ranking.fts import texts_with
@@ -36,7 +36,9 @@ def rows_named(sentences: Sequence[str], table: Table) -> list[set[int]]:
     for mention in _mentions(sentences, table):
         if mention.column == 0:
             named[mention.sentence] |= mention.rows
-    return [*accumulate(named, lambda earlier, own: own or earlier)]
+    for at in range(1, len(named)):
+        named[at] = named[at] or named[at - 1]
+    return named
 
 
 def _mentions(sentences: Sequence[str], table: Table) -> list[_Mention]:
