@@ -53,9 +53,11 @@ if TYPE_CHECKING:
     from ._run.idle import idle_execution
     from ._storage.encrypted import is_encrypted
     from ._storage.listing import oldest_first
+    from ._values.bearer import bearer_token, token_lookup
 
 import_late(
     __name__,
+    "._values.bearer",
     "._run.entrypoint",
     "._run.early",
     "._run.idle",
@@ -73,13 +75,13 @@ __all__ = [
     "Control", "EarlyLeasing", "EarlyStart", "EffectId", "Entrypoint", "Execution", "Fact",
     "Handover", "HeldLease", "History", "InvocationId", "Log", "Manifest", "Meter", "Reservation",
     "RowReader", "RunId", "Send", "Snapshot", "Spent", "ThreadCall", "adjust_roots",
-    "adjust_stray_roots", "block_on", "canonical_json", "clock_of", "copy_json",
+    "adjust_stray_roots", "bearer_token", "block_on", "canonical_json", "clock_of", "copy_json",
     "count_before_deleting", "dump_exact_json", "dump_json", "error_kind", "exit_as_error",
     "find_labelled", "frozen", "has_backlog", "has_other_value", "idle_execution", "import_late",
     "is_encrypted", "is_index", "is_observed", "label_execution", "label_new_execution",
     "label_stream", "load_exact_json", "mark_erased", "new_id", "oldest_first", "open_early",
     "parsing", "peek_totals", "read_ahead", "read_spending", "read_stream", "read_with_header",
     "redact", "require_count", "require_format", "require_key", "require_labels", "seal", "segment",
-    "send_control", "settle_spending", "signature_of", "unlabelled_kinds", "unsegment",
-    "unwrap_lone_error", "update_totals",
+    "send_control", "settle_spending", "signature_of", "token_lookup", "unlabelled_kinds",
+    "unsegment", "unwrap_lone_error", "update_totals",
 ]  # fmt: skip

@@ -1,6 +1,5 @@
 """`App`: the ASGI application, and the one path by which a request reaches a route."""
 
-import hashlib
 import inspect
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -16,6 +15,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from runweave.core import InvalidInput
+from runweave.core.extend import bearer_token, token_lookup
 from runweave.service import Service
 
 from ._access.access import Access, Directory
@@ -91,17 +91,12 @@ class App(Starlette):
 
 def bearer_tokens(callers: Mapping[str, Caller]) -> Authenticate:
     """Make an `authenticate` that knows each caller by `Authorization: Bearer TOKEN`."""
-
-    def hashed(token: str) -> bytes:  # so that the time of a look-up says nothing of a token
-        return hashlib.sha256(token.encode()).digest()
-
     if not all(t and t.isascii() and t.isprintable() and " " not in t for t in callers):
         raise InvalidInput("A bearer token is ASCII text with no spaces, and is not empty.")
-    known = {hashed(token): caller for token, caller in callers.items()}
+    caller_of = token_lookup(callers)
 
     async def authenticate(request: Request) -> Caller | None:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        return known.get(hashed(token.strip())) if scheme.lower() == "bearer" else None
+        return caller_of(bearer_token(request.headers.get("authorization", "")))
 
     return authenticate
 

@@ -1,7 +1,5 @@
 """Serving over Streamable HTTP: authentication, host checks and the listening socket."""
 
-import hashlib
-import hmac
 import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -22,7 +20,7 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from runweave.core import InvalidInput
-from runweave.core.extend import unwrap_lone_error
+from runweave.core.extend import bearer_token, token_lookup, unwrap_lone_error
 
 from .._protocol.errors import McpTransportError
 from .sessions import SESSION, Session, SessionEvents
@@ -81,12 +79,10 @@ def _static(tokens: Iterable[str]) -> Verifier:
     tokens = list(tokens)
     if not tokens or not all(token and token == token.strip() for token in tokens):
         raise InvalidInput("Give at least one token, and none that is blank or has outer spaces.")
-    digests = [hashlib.sha256(token.encode()).digest() for token in tokens]
+    owner_of = token_lookup({token: f"token-{tokens.index(token) + 1}" for token in tokens})
 
     async def verify(token: str) -> str | None:
-        given = hashlib.sha256(token.encode()).digest()
-        owners = [n for n, known in enumerate(digests) if hmac.compare_digest(given, known)]
-        return f"token-{owners[0] + 1}" if owners else None
+        return owner_of(token)
 
     return verify
 
@@ -156,9 +152,9 @@ class _Endpoint:
     async def _admit(self, request: Request) -> Response | None:
         if self._verify is None:
             return None
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        token = bearer_token(request.headers.get("authorization", ""))
         try:
-            owner = await self._verify(token) if token and scheme.lower() == "bearer" else None
+            owner = await self._verify(token) if token else None
         except Exception as error:
             logger.error("The token check raised %s.", type(error).__name__)
             return PlainTextResponse("The token could not be checked", 503)
