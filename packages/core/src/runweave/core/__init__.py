@@ -82,13 +82,15 @@ if TYPE_CHECKING:
     )
     from ._records.verify import Damage, Verification, verify_store
     from ._storage.encrypted import EncryptedStore
-    from ._storage.group_commit import Database, Group, GroupStore
+    from ._storage.group import Database, Group
+    from ._storage.group_commit import GroupStore
     from ._storage.key_ring import new_key
     from ._storage.memory import MemoryStore
 
 import_late(
     __name__,
     "._storage.memory",
+    "._storage.group",
     "._storage.group_commit",
     "._storage.encrypted",
     "._storage.key_ring",

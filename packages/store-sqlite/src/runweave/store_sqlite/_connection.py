@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
@@ -51,13 +51,9 @@ def _code(error: BaseException | None) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def is_stale(error: StorageError) -> bool:
-    """Say whether another connection changed a row after a commit had read it."""
-    return str(error.__cause__) == STALE
-
-
-def is_locked(error: StorageError) -> bool:
-    return _code(error.__cause__) == sqlite3.SQLITE_BUSY
+def may_pass(error: BaseException | None, *, closing: bool) -> bool:
+    """Say whether SQLite's error comes from a row that has just changed, or a lock to wait for."""
+    return str(error) == STALE or (_code(error) == sqlite3.SQLITE_BUSY and not closing)
 
 
 def _translate(error: Exception, path: Path) -> RunweaveError:
@@ -76,7 +72,8 @@ def _translate(error: Exception, path: Path) -> RunweaveError:
     return StorageError(f"{store} failed: {error}. Check it with `PRAGMA integrity_check`.")
 
 
-_Job = tuple[Callable[[], Any], asyncio.Future[Any]]
+_Then = Callable[[Any, BaseException | None], None]
+_Job = tuple[Callable[[], Any], Path, asyncio.AbstractEventLoop, _Then]
 
 
 class Connection:
@@ -114,6 +111,10 @@ class Connection:
         """Call `work` on the thread. Cancelling the wait does not stop it."""
         return self._call(lambda: work(self._db))
 
+    def start(self, work: Callable[[sqlite3.Connection], object], then: _Then) -> None:
+        """Call `work` on the thread, and `then` on this event loop with its result and error."""
+        self._start(partial(work, self._db), then)
+
     def execute(self, sql: str, *args: object) -> asyncio.Future[list[Any]]:
         return self._call(lambda: self._db.execute(sql, args).fetchall())
 
@@ -121,18 +122,14 @@ class Connection:
         await self._call(lambda: self._db.executescript(sql).close())
 
     def _call(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        def translated() -> T:
-            try:
-                return work()
-            except (sqlite3.Error, UnicodeError, OverflowError) as error:
-                # Python's own errors, which have no code, quote the data.
-                raise _translate(error, self._path) from (error if _code(error) else None)
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._start(work, partial(_settle, done))
+        return done
 
+    def _start(self, work: Callable[[], object], then: _Then) -> None:
         if not self._is_open:
             raise StorageError(f"The store {self._path} was closed while in use.")
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put((translated, done))
-        return done
+        self._jobs.put((work, self._path, asyncio.get_running_loop(), then))
 
     async def close(self) -> None:
         closed = self._call(self._db.close)
@@ -147,14 +144,20 @@ def _serve(jobs: SimpleQueue[_Job | None]) -> None:
         del job  # or it would keep its result, and its connection, until the next one
 
 
-def _do(work: Callable[[], Any], done: asyncio.Future[Any]) -> None:
-    result = failure = None
+def _do(work: Callable[[], Any], path: Path, loop: asyncio.AbstractEventLoop, then: _Then) -> None:
+    result = None
+    failure: BaseException | None = None
     try:
         result = work()
+    except (sqlite3.Error, UnicodeError, OverflowError) as error:
+        failure = _translate(error, path)
+        failure.__cause__ = error if _code(error) else None  # Python's own errors quote the data
     except BaseException as error:
         failure = error
-    with suppress(RuntimeError):  # the loop has closed, so nothing awaits this
-        done.get_loop().call_soon_threadsafe(_settle, done, result, failure)
+    try:
+        loop.call_soon_threadsafe(then, result, failure)
+    except RuntimeError:  # the loop has closed, so nothing awaits this
+        return
 
 
 def _settle(done: asyncio.Future[Any], result: object, failure: BaseException | None) -> None:

@@ -2,18 +2,20 @@
 
 import asyncio
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runweave.core import SYSTEM_CLOCK, Clock, InvalidInput, StorageError, StoreError
+from runweave.core import SYSTEM_CLOCK, Clock, InvalidInput, StorageError
 from runweave.core.store import Database, Group, GroupStore
 
 from ._commit import SET_UP, Committer
-from ._connection import Connection, damaged, is_locked, is_stale
+from ._connection import Connection, damaged, may_pass
 from ._owners import Owners
 from ._schema import migrate, pending
 
@@ -21,6 +23,7 @@ T = TypeVar("T")
 
 _WAL_LIMIT = 8 * 2**20
 _WAL_CHECK_EVERY = 32
+_PAUSE = 0.001  # between tries, since SQLite gives up at once where waiting could deadlock
 _creating = threading.Lock()
 
 
@@ -88,20 +91,50 @@ class _File:
             stack.pop_all()
 
     async def commit(self, group: Group) -> None:
-        if group.lease_names and not self._joined:
+        await self._writer.run(partial(self._commit, group))
+
+    def _commit_later(
+        self, form: Callable[[], Group | None], done: Callable[[BaseException | None], None]
+    ) -> None:
+        """Commit the group that `form` gives once the caller waits, and then call `done`."""
+        asyncio.get_running_loop().call_soon(self._hand_over, form, done)
+
+    def _hand_over(
+        self, form: Callable[[], Group | None], done: Callable[[BaseException | None], None]
+    ) -> None:
+        try:
+            if (group := form()) is not None:
+                self._writer.start(partial(self._commit, group), lambda _, error: done(error))
+                return
+        except BaseException as error:
+            done(error)
+            if not isinstance(error, Exception):
+                raise
+        else:
+            done(None)
+
+    def _commit(self, group: Group, db: sqlite3.Connection) -> None:
+        """Store a group, on the writer's thread."""
+        if not self._joined and group.lease_names:
             self._joined = True
             self._owners.join()
             for owner in self._owners.dead():
-                with suppress(StoreError):  # its file stays, and still shows that it is dead
-                    await self._end_leases(owner)
-        await self._retry_if_locked(
-            lambda: self._writer.run(lambda db: self._committer.commit(db, group))
-        )
+                self._end_leases(owner, db)
+        deadline = time.monotonic() + self._timeout
+        while True:
+            last = time.monotonic() >= deadline
+            try:
+                self._committer.commit(db, group)
+                break
+            except sqlite3.Error as error:
+                if last or not may_pass(error, closing=self.closing):
+                    raise
+            time.sleep(_PAUSE)
         self._commits += 1
         if self._commits % _WAL_CHECK_EVERY == 0 and _size(f"{self._path}-wal") > _WAL_LIMIT:
             # SQLite rewinds the log only in a pause, which busy processes never leave it.
-            with suppress(StoreError):
-                await self._writer.execute("PRAGMA wal_checkpoint(RESTART)")
+            with suppress(sqlite3.Error):
+                db.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
     async def fetch(self, sql: str, *args: object) -> Sequence[Any]:
         return await self._retry_if_locked(lambda: self._reader.execute(sql, *args))
@@ -134,8 +167,7 @@ class _File:
             stack.push_async_callback(self._writer.close)
             await self._reader.close()
             if me := self._owners.me:
-                with suppress(StoreError):  # the file stays unlocked, which ends them too
-                    await self._end_leases(me)
+                await self._writer.run(partial(self._end_leases, me))
 
     async def _retry_if_locked(self, work: Callable[[], Awaitable[T]]) -> T:
         deadline = time.monotonic() + self._timeout
@@ -144,10 +176,9 @@ class _File:
             try:
                 return await work()
             except StorageError as error:
-                transient = is_stale(error) or (is_locked(error) and not self.closing)
-                if last or not transient:
+                if last or not may_pass(error.__cause__, closing=self.closing):
                     raise
-            await asyncio.sleep(0.001)  # SQLite gives up at once where waiting could deadlock
+            await asyncio.sleep(_PAUSE)
 
     async def _prepare(self) -> None:
         db = self._writer
@@ -163,12 +194,13 @@ class _File:
         for name in migrations:
             await migrate(db, self._path, name)
 
-    async def _end_leases(self, owner: str) -> None:
+    def _end_leases(self, owner: str, db: sqlite3.Connection) -> None:
         """End the leases of an owner that has died or is closing, and remove its lock file."""
-        if await self._writer.execute("SELECT 1 FROM runweave_leases WHERE owner = ?", owner):
-            ending = "UPDATE runweave_leases SET until = 0, owner = NULL WHERE owner = ?"
-            await self._writer.execute(ending, owner)
-        self._owners.forget(owner)
+        with suppress(sqlite3.Error):  # the file stays, unlocked, which ends them too
+            if db.execute("SELECT 1 FROM runweave_leases WHERE owner = ?", [owner]).fetchall():
+                ending = "UPDATE runweave_leases SET until = 0, owner = NULL WHERE owner = ?"
+                db.execute(ending, [owner])
+            self._owners.forget(owner)
 
 
 def _create(path: Path) -> None:

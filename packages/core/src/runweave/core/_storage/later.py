@@ -1,7 +1,8 @@
 """An append that its caller does not await, so that no cancellation can leave its end unknown."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from .protocol import Append, Lease, Store
 
@@ -21,15 +22,29 @@ def append_later(store: Store, take: Take, lease: Lease, done: Done) -> None:
     # Of its class, since a wrapper that passes on what it does not know may change the entries.
     enqueue = getattr(type(store), "_append_later", None)
     if enqueue is None or not enqueue(store, take, lease, done):
-        _TASKS.add(task := asyncio.create_task(_append(store, take, lease, done)))
-        task.add_done_callback(_TASKS.discard)
+        in_task(partial(_append, store, take, lease), done)
 
 
-async def _append(store: Store, take: Take, lease: Lease, done: Done) -> None:
-    try:
-        if (appends := take()) is not None:
-            await store.append(appends, lease=lease)
-    except BaseException as error:
-        done(error)
-    else:
-        done(None)
+async def _append(store: Store, take: Take, lease: Lease) -> None:
+    if (appends := take()) is not None:
+        await store.append(appends, lease=lease)
+
+
+def in_task(work: Callable[[], Awaitable[None]], done: Done) -> None:
+    """Do some work in a task of its own, and call `done` in the same step in which it ends."""
+
+    async def run() -> None:
+        try:
+            await work()
+        except BaseException as error:
+            done(error)
+        else:
+            done(None)
+
+    def forget(task: asyncio.Task[None]) -> None:
+        _TASKS.discard(task)
+        if task.cancelled():  # before it began
+            done(asyncio.CancelledError())
+
+    _TASKS.add(task := asyncio.create_task(run()))
+    task.add_done_callback(forget)

@@ -1,0 +1,70 @@
+"""Writes that share a transaction end as they would have one after another."""
+
+import asyncio
+import random
+from dataclasses import replace
+
+import pytest
+
+from runweave.core import Append, Header, MemoryStore, StoreError
+from runweave.store_sqlite import SqliteStore
+from runweave.testkit import ManualClock
+
+pytestmark = pytest.mark.contract("K76", "K85")
+
+STREAMS, LEASES = ["a", "b", "c"], ["x", "y"]
+ORIGINAL = Header("old", None, None, None, {}, 3, 3, 5.0, 7.0, 1)
+
+
+def any_write(chance, lengths):
+    """Give a call, as a function of a store and the leases that it has given."""
+    name, lease = chance.choice(STREAMS), chance.choice([None, None, *LEASES])
+    length, upto = chance.choice([0, lengths.get(name, 0)]), chance.choice([None, None, 0, 2, 99])
+    entries = [{"n": chance.random()} for _ in range(chance.choice([0, 1, 1, 2, 70]))]
+    header = {
+        "kind": chance.choice([None, "k"]),
+        "status": chance.choice([None, "open", "shut"]),
+        "summary": chance.choice([None, {"n": chance.random()}]),
+        "copy_of": chance.choice([None, None, ORIGINAL]),
+    }
+    method = chance.choice(["append"] * 4 + ["delete", "acquire", "renew", "release"])
+    if method == "append":
+        lengths[name] = length + len(entries)
+
+    async def write(store, held):
+        if method == "append":
+            await store.append([Append(name, length, entries, **header)], lease=held.get(lease))
+        elif method == "delete":
+            await store.delete([name], upto=upto, lease=held.get(lease))
+        elif method == "acquire":
+            return await store.acquire(lease or "x", 2)
+        elif lease in held:
+            await (store.renew(held[lease], 3) if method == "renew" else store.release(held[lease]))
+        return None
+
+    return write
+
+
+async def outcomes(store, held, writes):
+    given = dict(held)
+    ends = await asyncio.gather(*(w(store, given) for w in writes), return_exceptions=True)
+    held.update({end.name: end for end in ends if end and not isinstance(end, StoreError)})
+    headers = [replace(header, position=0) for header in await store.headers()]
+    entries = [await store.read(name) for name in STREAMS]
+    return (
+        [type(end) for end in ends],
+        headers,
+        entries,
+        [await store.leased_until(n) for n in LEASES],
+    )
+
+
+async def test_any_group_ends_as_its_writes_do_in_memory(path):
+    chance, clock, ours, theirs = random.Random(1), ManualClock(), {}, {}
+    memory = MemoryStore(clock=clock)
+    async with SqliteStore(path, clock=clock) as store:
+        for _ in range(200):
+            lengths = {header.stream: header.length for header in await memory.headers()}
+            writes = [any_write(chance, lengths) for _ in range(chance.choice([1, 2, 3, 8]))]
+            assert await outcomes(store, ours, writes) == await outcomes(memory, theirs, writes)
+            clock.advance(1)
