@@ -25,7 +25,7 @@ from .._values.errors import NotFound, parsing
 from .._values.failure import Failure
 from .._values.json import JsonObject
 from .events import Event
-from .templates import WIDEST, FlatRowWriter, RowReader
+from .templates import WIDEST, RowReader, RowWriter
 
 _MOST_SHAPES = 1000
 _RUN_OF = attrgetter("run_id")
@@ -46,7 +46,7 @@ class Packer:
         self._root: str | None = None
         self._time: int | None = None
         self._shapes: dict[tuple[str, ...], int] = {}
-        self._writer = FlatRowWriter[_Layout]()
+        self._writer = RowWriter()
 
     def pack(
         self, events: Sequence[Event], time: int, usage: JsonObject, fields: JsonObject

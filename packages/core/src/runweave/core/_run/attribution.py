@@ -1,6 +1,7 @@
 """Records whose an execution is, and what it spends: its index, its share and its totals."""
 
 from collections.abc import Container
+from functools import partial
 from typing import TYPE_CHECKING
 
 from .._limits.budget import Amounts, Usage
@@ -23,7 +24,6 @@ class Attribution:
     def __init__(self, id: str, marks: Marks, meter: Meter, clock: Clock) -> None:
         self.marks = marks
         self._id, self._meter, self._clock = id, meter, clock
-        self._summary = Summary()
         self._allowance: Allowance | None = None
         self._appends: list[Append] = []
         self._parent: Attribution | None = None
@@ -32,7 +32,6 @@ class Attribution:
     def restore(self, summary: Summary) -> None:
         """Take on the stored marks, and count the calls that a dead owner had in flight."""
         self.marks = Marks(summary.account, summary.labels).joined(self.marks, self._id)
-        self._summary = summary
         if summary.reserved.tokens or summary.reserved.cost:
             summary.add_lost_calls()
 
@@ -45,9 +44,9 @@ class Attribution:
         """Begin to count spending, and take a share of the account unless a parent has one."""
         from .._records.totals import mark_uncounted  # late, as only a stored run needs it
 
-        self._summary, account = summary, self.marks.account
+        account = self.marks.account
         summary.account, summary.labels = account, self.marks.labels
-        self._meter._on_spend = self._note_spending
+        self._meter._on_spend = partial(_note_spending, summary, self._clock)
         self._appends.append(mark_uncounted(self._id))
         self._parent = parent
         if parent is not None:
@@ -74,9 +73,6 @@ class Attribution:
             return _NOTHING
         return sum((meter.reserved for meter in self._spawned), _NOTHING)
 
-    def _note_spending(self, amounts: Amounts, model: str | None) -> None:
-        self._summary.add_spending(Usage._of(amounts), self._clock.time(), model)
-
     def take_appends(self) -> list[Append]:
         """Give the writes for a commit, which are outside the manifest. Hold the meter's lock."""
         appends, self._appends = self._appends, []
@@ -92,3 +88,7 @@ class Attribution:
                 self._parent._spawned.discard(self._meter)
         if self._allowance is not None:
             await self._allowance.close()
+
+
+def _note_spending(summary: Summary, clock: Clock, amounts: Amounts, model: str | None) -> None:
+    summary.add_spending(Usage._of(amounts), clock.time(), model)

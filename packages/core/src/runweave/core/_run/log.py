@@ -60,7 +60,7 @@ class Log:
             if not self._rows:
                 self.length, self._rows_at = self.length + 1, execution._commits
             self._writer = self._writer or RowWriter()
-            self._rows += self._writer.rows(record, like)
+            self._rows += self._writer.rows((like, *record), record)
             execution._mark_dirty(self, False)
 
     def _end_rows(self) -> None:

@@ -12,9 +12,9 @@ Entries of format 1 have no checksum. They may come before a stream's chain, and
 
 import json
 import zlib
+from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from json.encoder import encode_basestring_ascii
 from typing import Self
 
 from .._values.errors import CorruptData, InvalidPayload
@@ -27,9 +27,10 @@ FORMAT = 2
 ROWS = "#rows"
 """The key of an entry that holds rows (see `templates`). It is of format 2, and stores no `v`."""
 _ENTRY_CRC, _HEADER_CRC, _CHAIN = "#", "#crc", "#chain"
-# The standard library's, since another encoder's next release may write a float differently.
-_CANONICAL = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
+# The standard library's, since another encoder's next release may write a float differently. It is
+# what `json.dumps(value, sort_keys=True, separators=(",", ":"))` would set up for each value.
+_CANONICAL = make_encoder(
+    None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", True, False, False
 )
 _RESTORE = "Restore the store from a backup; `runweave verify` lists all that is damaged."
 
@@ -41,7 +42,7 @@ def encode_entry(entry: JsonObject) -> Encoded:
     """Encode an entry, which must be JSON of format 2, for `Chain.extend`."""
     text = dump_json(entry)
     # Two halves of a character read back as one, which may be sorted elsewhere.
-    return text, _CANONICAL.encode(load_entry(text) if "\\ud" in text else entry)
+    return text, "".join(_CANONICAL(load_entry(text) if "\\ud" in text else entry, 0))
 
 
 def encode_rows(append: Append) -> list[Encoded]:
@@ -249,7 +250,8 @@ def _version(entry: JsonObject) -> object:
 
 
 def _checksum(value: object) -> str:
-    return f"{zlib.crc32(_CANONICAL.encode(value).encode()):08x}"
+    canonical = "".join(_CANONICAL(value, 0))
+    return f"{zlib.crc32(canonical.encode()):08x}"
 
 
 def _has_checksum(value: object, wanted: object) -> bool:
