@@ -199,3 +199,17 @@ async def test_runs_that_signals_wake_together_keep_to_the_workers_places(backen
         await asyncio.gather(*(send_signal(store, handle.id, "go") for handle in handles))
         await asyncio.gather(*(handle.result() for handle in handles))
     assert (len(most), max(most) <= 2) == (5, True)
+
+
+@pytest.mark.contract("S17")
+async def test_each_programs_sleep_ends_among_programs_that_have_none(tmp_path):
+    clock, store = ManualClock(), SqliteStore(tmp_path / "runs.db")
+    sleeping = {"a": 900, "b": 60, "b c": 60, "d": 900, "f": 60}
+    async with Service(store, dict.fromkeys(sleeping, nap), clock=clock) as service:
+        for name, seconds in sleeping.items():
+            await (await service.start(name, seconds, id=name)).idle()
+    clock.advance(61)
+    ours = dict.fromkeys(["0", "b", "b c", "c", "e", "f", "g"], nap)
+    async with Service(store, ours, clock=clock) as service, asyncio.timeout(30):
+        for id in ("b", "b c", "f"):
+            assert (await service.handle(id).result()).output == "awake"

@@ -12,6 +12,7 @@ which such a store encrypts. So only the store knows in which order they come.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
@@ -94,6 +95,16 @@ class Index:
         """List the jobs that are queued, running, sleeping or unpaid."""
         prefix = prefix_of(state, program)
         return await self.between(prefix, end_of(prefix), limit)
+
+    async def firsts(self, state: str, programs: Iterable[str]) -> list[Row]:
+        """Give the first job in a state of each program, without a query for each that has none."""
+        found, end = [], end_of(prefix_of(state))
+        prefixes = sorted(prefix_of(state, program) for program in programs)
+        while prefixes and (rows := await self.between(prefixes[0], end, 1)):
+            status = rows[0].status
+            found += [rows[0] for prefix in prefixes if status.startswith(prefix)]
+            prefixes = [prefix for prefix in prefixes if prefix > status]
+        return found
 
     async def due(self, program: str, now: float, limit: int) -> list[Row]:
         """List the sleeping jobs whose times have come, earliest first."""

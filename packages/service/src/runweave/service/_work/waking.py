@@ -75,10 +75,10 @@ class Waker:
         if not is_sweep and now < self._next_timer:
             return
         self._next_timer = math.inf
-        for program in self._settings.programs:
-            rows = await index.rows("sleeping", program, 1)
-            if rows and rows[0].time <= now:
-                rows = await index.due(program, now, _BATCH + len(self._ignored))
+        for first in await index.firsts("sleeping", self._settings.programs):
+            rows = [first]
+            if first.time <= now:
+                rows = await index.due(first.program, now, _BATCH + len(self._ignored))
                 await self._wake_due(rows, now)
             self.expect(rows[0].time if rows else math.inf)  # a past time means: look again
 
@@ -122,11 +122,11 @@ class Waker:
         """List the claimed jobs that nobody is running."""
         runner, found = self._runner, []
         alive = {runner.id: False}
-        for program in self._settings.programs:
-            for row in await index.rows("running", program):
+        for row in await index.rows("running"):
+            if row.id not in runner.busy and row.program in self._settings.programs:
                 if row.worker not in alive:
                     alive[row.worker] = await is_alive(self._store, row.worker)
-                if not alive[row.worker] and row.id not in runner.busy:
+                if not alive[row.worker]:
                     found.append(row)
         return found
 
