@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 import uuid
 from typing import get_type_hints
 
@@ -60,6 +61,16 @@ async def test_ids_are_unique_time_ordered_uuid7s():
     assert {uuid.UUID(id).version for id in [*ids, *events, run.id, run.execution.id]} == {7}
     assert Run(id="ticket-77").execution.id == "ticket-77"
     assert len({RunId, get_type_hints(Event.id.fget)["return"], EffectId, InvocationId, str}) == 5
+
+
+def test_ids_stay_in_order_and_well_formed_while_the_clock_stands_still(monkeypatch):
+    now = time.time_ns()
+    monkeypatch.setattr(time, "time_ns", lambda: now)
+    ids = [new_id() for _ in range(5000)]  # more than one millisecond has room for
+
+    assert ids == sorted(set(ids)) == [str(uuid.UUID(id)) for id in ids]
+    assert {(uuid.UUID(id).version, uuid.UUID(id).variant) for id in ids} == {(7, uuid.RFC_4122)}
+    assert 0 <= (uuid.UUID(ids[-1]).int >> 80) - now // 1_000_000 < 10
 
 
 @pytest.mark.parametrize("id", ["", " ", "a\nb", "x" * 257, 7])

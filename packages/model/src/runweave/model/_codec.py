@@ -41,6 +41,7 @@ _PARTS: dict[str, type[Part]] = {
     "citation": Citation,
     "opaque": Opaque,
 }
+_UNTAGGED = (None, None, None)
 _TAGS = {kind: tag for tag, kind in _PARTS.items()}
 _NOT_STRINGS = {"extra": dict, "value": dict, "redacted": bool, "is_error": bool, "content": tuple}
 
@@ -72,9 +73,9 @@ def changed_fields(value: Any, start: JsonObject | None = None) -> JsonObject:
 def parts_to_json(parts: Iterable[Part]) -> list[str | JsonObject]:
     items: list[str | JsonObject] = []
     for part in parts:
-        if type(part) is Text and part.provider is part.signature is part.extra is None:
+        if type(part) is Text and (part.provider, part.signature, part.extra) == _UNTAGGED:
             items.append(part.text)
-        elif type(part) is ToolCall and part.provider is part.signature is part.extra is None:
+        elif type(part) is ToolCall and (part.provider, part.signature, part.extra) == _UNTAGGED:
             items.append(data := {"type": "tool_call", "id": part.id, "name": part.name})
             if part.raw_arguments != "":
                 data["raw_arguments"] = part.raw_arguments

@@ -18,9 +18,11 @@ InvocationId = NewType("InvocationId", str)
 
 _lock = threading.Lock()
 _last_tick = 0
-_random: list[str] = []  # read many at a time, since asking the system is most of an id's cost
+_head = ""  # the part of an id that is its millisecond
+_tails: list[str] = []
+_TO_VARIANT = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.clear)
+    os.register_at_fork(after_in_child=_tails.clear)
 
 
 def uuid7(millis: int, rest: int) -> str:
@@ -31,13 +33,24 @@ def uuid7(millis: int, rest: int) -> str:
 
 def new_id() -> str:
     """Give a UUIDv7 that sorts after every earlier one of this process."""
-    global _last_tick
+    global _last_tick, _head
     with _lock:
-        tick = _last_tick = max(time.time_ns() // 1_000_000 << 12, _last_tick + 1)
-        if not _random:
-            _random.extend(os.urandom(1024).hex(" ", 8).split())
-        t, r = f"{tick:015x}", _random.pop()
-    return f"{t[:8]}-{t[8:12]}-7{t[12:]}-{'89ab'[tick & 3]}{r[1:4]}-{r[4:]}"
+        now = time.time_ns() // 1_000_000 << 12
+        tick = now if now > _last_tick else _last_tick + 1
+        if not (count := tick & 0xFFF):
+            _head = (tick >> 12).to_bytes(6).hex("-", -4)
+        _last_tick = tick
+        if not _tails:
+            _tails.extend(_random_tails(128))
+        return f"{_head}-{hex(0x7000 | count)[2:]}-{_tails.pop()}"
+
+
+def _random_tails(count: int) -> list[str]:
+    """Give the last two groups of many ids, which costs little more than those of one."""
+    text = bytearray(os.urandom(9 * count).hex(), "ascii")
+    text[0::18] = text[0::18].translate(_TO_VARIANT)
+    text[4::18], text[17::18] = b"-" * count, b" " * count
+    return text.decode().split()
 
 
 def require_execution_id(id: object) -> None:
