@@ -89,6 +89,16 @@ async def test_a_long_run_is_resumed_forked_and_replayed_from_a_store_that_sorts
     assert (await verify_store(world.store)).damage == ()
 
 
+async def test_keys_that_read_back_in_another_order_keep_their_checksum():
+    world, halves = World(), "\ud83d" + "\ude00"  # they read back as one character, which is later
+
+    async def work(run):
+        await world.charge(run, {halves: 1e-7, "\uffff": "é"}, name="call")
+
+    await world.run(work)
+    assert (await verify_store(world.store)).damage == ()
+
+
 async def test_more_kinds_of_record_than_a_writer_keeps_templates_for():
     world, heard = World(), MemoryJournal()
 

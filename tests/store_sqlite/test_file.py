@@ -271,22 +271,22 @@ async def test_a_loop_that_blocks_during_a_commit_holds_no_lock_and_loses_no_rac
 @pytest.mark.contract("K76")
 async def test_a_write_is_decided_again_if_its_lease_is_taken_after_it_was_read(path):
     class Interrupting(ManualClock):
-        """The store asks for the time between reading a commit's rows and writing them."""
+        """A commit asks for the time as it begins, and again once a refusal has made it read."""
 
-        meanwhile = None
+        meanwhile = ()
 
         def time(self):
-            meanwhile, self.meanwhile = self.meanwhile, None
-            if meanwhile:
-                block_on(meanwhile, store=other)
+            if self.meanwhile and (work := self.meanwhile.pop(0)):
+                block_on(work, store=other)
             return super().time()
 
     clock, other = Interrupting(), SqliteStore(path, clock=ManualClock())
     async with SqliteStore(path, clock=clock) as store:
         lease = await store.acquire("x", 0)
-        clock.meanwhile = lambda: other.acquire("x", 30)
-        with pytest.raises(LeaseLost):
-            await store.append([Append("a", 0, [{}])], lease=lease)
+        clock.meanwhile = [None, lambda: other.acquire("x", 30)]
+        writes = store.append([Append("a", 1)]), store.append([Append("a", 0, [{}])], lease=lease)
+        ends = await asyncio.gather(*writes, return_exceptions=True)
+        assert [type(end) for end in ends] == [Conflict, LeaseLost]
         await store.append([Append("b", 0)])
         assert [header.stream for header in await store.headers()] == ["b"]
 

@@ -1,14 +1,25 @@
 """Writes that share a transaction end as they would have one after another."""
 
 import asyncio
+import gc
 import random
+import weakref
 from dataclasses import replace
 
 import pytest
 
-from runweave.core import Append, Header, MemoryStore, StoreError
+from runweave import Agent, Run, ToolContext, tool
+from runweave.core import (
+    Append,
+    Conflict,
+    Header,
+    InvalidInput,
+    MemoryStore,
+    StoreError,
+    read_journal,
+)
 from runweave.store_sqlite import SqliteStore
-from runweave.testkit import ManualClock
+from runweave.testkit import ManualClock, ScriptedModel
 
 pytestmark = pytest.mark.contract("K76", "K85")
 
@@ -68,3 +79,57 @@ async def test_any_group_ends_as_its_writes_do_in_memory(path):
             writes = [any_write(chance, lengths) for _ in range(chance.choice([1, 2, 3, 8]))]
             assert await outcomes(store, ours, writes) == await outcomes(memory, theirs, writes)
             clock.advance(1)
+
+
+async def test_a_value_that_cannot_be_stored_fails_no_commit_of_a_run_in_its_group(path):
+    async with SqliteStore(path) as store, Run(store=store, id="t") as run:
+        run.emit("test.shop", "seen")
+        bad = store.append([Append("a", 0, status="\ud800")])
+        ends = await asyncio.gather(bad, run.flush(), return_exceptions=True)
+        assert [type(end) for end in ends] == [InvalidInput, type(None)]
+        assert [event.name for event in await read_journal(store, "t")] == ["started", "seen"]
+
+
+async def test_a_run_whose_stream_another_has_written_stops_alone(path):
+    async def work(id):
+        async with Run(store=store, id=id) as run:
+            await store.append([Append("run:t" if id == "t" else "notes", int(id == "t"), [{}])])
+            run.emit("test.shop", "seen")
+            await run.flush()
+
+    async with SqliteStore(path) as store:
+        ends = await asyncio.gather(work("t"), work("u"), return_exceptions=True)
+    assert [type(end) for end in ends] == [Conflict, type(None)]
+
+
+async def test_a_subclass_sees_every_commit_of_a_run(path):
+    class Counting(SqliteStore):
+        commits = 0
+
+        async def append(self, appends, *, lease=None):
+            self.commits += 1
+            await super().append(appends, lease=lease)
+
+    async with Counting(path) as store:
+        async with Run(store=store, id="t") as run:
+            run.emit("test.shop", "seen")
+            await run.flush()
+        assert store.commits == (await store.header("run:t")).length == 3
+
+
+async def test_a_stored_run_is_freed_as_it_ends_with_no_help_from_the_collector(path):
+    executions = []
+
+    @tool(effect="non_idempotent_write")
+    async def note(context: ToolContext) -> None:
+        """Take note."""
+        executions.append(weakref.ref(context.run.execution))
+
+    agent = Agent("a", ScriptedModel().queue_call("note").queue_text("Done."), tools=[note])
+    async with SqliteStore(path) as store:
+        gc.disable()
+        try:
+            await agent.run("?", store=store)
+            assert [execution() for execution in executions] == [None]
+        finally:
+            gc.enable()

@@ -124,7 +124,7 @@ class Committer:
         self._staged = False  # whether a failed try may have left steps staged
 
     def commit(self, db: sqlite3.Connection, group: Group) -> None:
-        for write in group.writes:
+        for write in group._writes:
             write.refusal = None
         try:
             self._apply(db, _steps(group, self._clock.time(), self._owners.me, set(), {}))
@@ -157,7 +157,7 @@ class Committer:
 
 
 def _read(db: sqlite3.Connection, columns: str, table: str, names: Sequence[str]) -> list[Any]:
-    rows = []
+    rows: list[Any] = []
     for first in range(0, len(names), _NAMES_PER_QUERY):
         some = names[first : first + _NAMES_PER_QUERY]
         query = f"SELECT {columns} FROM runweave_{table} WHERE name IN (?{', ?' * (len(some) - 1)})"
@@ -179,7 +179,7 @@ def _steps(
     """
     steps: list[_Step] = []
     entries: list[_Step] = []  # last of all, so those that a later write deletes are left out
-    for write in group.writes:
+    for write in group._writes:
         if write.refusal is not None:
             continue
         if write.key_ring is not None:

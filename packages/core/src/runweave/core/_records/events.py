@@ -10,9 +10,9 @@ Families and their names:
 """
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, fields
 from datetime import UTC, datetime, timedelta
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 from zlib import crc32
 
 from .._values.errors import Conflict
@@ -69,6 +69,23 @@ class Event:
     def name(self) -> str:
         """The type without its family or namespace, as in `started`."""
         return self.type.partition("/" if "/" in self.type else ".")[2]
+
+
+class _Draft:
+    """Turns into an `Event` once it is filled in, which is quicker than filling a frozen class."""
+
+    __slots__ = tuple(each.name for each in fields(Event))
+
+    def __init__(self: Any, *values: object) -> None:
+        (
+            self.run_id, self.parent_run_id, self.sequence, self.micros, self.type, self.data,
+            self.cause,
+        ) = values  # fmt: skip
+        self.__class__ = Event
+
+
+new_event = cast(type[Event], _Draft)
+"""As `Event`, with every argument given by position."""
 
 
 class Journal(Protocol):

@@ -24,7 +24,7 @@ from .._storage.protocol import Store
 from .._values.errors import NotFound, parsing
 from .._values.failure import Failure
 from .._values.json import JsonObject
-from .events import Event
+from .events import Event, new_event
 from .templates import WIDEST, RowReader, RowWriter
 
 _MOST_SHAPES = 1000
@@ -138,7 +138,7 @@ class JournalReader:
         rows = [row for group in entry["runs"] for row in self._rows(group)]
         for delay, run, parent, sequence, type, data, why in sorted(rows, key=lambda r: r[0]):
             cause = self._seen.get((run, sequence - why) if isinstance(why, int) else tuple(why))
-            event = Event(run, parent, sequence, self._time + delay, type, data, cause)
+            event = new_event(run, parent, sequence, self._time + delay, type, data, cause)
             _require_types(event)
             self._seen[run, sequence] = event
             yield event

@@ -100,7 +100,7 @@ class RowWriter:
     def rows(
         self, like: Any, values: Any, build: Callable[[Any, Any], JsonObject] | None = None
     ) -> list[Any]:
-        """Give the rows for a record. Those with one `like`, and so the same keys, share a template.
+        """Give the rows for a record. Those with one `like` have the same keys, and one template.
 
         `values` is the record, or a list from which `build(like, values)` makes it. That is quicker
         to match, and is built only if no template fits.

@@ -27,7 +27,7 @@ from .._limits.budget import Budget, Usage
 from .._limits.cancellation import Cancellation
 from .._limits.meter import Meter
 from .._records.control import Control, control_stream, marked_read
-from .._records.erased import refuse_if_erased
+from .._records.erased import header_unless_erased
 from .._records.events import Event
 from .._records.journal import Packer, run_stream
 from .._records.manifest import Manifest
@@ -105,6 +105,7 @@ class Execution:
         self._flush_again = False  # whether more was asked for while a flush was in flight
         self._control_at_start = 0  # the control stream's length
         self._awaited_keys: dict[str, int] = {}  # control lengths of store-wide keys
+        self._logs: list[Log] = []
         self._dirty: dict[Log, None] = {}
         self._summary = Summary()
         self._before: tuple[str, Summary] | None = None  # restored if this rerun is refused
@@ -166,7 +167,7 @@ class Execution:
             on_lost=self._fail,
             on_tick=self._tick,
         )
-        await self._held.__aenter__()
+        self._lease = (await self._held.__aenter__()).lease
         try:
             await self._restore(self.store, budget)
             self._attribution.index(self._kind, self._manifest)
@@ -188,10 +189,9 @@ class Execution:
         ahead = self._held.found or await read_ahead(store, read_on_resume(self.id), self.id)
         manifest = self._manifest = await Manifest.load(store, self.id, found=ahead)
         self._held.found = None
-        header = manifest.listed(run_stream(self.id)) or await store.header(run_stream(self.id))
+        header = manifest.listed(run_stream(self.id)) or await header_unless_erased(store, self.id)
         self._began = self.clock.monotonic()
         if header is None:
-            await refuse_if_erased(store, self.id)
             self._summary.limits = budget or Budget()
             return
         found = Summary.of(header)
@@ -289,9 +289,10 @@ class Execution:
 
     async def _tick(self) -> None:
         if self._status == "running" and self._summary.run is not None:
+            poll = self._held._policy.poll
             self.flush_soon()
             await self.refresh()
-            await self._attribution.tick(self._held._policy.poll)
+            await self._attribution.tick(poll)
 
     def flush_soon(self) -> None:
         """Flush when the caller next waits, including whatever it buffers until then."""
@@ -333,7 +334,7 @@ class Execution:
 
     def _begin_commit(self) -> None:
         assert self.store is not None
-        append_later(self.store, self._take_commit, self._held.lease, self._end_commit)
+        append_later(self.store, self._take_commit, self._lease, self._end_commit)
         self._is_flushing = True
 
     def _take_commit(self) -> list[Append] | None:
@@ -461,10 +462,14 @@ class Execution:
                     await watcher.lease_lost()
 
     async def _release(self) -> None:
+        held = self._held
+        del self._held  # with the next lines, so that an ended execution is in no cycle
+        while self._logs:
+            self._logs.pop()._execution = None
         try:
             await self._attribution.close()
         finally:
-            await self._held._release_after(self._holds)
+            await held._release_after(self._holds)
 
     async def _check_late_answers(
         self, store: Store, waiting_for: Collection[str], watcher: Watcher | None

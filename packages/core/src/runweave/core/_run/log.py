@@ -15,6 +15,7 @@ class _Committer(Protocol):
 
     store: Store | None
     _commits: int
+    _logs: "list[Log]"
 
     def _mark_dirty(self, log: "Log", aside: bool) -> None: ...
 
@@ -28,7 +29,9 @@ class Log:
         """The number of entries, the buffered ones included."""
         self.status: str | None = None
         """What the next flush of this stream puts in its header."""
-        self._execution = None if execution.store is None else execution  # or it would be a cycle
+        self._execution = None if execution.store is None else execution  # while it can store
+        if self._execution is not None:
+            execution._logs.append(self)
         self._kind = kind
         self._entries: list[Encoded] = []
         self._writer: RowWriter | None = None

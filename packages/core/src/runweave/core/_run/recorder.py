@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from .._records.events import Event, Journal
+from .._records.events import Event, Journal, new_event
 from .._values.errors import ObservabilityError
 from .._values.failure import Failure
 from .._values.ids import RunId
@@ -81,7 +81,7 @@ class Recorder:
         execution = self._execution
         with execution._lock:
             view = MappingProxyType(data) if data else _NO_DATA
-            event = Event(
+            event = new_event(
                 self._run_id,
                 self._parent_id,
                 self._sequence,

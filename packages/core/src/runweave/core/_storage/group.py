@@ -33,7 +33,7 @@ class _Stream:
 
 
 @dataclass(slots=True)
-class _Write:
+class Write:
     """One call of a store's method, with its arguments."""
 
     method: Literal["append", "delete", "acquire", "renew", "release"]
@@ -62,22 +62,21 @@ class Group:
     leased: dict[str, tuple[str, float] | None]
     """Each changed lease's token and end, or None if it was released."""
 
-    def __init__(self, writes: Sequence[_Write]) -> None:
-        self.writes = writes
-        """The calls, in order, for a database that can apply them without `decide`."""
+    def __init__(self, writes: Sequence[Write]) -> None:
+        self._writes = writes  # which SQLite applies itself, until it finds one to refuse
 
     @cached_property
     def stream_names(self) -> list[str]:
         """The streams on which its decision depends."""
-        names = {append.stream for write in self.writes for append in write.appends}
-        for write in self.writes:
+        names = {append.stream for write in self._writes for append in write.appends}
+        for write in self._writes:
             names.update(write.streams, [write.key_ring] if write.key_ring else ())
         return list(names)
 
     @cached_property
     def lease_names(self) -> list[str]:
         """The leases on which its decision depends."""
-        return list({write.lease.name for write in self.writes if write.lease})
+        return list({write.lease.name for write in self._writes if write.lease})
 
     def decide(self, now: float, streams: Iterable[Any], leases: Iterable[Any]) -> None:
         """Accept or refuse each write in order, forgetting any earlier decision.
@@ -88,7 +87,7 @@ class Group:
         self._streams = {row[0]: _Stream(*row) for row in streams}
         self._leases = {name: (token, until) for name, token, until in leases}
         self.dropped, self.changed, self.leased = [], {}, {}
-        for write in self.writes:
+        for write in self._writes:
             try:
                 write.refusal = None
                 self._apply(write)
@@ -103,7 +102,7 @@ class Group:
         """
         firsts: dict[str, Append] = {}
         leases: dict[str, str | None] = {}
-        for write in self.writes:
+        for write in self._writes:
             if write.streams or write.key_ring:
                 return None
             for append in write.appends:
@@ -118,9 +117,9 @@ class Group:
     @property
     def has_refusals(self) -> bool:
         """Whether the last decision refused any write."""
-        return any(write.refusal for write in self.writes)
+        return any(write.refusal for write in self._writes)
 
-    def _apply(self, write: _Write) -> None:
+    def _apply(self, write: Write) -> None:
         if write.key_ring in self._streams:
             raise missing_key()
         match write.method, write.lease:

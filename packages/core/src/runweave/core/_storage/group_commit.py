@@ -19,7 +19,7 @@ from .._values.errors import InvalidInput, StorageError
 from .._values.ids import new_id
 from .._values.json import JsonObject
 from .checksums import entry_at
-from .group import Database, _Write
+from .group import Database, Write
 from .header_reads import HEADERS, HeaderReads, header_of, page_of, tails_of
 from .later import Done, Take
 from .locked import KEY_RING, has_key, missing_key
@@ -121,7 +121,7 @@ class GroupStore(ABC):
         await session.check_key()
         return await session.database.fetch(sql, *args)
 
-    def _write_with_key(self, write: _Write) -> asyncio.Future[None]:
+    def _write_with_key(self, write: Write) -> asyncio.Future[None]:
         session = self._session()
         if not (session.is_plain or has_key.get()):
             write.key_ring = KEY_RING
@@ -132,7 +132,7 @@ class GroupStore(ABC):
         appends, session = tuple(appends), self._session()
         if len({append.stream for append in appends}) < len(appends):
             raise InvalidInput("One append names a stream twice. Join the two parts.")
-        await self._write_with_key(_Write("append", lease, appends))
+        await self._write_with_key(Write("append", lease, appends))
         if appends and not has_key.get():
             session.is_plain = True
 
@@ -141,28 +141,28 @@ class GroupStore(ABC):
         is_own = getattr(self.append, "__func__", None) is _OWN_APPEND  # a subclass has its say
         if not (is_own and session and session.is_plain):
             return False
-        session.writes.add(_Write("append", lease, (), take, done))
+        session.writes.add(Write("append", lease, (), take, done))
         return True
 
     async def delete(
         self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
     ) -> None:
         """As `Store.delete`."""
-        await self._write_with_key(_Write("delete", lease, streams=tuple(streams), upto=upto))
+        await self._write_with_key(Write("delete", lease, streams=tuple(streams), upto=upto))
 
     async def acquire(self, name: str, seconds: float) -> Lease:
         """As `Store.acquire`."""
         lease = Lease(name, new_id())
-        await self._write_with_key(_Write("acquire", lease, seconds=seconds))
+        await self._write_with_key(Write("acquire", lease, seconds=seconds))
         return lease
 
     async def renew(self, lease: Lease, seconds: float) -> None:
         """As `Store.renew`."""
-        await self._session().writes.submit(_Write("renew", lease, seconds=seconds))
+        await self._session().writes.submit(Write("renew", lease, seconds=seconds))
 
     async def release(self, lease: Lease) -> None:
         """As `Store.release`."""
-        await self._session().writes.submit(_Write("release", lease))
+        await self._session().writes.submit(Write("release", lease))
 
     async def leased_until(self, name: str) -> float | None:
         """As `Store.leased_until`."""

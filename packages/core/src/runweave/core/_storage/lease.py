@@ -134,6 +134,8 @@ class HeldLease:
         except asyncio.CancelledError:  # a task's own cancellation passes any shield
             await self._release()
             raise
+        finally:
+            del self._heartbeat  # its traceback holds this lease, which would be a cycle
 
     async def _release_after(self, work: Collection[asyncio.Future[Any]]) -> None:
         """End the block now, and the lease once all of `work` has ended."""

@@ -10,7 +10,7 @@ from copy import copy
 from functools import partial
 
 from .._values.errors import StorageError
-from .group import Database, Group, _Write
+from .group import Database, Group, Write
 from .later import Done, in_task
 
 _LARGEST_GROUP = 128
@@ -24,21 +24,21 @@ class WriteQueue:
     def __init__(self, database: Database) -> None:
         own = getattr(database, "_commit_later", None)
         self._commit_later: Callable[[_Form, Done], None] = own or partial(_commit_later, database)
-        self._waiting: list[_Write] = []
-        self._in_flight: list[_Write] = []
-        self._unreleased: list[_Write] = []
+        self._waiting: list[Write] = []
+        self._in_flight: list[Write] = []
+        self._unreleased: list[Write] = []
         self._alone = 0  # how many of the first that wait must each be tried by itself
         self._is_busy = False
         self._emptied: asyncio.Future[None] | None = None
 
-    def submit(self, write: _Write) -> asyncio.Future[None]:
+    def submit(self, write: Write) -> asyncio.Future[None]:
         """Add a write, and give a future for its end. Cancelling that does not stop it."""
         future = asyncio.get_running_loop().create_future()
         write.done = partial(_settle, future)
         self.add(write)
         return future
 
-    def add(self, write: _Write) -> None:
+    def add(self, write: Write) -> None:
         self._waiting.append(write)
         if not self._is_busy:
             self._commit_later(self._form_group, self._end_group)
@@ -100,7 +100,7 @@ def _commit_later(database: Database, form: _Form, done: Done) -> None:
     in_task(commit, done)
 
 
-def _end(write: _Write, error: BaseException | None) -> None:
+def _end(write: Write, error: BaseException | None) -> None:
     done, write.done = write.done, None
     if done is not None:
         done(error)
