@@ -130,6 +130,7 @@ async def test_a_stored_run_is_freed_as_it_ends_with_no_help_from_the_collector(
         gc.disable()
         try:
             await agent.run("?", store=store)
+            del agent  # its model keeps the requests
             assert [execution() for execution in executions] == [None]
         finally:
             gc.enable()
