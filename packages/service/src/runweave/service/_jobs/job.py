@@ -110,7 +110,8 @@ class Job:
     async def find_to_resume(cls, store: Store, id: str) -> Self | None:
         """As `find`, with a `snapshot` if the store can read that in the same query."""
         snapshot = await Snapshot.read(store, id, [stream_of(id)])
-        if job := await cls._read(store, id, snapshot and snapshot.copies(_streams_of(id))):
+        ahead = snapshot.copies(_streams_of(id)) if snapshot else None
+        if job := await cls._read(store, id, ahead):
             job.snapshot = snapshot
         return job
 
