@@ -16,8 +16,9 @@ from typing import Any
 from unittest.mock import patch
 
 from peers import _workloads, with_runweave
+from pydantic_core import to_json
 
-from runweave.core import Run
+from runweave.core import Append, Run
 from runweave.core.extend import EffectId
 from runweave.effect import EffectCall, EffectRequest, EffectResult
 
@@ -30,13 +31,22 @@ async def call_at_once(
     return EffectResult(id, await handler(call), replayed=False)
 
 
+def store_as_given(
+    _: object, append: Append, entries: list[tuple[str, str]], summary: object = None
+) -> None:
+    append.rows = [text for text, _ in entries]
+    append.summary = None if summary is None else to_json(summary).decode()
+
+
 PARTS: dict[str, dict[str, object]] = {
     "effects": {
         "runweave.agent._model_calls.call.perform": call_at_once,
         "runweave.tool._tool.perform": call_at_once,
     },
     "checksums": {
-        "runweave.core._records.manifest.Manifest.seal": lambda self, appends, summary: appends
+        "runweave.core._storage.checksums._CANONICAL": lambda value, level: (),
+        "runweave.core._records.manifest.Manifest.extend": store_as_given,
+        "runweave.core._records.manifest.Manifest.end_commit": store_as_given,
     },
     "events": {"runweave.core._run.recorder.Recorder.record": lambda *given, **named: None},
 }
