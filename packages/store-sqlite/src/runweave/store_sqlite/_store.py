@@ -23,6 +23,9 @@ T = TypeVar("T")
 
 _WAL_LIMIT = 8 * 2**20
 _WAL_CHECK_EVERY = 32
+# A commit that lengthens the log waits half as long again for the disk as one that writes over it,
+# and the log is new whenever a store is opened. So it is reused after a quarter of the usual size.
+_WAL_PAGES = 250
 _PAUSE = 0.001  # between tries, since SQLite gives up at once where waiting could deadlock
 _creating = threading.Lock()
 
@@ -189,7 +192,7 @@ class _File:
             raise damaged(self._path)
         await db.execute_script(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-            f"PRAGMA journal_size_limit = {_WAL_LIMIT}"
+            f"PRAGMA journal_size_limit = {_WAL_LIMIT}; PRAGMA wal_autocheckpoint = {_WAL_PAGES}"
         )
         for name in migrations:
             await migrate(db, self._path, name)
