@@ -84,8 +84,8 @@ class Manifest:
         [journal] = [append for append in appends if append.stream == self._journal]
         for append in appends:
             if append is not journal:
-                self.extend(append, encode_rows(append))
-        self.end_commit(journal, encode_rows(journal), load_entry(journal.summary or "{}"))
+                self.extend(append, encode_rows(append.rows))
+        self.end_commit(journal, encode_rows(journal.rows), load_entry(journal.summary or "{}"))
         return appends
 
     def extend(self, append: Append, entries: Iterable[Encoded]) -> None:

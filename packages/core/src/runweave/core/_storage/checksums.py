@@ -13,7 +13,7 @@ Entries of format 1 have no checksum. They may come before a stream's chain, and
 import json
 import zlib
 from _json import encode_basestring_ascii, make_encoder
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -45,13 +45,14 @@ def encode_entry(entry: JsonObject) -> Encoded:
     return text, "".join(_CANONICAL(load_entry(text) if "\\ud" in text else entry, 0))
 
 
-def encode_rows(append: Append) -> list[Encoded]:
-    """Give an append's entries as of format 2, without any checksum that they had."""
-    entries = [load_entry(row) for row in append.rows]
-    for entry in entries:
+def encode_rows(rows: Iterable[str]) -> Iterator[Encoded]:
+    """Give the texts of entries as of format 2, without any checksum that they had."""
+    for row in rows:
+        entry = load_entry(row)
         if entry.pop(_ENTRY_CRC, None) is not None or _version(entry) != FORMAT:
-            entry["v"] = FORMAT
-    return [encode_entry(entry) for entry in entries]
+            yield encode_entry(entry | {"v": FORMAT})
+        else:
+            yield row, "".join(_CANONICAL(entry, 0))
 
 
 def require_format(entry: JsonObject, what: str) -> None:
@@ -111,7 +112,7 @@ class Chain:
         if it expects another length.
         """
         after = replace(self, first=self.length, crc="") if restart else replace(self)
-        after.extend(append, encode_rows(append))
+        after.extend(append, encode_rows(append.rows))
         return after
 
     def extend(
