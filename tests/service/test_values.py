@@ -1,5 +1,7 @@
 """What becomes of a run's input on its way to a worker, and of its result on the way back."""
 
+import gc
+import weakref
 from decimal import Decimal
 
 import pytest
@@ -114,3 +116,18 @@ async def no_run() -> None: ...
 def test_a_function_that_no_worker_could_call_is_refused_at_once(function):
     with pytest.raises(InvalidInput, match="the run and at most one input"):
         Service(MemoryStore(), [function])
+
+
+async def test_a_worker_frees_an_ended_run_without_the_collector():
+    executions = []
+
+    async def program(run: Run) -> None:
+        executions.append(weakref.ref(run.execution))
+
+    gc.disable()
+    try:
+        async with Service(MemoryStore(), [program]) as service:
+            await (await service.start(program)).result()
+        assert [execution() for execution in executions] == [None]
+    finally:
+        gc.enable()

@@ -30,8 +30,9 @@ class _Common:
     __slots__ = ("_constants", "_inner", "_is_constant", "_is_gap", "_keys", "_types", "pattern")
 
     def __init__(self, old: Any, new: Any, gaps: Iterator[int], depth: int = _DEEPEST) -> None:
-        self._keys = list(new) if type(new) is dict else None
-        self._is_constant, self._is_gap = [False] * len(new), [False] * len(new)
+        # Tuples and bytes, since the collector soon stops looking at those, and a run has many.
+        self._keys = tuple(new) if type(new) is dict else None
+        self._is_constant, self._is_gap = bytearray(len(new)), bytearray(len(new))
         self.pattern = new.copy()
         """The same as a template: with a gap wherever they differ."""
         inner = []
@@ -46,11 +47,11 @@ class _Common:
                     inner.append(place)
                     continue
             self._is_gap[at], self.pattern[place] = True, f"${next(gaps)}"
-        self._constants = list(compress(new.values() if self._keys else new, self._is_constant))
-        self._types = list(map(type, self._constants))
-        self._inner: list[tuple[Any, _Common]] = []
+        self._constants = tuple(compress(new.values() if self._keys else new, self._is_constant))
+        self._types = tuple(map(type, self._constants))
+        self._inner: tuple[tuple[Any, _Common], ...] = ()
         for place in inner:  # last, since a row has their gaps after these
-            self._inner.append((place, common := _Common(old[place], new[place], gaps, depth - 1)))
+            self._inner += ((place, common := _Common(old[place], new[place], gaps, depth - 1)),)
             self.pattern[place] = common.pattern
 
     def match(self, value: Any, row: list[Any]) -> bool:
@@ -59,13 +60,13 @@ class _Common:
             if type(value) is not list or len(value) != len(self._is_gap):
                 return False
             parts: Iterable[Any] = value
-        elif type(value) is dict and list(value) == self._keys:
+        elif type(value) is dict and tuple(value) == self._keys:
             parts = value.values()
         else:
             return False
         if self._constants:
-            found = list(compress(parts, self._is_constant))
-            if found != self._constants or list(map(type, found)) != self._types:
+            found = (*compress(parts, self._is_constant),)
+            if found != self._constants or (*map(type, found),) != self._types:
                 return False
         row += compress(parts, self._is_gap)
         for place, inner in self._inner:

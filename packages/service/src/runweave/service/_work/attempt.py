@@ -75,6 +75,10 @@ class Attempt:
         now = asyncio.get_running_loop().time()  # a timer calls this, and anyio's needs a task
         self._scope.deadline = now + GRACE * self._handover.has_begun
 
+    def close(self) -> None:
+        """Let go of the handover, which refers back here and would keep the run in a cycle."""
+        del self._handover
+
     async def make(self) -> Ending | JsonObject:
         """Give the job's ending, or else the entry that has it tried again."""
         job, began = self._job, self._settings.clock.time()

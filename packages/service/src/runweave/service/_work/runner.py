@@ -142,6 +142,7 @@ class Runner:
             raise
         finally:
             self._attempts.discard(attempt)
+            attempt.close()
         try:
             job = await self._store(job, result)
         except Conflict:  # it was submitted again, or taken over
