@@ -361,3 +361,21 @@ async def test_a_read_or_resumable_work_is_not_left_in_doubt_by_inner_work(effec
     with pytest.raises(InProgress):
         await world.run(lambda run: world.charge(run, resumable=resumable))
     assert await world.states() == ["abandoned"]
+
+
+@pytest.mark.parametrize("store", [None, MemoryStore])
+async def test_no_handler_starts_if_its_run_ended_while_the_call_was_being_prepared(store):
+    world, inside, ended = World(), asyncio.Event(), asyncio.Event()
+
+    async def prepare():
+        inside.set()
+        await ended.wait()
+
+    async with Run(grant=[CHARGE], store=store and store()) as run:
+        stray = asyncio.create_task(world.charge(run, how={"prepare": prepare}))
+        await inside.wait()
+    ended.set()
+
+    with pytest.raises(RunweaveError, match=r"not open|has ended"):
+        await stray
+    assert world.calls == []

@@ -1,6 +1,18 @@
 """What effects raise, and the ways for a handler to say how it failed."""
 
-from runweave.core import InboxItem, InvalidInput, NotFound, RunweaveError, Waiting
+from typing import Any
+
+from runweave.core import (
+    CorruptData,
+    InboxItem,
+    InvalidInput,
+    JsonObject,
+    NotFound,
+    RunweaveError,
+    Waiting,
+)
+from runweave.core.extend import dump_json
+from runweave.core.store import load_entry
 
 
 class EffectInDoubt(Waiting):
@@ -71,3 +83,19 @@ class Unstorable(InvalidInput):
 
 class OutcomeUnknown(RunweaveError):
     """Raised by a handler that cannot tell whether it acted: the caller gets `EffectInDoubt`."""
+
+
+def as_stored(error: JsonObject) -> JsonObject:
+    """Give an error's `to_json` as it reads back, since a program's metadata may not be JSON.
+
+    A `Decimal` or a date becomes text, and a value that has no JSON form becomes None.
+    """
+    stored = error | {"metadata": {k: _as_json(v) for k, v in error["metadata"].items()}}
+    return stored | {"cause": as_stored(error["cause"])} if "cause" in error else stored
+
+
+def _as_json(value: object) -> Any:
+    try:
+        return load_entry(dump_json({"value": value}))["value"]
+    except (TypeError, ValueError, CorruptData):
+        return None

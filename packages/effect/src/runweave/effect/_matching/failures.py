@@ -28,7 +28,7 @@ from runweave.core import (
     digest,
 )
 
-from .._basics.errors import EffectInDoubt, ReconciliationError
+from .._basics.errors import EffectInDoubt, ReconciliationError, as_stored
 from .._basics.record import Call, is_within
 from .._basics.recovery import Recovery
 from .._ledger.writer import LedgerWriter
@@ -156,7 +156,8 @@ class Failures:
                 ledger.write_call(call)
             entry = {"path": call.path, "ask": failure.ask, "sort": failure.sort}
             if isinstance(error, RunweaveError):
-                entry["error"] = error.to_json()
+                told = error.to_json()
+                entry["error"] = told if ledger.execution.store is None else as_stored(told)
             failure.offset, seconds = ledger.length, round(failure.seconds, 1)
             ledger.write({"t": "raised", **entry, "input": _input(call), "seconds": seconds})
         if failures:

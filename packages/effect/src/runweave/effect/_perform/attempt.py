@@ -29,6 +29,7 @@ from .._basics.errors import (
     EffectInDoubt,
     OutcomeUnknown,
     Unstorable,
+    as_stored,
 )
 from .._basics.record import Call, EffectRecord, is_within
 from .._basics.request import CURRENT, EffectCall, EffectRequest, EffectResult, Handler
@@ -117,7 +118,7 @@ async def attempt(
             requested = _announce(run, record, call.request)
         if ledger.execution.store is not None:
             await ledger.execution.flush()
-            run.check()
+        run.check()
         with call.cancellation.guard():
             entered, ledger.attempted[record.number] = True, None
             token = CURRENT.set(call)
@@ -149,7 +150,7 @@ async def attempt(
             invocation.under_way.attempts.remove(call.path)
     _end(ledger, record, {"t": "completed", "output": stored, "n": record.number})
     if requested is not None:
-        shown = stored if run._rules_of(Rules).captures_content else "[redacted]"
+        shown = copy_json(stored) if run._rules_of(Rules).captures_content else "[redacted]"
         run.recorder.record("effect.completed", {"output": shown}, cause=requested)
     return EffectResult(record.id, output, False)
 
@@ -158,7 +159,7 @@ def _announce(run: Run, record: EffectRecord, request: EffectRequest) -> Event |
     name = request.name if request.name or request.key else record.path.rpartition("/")[2]
     data = {"effect": record.id, "capability": record.capability, "name": name}
     if run._rules_of(Rules).captures_content:
-        data["input"] = record.input
+        data["input"] = copy_json(record.input)  # a journal may change what it is given
     requested = run.recorder.record("effect.requested", data)
     again = {"attempt": record.attempts} if record.attempts > 1 else None
     run.recorder.record("effect.started", again, cause=requested)
@@ -201,6 +202,8 @@ def _interrupted(
     code, is_stored = call.request.code, ledger.execution.store is not None
     if code and is_stored and entry["t"] == "abandoned" and (waits or call._is_inner(cause)):
         entry["code"] = handler_version(code)  # by which a check knows that it is unchanged
+    if is_stored and "error" in entry:
+        entry["error"] = as_stored(entry["error"])
     if waits and entry["t"] == "abandoned":
         entry["waits"] = list(waits)
     _end(ledger, record, entry | {"n": record.number})
