@@ -23,7 +23,7 @@ from runweave.effect import EffectGuard, Inbox, Recovery, list_effects
 from runweave.model import ProviderError, TokenUsage
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import CrashingStore, Gate, ScriptedModel
-from runweave.tool import ToolContext, ToolError, tool
+from runweave.tool import Tool, ToolContext, ToolError, tool
 from tests.agent.shop import Shop, cancel, results, roles, use
 
 RETRY = [Recovery(retry_models=True)]
@@ -412,3 +412,22 @@ async def test_a_resumed_agent_sends_the_same_messages_and_gives_the_whole_answe
     assert tuple(model.requests[-1].messages) == sent == first.transcript[:-1]
     assert (len(sent), len(shop.log)) == (19, 12)
     assert (again.response, again.transcript) == (first.response, first.transcript)
+
+
+async def test_a_result_that_a_tool_had_kept_from_another_call_is_there_after_a_resume(durable):
+    class Cached(Tool):
+        kept = None
+
+        async def run(self, args=None, **options):
+            self.kept = self.kept or await super().run(args, **options)
+            return self.kept
+
+    async def look(arguments, context):
+        return "found"
+
+    cached = Cached("look", look, input_schema={"type": "object"}, description="Look.")
+    agent = Agent("a", ScriptedModel(use("look", "1"), use("look", "2"), "Done."), tools=[cached])
+    first = await agent.run("Go.", **durable)
+
+    assert [result.text for result in results(first.transcript)] == ["found", "found"]
+    assert (await agent.run("Go.", **durable)).transcript == first.transcript

@@ -103,8 +103,8 @@ class CallResult(ToolOutput, Generic[R_co]):
         default=None, repr=False, compare=False
     )
     _note: JsonObject | None = field(default=None, repr=False, compare=False)
-    _is_as_asked: bool = field(default=False, repr=False, compare=False)
-    """Whether it ran just now, with no key or approval: it is recorded at its name, unedited."""
+    _recorded_at: tuple[str, str | None] | None = field(default=None, repr=False, compare=False)
+    """Its run's id and its name, if it ran just now with no key or approval, and so unedited."""
 
     def _read_rest(self, stored: JsonObject) -> None:
         super(CallResult, self)._read_rest(stored)

@@ -195,7 +195,8 @@ class Tool(Generic[R_co]):
             raise failure from error.__cause__
         result: CallResult[R_co] = CallResult.from_json(done.output)
         result.effect_id, result.replayed, result._load = done.id, done.replayed, self._load
-        result._is_as_asked = not (done.replayed or request.approval) and request.key is None
+        if not (done.replayed or request.approval) and request.key is None:
+            result._recorded_at = run.id, name
         return result
 
     async def request_approval(

@@ -190,7 +190,7 @@ class Calls:
                 raise
             return
         else:
-            if result._is_as_asked and not self.resumed:  # so its record says it all
+            if result._recorded_at == (self.run.id, name) and not self.resumed:  # nothing to add
                 self.transcript.set_result(turn.number, number, result_of(call, result), kind)
             else:
                 await self._keep(number, name, kind, result_of(call, result), result)
