@@ -134,3 +134,35 @@ async def test_a_stored_run_is_freed_as_it_ends_with_no_help_from_the_collector(
             assert [execution() for execution in executions] == [None]
         finally:
             gc.enable()
+
+
+async def test_a_wrapper_of_the_database_sees_every_commit_and_its_errors_reach_readers(path):
+    class DriverError(Exception):
+        def __init__(self, *, code):
+            super().__init__(code)
+
+    class Watched:
+        def __init__(self, database):
+            self.database = database
+
+        def __getattr__(self, name):
+            return getattr(self.database, name)
+
+        async def commit(self, group):
+            groups.append(group.stream_names)
+            await self.database.commit(group)
+
+        async def fetch(self, sql, *args):
+            raise DriverError(code=5)
+
+    class WatchedStore(SqliteStore):
+        async def _connect(self):
+            return Watched(await super()._connect())
+
+    groups = []
+    async with WatchedStore(path) as store:
+        await store.append([Append("a", 0)])
+        await store.append([Append("b", 0)])
+        with pytest.raises(DriverError):
+            await store.header("a")
+    assert groups[1:] == [["b"]]

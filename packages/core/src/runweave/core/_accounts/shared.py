@@ -12,6 +12,7 @@ import anyio
 
 from .._limits.budget import Amounts, Usage
 from .._records.balance import Balance, Hold, read_balance, settle_ended, update_balance
+from .._storage.later import start_later
 from .._storage.lease import HeldLease
 from .._storage.protocol import Store
 from .._values.errors import InProgress, StorageError, StoreError
@@ -110,7 +111,7 @@ class SharedAccount:
         if (done := self._pending.get(member)) is None:
             done = self._pending[member] = self._loop.create_future()
             done.add_done_callback(lambda done: done.cancelled() or done.exception())
-        self._writing = self._writing or asyncio.create_task(self._write_pending())
+        self._writing = self._writing or start_later(self._write_pending())
         await asyncio.shield(done)
 
     async def _write_pending(self) -> None:

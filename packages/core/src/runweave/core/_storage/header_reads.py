@@ -7,12 +7,12 @@ before it asked. None waits for an earlier query.
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._values.errors import CorruptData, StorageError
 from .._values.json import load_entry
+from .later import copy_of, start_later
 from .protocol import Header
 from .read_ahead import TAIL, HeaderWithTail
 
@@ -63,7 +63,7 @@ class HeaderReads:
         loop, reads = asyncio.get_running_loop(), self._next.get(form)
         if reads is None or len(reads) == (_MOST_WITH_TAILS if form.tails else _SIZES[-1]):
             reads = self._next[form] = []
-            query = loop.create_task(self._answer(form, reads))
+            query = start_later(self._answer(form, reads))
             self._queries[query] = form, reads
             query.add_done_callback(self._end)
         reads.append(_Read(streams, root, rows := loop.create_future()))
@@ -111,9 +111,7 @@ class HeaderReads:
 def _fail(reads: list[_Read], error: Exception) -> None:
     for read in reads:
         if not read.rows.done():
-            failure = copy(error)
-            failure.__cause__ = error.__cause__
-            read.rows.set_exception(failure)
+            read.rows.set_exception(copy_of(error))
 
 
 def header_of(row: Any) -> Header:

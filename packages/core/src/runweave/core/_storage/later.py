@@ -1,10 +1,14 @@
 """An append that its caller does not await, so that no cancellation can leave its end unknown."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from copy import copy
 from functools import partial
+from typing import Any, TypeVar
 
 from .protocol import Append, Lease, Store
+
+E = TypeVar("E", bound=BaseException)
 
 Take = Callable[[], Sequence[Append] | None]
 """Gives the appends, to distinct streams, or None if nothing is to be written. It never raises."""
@@ -30,6 +34,11 @@ async def _append(store: Store, take: Take, lease: Lease) -> None:
         await store.append(appends, lease=lease)
 
 
+def start_later(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    """Make a task that begins only once the caller waits, even if the loop's tasks are eager."""
+    return asyncio.Task(work)
+
+
 def in_task(work: Callable[[], Awaitable[None]], done: Done) -> None:
     """Do some work in a task of its own, and call `done` in the same step in which it ends."""
 
@@ -46,5 +55,15 @@ def in_task(work: Callable[[], Awaitable[None]], done: Done) -> None:
         if task.cancelled():  # before it began
             done(asyncio.CancelledError())
 
-    _TASKS.add(task := asyncio.create_task(run()))
+    _TASKS.add(task := start_later(run()))
     task.add_done_callback(forget)
+
+
+def copy_of(error: E) -> E:
+    """Give one of those who wait an error of its own, since raising one adds to its traceback."""
+    try:
+        own = copy(error)
+    except Exception:  # a driver's error, whose class takes other arguments than it keeps
+        return error
+    own.__cause__ = error.__cause__
+    return own

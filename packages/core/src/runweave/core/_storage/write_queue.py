@@ -6,12 +6,11 @@ reaches it. The writes that arrive meanwhile form the next group.
 
 import asyncio
 from collections.abc import Callable
-from copy import copy
 from functools import partial
 
 from .._values.errors import StorageError
 from .group import Database, Group, Write
-from .later import Done, in_task
+from .later import Done, copy_of, in_task
 
 _LARGEST_GROUP = 128
 
@@ -22,8 +21,9 @@ class WriteQueue:
     """A database with a thread of its own may have `_commit_later(form, done)`, to need no task."""
 
     def __init__(self, database: Database) -> None:
-        own = getattr(database, "_commit_later", None)
-        self._commit_later: Callable[[_Form, Done], None] = own or partial(_commit_later, database)
+        # Of its class, since a wrapper that passes on what it does not know has its own `commit`.
+        commit_later = getattr(type(database), "_commit_later", _commit_in_task)
+        self._commit_later: Callable[[_Form, Done], None] = partial(commit_later, database)
         self._waiting: list[Write] = []
         self._in_flight: list[Write] = []
         self._unreleased: list[Write] = []
@@ -84,7 +84,7 @@ class WriteQueue:
             if self._emptied is not None:
                 _settle(self._emptied, None)
         for write in writes:
-            _end(write, write.refusal if error is None else _copy_of(error))
+            _end(write, write.refusal if error is None else copy_of(error))
 
 
 def _size_of_group(waiting: int) -> int:
@@ -92,7 +92,7 @@ def _size_of_group(waiting: int) -> int:
     return waiting if 2 * waiting <= _LARGEST_GROUP else min(waiting - waiting // 2, _LARGEST_GROUP)
 
 
-def _commit_later(database: Database, form: _Form, done: Done) -> None:
+def _commit_in_task(database: Database, form: _Form, done: Done) -> None:
     async def commit() -> None:
         if (group := form()) is not None:
             await database.commit(group)
@@ -104,16 +104,6 @@ def _end(write: Write, error: BaseException | None) -> None:
     done, write.done = write.done, None
     if done is not None:
         done(error)
-
-
-def _copy_of(error: BaseException) -> BaseException:
-    """Give each writer an error of its own, since raising one adds to its traceback."""
-    try:
-        own = copy(error)
-    except Exception:  # a driver's error, whose class takes other arguments than it keeps
-        return error
-    own.__cause__ = error.__cause__
-    return own
 
 
 def _settle(future: asyncio.Future[None], error: BaseException | None) -> None:
