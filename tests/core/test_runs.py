@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -71,6 +73,12 @@ def test_ids_stay_in_order_and_well_formed_while_the_clock_stands_still(monkeypa
     assert ids == sorted(set(ids)) == [str(uuid.UUID(id)) for id in ids]
     assert {(uuid.UUID(id).version, uuid.UUID(id).variant) for id in ids} == {(7, uuid.RFC_4122)}
     assert 0 <= (uuid.UUID(ids[-1]).int >> 80) - now // 1_000_000 < 10
+
+
+def test_an_id_is_well_formed_in_a_process_whose_clock_is_held_at_zero():
+    code = "import time, runweave.core as c; time.time_ns = lambda: 0; print(c.Run().id)"
+    id = subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+    assert str(uuid.UUID(id)) == id
 
 
 @pytest.mark.parametrize("id", ["", " ", "a\nb", "x" * 257, 7])

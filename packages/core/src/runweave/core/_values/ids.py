@@ -18,7 +18,7 @@ InvocationId = NewType("InvocationId", str)
 
 _lock = threading.Lock()
 _last_tick = 0
-_head = ""  # the part of an id that is its millisecond
+_head = "00000000-0000"  # the part of an id that is its millisecond
 _tails: list[str] = []
 _TO_VARIANT = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 if hasattr(os, "register_at_fork"):
