@@ -124,27 +124,32 @@ class RowWriter:
 
 
 class _Template:
-    """An object or list of a stored template, with the places that a row fills."""
+    """A stored template. Its objects and lists are numbered from the outermost, which is 0."""
 
     __slots__ = ("_gaps", "_inner", "_pattern")
 
-    def __init__(self, pattern: Any) -> None:
+    def __init__(self, pattern: JsonObject) -> None:
         self._pattern = pattern
-        self._gaps: list[tuple[Any, int]] = []
-        self._inner: list[tuple[Any, _Template]] = []
-        for place, part in pattern.items() if type(pattern) is dict else enumerate(pattern):
-            if type(part) in (dict, list):
-                self._inner.append((place, _Template(part)))
-            elif type(part) is str and part.startswith("$"):
-                self._gaps.append((place, int(part[1:])))
+        # Each begins with the number of an object or list, and a place in it.
+        self._gaps: list[tuple[int, Any, int]] = []
+        self._inner: list[tuple[int, Any, Any]] = []
+        found: list[Any] = [pattern]
+        for outer, value in enumerate(found):  # which grows meanwhile
+            for place, part in value.items() if type(value) is dict else enumerate(value):
+                if type(part) in (dict, list):
+                    self._inner.append((outer, place, part))
+                    found.append(part)
+                elif type(part) is str and part.startswith("$"):
+                    self._gaps.append((outer, place, int(part[1:])))
 
-    def fill(self, row: list[Any]) -> Any:
-        value = self._pattern.copy()
-        for place, number in self._gaps:
-            value[place] = row[number]
-        for place, inner in self._inner:
-            value[place] = inner.fill(row)
-        return value
+    def fill(self, row: list[Any]) -> JsonObject:
+        copies = [self._pattern.copy()]
+        for outer, place, part in self._inner:
+            copies[outer][place] = copy = part.copy()
+            copies.append(copy)
+        for outer, place, number in self._gaps:
+            copies[outer][place] = row[number]
+        return copies[0]
 
 
 class RowReader:

@@ -135,7 +135,7 @@ class Chain:
         name, crc, append.rows = encode_basestring_ascii(self.stream), self.crc, []
         for text, canonical in entries:
             covered = f'[{name},{self.length},"{crc}",{canonical}]'
-            crc = f"{zlib.crc32(covered.encode()):08x}"
+            crc = _crc(covered)
             append.rows.append(f'{text[:-1]},"{_ENTRY_CRC}":"{crc}"}}')
             self.length += 1
         self.summary, self.crc = summary, crc
@@ -206,7 +206,8 @@ async def _read(
     # The entry before the first that is wanted has the checksum from which to go on.
     overlap = int(start > chain.first)
     if (texts := take_tail(header, start - overlap, end)) is None:
-        entries = await store.read(stream, start - overlap, end - start + overlap)
+        # A new list, which the caller may change.
+        entries = list(await store.read(stream, start - overlap, end - start + overlap))
     else:
         entries = [entry_at(stream, offset, texts[offset]) for offset in sorted(texts)]
     crc = str(entries.pop(0).get(_ENTRY_CRC, "")) if overlap and entries else ""
@@ -251,13 +252,16 @@ def _version(entry: JsonObject) -> object:
 
 
 def _checksum(value: object) -> str:
-    canonical = "".join(_CANONICAL(value, 0))
-    return f"{zlib.crc32(canonical.encode()):08x}"
+    return _crc("".join(_CANONICAL(value, 0)))
+
+
+def _crc(text: str) -> str:
+    return zlib.crc32(text.encode()).to_bytes(4).hex()
 
 
 def _has_checksum(value: object, wanted: object) -> bool:
     """Check a value, first as the quick encoder writes it, which for most rows is canonical."""
-    return f"{zlib.crc32(dump_json(value).encode()):08x}" == wanted or _checksum(value) == wanted
+    return _crc(dump_json(value)) == wanted or _checksum(value) == wanted
 
 
 def damaged(stream: str, offset: int | None, fact: str, what: str | None = None) -> CorruptData:
