@@ -13,6 +13,7 @@ _TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str) | dict.fromkeys(
     ("details", "error", "edit", "schema", "returns"), dict
 )
 _TYPES |= dict.fromkeys(("cancels", "ask", "first"), int)
+_LAST_TIME = 6e10  # as far as a datetime reaches
 _AGENTS_CALL = re.compile(r"call-\d+")
 
 
@@ -20,8 +21,18 @@ def require_types(entry: JsonObject) -> None:
     for key, value in entry.items():
         if key in _TYPES and type(value) is not _TYPES[key]:
             raise TypeError(key)
-    if "time" in entry and not abs(entry["time"]) < 6e10:  # as far as a datetime reaches
+    if "time" in entry and not abs(entry["time"]) < _LAST_TIME:
         raise ValueError("time")
+
+
+def require_start_types(entry: JsonObject) -> None:
+    """Check the entry that begins an effect. It is quicker to look only at what the fold keeps."""
+    if "returns" in entry or not (
+        type(entry["id"]) is type(entry["path"]) is str
+        and type(entry["kind"]) is type(entry["capability"]) is str
+        and abs(entry["time"]) < _LAST_TIME
+    ):
+        require_types(entry)
 
 
 def read_call(entry: JsonObject, path: str) -> Call:

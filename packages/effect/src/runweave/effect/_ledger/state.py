@@ -45,12 +45,13 @@ from .._basics.record import (
 )
 from .._basics.traits import is_write
 from .calls import Calls
-from .entries import numbered_question, read_call, require_types
+from .entries import numbered_question, read_call, require_start_types, require_types
 from .signals import Signals
 
 KIND = "effects"
 CHANGED_CALL = "changed_call"
 """The subject of the question whether a new call is a stored one."""
+_BATCH = 32  # how many entries are turned into records at a time
 
 
 def stream_of(execution_id: str) -> str:
@@ -106,13 +107,15 @@ class Ledger:
         return path in self.calls.stored or path in self.questions or path in self.by_path
 
     def load(self, entries: Iterable[JsonObject]) -> None:
-        what = f"The record of effects of {self.execution_id!r}"
-        with parsing(what):
+        with parsing(what := _title(self.execution_id)):
             for entry in entries:
                 if entry.get("v") != 2:  # which was checked as it was read
                     require_format(entry, what)
                     self.has_format_1 = True
-                require_types(entry)
+                if (t := entry["t"]) == "started" and "id" in entry:
+                    require_start_types(entry)
+                elif t != "completed":  # it has nothing that must be of one type
+                    require_types(entry)
                 self.apply(entry)
 
     def load_replies(self, control: list[JsonObject]) -> None:
@@ -391,19 +394,34 @@ def _doubt_prompt(record: EffectRecord, subject: str) -> str:
     return f"{fact} {record.note}" if record.note else fact
 
 
-def records_of(execution_id: str, entries: list[JsonObject]) -> list[JsonObject]:
-    """Give the records in all the entries of `effects:ID`."""
-    with parsing(f"The record of effects of {execution_id!r}"):
-        return RowReader().records(entries)
+def records_of(entries: list[JsonObject]) -> Iterator[JsonObject]:
+    """Give the records in all the entries of `effects:ID`, and empty the list on the way.
+
+    So what has been folded is freed at once, and the garbage collector has less to look through.
+    """
+    reader = RowReader()
+    entries.reverse()
+    while batch := entries[-_BATCH:]:
+        del entries[-_BATCH:]
+        yield from reader.records(reversed(batch))
 
 
 async def read_records(store: Store, execution_id: str) -> list[JsonObject]:
-    what = f"The record of effects of {execution_id!r}"
-    return records_of(execution_id, await read_stream(store, stream_of(execution_id), what=what))
+    records = await _read(store, execution_id)
+    with parsing(_title(execution_id)):
+        return list(records)
+
+
+async def _read(store: Store, execution_id: str) -> Iterator[JsonObject]:
+    return records_of(await read_stream(store, stream_of(execution_id), what=_title(execution_id)))
+
+
+def _title(execution_id: str) -> str:
+    return f"The record of effects of {execution_id!r}"
 
 
 async def read_ledger(store: Store, execution_id: str) -> Ledger:
     ledger = Ledger(execution_id)
-    ledger.load(await read_records(store, execution_id))
+    ledger.load(await _read(store, execution_id))
     ledger.load_replies((await Control.read(store, execution_id)).entries)
     return ledger

@@ -28,7 +28,7 @@ class LedgerWriter(Ledger):
         log, entries = await execution.log(stream_of(execution.id), kind=KIND)
         ledger = cls(execution, log)
         if entries:
-            ledger.load(records_of(execution.id, entries))
+            ledger.load(records_of(entries))
         ledger.load_replies(execution.control)
         return ledger
 
