@@ -40,6 +40,14 @@ def result_of(call: ToolCall, output: ToolOutput) -> ToolResult:
     return ToolResult(call.id, tuple(parts), name=call.name, is_error=output.is_error)
 
 
+def stored_result(call: ToolCall, stored: JsonObject) -> ToolResult:
+    """Do as `result_of` does for a stored output. Most are one value, and need no `ToolOutput`."""
+    if type(stored) is not dict or len(stored) != 1 or "data" not in stored:
+        return result_of(call, ToolOutput.from_json(stored))
+    text = data if isinstance(data := stored["data"], str) else dump_json(data)
+    return ToolResult(call.id, (Text(text),), name=call.name)
+
+
 def with_edit(result: ToolResult, edit: JsonObject) -> ToolResult:
     told = f"A person approved this call after changing these arguments: {dump_json(edit)}\n"
     return replace(result, content=(Text(told), *result.content))

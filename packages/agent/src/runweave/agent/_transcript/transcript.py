@@ -30,11 +30,10 @@ from runweave.effect import EffectRecord, list_effects
 from runweave.effect.extend import Unfinished
 from runweave.model import Message, Part, Response, ToolCall, ToolResult
 from runweave.model.extend import stored_content
-from runweave.tool import ToolOutput
 
 from .._events import CallKind
 from .notices import Notice, are_late_results, dump_message, late_results, load_message, stand_in
-from .results import as_message, failure, is_blank, result_of, saying, with_edit
+from .results import as_message, failure, is_blank, saying, stored_result, with_edit
 
 KIND, VERSION = "runweave.agent", 1
 
@@ -241,10 +240,7 @@ class Transcript:
             kind, error, output = entry["kind"], entry.get("error"), entry.get("output")
         else:
             return
-        if error is not None:
-            result = failure(call, error)
-        else:
-            result = result_of(call, ToolOutput.from_json(output))
+        result = stored_result(call, output) if error is None else failure(call, error)
         self.set_result(self.turn + 1, number, result, kind)
 
     def set_result(self, turn: int, number: int, result: ToolResult, kind: CallKind) -> None:
