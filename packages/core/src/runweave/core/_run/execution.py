@@ -65,9 +65,6 @@ _REFUSALS = (BudgetExceeded, CapabilityDenied, Conflict, InvalidInput, InvalidPa
 class Execution:
     """The state that all runs of one tree share. Reach it as `run.execution`."""
 
-    _packer: Packer  # these two are made as it opens, and only if it has a store
-    _manifest: Manifest
-
     def __init__(
         self,
         id: str,
@@ -117,6 +114,8 @@ class Execution:
         self._child_budgets: set[str] | None = None  # their streams, once listed
         self._stored_meter: tuple[Usage, Usage] | None = None
         self._commit_fields: JsonObject = {}
+        self._packer = Packer()
+        self._manifest = Manifest(id)
         marks = after._attribution.marks if after else Marks()
         self._attribution: Attribution = Attribution(id, marks, self._meter, self.clock)
         self._status = "running"
@@ -160,7 +159,6 @@ class Execution:
                 raise InvalidInput("An account is kept in a store. Pass `store=` with `account=`.")
             self._began = self.clock.monotonic()
             return budget or Budget()
-        self._packer = Packer()
         self._held = HeldLease(
             self.store,
             self.id,
