@@ -240,3 +240,16 @@ async def test_a_program_of_ones_own_may_have_guards_and_policies_of_another_kin
     vars(echo := Echo()).update(typed)
     async with Service(MemoryStore(), [echo]) as service, asyncio.timeout(10):
         assert (await (await service.start(echo, "Hello")).result()).output == "Hello"
+
+
+@pytest.mark.contract("S3")
+async def test_texts_that_a_guard_left_alone_are_told_apart_exactly():
+    class Passing(Policy):
+        async def on_input(self, text):
+            return text
+
+    agent = Agent("shop", ScriptedModel(respond=lambda _: "Done."), policies=[Passing()])
+    async with Service(MemoryStore(), [agent]) as service:
+        await (await service.start(agent, "Refund order 1", id="a")).result()
+        with pytest.raises(IdempotencyConflict):  # its digest begins as the other's does
+            await service.start(agent, "Refund order 1909", id="a")

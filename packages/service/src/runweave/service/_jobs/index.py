@@ -12,7 +12,7 @@ which such a store encrypts. So only the store knows in which order they come.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
@@ -96,14 +96,13 @@ class Index:
         prefix = prefix_of(state, program)
         return await self.between(prefix, end_of(prefix), limit)
 
-    async def firsts(self, state: str, programs: Iterable[str]) -> list[Row]:
+    async def firsts(self, state: str, programs: Container[str]) -> list[Row]:
         """Give the first job in a state of each program, without a query for each that has none."""
-        found, end = [], end_of(prefix_of(state))
-        prefixes = sorted(prefix_of(state, program) for program in programs)
-        while prefixes and (rows := await self.between(prefixes[0], end, 1)):
-            status = rows[0].status
-            found += [rows[0] for prefix in prefixes if status.startswith(prefix)]
-            prefixes = [prefix for prefix in prefixes if prefix > status]
+        found, low = [], prefix_of(state)
+        # Statuses are not compared here, since an encrypted store has them in another order.
+        while rows := await self.between(low, end_of(prefix_of(state)), 1):
+            found += [row for row in rows if row.program in programs]
+            low = end_of(prefix_of(state, rows[0].program))
         return found
 
     async def due(self, program: str, now: float, limit: int) -> list[Row]:

@@ -68,10 +68,11 @@ class Submission:
 
     def screened(self, input: Any) -> Self:
         """Give it with what a guard made of its input."""
-        return replace(self, input=input, is_screened=True, original=self._original())
+        original = None if input == self.input else self._original()
+        return replace(self, input=input, is_screened=True, original=original)
 
-    def _original(self) -> str | None:
-        return self.original if self.is_screened else digest(self.input)[:4]
+    def _original(self) -> str:
+        return self.original or digest(self.input)[:4]
 
     def after(self, earlier: "Submission") -> Self:
         """Give it with the input of an earlier one, if a guard made both from the same text."""
@@ -83,7 +84,8 @@ class Submission:
         """Say whether both name the same program and input, before or after a guard saw it."""
         if self.program != other.program:
             return False
-        is_same_text = self.original is not None and self.original == other._original()
+        is_rewritten = self.is_screened and bool(self.original or other.original)
+        is_same_text = is_rewritten and self._original() == other._original()
         return is_same_text or canonical_json(self.input) == canonical_json(other.input)
 
     def is_same(self, other: "Submission") -> bool:
