@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -245,3 +246,55 @@ async def test_a_retry_is_held_back_only_if_it_is_plainly_the_same_call(first, s
     outcome = await execute(work, store=MemoryStore(), id="job", grant=[paying, asking])
 
     assert len(paid) == len(outcome.inbox) == (1 if is_held else 2)
+
+
+def asked_to(prompt, pay, name="clerk", **options):
+    def reply(request):
+        return ToolCall.of("1", pay.name, {}) if request.messages[-1].role == "user" else "Paid."
+
+    clerk = Agent(name, ScriptedModel(respond=reply), tools=[pay])
+    return lambda run: clerk.run(prompt, run=run, **options)
+
+
+@pytest.mark.contract("K182")
+@pytest.mark.parametrize("pay", [doubtful, asking, approved])
+@pytest.mark.parametrize("tries", ["reworded", "another agent", "then itself", "itself first"])
+async def test_a_write_that_waits_is_not_made_again_through_an_agent(pay, tries):
+    by_agent, itself = asked_to("Pay", pay), lambda run: pay.run(run=run)
+    calls = {
+        "reworded": [by_agent, asked_to("Pay, attempt 2", pay)],
+        "another agent": [by_agent, asked_to("Pay", pay, "deputy")],
+        "then itself": [by_agent, itself],
+        "itself first": [itself, by_agent],
+    }[tries]
+
+    async def work(run):
+        for call in calls:
+            with suppress(Exception):
+                return await call(run)
+
+    store = MemoryStore()
+    resume = partial(execute, work, store=store, id="job", grant=[pay])
+    for item in reversed((await resume()).inbox):
+        if item.kind == "in_doubt":
+            await Inbox(store).resolve(item.id, "completed")
+        else:
+            await Inbox(store).answer(item.id, "yes")
+        await resume()
+    assert paid == [1]
+
+
+@pytest.mark.contract("K182")
+async def test_agents_with_ids_of_their_own_or_side_by_side_make_equal_writes():
+    async def work(run):
+        for id in "ab":
+            with suppress(Exception):
+                await asked_to("Pay", asking, id=id)(run)
+
+    async def together(run):
+        calls = (asked_to(prompt, asking)(run) for prompt in "ab")
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    for program in (work, together):
+        await execute(program, store=MemoryStore(), grant=[asking])
+    assert paid == [1] * 4

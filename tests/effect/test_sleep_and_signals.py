@@ -175,6 +175,20 @@ async def test_when_a_signal_was_sent_decides_its_race_with_the_timeout_once(
     assert (await sleeper.replay(work)).outcome.output == expected
 
 
+@pytest.mark.contract("K184")
+@pytest.mark.parametrize(("sent_after", "warns"), [(DAY - 1, False), (DAY + 1, True)])
+async def test_a_signal_that_is_never_read_is_logged(sleeper, caplog, sent_after, warns):
+    async def work(run):
+        with suppress(TimeoutError):
+            await wait_for(run, "paid", timeout=DAY)
+
+    await sleeper.run(work)
+    sleeper.clock.advance(sent_after)
+    await sleeper.signal("paid", 1)
+    assert (await sleeper.run(work, DAY)).status == "completed"
+    assert ("without reading the signal 'paid'" in caplog.text) == warns
+
+
 @pytest.mark.contract("K133")
 async def test_a_timeout_that_is_not_caught_fails_the_run(sleeper):
     with pytest.raises(SignalTimeout, match="'reply'") as raised:

@@ -19,9 +19,11 @@ from runweave.core import (
 )
 from runweave.core.extend import Control
 from runweave.effect import Completed, Recovery, ask, send_signal, wait_for
+from runweave.model import ModelError
 from runweave.service import Retries, get_job
 from runweave.service.engine import Job
 from runweave.testkit import Gate, ScriptedModel
+from runweave.workflow import Workflow
 
 
 class Post:
@@ -88,6 +90,20 @@ async def test_a_safe_failure_is_retried_with_back_off_and_repeats_nothing(backe
         with pytest.raises(RunweaveError, match="busy"):
             await (await service.start(main, 99)).result()
     assert (len(tries), post.sent) == (6, [2, 99])
+
+
+@pytest.mark.contract("S13")
+async def test_so_is_that_of_an_agent_in_a_workflow(backend):
+    replies = ["through", ModelError("The vendor is busy.", retry="safe")]
+
+    def respond(request):
+        if isinstance(reply := replies.pop(), Exception):
+            raise reply
+        return reply
+
+    flow = Workflow("flow", Agent("clerk", ScriptedModel(respond=respond)))
+    async with backend.service(flow) as service:
+        assert (await (await service.start(flow, "Hello")).result()).output.value == "through"
 
 
 @pytest.mark.contract("S13")

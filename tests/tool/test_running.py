@@ -373,3 +373,18 @@ async def test_a_write_is_not_repeated_because_a_tool_that_it_called_failed(effe
             async with Run(grant=[pay, receipt], store=store, id="shop") as run:
                 await pay.run(run=run)
     assert paid == [7]
+
+
+@pytest.mark.contract("K184")
+@pytest.mark.parametrize(("returns", "warns"), [(bool, True), (None, False), (bool | None, False)])
+async def test_reading_a_lost_output_warns_unless_it_may_be_none(durable, caplog, returns, warns):
+    @tool(effect="non_idempotent_write")
+    async def charge() -> returns:
+        """Charge."""
+        raise ConnectionError
+
+    [item] = (await call(charge, **durable)).inbox
+    await Inbox(durable["store"]).resolve(item.id, "completed")
+    result = (await call(charge, **durable)).output
+    assert (result.lost, caplog.text) == (True, "")
+    assert (result.output, "'charge' reads as None" in caplog.text) == (None, warns)

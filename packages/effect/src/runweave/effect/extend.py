@@ -15,6 +15,7 @@ from ._ledger.listing import (
     open_executions,
 )
 from ._matching.children import callers_level, execute_call, is_found_by_content
+from ._matching.failures import cause_of, is_safe_to_resume
 from ._matching.invocation import retry_later
 from ._matching.lookup import effect_finder, writes_below
 from ._matching.unfinished import Unfinished, abandon_reads
@@ -34,12 +35,14 @@ __all__ = [
     "abandon_reads",
     "answers_of",
     "callers_level",
+    "cause_of",
     "check_result",
     "code_version",
     "effect_finder",
     "execute_call",
     "find_approval",
     "is_found_by_content",
+    "is_safe_to_resume",
     "linked_executions",
     "list_calls",
     "list_signals",

@@ -113,6 +113,7 @@ class CallResult(ToolOutput, Generic[R_co]):
     @property
     def output(self) -> R_co:
         """`data` as the function's return type. It is None if the output was `lost`."""
-        if self._load is None or self.is_error or (self.data is None and not self._note):
+        is_empty = self.data is None and not (self._note or self.lost)
+        if self._load is None or self.is_error or is_empty:
             return cast(R_co, self.data)
         return cast(R_co, self._load(self.data, self._note))

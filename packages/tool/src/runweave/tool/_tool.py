@@ -9,6 +9,7 @@ An exception from the handler has one of three outcomes:
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import copy
@@ -195,6 +196,8 @@ class Tool(Generic[R_co]):
             raise failure from error.__cause__
         result: CallResult[R_co] = CallResult.from_json(done.output)
         result.effect_id, result.replayed, result._load = done.id, done.replayed, self._load
+        if result.lost:
+            result._load = self._load_lost
         if not (done.replayed or request.approval) and request.key is None:
             result._recorded_at = run.id, name
         return result
@@ -408,6 +411,16 @@ class Tool(Generic[R_co]):
                 f"The stored output of {self.name!r} cannot be read as its return type "
                 f"({mismatch}). Read `data` instead, or change the type."
             ) from None
+
+    def _load_lost(self, data: Any, note: JsonObject | None) -> None:
+        try:
+            self._shape.load(data, note)
+        except SchemaMismatch:
+            logging.getLogger("runweave.tool").warning(
+                "The output of %r reads as None, which is not of its type: the call was settled as "
+                "completed with no output. IT DID HAPPEN, so check `result.lost` before any retry.",
+                self.name,
+            )
 
 
 def _surely_fits(data: Any, limit: int) -> bool:

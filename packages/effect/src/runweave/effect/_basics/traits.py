@@ -18,6 +18,8 @@ class Traits:
     """Whether any error of its handler means that nothing is in doubt."""
     retry_switch: Literal["retry_safe", "retry_models", "retry_steps"] = "retry_safe"
     """The switch of `Recovery` that allows another attempt after an interrupted one."""
+    stops_others: bool = False
+    """Whether its failure makes the workflow that called it cancel its other calls."""
     held_back: bool = False
     """Whether new work waits while an unclaimed call may be its own."""
     address: str | None = None
@@ -28,7 +30,7 @@ TRAITS = {
     "tool": Traits(needs_grant=True, held_back=True),
     "extension": Traits(needs_grant=True, held_back=True),
     "agent": Traits(needs_grant=True, may_wait=True),
-    "step": Traits(may_wait=True, retry_switch="retry_steps"),
+    "step": Traits(may_wait=True, retry_switch="retry_steps", stops_others=True),
     "model": Traits(
         may_write=False, fails_cleanly=True, retry_switch="retry_models", address="model"
     ),

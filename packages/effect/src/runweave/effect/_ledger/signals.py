@@ -30,6 +30,10 @@ class Signals:
         self._taken.add((name, id))
         self._kept[name].pop(id, None)
 
+    def unread(self) -> list[str]:
+        """Name the signals that no wait has taken."""
+        return [name for name, kept in self._kept.items() if kept]
+
     def next_for(self, wait: Wait) -> Signal | None:
         """Give the oldest signal with a wait's name, whether or not it came in time."""
         return next(iter(self._kept[wait.name].values()), None) if wait.kind == "signal" else None

@@ -172,6 +172,24 @@ class Failures:
                     self._ledger.write({"t": "retried", "path": failure.call.path, "first": index})
 
 
+def cause_of(error: BaseException) -> BaseException:
+    """Give an error, or if it is a workflow's report of a failed step, what that step raised."""
+    while isinstance(error, RunweaveError) and error.kind == "step_failed" and error.__cause__:
+        error = error.__cause__
+    return error
+
+
+def is_safe_to_resume(error: BaseException | None) -> bool:
+    """Say whether a run that ended with an error may get past it if it is simply resumed."""
+    if not isinstance(error, RunweaveError) or isinstance(error, InvalidInput):
+        return False
+    # A safe error that leaves a run which has written is raised again as unsafe, since starting
+    # that run afresh would repeat its writes. Resuming it does not.
+    inner = error.__context__
+    is_relabelled = type(inner) is type(error) and inner.args == error.args
+    return error.retry == "safe" or (is_relabelled and is_safe_to_resume(inner))
+
+
 def chain_of(error: BaseException | None) -> Iterator[BaseException]:
     """Give an error, and all that it was raised from, during or for."""
     waiting, seen = [error], set()

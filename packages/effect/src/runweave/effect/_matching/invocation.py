@@ -10,21 +10,22 @@ from typing import Self, TypeVar
 
 import anyio
 
-from runweave.core import InboxItem, Run, RunweaveError, Waiting
+from runweave.core import BudgetExceeded, InboxItem, Run, RunweaveError, Waiting
+from runweave.core.extend import Handover
 
 from .._basics.errors import ApprovalDenied, EffectInDoubt
 from .._basics.record import Call, ancestors_of, is_within
 from .._basics.request import EffectCall
-from .._basics.traits import is_write
+from .._basics.traits import is_write, traits_of
 from .._ledger.late import report_late_writes
 from .._ledger.state import late_id, read_ledger
 from .._ledger.writer import LedgerWriter
 from .._replay.recording import is_replaying
 from .branches import Branches
-from .caught import Caught
+from .caught import Caught, is_harmless_doubt
 from .changed import withdraw_about
 from .claims import Claim, Claims
-from .failures import Failures
+from .failures import Failures, cause_of, is_safe_to_resume
 from .matcher import Matcher
 from .order import ReplayOrder
 from .rules import recovery_of
@@ -40,7 +41,7 @@ _PATIENCE_BESIDE_WAITS = 60
 class Invocation:
     """Matches each call with its record. The execution calls it back as its `Watcher`."""
 
-    def __init__(self, ledger: LedgerWriter, elapsed: float) -> None:
+    def __init__(self, ledger: LedgerWriter, elapsed: float, *, has_worker: bool) -> None:
         self.ledger, self.claims = ledger, Claims(ledger)
         self.is_calm = True
         """Whether no call has raised yet. Until one does, `failures` and `caught` are empty."""
@@ -50,6 +51,7 @@ class Invocation:
         self.stopped: dict[str, Waiting] = {}
         """By path, the runs in which a sleep or a wait for a signal has raised."""
         self.matcher = Matcher(ledger, self.claims)
+        self._has_worker = has_worker  # which resumes a run that waits, and none that completed
         self._length = ledger.length  # of what earlier invocations stored
         self._began = time.monotonic() - elapsed
 
@@ -75,7 +77,7 @@ class Invocation:
                 # A resume gets here as it starts, and a first invocation only at its first call.
                 elapsed = 0 if execution.continues else root.usage.duration
                 # Only now: a half-read ledger would repeat effects.
-                root._watcher = cls(ledger, elapsed)
+                root._watcher = cls(ledger, elapsed, has_worker=root.policy(Handover) is not None)
                 ledger.take_over()
         assert isinstance(root._watcher, cls)
         return root._watcher
@@ -89,7 +91,7 @@ class Invocation:
             await self.matcher.search(run, claim, recovery_of(run).patience)
         self.claims.claim(claim)
         if not self.is_calm:
-            self.caught.by_path.pop(call.path, None)
+            self.caught.note_call(call)
         if may_be_awaited:
             self.matcher.patience.progress(call.path)
         if self.ledger.changes and claim.same_as is None:
@@ -116,6 +118,9 @@ class Invocation:
                     # An agent or workflow cancels none of its other calls.
                     if not run._checkpointed:
                         await self._let_others_end(run, call, waiting)
+                    raise
+                except RunweaveError as error:
+                    await self._let_writes_end(run, call, error)
                     raise
             except BaseException as error:
                 if (leaving := await self._raised(run, claim, error, began, reached)) is error:
@@ -170,6 +175,16 @@ class Invocation:
                 await self.until_idle(run, None)
         await self.under_way.let_end(call.path, patience)
 
+    async def _let_writes_end(self, run: Run, call: Call, error: RunweaveError) -> None:
+        """Keep an error that a resume may get past from leaving another task's write in doubt."""
+        if run._checkpointed and not traits_of(call.kind).stops_others:
+            return
+        if not (isinstance(cause := cause_of(error), BudgetExceeded) or is_safe_to_resume(cause)):
+            return
+        self.is_calm, others = False, map(self.ledger.calls.at, self.under_way.attempts)
+        if any(other is None or is_write(other.kind, other.effect) for other in others):
+            await self.under_way.let_end(call.path, recovery_of(run).patience)
+
     def _is_final(self, call: Call, error: BaseException) -> bool:
         """Say whether an error is what the call's record or refusal gives on every resume."""
         record = self.ledger.record_of(call)
@@ -182,7 +197,9 @@ class Invocation:
             order.skip(call.path)
         if not isinstance(error, Waiting):
             self.failures.ended_work(call.path, error)
-        elif call.kind != "wait" and not run._checkpointed:
+        elif run._checkpointed:
+            self.caught.note_inner(call)
+        elif call.kind != "wait":
             self.caught.note(call, error)
         leaving = self._unsafe_if_written(call.path, error)
         waits = isinstance(error, Waiting) and not isinstance(error, EffectInDoubt)
@@ -246,27 +263,20 @@ class Invocation:
 
     def completing(self, path: str) -> None:
         self._raise_if_stopped(path)
-        if not path and not self.is_calm and self.caught.by_path:
-            self._check_caught()
+        if not path:
+            if not self.is_calm:
+                self.caught.check(self.ledger, has_worker=self._has_worker)
+            if self.ledger.execution.control:
+                self._warn_of_unread_signals()
 
-    def _check_caught(self) -> None:
-        """Keep a run that caught `Waiting` from skipping a wait, or from completing in silence."""
-        ledger, caught = self.ledger, self.caught.by_path
-        pending = {record.wait.id for record in ledger.pending.values()}
-        if waits := [w for each in caught.values() for w in each.error.waits if w.id in pending]:
-            raise Waiting(waits={wait.id: wait for wait in waits}.values())
-        waiting = {item.id for item in ledger.waiting(live=True)}
-        if left := {
-            item.id: f"{item.subject} ({item.id})"
-            for path, each in caught.items()
-            for item in each.error.items
-            if (item.id in waiting or path in ledger.open_keys) and not _is_harmless_doubt(item)
-        }:
+    def _warn_of_unread_signals(self) -> None:
+        self.ledger.load_replies(self.ledger.execution.control)
+        if names := self.ledger.signals.unread():
             logging.getLogger("runweave.effect").warning(
-                "The run %r completed, but it caught `Waiting`, and a person has yet to see to %s. "
-                "To have it wait, put `except Waiting: raise` before `except Exception`.",
-                ledger.execution_id,
-                ", ".join(left.values()),
+                "The run %r completed without reading the signal %s, which came too late or has a "
+                "name that it does not wait for. Check whether it should have acted on that.",
+                self.ledger.execution_id,
+                " or ".join(map(repr, names)),
             )
 
     def escaping(self, path: str, error: BaseException) -> BaseException:
@@ -302,12 +312,7 @@ class Invocation:
         items = await self.waiting() if self.ledger.status == "open" else []
         if execution.store is not None and execution.continues:
             items += (await read_ledger(execution.store, late_id(execution.id))).waiting(live=True)
-        return [item for item in items if not _is_harmless_doubt(item)]
-
-
-def _is_harmless_doubt(item: InboxItem) -> bool:
-    facts = item.details
-    return item.kind == "in_doubt" and not is_write(facts["kind"], facts["effect"])
+        return [item for item in items if not is_harmless_doubt(item)]
 
 
 def retry_later(run: Run, error: BaseException) -> None:

@@ -1,8 +1,8 @@
-"""Letting the calls of other tasks end before a run stops to wait for a person.
+"""Letting the calls of other tasks end before a run stops, to be resumed later.
 
-`Waiting` makes `asyncio.gather` and a task group cancel their other tasks, and a call that is
-cancelled half way is in doubt. A call deals only with those in the same enclosing attempt, which
-does the same when `Waiting` leaves it. So no two calls wait for each other.
+`Waiting`, a rate limit or a spent budget makes `asyncio.gather` and a task group cancel their other
+tasks, and a call that is cancelled half way is in doubt. A call deals only with those in the same
+enclosing attempt, which does the same when the error leaves it. So no two wait for each other.
 """
 
 import asyncio
@@ -24,10 +24,10 @@ class UnderWay:
         self.stopping: list[str] = []
         """Where a call is waiting for the attempts beside it, and holding back new ones."""
         self.rising: list[str] = []
-        """Where a call has only just raised `Waiting`."""
+        """Where a call has only just raised such an error."""
 
     async def let_end(self, path: str, seconds: float) -> None:
-        """Hold back the `Waiting` of the call at `path` while attempts beside it are under way."""
+        """Hold back the error of the call at `path` while attempts beside it are under way."""
         around = self._around(path)
         self.stopping.append(around)
         try:
@@ -40,7 +40,7 @@ class UnderWay:
         self._count_down(around, _ITERATIONS)
 
     async def admit(self, path: str) -> None:
-        """Hold back a new attempt while a call beside it is about to raise `Waiting`."""
+        """Hold back a new attempt while a call beside it is about to raise such an error."""
         around = self._around(path)
         while around in self.stopping or around in self.rising:
             await anyio.sleep(_POLL if around in self.stopping else 0)

@@ -301,7 +301,7 @@ class _Driver:
             if self.approved is not request:
                 self._guard(self.approved)
         if record is None and not self.invocation.is_calm:
-            self.invocation.caught.hold_back(call)
+            self.invocation.caught.hold_back(call, is_inner=run._checkpointed)
         if dry is not None:
             dry.new_call = dry.new_call or (call.subject if record is None else None)
             dry.stop(run, call.path)

@@ -17,7 +17,6 @@ from runweave.core import (
     Cancelled,
     Failure,
     InboxItem,
-    InvalidInput,
     JsonObject,
     LeaseLost,
     NotFound,
@@ -104,7 +103,7 @@ class Attempt:
         job, settings = self._job, self._settings
         errors = blocks.leaves(raised)
         transient = next((error for error in errors if isinstance(error, _TRANSIENT)), None)
-        is_safe = all(map(_is_safe_to_resume, errors))
+        is_safe = blocks.is_safe(raised)
         error = transient or (errors[0] if is_safe else raised)
         if not isinstance(error, RunweaveError):
             settings.log.error("%s: the program raised", job.id, exc_info=raised)
@@ -285,13 +284,3 @@ async def _stop(run: Run) -> None:
 
 async def _approve(item: InboxItem) -> str | None:
     return "yes" if item.kind == "approval" else None
-
-
-def _is_safe_to_resume(error: BaseException | None) -> bool:
-    if not isinstance(error, RunweaveError) or isinstance(error, InvalidInput):
-        return False
-    # A safe error that leaves a run which has written is raised again as unsafe, since starting
-    # that run afresh would repeat its writes. Resuming it does not.
-    inner = error.__context__
-    is_relabelled = type(inner) is type(error) and inner.args == error.args
-    return error.retry == "safe" or (is_relabelled and _is_safe_to_resume(inner))

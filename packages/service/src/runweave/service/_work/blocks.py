@@ -11,7 +11,6 @@ from runweave.core import (
     BudgetExceeded,
     IdempotencyConflict,
     InboxItem,
-    RunweaveError,
     Wait,
     Waiting,
     get_account,
@@ -19,6 +18,7 @@ from runweave.core import (
 )
 from runweave.core.extend import HARMLESS, Control, segment
 from runweave.effect import Inbox, ReconciliationError
+from runweave.effect.extend import cause_of, is_safe_to_resume
 
 from .._jobs.ending import Ending
 from .._jobs.funds import Shortfall, terms_of
@@ -96,9 +96,13 @@ def _causes(error: BaseException) -> list[BaseException]:
     """Look into groups, and through a workflow's report of the step that raised."""
     found = []
     for leaf in leaves(error):
-        is_report = isinstance(leaf, RunweaveError) and leaf.kind == "step_failed"
-        found += _causes(leaf.__cause__) if is_report and leaf.__cause__ else [leaf]
+        found += [leaf] if (cause := cause_of(leaf)) is leaf else _causes(cause)
     return found
+
+
+def is_safe(error: BaseException) -> bool:
+    """Say whether resuming may get past an error, as it may past a rate limit."""
+    return all(map(is_safe_to_resume, _causes(error)))
 
 
 def is_conflict(error: BaseException) -> bool:
