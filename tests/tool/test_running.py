@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from functools import partial
 from typing import Any
 
 import pytest
@@ -16,7 +17,15 @@ from runweave.core import (
     execute,
 )
 from runweave.core.extend import dump_json
-from runweave.effect import Completed, EffectInDoubt, Inbox, OutcomeUnknown, Recovery, list_effects
+from runweave.effect import (
+    Completed,
+    EffectInDoubt,
+    Inbox,
+    OutcomeUnknown,
+    Recovery,
+    list_effects,
+    replay,
+)
 from runweave.testkit import ManualClock
 from runweave.tool import (
     InvalidArguments,
@@ -375,7 +384,7 @@ async def test_a_write_is_not_repeated_because_a_tool_that_it_called_failed(effe
     assert paid == [7]
 
 
-@pytest.mark.contract("K184")
+@pytest.mark.contract("K185")
 @pytest.mark.parametrize(("returns", "warns"), [(bool, True), (None, False), (bool | None, False)])
 async def test_reading_a_lost_output_warns_unless_it_may_be_none(durable, caplog, returns, warns):
     @tool(effect="non_idempotent_write")
@@ -388,3 +397,34 @@ async def test_reading_a_lost_output_warns_unless_it_may_be_none(durable, caplog
     result = (await call(charge, **durable)).output
     assert (result.lost, caplog.text) == (True, "")
     assert (result.output, "'charge' reads as None" in caplog.text) == (None, warns)
+
+
+@pytest.mark.contract("K185")
+@pytest.mark.parametrize(("answer", "count"), [("same", 1), ("new", 2)])
+async def test_a_retry_for_a_lost_output_waits_for_a_person(durable, answer, count):
+    charged, inbox = [], Inbox(durable["store"])
+
+    @tool(effect="non_idempotent_write")
+    async def charge() -> bool:
+        """Charge."""
+        charged.append(1)
+        if len(charged) == 1:
+            raise ConnectionError
+        return True
+
+    async def main(run):
+        for _ in range(3):
+            if (await charge.run(run=run)).output:
+                return
+
+    [doubt] = (await execute(main, grant=[charge], **durable)).inbox
+    await inbox.resolve(doubt.id, "completed")
+    for _ in range(2):
+        [question] = (await execute(main, grant=[charge], **durable)).inbox
+    assert (len(charged), "read no output" in question.prompt) == (1, True)
+    await inbox.answer(question.id, answer)
+    for _ in range(2):
+        outcome = await execute(main, grant=[charge], **durable)
+        assert (outcome.status, outcome.inbox, len(charged)) == ("completed", (), count)
+    await replay(durable["store"], "r", partial(execute, main, grant=[charge]))
+    assert len(charged) == count

@@ -20,6 +20,7 @@ from ._matching.invocation import retry_later
 from ._matching.lookup import effect_finder, writes_below
 from ._matching.unfinished import Unfinished, abandon_reads
 from ._perform.approval import find_approval
+from ._perform.lost import note_lost_output
 from ._replay.recording import was_recorded
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ __all__ = [
     "linked_executions",
     "list_calls",
     "list_signals",
+    "note_lost_output",
     "open_executions",
     "remember_source",
     "retry_later",

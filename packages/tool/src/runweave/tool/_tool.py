@@ -26,7 +26,7 @@ from runweave.core import (
     Usage,
     Waiting,
 )
-from runweave.core.extend import HARMLESS, copy_json, dump_json, exit_as_error
+from runweave.core.extend import HARMLESS, EffectId, copy_json, dump_json, exit_as_error
 from runweave.effect import (
     EffectAbandoned,
     EffectCall,
@@ -36,7 +36,7 @@ from runweave.effect import (
     perform,
     request_approval,
 )
-from runweave.effect.extend import remember_source
+from runweave.effect.extend import note_lost_output, remember_source
 
 from ._arguments import Arguments, Editor, read_arguments
 from ._context import ToolContext
@@ -197,7 +197,7 @@ class Tool(Generic[R_co]):
         result: CallResult[R_co] = CallResult.from_json(done.output)
         result.effect_id, result.replayed, result._load = done.id, done.replayed, self._load
         if result.lost:
-            result._load = self._load_lost
+            result._load = partial(self._load_lost, run, done.id)
         if not (done.replayed or request.approval) and request.key is None:
             result._recorded_at = run.id, name
         return result
@@ -412,13 +412,14 @@ class Tool(Generic[R_co]):
                 f"({mismatch}). Read `data` instead, or change the type."
             ) from None
 
-    def _load_lost(self, data: Any, note: JsonObject | None) -> None:
+    def _load_lost(self, run: Run, effect: EffectId, data: Any, note: JsonObject | None) -> None:
         try:
             self._shape.load(data, note)
         except SchemaMismatch:
+            note_lost_output(run, effect)
             logging.getLogger("runweave.tool").warning(
                 "The output of %r reads as None, which is not of its type: the call was settled as "
-                "completed with no output. IT DID HAPPEN, so check `result.lost` before any retry.",
+                "completed with no output. Check `result.lost` before you take that for a failure.",
                 self.name,
             )
 

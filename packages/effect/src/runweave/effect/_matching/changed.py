@@ -13,6 +13,7 @@ from .._ledger.state import CHANGED_CALL
 from .._ledger.writer import LedgerWriter
 
 CHOICES = ("same", "new")
+_LOST_OUTPUT = "it happened, but the program read no output and now asks for an equal call"
 
 
 def ask_about(ledger: LedgerWriter, asked: Call, candidates: Sequence[Call]) -> IdempotencyConflict:
@@ -39,14 +40,17 @@ def ask_about(ledger: LedgerWriter, asked: Call, candidates: Sequence[Call]) -> 
 
 
 def ask_about_correction(ledger: LedgerWriter, stored: Call, asked: Call) -> str:
-    """Ask whether a write is to be made again with its corrected arguments, and give the path."""
+    """Ask whether a write is to be made again, corrected or as it was, and give the path."""
     path = f"{asked.path}~correction/{_correction(stored, asked)}"
     changes = "; ".join(
         f"{name} was {_brief(was)} and is now {_brief(now)}"
         for name, (was, now) in islice(differences(stored, asked).items(), 5)
     )
+    if not changes:
+        is_renamed = stored.capability != asked.capability
+        changes = f"is now {_name(asked)}" if is_renamed else _LOST_OUTPUT
     prompt = (
-        f"{_name(stored)} was called before, and {changes or f'is now {_name(asked)}'}. Answer "
+        f"{_name(stored)} was called before, and {changes}. Answer "
         "'same' to keep the earlier result, or 'new' to make the new call as well."
     )
     _post(ledger, path, prompt, stored, asked, ())

@@ -14,7 +14,7 @@ from runweave.core import BudgetExceeded, InboxItem, Run, RunweaveError, Waiting
 from runweave.core.extend import Handover
 
 from .._basics.errors import ApprovalDenied, EffectInDoubt
-from .._basics.record import Call, ancestors_of, is_within
+from .._basics.record import Call, EffectRecord, ancestors_of, is_within
 from .._basics.request import EffectCall
 from .._basics.traits import is_write, traits_of
 from .._ledger.late import report_late_writes
@@ -41,10 +41,13 @@ _PATIENCE_BESIDE_WAITS = 60
 class Invocation:
     """Matches each call with its record. The execution calls it back as its `Watcher`."""
 
+    lost: tuple[EffectRecord, ...] = ()
+    """The effects whose missing outputs the program has read."""
+
     def __init__(self, ledger: LedgerWriter, elapsed: float, *, has_worker: bool) -> None:
         self.ledger, self.claims = ledger, Claims(ledger)
         self.is_calm = True
-        """Whether no call has raised yet. Until one does, `failures` and `caught` are empty."""
+        """Whether all has gone well so far, so that `failures`, `caught` and `lost` are empty."""
         self.recoverable: dict[str, None] = {}
         """The doubts that a reconciler or policy may settle, once their calls are asked again."""
         self.under_way, self.branches = UnderWay(), Branches()

@@ -135,13 +135,17 @@ class Corrector:
         return self.ledger.may_have_acted(stored)
 
     async def _is_same(self, stored: Call) -> bool:
-        own, call = self.own, self.claim.call
-        await own.execution.refresh()
-        own.load_replies(own.execution.control)
+        return await is_same(self.run, self.own, stored, self.claim.call)
+
+
+async def is_same(run: Run, own: LedgerWriter, stored: Call, call: Call) -> bool:
+    """Say whether a person takes a stored write for this one. Raises `Waiting` until one has."""
+    await own.execution.refresh()
+    own.load_replies(own.execution.control)
+    if (choice := choice_about_correction(own, stored, call)) is None:
+        path = ask_about_correction(own, stored, call)
+        if run.policy(Recording) is not None:
+            await consult(run, own, path)
         if (choice := choice_about_correction(own, stored, call)) is None:
-            path = ask_about_correction(own, stored, call)
-            if self.run.policy(Recording) is not None:
-                await consult(self.run, own, path)
-            if (choice := choice_about_correction(own, stored, call)) is None:
-                raise Waiting([own.questions[path].item])
-        return choice == "same"
+            raise Waiting([own.questions[path].item])
+    return choice == "same"

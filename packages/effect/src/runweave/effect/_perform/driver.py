@@ -42,6 +42,7 @@ from .approval import require_approval
 from .attempt import attempt, describe, start
 from .corrections import Corrector
 from .keys import key_execution, open_key, point_to_key
+from .lost import repeated_write
 
 _TEXT_OR_NONE = (str, type(None))
 
@@ -210,6 +211,10 @@ class _Driver:
     async def _drive(self) -> EffectResult:
         if self.rules.recomputation is not None:
             await self._correct(self.rules.recomputation)
+        if self.invocation.lost and (
+            earlier := await repeated_write(self.run, self.invocation, self.call)
+        ):
+            return self._replay(earlier)
         prepared: Handler | None = None
         while True:
             record = self._find()
