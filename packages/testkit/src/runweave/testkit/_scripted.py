@@ -93,7 +93,7 @@ class ScriptedModel:
         self._asked: list[tuple[Request, int]] = []
         self._respond = respond
         self._usage = usage
-        self._call_numbers = itertools.count(1)
+        self._queued_calls = 0
         self._queue = deque[_Queued](self._stages(script) for script in scripts)
 
     @property
@@ -128,7 +128,8 @@ class ScriptedModel:
         usage: TokenUsage | None = None,
     ) -> Self:
         """Queue a call to one tool. Ids count up from `call-1`."""
-        call = ToolCall.of(f"call-{next(self._call_numbers)}", name, arguments or {})
+        self._queued_calls += 1
+        call = ToolCall.of(f"call-{self._queued_calls}", name, arguments or {})
         return self.queue(call, *([usage] if usage else []))
 
     def queue_output(self, value: object, *, usage: TokenUsage | None = None) -> Self:

@@ -104,7 +104,9 @@ class Sqlite:
     @_alone
     def open(self) -> None:
         Path(self._path).parent.mkdir(parents=True, exist_ok=True)
-        self._db = sqlite3.connect(self._path, 60, isolation_level=None, check_same_thread=False)
+        self._db = sqlite3.connect(
+            self._path, timeout=60, isolation_level=None, check_same_thread=False
+        )
         try:
             self._prepare()
         except BaseException:
