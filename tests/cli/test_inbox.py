@@ -115,3 +115,35 @@ def test_every_command_takes_a_postgresql_store(cli, tmp_path, server):
     assert "hunter2" not in waiting.err
     assert cli("answer", item["id"], "yes", "--store", url).code == 0
     assert cli("run", "job.py", "--id", id, "--store", url).out == "refunded\n"
+
+
+LOST = '''
+from typing import Any, Literal
+from runweave import Run, needs, tool
+
+@tool(effect="non_idempotent_write")
+async def charge() -> {returns}:
+    """Charge."""
+    raise TimeoutError
+
+@needs(charge)
+async def main(run: Run):
+    await charge.run({{}}, run=run)
+'''
+
+
+@pytest.mark.contract("S39")
+@pytest.mark.parametrize(
+    ("returns", "is_needed"),
+    [
+        *((each, True) for each in ("bool", "int | str", "list[int]", "Literal['a', 'b']")),
+        *((each, False) for each in ("None", "bool | None", "Any", "Literal['a', None]")),
+    ],
+)
+def test_a_doubt_asks_for_a_result_that_cannot_be_none(cli, tmp_path, returns, is_needed):
+    (tmp_path / "lost.py").write_text(LOST.format(returns=returns))
+    cli("run", "lost.py", "--id", "r")
+    for said in (cli("run", "lost.py", "--id", "r"), cli("inbox"), cli("show", "r")):
+        [words] = [words for words in said.suggested("resolve") if "--completed" in words]
+        assert words[3:] == ["--output", "RESULT"] * is_needed
+    assert cli(*words[:3]).code == 0

@@ -433,3 +433,9 @@ def test_a_filter_names_an_unknown_account(viewer, path):
     page = viewer.page(path, status=400, account="acne")
 
     assert texts(page, "[role=alert]") == ["There is no account 'acne' in this store."]
+
+
+@pytest.mark.contract("S39")
+def test_a_doubt_s_card_asks_for_a_result_that_cannot_be_none(viewer):
+    viewer.store(partial(doubt, id="d"))
+    assert "which the program needs if it happened: text" in text(viewer.page("inbox"))

@@ -7,6 +7,7 @@ import pytest
 
 from runweave import MemoryStore, Run
 from runweave.core import InvalidInput, verify_store
+from runweave.core.extend import update_totals
 from runweave.core.store import Append
 from runweave.effect import ask
 from runweave.service import Service, list_jobs
@@ -137,7 +138,35 @@ async def test_the_record_of_starts_stays_short():
     async with service:
         await asyncio.gather(*[(await service.start(main)).result() for _ in range(140)])
     [queue] = await store.headers(kind="queue")
-    assert (queue.length, queue.length - queue.start < 90) == (140, True)
+    assert queue.length >= 140 and queue.length - queue.start < 90
+    found = await verify_store(store)
+    assert (found.damage, found.unchecked) == ((), 0)
+
+
+@pytest.mark.contract("S21", "K94")
+async def test_a_rate_holds_while_its_record_is_begun_anew_and_all_has_checksums(backend):
+    clock, starts, store = ManualClock(), [], backend.store
+
+    async def main(run: Run) -> None:
+        starts.append(clock.monotonic())
+
+    service = backend.service(main, clock=clock)
+    service.limit(rate=15, per=60)
+    service.limit(rate=10, per=60)  # which shares the other's stream
+    async with service:
+        handles = [await service.start(main) for _ in range(110)]
+        for last in range(10, 111, 10):
+            while len(await list_jobs(store, status="completed", limit=200)) < last:
+                await asyncio.sleep(0.01)
+            clock.advance(60)
+        assert starts == [60 * (number // 10) for number in range(110)]
+        await update_totals(store)
+        await handles[0].retry()  # which sets the status of its spending
+        await handles[0].result()
+        found, headers = await verify_store(store), await store.headers()
+    assert (found.damage, found.unchecked) == ((), 0)
+    assert [h.stream for h in headers if h.summary and "#crc" not in h.summary] == []
+    assert [h.start > 0 for h in headers if h.kind == "queue"] == [True]
 
 
 @pytest.mark.contract("S10")

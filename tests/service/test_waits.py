@@ -8,6 +8,7 @@ import pytest
 from runweave import Inbox, MemoryStore, Run, RunweaveError, needs, tool
 from runweave.core import Conflict, InvalidInput
 from runweave.effect import ApprovalDenied, send_signal, sleep, wait_for
+from runweave.ops.extend import what_comes_next
 from runweave.service import Retries, Service, list_jobs
 from runweave.store_sqlite import SqliteStore
 from runweave.testkit import ManualClock
@@ -171,15 +172,50 @@ async def test_postgresql_tells_a_worker_that_hardly_polls(backend, store):
         assert (await handle.result()).output == [7]
 
 
-@pytest.mark.contract("S10")
-async def test_a_signal_to_a_job_that_failed_before_it_began_is_refused():
+@pytest.mark.contract("K132")
+async def test_a_signal_to_a_job_that_failed_before_it_began_is_kept_for_its_retry():
     store = MemoryStore()
     await Service(store, ["parcel"], work=False).start("parcel", "no number", id="p")
     async with Service(store, [parcel]) as service:
         with pytest.raises(InvalidInput):
             await service.handle("p").result()
-    with pytest.raises(Conflict, match="has ended"):
-        await send_signal(store, "p", "scan", 1)
+    await send_signal(store, "p", "scan", 1)
+    async with Service(store, [parcel]) as service:
+        assert (await (await service.start(parcel, 1, id="p")).result()).output == [1]
+
+
+@pytest.mark.contract("K132", "S38")
+async def test_a_failed_job_keeps_a_signal_for_its_retry_and_the_sender_is_told(backend, caplog):
+    store, faults = backend.store, [KeyError("a bad deploy")]
+
+    async def order(run: Run) -> int:
+        if faults:
+            raise faults.pop()
+        return await wait_for(run, "paid")
+
+    async with backend.service(order) as service:
+        handle = await service.start(order, id="o")
+        await backend.reaches("o", "failed")
+        await send_signal(store, "o", "paid", 20)
+        assert "keeps the signal 'paid' for its retry" in caplog.text
+        while await store.headers(kind="control", status="unread"):
+            await asyncio.sleep(0.01)
+        assert await what_comes_next(store, "o") == (
+            "The run has failed. It goes on only after `runweave retry o`."
+        )
+        await handle.retry()
+        assert (await handle.result()).output == 20
+        assert await what_comes_next(store, "o") == "The run has completed."
+
+        await (other := await service.start(order, id="c")).idle()
+        assert await what_comes_next(store, "c") == "A worker takes it from here."
+    await other.cancel()
+    assert "is being cancelled" in await what_comes_next(store, "c")
+    async with backend.service(order):
+        await backend.reaches("c", "cancelled")
+    assert "was cancelled" in await what_comes_next(store, "c")
+    with pytest.raises(Conflict, match="has ended as cancelled"):
+        await send_signal(store, "c", "paid", 20)
 
 
 @pytest.mark.contract("S5", "S20")

@@ -1,6 +1,7 @@
 """Cancelling and retrying runs, and saying who takes one further."""
 
 import asyncio
+import shlex
 from contextlib import suppress
 
 from runweave.core import (
@@ -49,8 +50,20 @@ async def retry_run(store: Store, id: str) -> None:
 
 async def what_comes_next(store: Store, id: str) -> str:
     """Say who takes a run further, now that it has been sent something."""
-    if (job := await Job.find(store, id)) is None or not job.is_open:
+    if (job := await Job.find(store, id)) is None:
+        # A store-wide key belongs to no one run, so any job may be waiting for it.
+        if id.startswith("key-") and await store.headers(kind="job", limit=1):
+            return "Workers take up the runs that they were given. Run any other program again."
         return "Run the program again to go on."
+    if job.status == "completed":
+        return "The run has completed."
+    if not job.is_open:
+        ended = "The run has failed." if job.status == "failed" else "The run was cancelled."
+        if conversation_key(job.submission.input) is not None:
+            return f"{ended} Send its conversation a new message to go on."
+        return f"{ended} It goes on only after `runweave retry {shlex.quote(id)}`."
+    if job.is_cancelled:
+        return "The run is being cancelled, and will not go on."
     if any(job.program in worker.programs for worker in await list_workers(store)):
         return "A worker takes it from here."
     return "It goes on once a worker serves it."

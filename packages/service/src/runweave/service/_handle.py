@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from runweave.core import Clock, Outcome, Store
+from runweave.effect import EffectCall
 
 from ._jobs.job import Job
 from ._jobs.listing import JobInfo, get_job
-from ._jobs.requests import cancel_job, retry_job
+from ._jobs.requests import cancel_job, repeated, retry_job
 from ._rules.program import Program
 
 T_co = TypeVar("T_co", covariant=True)
@@ -84,7 +85,15 @@ class Handle(Generic[T_co]):
         self._link.changed()
 
     async def retry(self) -> None:
-        """Have the run resumed with its stored input, whatever its state."""
+        """Have the run resumed with its stored input, whatever its state.
+
+        A durable program may call it only inside a tool, or each of its resumes would.
+        """
+        if (caller := EffectCall._repeating_run("retry", self.id)) is not None:
+            raise repeated("`retry`", caller, self.id)
+        await self._retry()
+
+    async def _retry(self) -> None:
         await retry_job(self._link.store, self.id, clock=self._link.clock)
         self._link.changed()
 

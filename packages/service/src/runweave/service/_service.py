@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from runweave.agent import Agent
 from runweave.core import Budget, Clock, InvalidInput, Journal, KeepErrors, Store
 from runweave.core.extend import clock_of, new_id, require_key
-from runweave.effect import Checked, Recovery
+from runweave.effect import Checked, EffectCall, Recovery
 
 from ._conversations.conversation import Conversation
 from ._conversations.feed import Feed
@@ -17,6 +17,7 @@ from ._conversations.guarded import GuardedProgram
 from ._conversations.program import AgentProgram
 from ._handle import Handle, Link
 from ._jobs import requests
+from ._jobs.once import start_once
 from ._jobs.submission import StartOptions, Submission, require_name
 from ._rules.limit import Limit
 from ._rules.program import Program, Target
@@ -128,11 +129,19 @@ class Service:
         was cancelled. Another input raises `IdempotencyConflict`. With `again` the input is
         replaced, and the program is run at least once more, after any attempt that is under way.
         An agent's `on_input` sees the text before it is stored, and may raise `InputRefused`.
+
+        A durable program's own code, outside its tools, must give an `id` and not `again`. It then
+        starts that id once, however often it resumes, and leaves alone a run that is there.
         """
         submission = self._submission(program, input, {"id": id, **options})
-        submission = await self._screen(submission)
-        id = id or new_id()
-        await (requests.submit if again else requests.start)(self.store, id, submission)
+        caller, id = EffectCall._repeating_run("start", id), id or new_id()
+        if caller is None:
+            submission = await self._screen(submission)
+            await (requests.submit if again else requests.start)(self.store, id, submission)
+        elif again:
+            raise requests.repeated("`start(again=True)`", caller, id)
+        else:
+            await start_once(caller, self.store, id, submission, self._screen)
         self._link.changed()
         return self.handle(id)
 

@@ -7,12 +7,13 @@ settings for itself, and none is prepared by name. Nothing is left on the server
 
 import re
 import ssl
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import asyncpg
 
 from runweave.core import StorageError
+from runweave.core.store import GroupStore
 
 from ._url import parse, refused
 
@@ -42,6 +43,7 @@ class Connector:
     def __init__(self, url: str, store: str) -> None:
         self._target = parse(url, store)
         self._store = store
+        self._has_connected = False
         self.pooled = self._target.pooled
         self._settings = _SETTINGS | self._target.settings
         self._begin_pooled = f"{_BEGIN}; {_apply(self._settings, local=True)}"
@@ -71,7 +73,9 @@ class Connector:
     async def connect(self, *_: object, **__: object) -> asyncpg.Connection:
         """Give a connection that is ready for use. The pool's arguments are ignored."""
         pooled = self.pooled
-        db = await self._open(statement_cache_size=0 if pooled else 100)
+        with GroupStore._read_only.reconnecting() if self._has_connected else nullcontext():
+            db = await self._open(statement_cache_size=0 if pooled else 100)
+        self._has_connected = True
         try:
             if pooled or await _is_direct(db):
                 await self._set_up(db, pooled)

@@ -205,6 +205,8 @@ class _Server:
             except RunweaveError:
                 raise
             except _FAILURES as error:
+                if isinstance(error, PermissionError) and error.errno is None:
+                    raise  # the refusal of a replay's guard, which says nothing of the server
                 failure = _translate(error, self._name)
                 late = time.monotonic() + pause >= deadline
                 if late or self.closing or not (retry and _is_transient(error)):

@@ -13,7 +13,7 @@ from .._terminal._errors import FAILED, OK, CommandError, UsageError, explain
 from .._terminal._output import note, one_line, plain, say, say_json, stdout_to_stderr
 from .._terminal._words import counted
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
-from ._shared._replay_guard import guarded, refusal_in
+from ._shared._replay_guard import ReadOnly, guarded, refusal_in
 from ._shared._service_file import service_in
 
 
@@ -35,11 +35,12 @@ async def check(
     Args:
         file: The new code: a program, or a file that makes a `Service`.
         task_queue: The name of the runs' program, if it is not the file's name without `.py`.
-        allow_io: Let code outside tools write files, connect and start processes.
+        allow_io: Let code outside tools write files, connect and start processes. It still may
+            not write to a store.
     """
 
     def guard() -> AbstractContextManager[object]:
-        return nullcontext() if allow_io else guarded()
+        return ReadOnly(everywhere=True) if allow_io else guarded()
 
     with stdout_to_stderr():
         with guard():
@@ -66,8 +67,11 @@ def _explained(checked: Checked, file: Path) -> Checked:
         return checked
     if (what := refusal_in(checked.error)) is None:
         return replace(checked, reason=explain(checked.error, file))
-    reason = f"It tries to {what} outside any tool. Skip that if `is_replaying(run)`, or pass"
-    return replace(checked, verdict="unknown", reason=f"{reason} --allow-io.")
+    advice = "Skip that if `is_replaying(run)`, or pass --allow-io."
+    advice = ReadOnly.ADVICE if what == ReadOnly.WHAT else advice
+    return replace(
+        checked, verdict="unknown", reason=f"It tries to {what} outside any tool. {advice}"
+    )
 
 
 def _report(found: list[Checked], file: Path, json: bool) -> None:

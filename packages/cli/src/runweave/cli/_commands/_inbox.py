@@ -11,7 +11,7 @@ from runweave.effect import Inbox
 from runweave.ops import extend
 
 from .._terminal._errors import UsageError, invalid_as_usage
-from .._terminal._inbox_items import describe, headline, lead_up
+from .._terminal._inbox_items import describe, headline, lead_up, results_needed
 from .._terminal._output import one_line, say, say_json
 from .._terminal._words import moment, times_between
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
@@ -48,7 +48,7 @@ async def inbox(
     is_filtered = any((labels, account, program, status, after, before))
     if id is not None and is_filtered:
         raise UsageError("Give an item's id or filters, not both.")
-    items, story = list[InboxItem](), list[str]()
+    items, story, results = list[InboxItem](), list[str](), dict[str, str]()
     unused = store == DEFAULT_STORE and id is None and not Path(store).exists()
     if not unused:
         async with open_store(store) as opened:
@@ -67,6 +67,7 @@ async def inbox(
                     created_before=before,
                 )
                 items = page.items
+            results = {} if json else await results_needed(opened, items)
     if json:
         say_json([item.to_json() for item in items])
         return
@@ -76,7 +77,7 @@ async def inbox(
         say(f"Nothing waits: there is no store at {store} yet." if unused else "Nothing waits.")
     for number, item in enumerate(items):
         say("\n" * bool(number) + headline(item), style="bold")
-        say("\n".join(describe(item, store, full=id is not None)))
+        say("\n".join(describe(item, store, results, full=id is not None)))
     if story:
         say("\n" + "\n".join(story))
 
@@ -119,10 +120,10 @@ async def _say_receipt(opened: Store, store: str, receipt: ops.Receipt, done: st
     if not receipt.is_new:
         done = f"Already {decision.action}, by {one_line(decision.by)}, so nothing was stored."
     say(f"{done} A new one waits.\n\n{headline(successor)}")
-    return say("\n".join(describe(successor, store)))
+    return say("\n".join(describe(successor, store, await results_needed(opened, [successor]))))
 
 
-@command("resolve", example="runweave resolve ticket-77:3f9a1c02de --completed")
+@command("resolve", example="runweave resolve ticket-77:3f9a1c02de --completed --output true")
 async def resolve(
     id: str,
     /,
@@ -141,7 +142,8 @@ async def resolve(
         completed: It happened, and will not be repeated.
         not_executed: It did not happen, and will be tried again.
         failed: It failed, and will not be tried again.
-        output: With --completed, the effect's result as text or JSON, if the program needs one.
+        output: With --completed, the effect's result as text or JSON. Without it, the program
+            gets no result.
         note: A remark to keep with the settlement.
     """
     if completed + not_executed + failed != 1:

@@ -75,6 +75,12 @@ async def _attempt(
                 f"{file.name} tries to {guard.refused} outside any tool, which a replay refuses. "
                 "Move that into a tool, skip it if `is_replaying(run)`, or pass --allow-io."
             ) from error
+        if guard.stores.has_refused:
+            raise CommandError(
+                f"{file.name} tries to {guard.stores.WHAT} outside any tool, which a replay "
+                f"refuses. {guard.stores.ADVICE} With --allow-io it may write to other stores "
+                "than the replayed one."
+            ) from error
         if isinstance(error, Diverged):
             return error
         raise

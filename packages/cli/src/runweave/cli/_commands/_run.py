@@ -19,6 +19,7 @@ from runweave.core import (
     JsonObject,
     KeepErrors,
     Outcome,
+    Store,
     Usage,
     get_account,
 )
@@ -27,7 +28,7 @@ from runweave.ops import Program, start_over
 from runweave.ops.extend import choose_id
 
 from .._terminal._errors import FAILED, INTERRUPTED, OK, WAITING, complain, explain
-from .._terminal._inbox_items import describe, headline
+from .._terminal._inbox_items import describe, headline, results_needed
 from .._terminal._output import command_line, note, outline, plain, say, say_json, stdout_to_stderr
 from .._terminal._progress import Person, Progress, spending
 from ._shared._command import open_store
@@ -108,7 +109,7 @@ def _invoke(
     if prepare:
         prepare()
     with instrumented(program, otel=options.otel) as execute:
-        outcome = asyncio.run(_execute(program, execute, values, options, report))
+        outcome, results = asyncio.run(_outcome(program, execute, values, options, report))
     report.status, report.more = outcome.status, {"usage": outcome.usage.to_json()}
     if outcome.status == "waiting" or outcome.inbox:
         report.more["inbox"] = [item.to_json() for item in outcome.inbox]
@@ -117,7 +118,7 @@ def _invoke(
             report.more["waits"] = [wait.to_json() for wait in outcome.waits]
         if outcome.wakes_at:
             report.more["wakes_at"] = outcome.wakes_at.isoformat()
-        _say_what_waits(outcome, file, flags, options)
+        _say_what_waits(outcome, file, flags, options, results)
         return WAITING
     report.result = result = outcome.output
     if result is not None and not options.json:
@@ -126,53 +127,68 @@ def _invoke(
     note(", ".join([ended, *spending(outcome.usage)]) + ".", style="green")
     if outcome.inbox:
         note("It went on without these, which still wait for a person.", style="yellow")
-        _list(outcome.inbox, options.store)
+        _list(outcome.inbox, options.store, results)
     return OK
 
 
-async def _execute(
+async def _outcome(
     program: Program, execute: Execute, values: dict[str, Any], options: Options, report: _Report
-) -> Outcome[Any]:
+) -> tuple[Outcome[Any], dict[str, str]]:
+    """Run the program, and give its outcome with the results that its doubts need."""
     async with open_store(options.store, create=True) as store:
-        if options.account is not None:  # before --fresh forgets anything
-            await get_account(store, options.account)
-        report.id = id = options.id or await choose_id(store, program, values)
-        if options.fresh:
-            if doubts := await start_over(store, id):
-                note("--fresh is refused: it would forget an effect that may have happened.")
-                return _Refused(id=id, status="waiting", usage=Usage(), inbox=doubts)
-            report.id = id = options.id or program.default_id(values)
-        progress = Progress(program.path.stem)
-        if options.is_for_worker:
-            from ._submit import submit
+        outcome = await _execute(store, program, execute, values, options, report)
+        return outcome, await results_needed(store, outcome.inbox[:_SHOWN])
 
-            by = Person(progress, yes=options.yes).approver.by
-            return await submit(program, values, options, id, store, by)
-        stored = await stored_budget(store, id)
-        approver = Person(progress, yes=options.yes).approver
-        with progress.shown():
-            return await execute(
-                values,
-                id=id,
-                store=store,
-                budget=options.budget(stored),
-                account=options.account,
-                labels=options.labels,
-                timeout=options.timeout,
-                journal=progress,
-                policies=[approver, *[KeepErrors()] * options.keep_errors],
-            )
+
+async def _execute(
+    store: Store,
+    program: Program,
+    execute: Execute,
+    values: dict[str, Any],
+    options: Options,
+    report: _Report,
+) -> Outcome[Any]:
+    if options.account is not None:  # before --fresh forgets anything
+        await get_account(store, options.account)
+    report.id = id = options.id or await choose_id(store, program, values)
+    if options.fresh:
+        if doubts := await start_over(store, id):
+            note("--fresh is refused: it would forget an effect that may have happened.")
+            return _Refused(id=id, status="waiting", usage=Usage(), inbox=doubts)
+        report.id = id = options.id or program.default_id(values)
+    progress = Progress(program.path.stem)
+    if options.is_for_worker:
+        from ._submit import submit
+
+        by = Person(progress, yes=options.yes).approver.by
+        return await submit(program, values, options, id, store, by)
+    stored = await stored_budget(store, id)
+    approver = Person(progress, yes=options.yes).approver
+    with progress.shown():
+        return await execute(
+            values,
+            id=id,
+            store=store,
+            budget=options.budget(stored),
+            account=options.account,
+            labels=options.labels,
+            timeout=options.timeout,
+            journal=progress,
+            policies=[approver, *[KeepErrors()] * options.keep_errors],
+        )
 
 
 class _Refused(Outcome[None]):
     """`--fresh` was not carried out, so the command to type next still has it."""
 
 
-def _say_what_waits(outcome: Outcome[Any], file: str, flags: list[str], options: Options) -> None:
+def _say_what_waits(
+    outcome: Outcome[Any], file: str, flags: list[str], options: Options, results: dict[str, str]
+) -> None:
     is_refused = isinstance(outcome, _Refused)
     if outcome.inbox or not outcome.waits:
         note("Waiting for a person.", style="yellow")
-        _list(outcome.inbox, options.store)
+        _list(outcome.inbox, options.store, results)
     for wait in outcome.waits[:_SHOWN]:
         note(f"Waiting for the {plain(str(wait))}.", style="yellow")
         if wait.kind == "signal":
@@ -188,10 +204,10 @@ def _say_what_waits(outcome: Outcome[Any], file: str, flags: list[str], options:
         note("With --detach, a `runweave worker` goes on by itself.")
 
 
-def _list(items: Sequence[InboxItem], store: str) -> None:
+def _list(items: Sequence[InboxItem], store: str, results: dict[str, str]) -> None:
     for item in items[:_SHOWN]:
         note(f"\n{headline(item)}", style="bold")
-        note("\n".join(describe(item, store)))
+        note("\n".join(describe(item, store, results)))
     if len(items) > _SHOWN:
         note(f"\nTo see {len(items) - _SHOWN:,} more:\n  {command_line('inbox', store=store)}")
 

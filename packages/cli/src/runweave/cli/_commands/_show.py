@@ -12,7 +12,7 @@ from runweave.ops import RunRecord, Span, export_run, get_run
 from runweave.ops.extend import what_comes_next
 from runweave.service import get_job
 
-from .._terminal._inbox_items import describe, headline
+from .._terminal._inbox_items import describe, headline, results_needed
 from .._terminal._output import console, inline, one_line, say, say_json, say_table
 from .._terminal._words import (
     HOW_TO_KEEP,
@@ -56,6 +56,7 @@ async def show(
             with suppress(NotFound):
                 return await _say_unstarted(opened, id, json)
             raise
+        results = {} if json else await results_needed(opened, record.inbox)
     if json:
         if not follow:
             say_json(record.to_json())
@@ -81,7 +82,7 @@ async def show(
         say("\n" + "\n".join(lines))
     for item in record.inbox:
         say(f"\n{headline(item)}", style="bold")
-        say("\n".join(describe(item, store)))
+        say("\n".join(describe(item, store, results)))
     if record.standing:
         say(f"\n{one_line(record.standing)}")
     return None

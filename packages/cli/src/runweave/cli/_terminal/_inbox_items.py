@@ -1,10 +1,12 @@
 """Showing what waits for a person, and what they can type about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from runweave import ops
-from runweave.core import InboxItem
+from runweave.core import InboxItem, JsonObject, Store
+from runweave.effect import Inbox
+from runweave.effect.extend import schema_in_words
 from runweave.ops.extend import is_harmless
 
 from ._output import command_line, inline, one_line, outline, plain
@@ -52,16 +54,42 @@ def details(item: InboxItem, *, rest: str | None = None) -> list[str]:
     return [*shown, f"  ({more}; {rest})"]
 
 
-def describe(item: InboxItem, store: str, *, full: bool = False) -> Iterator[str]:
-    """Give an item's details, and the exact commands that deal with it."""
+def needs_result(schema: JsonObject | None) -> bool:
+    """Say whether an effect's result has a type that excludes None."""
+    if not schema:
+        return False
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return all(isinstance(each, dict) and needs_result(each) for each in options)
+    if "enum" in schema or "const" in schema:
+        return None not in schema.get("enum", [schema.get("const")])
+    if "type" in schema:
+        return "null" not in schema["type"]
+    return "$ref" in schema
+
+
+async def results_needed(store: Store, items: Sequence[InboxItem]) -> dict[str, str]:
+    """By their ids, say in words what result the doubts need that cannot do without one."""
+    doubts = (item.id for item in items if sort_of(item) == "in_doubt")
+    schemas = {id: await Inbox(store).schema(id) for id in doubts}
+    return {id: schema_in_words(schema) for id, schema in schemas.items() if needs_result(schema)}
+
+
+def describe(
+    item: InboxItem, store: str, results: dict[str, str], *, full: bool = False
+) -> Iterator[str]:
+    """Give an item's details, and the exact commands that deal with it. See `results_needed`."""
     rest = None if full else f"see all with: {command_line('inbox', item.id, store=store)}"
     yield from details(item, rest=rest)
     yield f"  (at {one_line(item.address)})"
     if item.expires is not None:
         yield f"  (refused if there is no answer by {item.expires.isoformat(' ', 'seconds')})"
     for purpose, verb, word in _CHOICES[sort_of(item)]:
+        words = [word]
+        if word == "--completed" and item.id in results:
+            purpose += f", with its result ({one_line(results[item.id])})"
+            words += ["--output", "RESULT"]
         yield f"{purpose}:"
-        yield f"  {command_line(verb, item.id, word, store=store)}"
+        yield f"  {command_line(verb, item.id, *words, store=store)}"
 
 
 def lead_up(briefing: "ops.Briefing") -> Iterator[str]:

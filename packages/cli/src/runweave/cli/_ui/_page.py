@@ -18,7 +18,7 @@ from runweave.effect.extend import schema_in_words
 from runweave.ops.extend import Pending
 
 from .._terminal import _words
-from .._terminal._inbox_items import details_to_review, is_digest, sort_of
+from .._terminal._inbox_items import details_to_review, is_digest, needs_result, sort_of
 from .._terminal._output import escape_controls, inline, is_table, plain
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ def templates(location: str) -> Environment:
     )
     words = (_words.ago, _words.amount, _words.counted, _words.dollars, _words.duration)
     of_runs = (_words.cost_of, _words.moment, _words.remark, _words.status_of)
-    of_items = (details_to_review, schema_in_words, sort_of)
+    of_items = (details_to_review, needs_result, schema_in_words, sort_of)
     environment.filters |= {
         word.__name__: word for word in (*words, *of_runs, *of_items, inline, preview)
     }

@@ -19,7 +19,7 @@ from runweave.core import (
     get_execution,
     read_journal,
 )
-from runweave.core.extend import is_index, segment
+from runweave.core.extend import Chain, is_index, segment
 from runweave.core.store import Append, Lease
 
 from .._log.streams import require_id, session_stream
@@ -80,8 +80,10 @@ async def delete_with_execution(store: Store, session_id: str, lease: Lease) -> 
         with suppress(NotFound):
             await delete_execution(store, id, updated=datetime.fromtimestamp(journal.updated, UTC))
     else:
+        left = Append(f"{_LEFT}:{id}", 0, kind=_LEFT, root=id)
+        Chain(left.stream).seal(left)
         with suppress(Conflict):
-            await store.append([Append(f"{_LEFT}:{id}", 0, kind=_LEFT, root=id)])
+            await store.append([left])
 
 
 async def _invocations(store: Store, execution_id: str, session_id: str) -> list[bool]:

@@ -262,6 +262,7 @@ async def _count_one(store: Store, id: str, change: Totals, deleting: bool) -> l
     change._merge(part)
     change._merge(counted, -1)
     mark = Append(f"{KIND}:{id}", 0, kind=KIND, root=id, status=status, summary=part._to_json())
+    Chain(mark.stream).seal(mark)
     if run.status == "running" and not deleting:
         return [mark]
     return [mark, Append(run.stream, run.length, copy_of=run)]  # if it has not run since

@@ -10,6 +10,7 @@ from .._values.errors import CorruptData
 from .._values.json import JsonObject
 from .journal import no_such_execution
 from .manifest import Manifest
+from .totals import KIND as SPENDING
 
 _PAGE = 1000
 
@@ -48,7 +49,8 @@ async def verify_store(store: Store, id: str | None = None) -> Verification:
     async for header in _headers(store, id, found):
         streams += 1
         with found.noting(header.stream):
-            if Chain.of(header).status != header.status:
+            # A run sets the status of its spending without reading the rest of that header.
+            if Chain.of(header).status != header.status and header.kind != SPENDING:
                 raise damaged(header.stream, None, "its status is not the one that was written")
             sealed = [
                 checksum_of(entry) is not None for entry in await _check_and_locate(store, header)

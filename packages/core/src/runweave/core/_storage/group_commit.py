@@ -24,6 +24,7 @@ from .header_reads import HEADERS, HeaderReads, header_of, page_of, tails_of
 from .later import Done, Take
 from .locked import KEY_RING, has_key, missing_key
 from .protocol import Append, Header, Lease
+from .read_only import INSIDE, ReadOnly, refuse_write
 from .write_queue import WriteQueue
 
 _NO_LIMIT = 2**63 - 1
@@ -76,6 +77,7 @@ class GroupStore(ABC):
     """
 
     _checks_key = True
+    _read_only = ReadOnly  # for runweave's other packages
 
     def __init__(self) -> None:
         self._sessions: dict[asyncio.AbstractEventLoop, _Session] = {}
@@ -122,6 +124,7 @@ class GroupStore(ABC):
         return await session.database.fetch(sql, *args)
 
     def _write_with_key(self, write: Write) -> asyncio.Future[None]:
+        refuse_write(self)
         session = self._session()
         if not (session.is_plain or has_key.get()):
             write.key_ring = KEY_RING
@@ -139,7 +142,7 @@ class GroupStore(ABC):
     def _append_later(self, take: Take, lease: Lease, done: Done) -> bool:
         session = self._sessions.get(asyncio.get_running_loop())
         is_own = getattr(self.append, "__func__", None) is _OWN_APPEND  # a subclass has its say
-        if not (is_own and session and session.is_plain):
+        if not (is_own and session and session.is_plain) or INSIDE.get():
             return False
         session.writes.add(Write("append", lease, (), take, done))
         return True

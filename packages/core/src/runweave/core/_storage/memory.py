@@ -9,6 +9,7 @@ from .._values.clock import SYSTEM_CLOCK, Clock
 from .._values.ids import new_id
 from .._values.json import JsonObject, load_entry
 from .protocol import Append, Header, Lease
+from .read_only import INSIDE, refuse_write
 
 
 @dataclass(slots=True)
@@ -54,9 +55,11 @@ class MemoryStore:
         self._leases: dict[str, tuple[Lease, float]] = {}
         self._positions = itertools.count(1)
         self._lock = threading.Lock()
+        self._made_inside = INSIDE.get()
 
     async def append(self, appends: Sequence[Append], *, lease: Lease | None = None) -> None:
         """As `Store.append`."""
+        refuse_write(self, self._made_inside)
         with self._lock:
             self._fence(lease)
             for append in appends:
@@ -121,6 +124,7 @@ class MemoryStore:
         self, streams: Sequence[str], *, upto: int | None = None, lease: Lease | None = None
     ) -> None:
         """As `Store.delete`."""
+        refuse_write(self, self._made_inside)
         with self._lock:
             self._fence(lease)
             for name in streams:
@@ -133,6 +137,7 @@ class MemoryStore:
 
     async def acquire(self, name: str, seconds: float) -> Lease:
         """As `Store.acquire`."""
+        refuse_write(self, self._made_inside)
         with self._lock:
             if (until := self._live_until(name)) is not None:
                 raise Lease.taken(name, until)

@@ -17,9 +17,12 @@ from runweave.core.extend import (
     send_control,
 )
 
+from .._basics.request import EffectCall
+
 _MOST_BYTES = 1 << 20
 _LONGEST_NAME = 200
 _ALIKE = 0.7
+_ENDED = ("completed", "failed", "cancelled")
 _LOG = logging.getLogger("runweave.effect")
 
 
@@ -36,13 +39,15 @@ async def send_signal(
 
     It needs neither the program nor its lease, and is kept until it is waited for. Sending it again
     with the same `id` does nothing, and raises `Conflict` if the value differs. Raises `NotFound`
-    for an unknown execution, and `Conflict` for one that has ended. `clock`, by default the
-    store's, says whether it came before a timeout.
+    for an unknown execution, and `Conflict` for one that has completed or was cancelled. One that
+    has failed keeps it for its retry. `clock`, by default the store's, says whether it came before
+    a timeout. A durable program's own code, outside its tools, must give an `id`.
 
     Gives the names of the signals that the execution was waiting for, which show a mistyped `name`.
     One that is nearly among them is also logged as a warning.
     """
     require_name(name, "A signal's name")
+    EffectCall._repeating_run("send_signal", id)
     if id is not None:
         require_name(id, "A signal's id")
     signal = {
@@ -56,18 +61,29 @@ async def send_signal(
         control = await Control.read(store, execution_id)
         if _was_sent(control, signal):
             return awaited
-        if await control.has_ended(store):
+        ending = await _ending(store, execution_id) if await control.has_ended(store) else None
+        if ending not in (None, "failed"):
             raise Conflict(
-                f"{execution_id!r} has ended, so the signal {name!r} was not stored. Check the id, "
-                "or run it again first."
+                f"{execution_id!r} has ended as {ending}, so the signal {name!r} was not stored. "
+                "Check the id, or run it again first."
             )
         entry = signal | {"time": (clock or clock_of(store)).time()}
         with suppress(Conflict):
             await send_control(store, execution_id, entry, expected=len(control.entries))
             break
+    if ending == "failed":
+        _LOG.warning("%r has failed, and keeps the signal %r for its retry.", execution_id, name)
     if name not in awaited and (close := get_close_matches(name, awaited, 1, _ALIKE)):
         _LOG.warning("%r waits for the signal %r, and was sent %r.", execution_id, close[0], name)
     return awaited
+
+
+async def _ending(store: Store, execution_id: str) -> str | None:
+    """Give how an execution has ended, or None if it has just been taken up again."""
+    # Its job's word comes first, since that may be cancelled after a failed attempt.
+    jobs = await store.headers(root=execution_id, kind="job")
+    statuses = [h.status for h in (*jobs, *await store.headers(root=execution_id, kind="run"))]
+    return next((status for status in statuses if status in _ENDED), None)
 
 
 async def _awaited(store: Store, execution_id: str) -> list[str]:

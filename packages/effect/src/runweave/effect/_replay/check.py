@@ -14,6 +14,7 @@ from runweave.core import (
     get_execution,
 )
 from runweave.core.extend import error_kind
+from runweave.core.store import GroupStore
 
 from .._basics.record import ancestors_of, subject_of
 from .._ledger.state import Ledger, read_ledger
@@ -50,9 +51,18 @@ async def check_resume(store: Store, id: str, program: Callable[..., Awaitable[A
     """Resume a copy of a run, up to its first call with no result or its first open wait.
 
     `program` takes `RunOptions`, as for `replay`. No model, tool, reconciler or person is asked,
-    and `store` is only read. Code outside tools does run, and `is_replaying` is true for it. A run
-    that waits inside a tool or a step fits only if that function's code is the same as it was.
+    and `store` is only read. Code outside tools does run, and `is_replaying` is true for it. If it
+    tries to write to a store, that is refused, and the verdict is `unknown`. A run that waits
+    inside a tool or a step fits only if that function's code is the same as it was.
     """
+    with GroupStore._read_only() as block:
+        checked = await _resume_copy(store, id, program)
+    if block.has_refused:  # even if the program caught that, since it then took another way
+        return Checked(id, "unknown", f"It tries to {block.WHAT} outside any tool. {block.ADVICE}")
+    return checked
+
+
+async def _resume_copy(store: Store, id: str, program: Callable[..., Awaitable[Any]]) -> Checked:
     scratch, dry = ScratchStore(store), DryRun()
     waits, before = (await get_execution(scratch, id)).waits, await read_ledger(scratch, id)
     try:

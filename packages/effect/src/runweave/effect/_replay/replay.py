@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from runweave.core import Budget, MemoryStore, Store, set_account
 from runweave.core.extend import Control, History, error_kind, parsing
+from runweave.core.store import GroupStore
 
 from .._ledger.state import read_records
 from .recording import Diverged, Recording
@@ -30,7 +31,8 @@ async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) ->
 
     `program` takes `RunOptions`, as `partial(agent.run, "Refund order 7")` does, and is called once
     for each time that the execution was run. No model, tool, reconciler or person is asked, and
-    `store` is only read. Raises `Diverged` at the first effect or question that differs.
+    `store` is only read. Raises `Diverged` at the first effect or question that differs, and if
+    the program fails because its code outside tools may not write to `store`.
     """
     history = await History.read(store, id)
     entries = await read_records(store, id)
@@ -49,10 +51,17 @@ async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) ->
         ]
     for metadata, whole, stored in parts:
         recording.extend(stored, whole=whole)
-        outcome = None
+        outcome, block = None, GroupStore._read_only(only=store)
         try:
-            outcome = await program(**options, metadata=metadata)
+            with block:
+                outcome = await program(**options, metadata=metadata)
         except Exception as error:
+            if block.has_refused and not recording.divergence:
+                reason = (
+                    "it tries to write to the replayed store outside any tool; move that into a "
+                    "tool, or skip it if `is_replaying(run)`"
+                )
+                raise Diverged(id, reason) from error
             if whole and not (recording.divergence or recording.ended_at):
                 reason = f"it now fails, with an error of the kind {error_kind(error)}"
                 where = next(recording.missed(), None)

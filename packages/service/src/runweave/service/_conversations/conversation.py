@@ -16,6 +16,7 @@ from runweave.core import (
     get_account,
 )
 from runweave.core.extend import idle_execution, label_execution, new_id, require_labels
+from runweave.effect import EffectCall
 
 from .._handle import Handle
 from .._jobs.submission import require_name
@@ -85,7 +86,9 @@ class Conversation:
         While a reply is under way, `queue` has the message wait for a reply of its own, `interrupt`
         stops that reply first, `steer` gives it the message at its next turn, and `refuse` raises
         `InProgress`. Raises `QueueFull` past `MAX_QUEUED`, and `InputRefused` if a policy does.
+        A durable program's own code, outside its tools, must give an `id`.
         """
+        EffectCall._repeating_run("send", id)
         id = new_id() if id is None else require_name(id, "A message's id")
         if when_busy not in get_args(WhenBusy):
             raise InvalidInput(f"`when_busy` is one of {', '.join(map(repr, get_args(WhenBusy)))}.")
@@ -117,7 +120,7 @@ class Conversation:
         """Have a paused reply run, so that it finds that it must end."""
         current = topic.head.state.current if topic.head else None
         if current is not None and current.is_interrupted and current.is_paused:
-            await self._handle(current.id).retry()
+            await self._handle(current.id)._retry()
 
     async def _known(self, id: str, text: str) -> MessageReceived | None:
         if (at := await find_message(self._store, self.key, id)) is None:

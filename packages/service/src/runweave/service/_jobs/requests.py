@@ -11,6 +11,7 @@ from runweave.core import (
     IdempotencyConflict,
     InvalidInput,
     NotFound,
+    Run,
     Store,
     get_account,
     get_execution,
@@ -37,11 +38,14 @@ async def submit(store: Store, id: str, submission: Submission, *, queued: bool 
     await _store(store, id, submission, is_needless, queued)
 
 
-async def start(store: Store, id: str, submission: Submission) -> None:
-    """Submit, unless the same request is under way or has completed."""
+async def start(store: Store, id: str, submission: Submission, *, resume: bool = True) -> None:
+    """Submit, unless the same request is under way or has completed.
+
+    Without `resume`, a job that is there is left alone in any state.
+    """
 
     def is_needless(job: Job) -> bool:
-        if job.status in ("failed", "cancelled") or job.is_cancelled:
+        if resume and (job.status in ("failed", "cancelled") or job.is_cancelled):
             return False
         if not submission.is_same_work(job.submission):
             if (
@@ -49,13 +53,31 @@ async def start(store: Store, id: str, submission: Submission) -> None:
                 and job.submission.is_screened > submission.is_screened
             ):
                 raise _needs_guard(job.program)
-            raise IdempotencyConflict(
-                f"{id!r} was started with another program or input, and was left as it is. Use "
-                "another id, or pass `again=True` to run this id with the new input."
-            )
-        return job.status == "completed" or _asks_nothing_new(job, submission)
+            raise _other_work(id)
+        return not resume or job.status == "completed" or _asks_nothing_new(job, submission)
 
     await _store(store, id, submission, is_needless, True)
+
+
+def require_same_work(job: Job, unscreened: Submission) -> None:
+    """Raise `IdempotencyConflict` unless a job has this program and input."""
+    if not job.submission.is_same_work(unscreened):
+        raise _other_work(job.id)
+
+
+def repeated(what: str, caller: Run, id: str) -> InvalidInput:
+    """Give the error for a call that has a job run again, in code that a resume repeats."""
+    return InvalidInput(
+        f"{what} is called outside any tool in the durable run {caller.execution.id!r}, so every "
+        f"resume would run {id!r} again. Call it inside a tool."
+    )
+
+
+def _other_work(id: str) -> IdempotencyConflict:
+    return IdempotencyConflict(
+        f"{id!r} was started with another program or input, and was left as it is. Use "
+        "another id, or pass `again=True` to run this id with the new input."
+    )
 
 
 async def refuse_if_guarded(store: Store, program: str) -> None:

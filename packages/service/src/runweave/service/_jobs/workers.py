@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from runweave.core import Conflict, Store
-from runweave.core.extend import HeldLease, parsing
+from runweave.core.extend import Chain, HeldLease, parsing
 from runweave.core.store import Append
 
 _KIND = "worker"
@@ -48,9 +48,9 @@ async def list_workers(store: Store) -> list[WorkerInfo]:
 async def register(store: Store, worker: str, programs: Iterable[str], guarded: list[str]) -> None:
     """Describe a worker that holds its lease. The `guarded` programs have an `on_input`."""
     facts = {"host": socket.gethostname(), "pid": os.getpid(), "programs": sorted(programs)}
-    await store.append(
-        [Append(lease_of(worker), 0, kind=_KIND, summary=facts | {"guarded": guarded})]
-    )
+    append = Append(lease_of(worker), 0, kind=_KIND, summary=facts | {"guarded": guarded})
+    Chain(append.stream).seal(append)
+    await store.append([append])
 
 
 async def is_guarded(store: Store, program: str) -> bool:

@@ -2,22 +2,24 @@
 
 The index says what is running. A claim appends to the stream `queue:NAME` of each of its limits,
 at the length that it read before it counted. So two workers cannot both take the last place, and
-the times of the entries give the rate.
+the times of the entries give the rate. Checksums run from a stream's first entry that counts, so
+now and then a claim stores the latest starts again, and all before them is deleted.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from runweave.core import InvalidInput, Store, digest
-from runweave.core.extend import parsing
-from runweave.core.store import Append
+from runweave.core import InvalidInput, JsonObject, Store, digest
+from runweave.core.extend import Chain, parsing, read_stream
+from runweave.core.store import Append, Header
 
 from .._jobs.index import NO_KEY, Index
 
 _KIND = "queue"
 _TRIM_EVERY = 64
+_WHAT = "A queue's record of starts"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,8 @@ class Limit:
     async def room(self, store: Store, now: float, wanted: int) -> "Room":
         """Find out how many more runs may start, up to `wanted`."""
         header = await store.header(self.stream)
-        start, length = (header.start, header.length) if header else (0, 0)
+        chain = Chain.of(header, _WHAT) if header else Chain(self.stream)
+        start, length = chain.first, chain.length
         running: Counter[str] = Counter()
         if self.concurrency or self.per_key:
             index = Index(store)
@@ -60,12 +63,12 @@ class Limit:
             places = min(places, self.concurrency - running.total())
         if self.rate is not None and places > 0:
             first = max(start, length - self.rate)
-            oldest = await store.read(self.stream, first, places)
-            with parsing("A queue's record of starts"):
+            oldest = await _read(store, header, first, places)
+            with parsing(_WHAT):
                 # A start far in the future was stored before the clock was put back.
                 passed = sum(abs(now - entry["time"]) >= self.per for entry in oldest)
             places = min(places, self.rate - (length - first) + passed)
-        return Room(self, places, running, length)
+        return Room(self, places, running, header, chain)
 
 
 @dataclass(slots=True)
@@ -75,7 +78,8 @@ class Room:
     limit: Limit
     places: int
     running: Counter[str]
-    length: int
+    header: Header | None
+    chain: Chain
 
     def allows(self, key: str) -> bool:
         most = None if key == NO_KEY else self.limit.per_key
@@ -85,11 +89,36 @@ class Room:
         self.places -= 1
         self.running[key] += 1
 
-    def claim(self, now: float) -> Append:
-        """Give the write that takes one place, and conflicts if another was taken meanwhile."""
-        return Append(self.limit.stream, self.length, [{"v": 1, "time": now}], kind=_KIND)
 
-    async def trim(self, store: Store) -> None:
-        """Now and then, delete the starts that no longer count."""
-        if self.length and self.length % _TRIM_EVERY == 0:
-            await store.delete([self.limit.stream], upto=self.length - (self.limit.rate or 0))
+async def claims(
+    store: Store, rooms: Sequence[Room], now: float
+) -> tuple[list[Append], list[Chain]]:
+    """Give the writes that take one place, and conflict if another was taken meanwhile.
+
+    Also gives the streams that they begin anew, for `trim`.
+    """
+    appends, restarted = [], []
+    # Where limits share a stream, the first length that was read guards all the counts.
+    for stream, room in {room.limit.stream: room for room in reversed(rooms)}.items():
+        kept = max(each.limit.rate or 0 for each in rooms if each.limit.stream == stream)
+        chain, entries = room.chain, [{"time": now}]
+        if restart := chain.length - chain.first >= 2 * kept + _TRIM_EVERY:
+            with parsing(_WHAT):
+                latest = await _read(store, room.header, chain.length - kept, kept)
+                entries[:0] = ({"time": entry["time"]} for entry in latest)
+        appends.append(append := Append(stream, chain.length, entries, kind=_KIND))
+        after = chain.seal(append, restart=restart)
+        restarted += [after] * restart
+    return appends, restarted
+
+
+async def trim(store: Store, restarted: Iterable[Chain]) -> None:
+    """Delete the starts that no longer count."""
+    for chain in restarted:
+        await store.delete([chain.stream], upto=chain.first)
+
+
+async def _read(store: Store, header: Header | None, start: int, limit: int) -> list[JsonObject]:
+    if header is None:
+        return []
+    return await read_stream(store, header.stream, start, limit, what=_WHAT, header=header)

@@ -19,6 +19,7 @@ from .._jobs.ending import Ending
 from .._jobs.index import key_digest
 from .._jobs.job import Job
 from .._jobs.workers import is_alive
+from .._rules.limit import claims, trim
 from .attempt import Attempt
 from .settings import Settings
 
@@ -115,12 +116,10 @@ class Runner:
             rooms = [await limit.room(store, now, 1) for limit in limits]
             if not all(room.allows(key_digest(job.submission.key)) for room in rooms):
                 return job if job.is_queued else await job.add({"t": "queued", "time": now})
-            # Where limits share a stream, the first length that was read guards all the counts.
-            claims = {room.limit.stream: room.claim(now) for room in reversed(rooms)}
-            job = await job.add(started, along=tuple(claims.values()))
+            places, restarted = await claims(store, rooms, now)
+            job = await job.add(started, along=tuple(places))
         with suppress(StoreError):
-            for room in rooms:
-                await room.trim(store)
+            await trim(store, restarted)
         return job
 
     async def _attempt(self, job: Job, leasing: EarlyLeasing) -> Job:

@@ -14,6 +14,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from runweave.core.store import GroupStore
+
+ReadOnly = GroupStore._read_only
+
 _REFUSED = "A replay may not "
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NETWORK_AND_PROCESS_EVENTS = {
@@ -38,6 +42,8 @@ class ReplayGuard:
     """The files whose writes were thrown away."""
     refused: str | None = None
     """The first thing that could not be thrown away, and so raised `PermissionError`."""
+    stores: Any = field(default_factory=lambda: ReadOnly(everywhere=True))
+    """Refuses writes to stores, which the audit hook does not see."""
     _scratch: str = ""
 
     def _is_scratch(self, path: Any) -> bool:
@@ -51,7 +57,7 @@ class ReplayGuard:
         return any(os.path.samestat(os.fstat(descriptor), os.stat(each)) for each in folders)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._scratch:
+        if not self._scratch or (event.startswith("socket.") and ReadOnly.is_reconnecting()):
             return
         if event in ("os.remove", "os.rmdir") and self._is_scratch_folder(arguments[1]):
             return  # `rmtree` names each file relative to its open folder
@@ -82,7 +88,7 @@ def refusal_in(error: BaseException | None) -> str | None:
 
 @contextmanager
 def guarded() -> Iterator[ReplayGuard]:
-    """Throw away writes to files; refuse connections, processes and other changes to files."""
+    """Throw away writes to files; refuse connections, processes, changes to files or stores."""
     guard, real_open, real_mkdir = ReplayGuard(), builtins.open, os.mkdir
 
     def open(file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
@@ -99,6 +105,7 @@ def guarded() -> Iterator[ReplayGuard]:
         replacements = {"builtins.open": open, "io.open": open, "os.mkdir": mkdir}
         for name, value in (replacements | {"tempfile.tempdir": scratch}).items():
             stack.enter_context(patch(name, value))
+        stack.enter_context(guard.stores)
         sys.addaudithook(guard._audit)  # cannot be removed, so clearing `_scratch` disables it
         guard._scratch = str(Path(scratch).absolute())
         try:
