@@ -23,6 +23,7 @@ from ._storage.checksums import Chain, read_stream, read_with_header, require_fo
 from ._storage.lease import GRACE, EarlyLeasing, HeldLease
 from ._storage.locked import require_key
 from ._storage.read_ahead import read_ahead
+from ._storage.read_only import ReadOnly
 from ._values.clock import clock_of
 from ._values.errors import Fact, error_kind, parsing, unwrap_lone_error
 from ._values.frozen import frozen
@@ -73,8 +74,8 @@ import_late(
 __all__ = [
     "DEFAULT_PATTERNS", "GRACE", "HARMLESS", "Cancellation", "Chain", "Checkpoint", "Codec",
     "Control", "EarlyLeasing", "EarlyStart", "EffectId", "Entrypoint", "Execution", "Fact",
-    "Handover", "HeldLease", "History", "InvocationId", "Log", "Manifest", "Meter", "Reservation",
-    "RowReader", "RunId", "Send", "Snapshot", "Spent", "ThreadCall", "adjust_roots",
+    "Handover", "HeldLease", "History", "InvocationId", "Log", "Manifest", "Meter", "ReadOnly",
+    "Reservation", "RowReader", "RunId", "Send", "Snapshot", "Spent", "ThreadCall", "adjust_roots",
     "adjust_stray_roots", "bearer_token", "block_on", "canonical_json", "clock_of", "copy_json",
     "count_before_deleting", "dump_exact_json", "dump_json", "error_kind", "exit_as_error",
     "find_labelled", "frozen", "has_backlog", "has_other_value", "idle_execution", "import_late",

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from runweave.core import Clock, Outcome, Store
-from runweave.effect import EffectCall
+from runweave.effect.extend import repeating_run
 
 from ._jobs.job import Job
 from ._jobs.listing import JobInfo, get_job
@@ -89,7 +89,7 @@ class Handle(Generic[T_co]):
 
         A durable program may call it only inside a tool, or each of its resumes would.
         """
-        if (caller := EffectCall._repeating_run("retry", self.id)) is not None:
+        if (caller := repeating_run("retry", self.id)) is not None:
             raise repeated("`retry`", caller, self.id)
         await self._retry()
 

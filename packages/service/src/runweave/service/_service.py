@@ -9,7 +9,8 @@ from typing import Any, Self, Unpack
 from runweave.agent import Agent
 from runweave.core import Budget, Clock, InvalidInput, Journal, KeepErrors, Store
 from runweave.core.extend import clock_of, new_id, require_key
-from runweave.effect import Checked, EffectCall, Recovery
+from runweave.effect import Checked, Recovery
+from runweave.effect.extend import repeating_run
 
 from ._conversations.conversation import Conversation
 from ._conversations.feed import Feed
@@ -134,7 +135,7 @@ class Service:
         starts that id once, however often it resumes, and leaves alone a run that is there.
         """
         submission = self._submission(program, input, {"id": id, **options})
-        caller, id = EffectCall._repeating_run("start", id), id or new_id()
+        caller, id = repeating_run("start", id), id or new_id()
         if caller is None:
             submission = await self._screen(submission)
             await (requests.submit if again else requests.start)(self.store, id, submission)

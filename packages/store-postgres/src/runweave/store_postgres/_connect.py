@@ -13,7 +13,7 @@ from typing import Any
 import asyncpg
 
 from runweave.core import StorageError
-from runweave.core.store import GroupStore
+from runweave.core.extend import ReadOnly
 
 from ._url import parse, refused
 
@@ -73,7 +73,7 @@ class Connector:
     async def connect(self, *_: object, **__: object) -> asyncpg.Connection:
         """Give a connection that is ready for use. The pool's arguments are ignored."""
         pooled = self.pooled
-        with GroupStore._read_only.reconnecting() if self._has_connected else nullcontext():
+        with ReadOnly.reconnecting() if self._has_connected else nullcontext():
             db = await self._open(statement_cache_size=0 if pooled else 100)
         self._has_connected = True
         try:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runweave import ops
+from runweave.core.extend import ReadOnly
 from runweave.effect import Checked
 from runweave.ops.extend import import_file
 from runweave.store_sqlite import SqliteStore
@@ -13,7 +14,7 @@ from .._terminal._errors import FAILED, OK, CommandError, UsageError, explain
 from .._terminal._output import note, one_line, plain, say, say_json, stdout_to_stderr
 from .._terminal._words import counted
 from ._shared._command import DEFAULT_STORE, JsonFlag, StoreFlag, Switch, command, open_store
-from ._shared._replay_guard import ReadOnly, guarded, refusal_in
+from ._shared._replay_guard import guarded, refusal_in
 from ._shared._service_file import service_in
 
 

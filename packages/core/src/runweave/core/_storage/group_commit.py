@@ -24,7 +24,7 @@ from .header_reads import HEADERS, HeaderReads, header_of, page_of, tails_of
 from .later import Done, Take
 from .locked import KEY_RING, has_key, missing_key
 from .protocol import Append, Header, Lease
-from .read_only import INSIDE, ReadOnly, refuse_write
+from .read_only import INSIDE, refuse_write
 from .write_queue import WriteQueue
 
 _NO_LIMIT = 2**63 - 1
@@ -77,7 +77,6 @@ class GroupStore(ABC):
     """
 
     _checks_key = True
-    _read_only = ReadOnly  # for runweave's other packages
 
     def __init__(self) -> None:
         self._sessions: dict[asyncio.AbstractEventLoop, _Session] = {}

@@ -37,6 +37,7 @@ class ReadOnly:
         self._only = only._store if isinstance(only, EncryptedStore) else only
         self._is_everywhere = everywhere
         self.has_refused = False
+        """Whether any write was tried, even one whose error was caught."""
 
     def __enter__(self) -> Self:
         with _OPENING:
@@ -72,6 +73,7 @@ class ReadOnly:
 
     @staticmethod
     def is_reconnecting() -> bool:
+        """Say whether the caller is inside `reconnecting`."""
         return _IS_RECONNECTING.get()
 
 

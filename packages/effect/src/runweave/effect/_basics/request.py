@@ -90,23 +90,6 @@ class EffectCall:
         """Give the attempt whose handler the calling code is in, if there is one."""
         return CURRENT.get()
 
-    @staticmethod
-    def _repeating_run(what: str, id: str | None) -> Run | None:
-        """Give the durable run whose resumes go through the calling code again, if there is one.
-
-        There, only an `id` tells a repeat of the call `what` from a new one, so it must have one.
-        """
-        run, call = Run._durable_around(), CURRENT.get()
-        if run is None or (call is not None and not call.request.resumable):
-            return None
-        if id is None:
-            raise InvalidInput(
-                f"`{what}` has no id, and is called outside any tool in the durable run "
-                f"{run.execution.id!r}, so every resume would repeat it. Give it an `id=` that is "
-                "the same on every resume, or call it inside a tool."
-            )
-        return run
-
     def _is_inner(self, error: object) -> bool:
         """Say whether an error came from one of the handler's own calls."""
         return any(error is inner for inner in self._inner_errors)
@@ -135,3 +118,20 @@ class EffectResult:
     output: Any = field(repr=False)
     replayed: bool
     """Whether the output came from the record, and the handler was not called."""
+
+
+def repeating_run(what: str, id: str | None) -> Run | None:
+    """Give the durable run whose resumes go through the calling code again, if there is one.
+
+    There, only an `id` tells a repeat of the call `what` from a new one, so it must have one.
+    """
+    run, call = Run._durable_around(), CURRENT.get()
+    if run is None or (call is not None and not call.request.resumable):
+        return None
+    if id is None:
+        raise InvalidInput(
+            f"`{what}` has no id, and is called outside any tool in the durable run "
+            f"{run.execution.id!r}, so every resume would repeat it. Give it an `id=` that is "
+            "the same on every resume, or call it inside a tool."
+        )
+    return run

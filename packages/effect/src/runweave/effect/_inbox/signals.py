@@ -17,7 +17,7 @@ from runweave.core.extend import (
     send_control,
 )
 
-from .._basics.request import EffectCall
+from .._basics.request import repeating_run
 
 _MOST_BYTES = 1 << 20
 _LONGEST_NAME = 200
@@ -47,7 +47,7 @@ async def send_signal(
     One that is nearly among them is also logged as a warning.
     """
     require_name(name, "A signal's name")
-    EffectCall._repeating_run("send_signal", id)
+    repeating_run("send_signal", id)
     if id is not None:
         require_name(id, "A signal's id")
     signal = {

@@ -13,8 +13,7 @@ from runweave.core import (
     Wait,
     get_execution,
 )
-from runweave.core.extend import error_kind
-from runweave.core.store import GroupStore
+from runweave.core.extend import ReadOnly, error_kind
 
 from .._basics.record import ancestors_of, subject_of
 from .._ledger.state import Ledger, read_ledger
@@ -55,7 +54,7 @@ async def check_resume(store: Store, id: str, program: Callable[..., Awaitable[A
     tries to write to a store, that is refused, and the verdict is `unknown`. A run that waits
     inside a tool or a step fits only if that function's code is the same as it was.
     """
-    with GroupStore._read_only() as block:
+    with ReadOnly() as block:
         checked = await _resume_copy(store, id, program)
     if block.has_refused:  # even if the program caught that, since it then took another way
         return Checked(id, "unknown", f"It tries to {block.WHAT} outside any tool. {block.ADVICE}")

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from runweave.core import Budget, MemoryStore, Store, set_account
-from runweave.core.extend import Control, History, error_kind, parsing
-from runweave.core.store import GroupStore
+from runweave.core.extend import Control, History, ReadOnly, error_kind, parsing
 
 from .._ledger.state import read_records
 from .recording import Diverged, Recording
@@ -51,7 +50,7 @@ async def replay(store: Store, id: str, program: Callable[..., Awaitable[T]]) ->
         ]
     for metadata, whole, stored in parts:
         recording.extend(stored, whole=whole)
-        outcome, block = None, GroupStore._read_only(only=store)
+        outcome, block = None, ReadOnly(only=store)
         try:
             with block:
                 outcome = await program(**options, metadata=metadata)

@@ -16,7 +16,7 @@ from runweave.core import (
     get_account,
 )
 from runweave.core.extend import idle_execution, label_execution, new_id, require_labels
-from runweave.effect import EffectCall
+from runweave.effect.extend import repeating_run
 
 from .._handle import Handle
 from .._jobs.submission import require_name
@@ -88,7 +88,7 @@ class Conversation:
         `InProgress`. Raises `QueueFull` past `MAX_QUEUED`, and `InputRefused` if a policy does.
         A durable program's own code, outside its tools, must give an `id`.
         """
-        EffectCall._repeating_run("send", id)
+        repeating_run("send", id)
         id = new_id() if id is None else require_name(id, "A message's id")
         if when_busy not in get_args(WhenBusy):
             raise InvalidInput(f"`when_busy` is one of {', '.join(map(repr, get_args(WhenBusy)))}.")

@@ -14,9 +14,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from runweave.core.store import GroupStore
-
-ReadOnly = GroupStore._read_only
+from runweave.core.extend import ReadOnly
 
 _REFUSED = "A replay may not "
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -42,7 +40,7 @@ class ReplayGuard:
     """The files whose writes were thrown away."""
     refused: str | None = None
     """The first thing that could not be thrown away, and so raised `PermissionError`."""
-    stores: Any = field(default_factory=lambda: ReadOnly(everywhere=True))
+    stores: ReadOnly = field(default_factory=lambda: ReadOnly(everywhere=True))
     """Refuses writes to stores, which the audit hook does not see."""
     _scratch: str = ""
 
