@@ -407,3 +407,9 @@ async def test_a_settlement_keeps_its_note(desk):
         await site.post("mia", f"/v1/inbox/{item['id']}/resolve", outcome="failed", note="Called.")
         [decision] = await Inbox(site.service.store).decisions(reply.id)
     assert (decision.by, decision.note) == ("Mia", "Called.")
+
+
+@pytest.mark.contract("S37")
+async def test_a_request_is_no_part_of_the_run_that_serves_it(desk):
+    async with Run(id="server", store=MemoryStore()), serving(desk.agent()) as site:
+        assert (await site.post("ada", MESSAGES, text="Hi")).status_code == 202

@@ -28,7 +28,7 @@ class Shop:
         self.refund, self.credit = refund, credit
 
 
-async def test_a_batch_that_catches_everything_waits_for_each_approval(backend, store):
+async def test_a_batch_that_catches_everything_waits_for_each_approval(backend, store, caplog):
     shop = Shop()
 
     @needs(shop.refund, shop.credit)
@@ -46,6 +46,7 @@ async def test_a_batch_that_catches_everything_waits_for_each_approval(backend, 
         outcome = await handle.idle()
         assert (outcome.status, len(outcome.inbox)) == ("waiting", 2)
         assert [verdict.verdict for verdict in await service.check()] == ["fits"]
+        assert "completed" not in caplog.text
         for item in outcome.inbox:
             await Inbox(store).answer(item.id, "yes")
             await handle.idle()
@@ -83,15 +84,28 @@ async def test_a_caught_question_is_waited_for(backend, store):
         assert (await handle.result()).output == "red"
 
 
-async def test_a_call_that_a_fallback_stood_in_for_is_not_made_later(backend, store, caplog):
+async def test_an_error_that_is_only_kept_in_a_variable_is_still_waited_for(backend):
+    shop = Shop()
+
+    @needs(shop.refund, shop.credit)
+    async def main(run: Run) -> None:
+        for pay in (shop.refund, shop.credit):
+            (_last,) = await asyncio.gather(pay.run({"order": 1}, run=run), return_exceptions=True)
+
+    async with backend.service(main) as service:
+        assert (await (await service.start(main)).idle()).status == "waiting"
+
+
+@pytest.mark.parametrize("begin", [lambda work: work, asyncio.gather, asyncio.create_task])
+async def test_a_call_that_a_fallback_stood_in_for_is_not_made_later(backend, store, caplog, begin):
     shop = Shop()
 
     @needs(shop.refund, shop.credit)
     async def main(run: Run) -> None:
         try:
             await shop.refund.run({"order": 1}, run=run)
-        except Exception:
-            await shop.credit.run({"order": 1}, run=run)
+        except Exception as _error:
+            await begin(shop.credit.run({"order": 1}, run=run))
 
     async with backend.service(main) as service:
         handle = await service.start(main)

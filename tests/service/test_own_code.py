@@ -205,3 +205,34 @@ async def test_a_replay_and_a_task_that_outlives_a_check_leave_the_store_alone(s
     with pytest.raises(PermissionError):
         await tasks[0]
     assert await everything(store) == before
+
+
+@pytest.mark.contract("S37")
+@pytest.mark.parametrize("in_a_tool", [False, True])
+async def test_a_worker_is_no_part_of_the_run_that_opens_it(in_a_tool):
+    told = asyncio.Event()
+
+    async def on_inbox(item) -> None:
+        await service.start(idle)
+        told.set()
+
+    async def idle(run: Run) -> None:
+        pass
+
+    async def job(run: Run) -> None:
+        with pytest.raises(InvalidInput, match="durable run 'job'"):
+            await service.start(idle)
+        await ask(run, "go", "Go on?")
+
+    async def work() -> None:
+        """Work."""
+        async with service:
+            assert (await (await service.start(job, id="job")).idle()).status == "waiting"
+            await told.wait()
+
+    async def main(run: Run) -> None:
+        await (as_tool.run(run=run) if in_a_tool else work())
+
+    service = Service(MemoryStore(), [job, idle], on_inbox=on_inbox, poll=0.01)
+    as_tool = tool(effect="idempotent_write")(work)
+    await execute(main, "main", [as_tool], store=MemoryStore())

@@ -6,7 +6,7 @@ from runweave.core.extend import import_late
 
 from ._basics.code import code_version, remember_source, settings_of
 from ._basics.recovery import Recomputation
-from ._basics.request import repeating_run
+from ._basics.request import outside_any_run, repeating_run
 from ._inbox.ask import answers_of
 from ._ledger.listing import (
     CallRecord,
@@ -50,6 +50,7 @@ __all__ = [
     "list_signals",
     "note_lost_output",
     "open_executions",
+    "outside_any_run",
     "remember_source",
     "repeating_run",
     "retry_later",

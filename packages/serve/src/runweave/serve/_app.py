@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from runweave.core import InvalidInput
 from runweave.core.extend import bearer_token, token_lookup
+from runweave.effect.extend import outside_any_run
 from runweave.service import Service
 
 from ._access.access import Access, Directory
@@ -158,7 +159,7 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = self._routes["GET" if scope["method"] == "HEAD" else scope["method"]]
-        with ExitStack() as held:
+        with outside_any_run(), ExitStack() as held:  # even if a durable program is the server
             try:
                 response = await self._gateway.respond(route, Request(scope, receive), held)
             except ClientDisconnect:

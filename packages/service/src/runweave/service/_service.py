@@ -10,7 +10,7 @@ from runweave.agent import Agent
 from runweave.core import Budget, Clock, InvalidInput, Journal, KeepErrors, Store
 from runweave.core.extend import clock_of, new_id, require_key
 from runweave.effect import Checked, Recovery
-from runweave.effect.extend import repeating_run
+from runweave.effect.extend import outside_any_run, repeating_run
 
 from ._conversations.conversation import Conversation
 from ._conversations.feed import Feed
@@ -248,7 +248,8 @@ class Service:
                 ]
                 settings = replace(self._settings, limits=limits, schedules=tuple(schedules))
                 worker = working(settings, self._engine, self._link.ended)
-                self._link.look_soon = await stack.enter_async_context(worker)
+                with outside_any_run():  # its tasks inherit this context
+                    self._link.look_soon = await stack.enter_async_context(worker)
             self._stack = stack.pop_all()
         return self
 

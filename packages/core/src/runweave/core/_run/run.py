@@ -64,6 +64,7 @@ class Run:
     scope: str
     """Its path with `NAME~` for each name from `unique`, so it is the same after a restart."""
     _checkpointed: bool = False
+    _DURABLE = _DURABLE  # for runweave's other packages
     """Whether the work in it keeps a checkpoint, as an agent or a workflow does."""
     _task: "asyncio.Task[Any] | None" = None
     """The task that entered it, while it is open."""

@@ -1,7 +1,8 @@
 """What is asked of an effect, what its handler is told, and what comes back."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol
@@ -135,3 +136,14 @@ def repeating_run(what: str, id: str | None) -> Run | None:
             "the same on every resume, or call it inside a tool."
         )
     return run
+
+
+@contextmanager
+def outside_any_run() -> Iterator[None]:
+    """Mark a block, and the tasks that it starts, as no part of the run or call around it."""
+    run, call = Run._DURABLE.set(None), CURRENT.set(None)
+    try:
+        yield
+    finally:
+        CURRENT.reset(call)
+        Run._DURABLE.reset(run)

@@ -5,9 +5,11 @@ second call, and a run may reach its end with work left undone.
 """
 
 import asyncio
+import gc
 import logging
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -71,11 +73,15 @@ class Caught:
     def note_call(self, call: Call) -> None:
         """Note that a call is being made, which may be a caught one or stand in for one."""
         self._by_path.pop(call.path, None)
-        if sys.exception() is not None and is_write(call.kind, call.effect):
-            handled = list(chain_of(sys.exception()))
-            self._replaced.update(
-                item.id for each in handled if isinstance(each, Waiting) for item in each.items
-            )
+        if not (self._by_path and is_write(call.kind, call.effect)):
+            return
+        handled = [sys.exception()]
+        if self._tasks is not None and asyncio.current_task() not in self._tasks:
+            # An `except` block may have made this task, as `gather` and `wait_for` do.
+            handled += (error for task in self._tasks for error in _handled_by(task))
+        for error in chain(*map(chain_of, handled)):
+            if isinstance(error, Waiting):
+                self._replaced.update(item.id for item in error.items)
 
     def hold_back(self, call: Call, *, is_inner: bool = False) -> None:
         """Keep a write from starting while an equal one waits, since it may be that one's retry.
@@ -93,7 +99,7 @@ class Caught:
             if (by_an_agent or _is_retry(first, call)) and raised.has_reached_caller():
                 raise Waiting(raised.error.items, waits=raised.error.waits)
 
-    def check(self, ledger: LedgerWriter, *, has_worker: bool) -> None:
+    def check(self, ledger: LedgerWriter, *, has_worker: bool, is_live: bool) -> None:
         """Keep a run that has come to its end from skipping a wait, or completing in silence."""
         if not (caught := self._by_path):
             return
@@ -103,6 +109,8 @@ class Caught:
         waiting = {item.id for item in ledger.waiting(live=True)}
         if has_worker and (asked := self._worth_waiting_for(waiting | ledger.replies.keys())):
             raise Waiting(asked)
+        if not is_live:  # a check or a replay completes nothing
+            return
         if left := {
             item.id: f"{item.subject} ({item.id})"
             for path, each in caught.items()
@@ -129,6 +137,22 @@ class Caught:
 def is_harmless_doubt(item: InboxItem) -> bool:
     facts = item.details
     return item.kind == "in_doubt" and not is_write(facts["kind"], facts["effect"])
+
+
+def _handled_by(task: "asyncio.Task[Any]") -> Iterator[BaseException]:
+    """Give the errors in whose `except` blocks a task's own code is suspended.
+
+    Python shows them only to the collector, as the references that no variable accounts for.
+    """
+    coroutine: Any = task.get_coro()
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        held = [each for each in gc.get_referents(coroutine) if issubclass(type(each), Exception)]
+        if held and not frame.f_globals.get("__name__", "").startswith("runweave."):
+            plain = set(frame.f_code.co_varnames).difference(frame.f_code.co_cellvars)
+            named = [id(value) for name, value in frame.f_locals.items() if name in plain]
+            references = [id(each) for each in held]
+            yield from (each for each in held if references.count(id(each)) > named.count(id(each)))
+        coroutine = coroutine.cr_await
 
 
 def _is_keyless_write(call: Call) -> bool:

@@ -44,7 +44,7 @@ class Invocation:
     lost: tuple[EffectRecord, ...] = ()
     """The effects whose missing outputs the program has read."""
 
-    def __init__(self, ledger: LedgerWriter, elapsed: float, *, has_worker: bool) -> None:
+    def __init__(self, ledger: LedgerWriter, elapsed: float, root: Run) -> None:
         self.ledger, self.claims = ledger, Claims(ledger)
         self.is_calm = True
         """Whether all has gone well so far, so that `failures`, `caught` and `lost` are empty."""
@@ -54,7 +54,8 @@ class Invocation:
         self.stopped: dict[str, Waiting] = {}
         """By path, the runs in which a sleep or a wait for a signal has raised."""
         self.matcher = Matcher(ledger, self.claims)
-        self._has_worker = has_worker  # which resumes a run that waits, and none that completed
+        self._has_worker = root.policy(Handover) is not None  # which resumes no completed run
+        self._is_live = not is_replaying(root)
         self._length = ledger.length  # of what earlier invocations stored
         self._began = time.monotonic() - elapsed
 
@@ -80,7 +81,7 @@ class Invocation:
                 # A resume gets here as it starts, and a first invocation only at its first call.
                 elapsed = 0 if execution.continues else root.usage.duration
                 # Only now: a half-read ledger would repeat effects.
-                root._watcher = cls(ledger, elapsed, has_worker=root.policy(Handover) is not None)
+                root._watcher = cls(ledger, elapsed, root)
                 ledger.take_over()
         assert isinstance(root._watcher, cls)
         return root._watcher
@@ -268,7 +269,7 @@ class Invocation:
         self._raise_if_stopped(path)
         if not path:
             if not self.is_calm:
-                self.caught.check(self.ledger, has_worker=self._has_worker)
+                self.caught.check(self.ledger, has_worker=self._has_worker, is_live=self._is_live)
             if self.ledger.execution.control:
                 self._warn_of_unread_signals()
 
