@@ -5,8 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from runweave import Inbox, Run, needs, tool
+from runweave import Agent, Inbox, Run, needs, tool
 from runweave.effect import ask
+from runweave.ops.extend import what_comes_next
+from runweave.testkit import ScriptedModel
 
 pytestmark = pytest.mark.contract("S40")
 
@@ -64,8 +66,6 @@ async def test_an_answer_that_comes_before_the_end_is_acted_on(backend, store):
         for item in await Inbox(store).items():
             await Inbox(store).answer(item.id, "yes")
         await run.execution.refresh()
-        with suppress(Exception):
-            await shop.credit.run({"order": 1}, run=run)  # which it is not granted
 
     async with backend.service(main) as service:
         await (await service.start(main)).result()
@@ -84,32 +84,41 @@ async def test_a_caught_question_is_waited_for(backend, store):
         assert (await handle.result()).output == "red"
 
 
-async def test_an_error_that_is_only_kept_in_a_variable_is_still_waited_for(backend):
+async def test_a_call_beside_another_for_the_same_order_is_still_waited_for(backend):
     shop = Shop()
 
     @needs(shop.refund, shop.credit)
     async def main(run: Run) -> None:
-        for pay in (shop.refund, shop.credit):
-            (_last,) = await asyncio.gather(pay.run({"order": 1}, run=run), return_exceptions=True)
+        calls = (pay.run({"order": 1}, run=run) for pay in (shop.refund, shop.credit))
+        await asyncio.gather(*calls, return_exceptions=True)
 
     async with backend.service(main) as service:
         assert (await (await service.start(main)).idle()).status == "waiting"
 
 
-@pytest.mark.parametrize("begin", [lambda work: work, asyncio.gather, asyncio.create_task])
-async def test_a_call_that_a_fallback_stood_in_for_is_not_made_later(backend, store, caplog, begin):
+@pytest.mark.parametrize("how", ["in the block", "in a task", "after the block", "by an agent"])
+async def test_a_call_that_a_fallback_stood_in_for_is_not_made_later(backend, store, caplog, how):
     shop = Shop()
 
     @needs(shop.refund, shop.credit)
     async def main(run: Run) -> None:
         try:
             await shop.refund.run({"order": 1}, run=run)
-        except Exception as _error:
-            await begin(shop.credit.run({"order": 1}, run=run))
+        except Exception:
+            if how == "in the block":  # where even another order may be a fallback
+                await shop.credit.run({"order": 2}, run=run)
+            if how == "in a task":
+                await asyncio.gather(shop.credit.run({"order": 1}, run=run))
+        if how == "after the block":
+            await shop.credit.run({"order": 1}, run=run)
+        if how == "by an agent":
+            model = ScriptedModel().queue_call("credit", {"order": 1}).queue_text("Done.")
+            await Agent("clerk", model, tools=[shop.credit]).run("Make up for it.", run=run)
 
     async with backend.service(main) as service:
         handle = await service.start(main)
         assert (await handle.idle()).status == "completed"
         await Inbox(store).answer((await Inbox(store).items())[0].id, "yes")
         await handle.idle()
-    assert shop.done == [("credit", 1)] and "caught `Waiting`" in caplog.text
+        assert f"`runweave retry {handle.id}`" in await what_comes_next(store, handle.id)
+    assert [kind for kind, _ in shop.done] == ["credit"] and "caught `Waiting`" in caplog.text

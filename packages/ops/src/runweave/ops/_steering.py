@@ -56,7 +56,12 @@ async def what_comes_next(store: Store, id: str) -> str:
             return "Workers take up the runs that they were given. Run any other program again."
         return "Run the program again to go on."
     if job.status == "completed":
-        return "The run has completed."
+        if job.ending is None or not job.ending.inbox:
+            return "The run has completed."
+        return (
+            "The run has completed without waiting for this, and may have done something else in "
+            f"its place. If it has not, `runweave retry {shlex.quote(id)}` acts on the answer."
+        )
     if not job.is_open:
         ended = "The run has failed." if job.status == "failed" else "The run was cancelled."
         if conversation_key(job.submission.input) is not None:

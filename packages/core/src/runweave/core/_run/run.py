@@ -64,7 +64,6 @@ class Run:
     scope: str
     """Its path with `NAME~` for each name from `unique`, so it is the same after a restart."""
     _checkpointed: bool = False
-    _DURABLE = _DURABLE  # for runweave's other packages
     """Whether the work in it keeps a checkpoint, as an agent or a workflow does."""
     _task: "asyncio.Task[Any] | None" = None
     """The task that entered it, while it is open."""
@@ -79,6 +78,7 @@ class Run:
     ids: Callable[[], str]
     """Makes the ids of runs, effects and invocations in this tree."""
 
+    _DURABLE = _DURABLE  # which `runweave.effect` clears for code that is part of no run
     _state = "new"
     _loop: asyncio.AbstractEventLoop | None = None
     _owner: "Run | None" = None  # this run must end before its owner does

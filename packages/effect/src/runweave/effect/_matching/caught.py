@@ -5,11 +5,9 @@ second call, and a run may reach its end with work left undone.
 """
 
 import asyncio
-import gc
 import logging
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -50,7 +48,9 @@ class Caught:
         self._by_input: defaultdict[str, list[tuple[str, Call]]] = defaultdict(list)
         """Each such call's path, with that call or with a write of its agent that waits."""
         self._inner: list[Call] = []  # until the agent that made them has raised too
-        self._replaced: set[str] = set()  # by a write in the `except` block
+        self._approvals: dict[str, dict[object, list[str]]] = {}
+        """The paths of those that wait for approval, by tool and by each value that it is given."""
+        self._is_replaced = False  # whether a later write may stand in for one of them
         self._tasks: WeakSet[asyncio.Task[Any]] | None = None
 
     def note(self, call: Call, error: Waiting) -> None:
@@ -64,6 +64,10 @@ class Caught:
         for each in (call, *inner) if call.by_content else ():
             for text in each.inputs():
                 self._by_input[text].append((call.path, each))
+        for asked in (item.details for item in error.items if item.kind == "approval"):
+            by_subject = self._approvals.setdefault(str(asked.get("capability")), {})
+            for subject in _subjects_of(asked.get("input")) or [None]:
+                by_subject.setdefault(subject, []).append(call.path)
 
     def note_inner(self, call: Call) -> None:
         """Note that a call has raised into an agent or workflow."""
@@ -75,13 +79,22 @@ class Caught:
         self._by_path.pop(call.path, None)
         if not (self._by_path and is_write(call.kind, call.effect)):
             return
-        handled = [sys.exception()]
-        if self._tasks is not None and asyncio.current_task() not in self._tasks:
-            # An `except` block may have made this task, as `gather` and `wait_for` do.
-            handled += (error for task in self._tasks for error in _handled_by(task))
-        for error in chain(*map(chain_of, handled)):
-            if isinstance(error, Waiting):
-                self._replaced.update(item.id for item in error.items)
+        for error in chain_of(sys.exception()):
+            self._is_replaced |= isinstance(error, Waiting)
+        if call.kind != "child" and not self._is_replaced:  # an agent's own writes come here too
+            self._is_replaced = self._may_stand_in(call)
+
+    def _may_stand_in(self, call: Call) -> bool:
+        """Say whether a write follows the caught approval of another tool for the same thing."""
+        subjects = _subjects_of(call.input)
+        for capability, by_subject in self._approvals.items():
+            if capability != call.capability:
+                keys = (*subjects, None) if subjects else by_subject
+                paths = (path for key in keys for path in by_subject.get(key, ()))
+                caught = filter(None, map(self._by_path.get, paths))
+                if any(each.has_reached_caller() for each in caught):
+                    return True
+        return False
 
     def hold_back(self, call: Call, *, is_inner: bool = False) -> None:
         """Keep a write from starting while an equal one waits, since it may be that one's retry.
@@ -126,9 +139,9 @@ class Caught:
 
     def _worth_waiting_for(self, answerable: set[str]) -> list[InboxItem]:
         """Give the caught approvals and questions, unless a resume might do some work twice."""
-        items = {item.id: item for each in self._by_path.values() for item in each.error.items}
-        if not self._replaced.isdisjoint(items):
+        if self._is_replaced:
             return []
+        items = {item.id: item for each in self._by_path.values() for item in each.error.items}
         return [
             item for item in items.values() if item.kind != "in_doubt" and item.id in answerable
         ]
@@ -139,20 +152,11 @@ def is_harmless_doubt(item: InboxItem) -> bool:
     return item.kind == "in_doubt" and not is_write(facts["kind"], facts["effect"])
 
 
-def _handled_by(task: "asyncio.Task[Any]") -> Iterator[BaseException]:
-    """Give the errors in whose `except` blocks a task's own code is suspended.
-
-    Python shows them only to the collector, as the references that no variable accounts for.
-    """
-    coroutine: Any = task.get_coro()
-    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
-        held = [each for each in gc.get_referents(coroutine) if issubclass(type(each), Exception)]
-        if held and not frame.f_globals.get("__name__", "").startswith("runweave."):
-            plain = set(frame.f_code.co_varnames).difference(frame.f_code.co_cellvars)
-            named = [id(value) for name, value in frame.f_locals.items() if name in plain]
-            references = [id(each) for each in held]
-            yield from (each for each in held if references.count(id(each)) > named.count(id(each)))
-        coroutine = coroutine.cr_await
+def _subjects_of(input: Any) -> set[object]:
+    """Give the texts and numbers in a call's arguments, which say what it is about."""
+    if isinstance(input, dict | list):
+        return set().union(*map(_subjects_of, input.values() if isinstance(input, dict) else input))
+    return set() if input is None or isinstance(input, bool) else {str(input)}
 
 
 def _is_keyless_write(call: Call) -> bool:
