@@ -18,6 +18,10 @@ ASKED = {"t": "asked", "path": "q", "time": 0, "kind": "question", "subject": "s
 ASKED |= {"v": 1, "details": {}}
 
 
+STARTED = {"v": 1, "t": "started", "time": 0, "id": "e", "path": "p", "kind": "step", "input": 1}
+STARTED |= {"capability": "step:p", "effect": "unknown"}
+
+
 async def holding(**streams):
     store = MemoryStore()
     await store.append([Append(f"{kind}:job", 0, [entry]) for kind, entry in streams.items()])
@@ -31,12 +35,14 @@ async def holding(**streams):
         {"effects": ASKED | {"path": 1}},
         {"effects": ASKED | {"details": []}},
         {"effects": ASKED | {"cancels": None}},
+        {"effects": STARTED | {"effect": []}},
         {"effects": ASKED, "control": {"v": 1, "t": "answer", "item": []}},
         {"effects": ASKED, "control": {"v": 1, "t": "answer", "item": "i", "text": True}},
     ],
 )
 async def test_a_record_of_effects_with_a_wrong_type_is_refused_as_it_is_read(streams):
-    assert await Inbox(await holding(effects=ASKED)).answers("job") == []
+    for whole in (ASKED, STARTED):
+        assert await Inbox(await holding(effects=whole)).answers("job") == []
     with pytest.raises(InvalidPayload, match="'job' is malformed"):
         await Inbox(await holding(**streams)).answers("job")
 

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import os
 import random
 import re
 import traceback
@@ -28,6 +29,7 @@ from tests.reliability.programs import AUDIT, World, agent, attempt, audit, fini
 __all__ = ["cli"]
 
 pytestmark = [pytest.mark.timeout(0), pytest.mark.contract("K72")]
+STDLIB = os.path.dirname(os.__file__)
 ODDER = [*ODD, 2**63, -(10**18), 1e300, "NaN", "-1"]
 
 
@@ -81,7 +83,8 @@ def changed(stored, seed):
 
 def note(faults, error, where):
     """Keep one input for each line that fails. What a program makes of its data is its own."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next(each for each in reversed(frames) if not each.filename.startswith(STDLIB))
     if place.filename != str(AUDIT):
         faults.setdefault(f"{type(error).__name__} at {place.filename}:{place.lineno}", where)
 

@@ -8,7 +8,7 @@ from runweave.core.extend import segment
 from .._basics.record import UNKNOWN_TASK, Call
 
 # What the fold keeps for later, when a wrong type could no longer be traced to the store.
-_TEXTS = "id path kind capability subject prompt item text by scope execution about address"
+_TEXTS = "id path kind capability effect subject prompt item text by scope execution about address"
 _TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str) | dict.fromkeys(
     ("details", "error", "edit", "schema", "returns"), dict
 )
@@ -29,7 +29,7 @@ def require_start_types(entry: JsonObject) -> None:
     """Check the entry that begins an effect. It is quicker to look only at what the fold keeps."""
     if "returns" in entry or not (
         type(entry["id"]) is type(entry["path"]) is str
-        and type(entry["kind"]) is type(entry["capability"]) is str
+        and type(entry["kind"]) is type(entry["capability"]) is type(entry["effect"]) is str
         and abs(entry["time"]) < _LAST_TIME
     ):
         require_types(entry)
