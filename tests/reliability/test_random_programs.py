@@ -54,6 +54,11 @@ def test_programs_keep_the_promise_through_crashes(tmp_path, tally):
     check(CRASHED, in_memory, tmp_path, tally)
 
 
+@pytest.mark.contract("K109")
+def test_nobody_is_asked_about_a_record_whose_task_was_cancelled_by_a_wait(tmp_path):
+    assert trial(generate(778), tmp_path)["unchanged and completed"]
+
+
 @pytest.mark.slow
 @pytest.mark.contract("K106", "K108", "K112", "K113")
 def test_programs_keep_the_promise_through_kills(tmp_path, tally):

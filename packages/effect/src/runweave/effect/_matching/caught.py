@@ -112,6 +112,13 @@ class Caught:
             if (by_an_agent or _is_retry(first, call)) and raised.has_reached_caller():
                 raise Waiting(raised.error.items, waits=raised.error.waits)
 
+    def of_another_task(self) -> Waiting | None:
+        """Give what a task that has ended was waiting for, if there is one."""
+        for each in self._by_path.values():
+            if each.task is not None and each.task.done():
+                return Waiting(each.error.items, waits=each.error.waits)
+        return None
+
     def check(self, ledger: LedgerWriter, *, has_worker: bool, is_live: bool) -> None:
         """Keep a run that has come to its end from skipping a wait, or completing in silence."""
         if not (caught := self._by_path):

@@ -92,7 +92,7 @@ class Invocation:
         if call.by_content or not run._checkpointed:  # an agent or workflow keeps its own order
             describe_task(run, call, self._began)
         if not self.matcher.place(run, call):
-            await self.matcher.search(run, claim, recovery_of(run).patience)
+            await self.matcher.search(run, claim, recovery_of(run).patience, self.caught)
         self.claims.claim(claim)
         if not self.is_calm:
             self.caught.note_call(call)

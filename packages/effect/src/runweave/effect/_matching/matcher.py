@@ -22,6 +22,7 @@ from .._basics.record import UNKNOWN_TASK, Call, ancestors_of
 from .._basics.traits import is_write, traits_of
 from .._ledger.writer import LedgerWriter
 from .._replay.recording import Recording
+from .caught import Caught
 from .changed import Decisions, ask_about
 from .claims import Claim, Claims
 from .failures import chain_of
@@ -83,11 +84,15 @@ class Matcher:
         self._settle_path(run, call)
         return True
 
-    async def search(self, run: Run, claim: Claim, patience: float) -> None:
-        """Give a call its path. Raises `IdempotencyConflict` if it may be a stored call."""
+    async def search(self, run: Run, claim: Claim, patience: float, caught: Caught) -> None:
+        """Give a call its path. Raises `IdempotencyConflict` if it may be a stored call.
+
+        If another task has stopped short of that call to wait, this one raises `Waiting` too.
+        """
         try:
-            while await self._wait(run, claim, patience) and not self._is_stored(run, claim.call):
-                pass
+            while await self._wait(run, claim, patience, caught):
+                if self._is_stored(run, claim.call):
+                    break
         except asyncio.CancelledError as error:
             self.interrupted(run, claim.call, error)
             raise
@@ -161,7 +166,7 @@ class Matcher:
         equal = claims.equal_to(call, call.name) if claims.unclaimed else []
         return [each for each in equal if not writes or claims.had_effect(each)]
 
-    async def _wait(self, run: Run, claim: Claim, patience: float) -> bool:
+    async def _wait(self, run: Run, claim: Claim, patience: float, caught: Caught) -> bool:
         """Deal with a call that has no record of its own yet. Say whether to look again."""
         call, claims = claim.call, self._claims
         if call.by_content and (equal := self._equals(call)):
@@ -186,7 +191,8 @@ class Matcher:
                 continue
             alone = stored.task is None and call.task is None and stored.scope == call.scope
             if alone or stored.path in self._overdue or stored.path not in claims.unclaimed:
-                conflict = ask_about(self._ledger, call, list(self._candidates(run, call)))
+                waiting = None if alone or stored.task is None else caught.of_another_task()
+                conflict = waiting or ask_about(self._ledger, call, [*self._candidates(run, call)])
                 self._conflicts.append((conflict, partial(copy, conflict), asyncio.current_task()))
                 raise conflict
             if stored.path not in self._stalled:
