@@ -1,7 +1,8 @@
 """What a turn would take if runweave gave up a part of what it does.
 
 Each measurement is a fresh process in which that part is replaced by nothing, so the figure is the
-most that any tuning of the part could gain. The variants take turns, and the figures are medians.
+most that any tuning of the part could gain. The variants take turns. The figures are the fastest,
+since the differences are smaller than a shared machine's noise.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -107,7 +107,7 @@ def main(quick: bool) -> None:
             found.append(in_a_process(workload, parts, quick))
     print("| Workload | Given up | As it is | Without | Ratio |\n|---|---|--:|--:|--:|")
     for workload, title, parts in rows:
-        whole, less = median(times[workload, ""]), median(times[workload, parts])
+        whole, less = min(times[workload, ""]), min(times[workload, parts])
         named = " and ".join(parts.split()).capitalize()
         print(f"| {title} | {named} | {whole:.3g} | {less:.3g} | {less / whole:.2f} |")
 
