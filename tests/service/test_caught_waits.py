@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from runweave import Agent, Inbox, Run, needs, tool
-from runweave.effect import ask
+from runweave.effect import ask, sleep
 from runweave.ops.extend import what_comes_next
 from runweave.testkit import ScriptedModel
 
@@ -66,6 +66,7 @@ async def test_an_answer_that_comes_before_the_end_is_acted_on(backend, store):
         for item in await Inbox(store).items():
             await Inbox(store).answer(item.id, "yes")
         await run.execution.refresh()
+        await sleep(run, "moment", 0)  # by which the run learns of the answer
 
     async with backend.service(main) as service:
         await (await service.start(main)).result()
